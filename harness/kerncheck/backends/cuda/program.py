@@ -1,6 +1,5 @@
 """A compiled kernel, loaded on the current device through CuPy."""
 
-import re
 from array import array
 from collections.abc import Sequence
 from itertools import accumulate
@@ -13,14 +12,11 @@ from kerncheck.backends.cuda.driver import ok
 from kerncheck.backends.launch import KernelError
 from kerncheck.compile.kernel import Geometry, Kernel
 from kerncheck.compile.limits import violations
+from kerncheck.compile.variables import variables_used
 from kerncheck.kinds import Kind
 
 _DEFAULT_SHARED = 48 * 1024
 _MAX_DYNAMIC_SHARED = int(cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
-# A `__device__` variable whose initial value, if it has one, holds no address.
-_VARIABLE = re.compile(
-    r"^(?:\.visible |\.weak )?\.global \.align \d+ \.\w+ (\w+)(?:\[\d+\])?(?: = [\d{][^;(_]*)?;", re.M
-)
 
 
 class Program:
@@ -32,7 +28,7 @@ class Program:
         self._function: int = self._module.get_function(kernel.symbol).kernel.ptr
         self._offsets = list(accumulate((parameter.size for parameter in kernel.parameters), initial=0))[:-1]
         self._shared_limit = _DEFAULT_SHARED - kernel.resources.static_shared
-        found = {name: self.variable(name) for name in _VARIABLE.findall(kernel.ptx or "")}
+        found = {name: self.variable(name) for name in variables_used(kernel.ptx or "")}
         self.variables = {name: place for name, place in found.items() if place}
 
     def variable(self, name: str) -> tuple[int, int] | None:

@@ -6,21 +6,30 @@ import sys
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 
 from kerncheck.backends.base import Backend, Request
 from kerncheck.backends.select import backend_for
-from kerncheck.compile.arguments import Pointer
+from kerncheck.compile import overlay
+from kerncheck.compile.arguments import Pointer, plain_layout
+from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Compiler, Dim3, Geometry, Source
 from kerncheck.dtypes import DType
 from kerncheck.errors import ArgumentError
+
+if TYPE_CHECKING:
+    from kerncheck.backends.cuda.shortcut import Shortcut
 
 _FORMS: dict[str, Literal["ptx", "cubin"]] = {".ptx": "ptx", ".cubin": "cubin"}
 
 # The last of these, if any, gets each launch: its module, kernel, arguments and options, and a function that makes it.
 interceptors: list[Callable[["Module", str, tuple[object, ...], dict[str, object], Callable[[], None]], None]] = []
+
+# By source, kernel, shared memory and the arguments' types. None where such a launch has no shortcut.
+_shortcuts: dict[tuple[object, ...], "Shortcut | None"] = {}
+overlay.on_change(_shortcuts.clear)
 
 
 class Module:
@@ -49,14 +58,24 @@ class Module:
 
         Scalars take the types of the kernel's parameters. A launch that fails raises a RuntimeError.
         """
+        sizes = as_dim3(grid), as_dim3(block), operator.index(shared)
+        key = None
+        if Backend.watching is None and not interceptors and not cooperative:
+            key = (self.source, kernel, sizes[2], *map(type, args))
+            if (shortcut := _shortcuts.get(key)) and shortcut.launch(*sizes, args):
+                return
+
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
         values = [Pointer(arg.data_ptr()) if isinstance(arg, torch.Tensor) else arg for arg in args]
-        geometry = Geometry(as_dim3(grid), as_dim3(block), operator.index(shared), cooperative)
-        call = partial(_backend_of(kernel, tensors).launch, Request(self.source, kernel, geometry, values, tensors))
+        backend = _backend_of(kernel, tensors)
+        request = Request(self.source, kernel, Geometry(*sizes, cooperative), values, tensors)
         if last := interceptors[-1:]:
-            last[0](self, kernel, (grid, block, *args), {"shared": shared, "cooperative": cooperative}, call)
+            options: dict[str, object] = {"shared": shared, "cooperative": cooperative}
+            last[0](self, kernel, (grid, block, *args), options, partial(backend.launch, request))
         else:
-            call()
+            backend.launch(request)
+        if key and backend.name == "cuda" and key not in _shortcuts:
+            _shortcuts[key] = _shortcut(backend, request, args)
 
 
 def cuda_type(dtype: torch.dtype) -> str:
@@ -71,11 +90,28 @@ def as_dim3(size: int | Sequence[int]) -> Dim3:
     """One to three sizes, padded with ones."""
     if type(size) is int:
         return size, 1, 1
+    if type(size) is tuple and len(size) == 2 and type(size[0]) is type(size[1]) is int:
+        return size[0], size[1], 1
     sizes: list[Any] = list(size) if isinstance(size, Iterable) and not hasattr(size, "__index__") else [size]
     if not 1 <= len(sizes) <= 3 or not all(hasattr(each, "__index__") for each in sizes):
         raise ArgumentError(f"a grid or block is one to three integers, not {size!r}")
     x, y, z, *_ = *map(operator.index, sizes), 1, 1
     return x, y, z
+
+
+def _shortcut(backend: Backend, request: Request, args: Sequence[object]) -> "Shortcut | None":
+    """For launches like this one, which the GPU has just accepted."""
+    from kerncheck.backends.cuda.program import Program
+    from kerncheck.backends.cuda.shortcut import Shortcut
+
+    kernel, device = build(request.source, request.name, backend.arch), backend.device.index
+    layout = plain_layout(kernel, request.arguments)
+    if layout is None or not request.tensors or device != torch.cuda.current_device():
+        return None
+    program = Program(
+        kernel
+    )  # CuPy loads a file once, so this is the back end's function, with its shared memory limit
+    return None if program.variables else Shortcut(program, device, layout, args)
 
 
 def _backend_of(kernel: str, tensors: Sequence[torch.Tensor]) -> Backend:

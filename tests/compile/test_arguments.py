@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 
-from kerncheck.compile.arguments import Pointer, StructValue, Typed, narrowed, pack
+from kerncheck.compile.arguments import Pointer, StructValue, Typed, narrowed, pack, plain_layout
 from kerncheck.compile.kernel import Kernel, Parameter, Resources, Source
 from kerncheck.dtypes import DType
 from kerncheck.errors import ArgumentError
@@ -118,3 +118,33 @@ def test_narrowed_lists_only_floats_that_change():
     values = [None, 0.1, 0.5, math.nan, 0.2, 3.0, 0.3, StructValue((StructValue((Typed(F32, 0.7),)),))]
     expected = {0.1: float(np.float32(0.1)), 0.3: float(np.float16(0.3)), 0.7: float(np.float32(0.7))}
     assert narrowed(kernel, values) == expected
+
+
+@pytest.mark.parametrize("dtype", DType)
+def test_a_plain_layout_takes_and_refuses_what_pack_does(dtype):
+    kernel = taking(POINTER, dtype, POINTER, Parameter("struct", 3))
+    edges = [
+        sign * 2**bits + step for bits in (0, 7, 8, 15, 16, 31, 32, 63, 64) for sign in (1, -1) for step in (-1, 0)
+    ]
+    numbers = [*edges, True, False, 0.1, -0.0, 3.4028235e38, 3.4028236e38, 1e39, math.inf, math.nan]
+    compared = 0
+    for number in numbers:
+        layout = plain_layout(kernel, [Pointer(0), type(number)(), None, b"..."])
+        if layout is None:
+            continue
+        compared += 1
+        try:
+            expected = b"".join(pack(kernel, [Pointer(2**47), number, None, b"abc"]))
+        except ArgumentError:
+            with pytest.raises((struct.error, OverflowError)):
+                layout.pack(2**47, number, None, b"abc")
+        else:
+            assert layout.pack(2**47, number, None, b"abc") == expected
+    assert bool(compared) == (not dtype.is_floating or dtype.size >= 4)
+
+
+@pytest.mark.parametrize(
+    ("kind", "value"), [(I32, 3.0), (I32, np.int64(7)), (F32, Typed(F32, 0.1)), (Parameter("opaque", 4), 1)]
+)
+def test_an_argument_that_needs_converting_has_no_plain_layout(kind, value):
+    assert plain_layout(taking(POINTER, kind), [None, value]) is None

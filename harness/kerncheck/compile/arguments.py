@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
@@ -43,6 +44,13 @@ _Packer = Callable[[Any], bytes]
 _NULL = bytes(8)
 _ENCODERS = {dtype: scalars.encoder(dtype) for dtype in DType}
 _FLOAT_OF_SIZE = {4: DType.FLOAT32, 8: DType.FLOAT64}
+# Where the `struct` module takes and refuses the same values as `pack`, and gives the same bytes. "?7x" is a null.
+_INTEGERS = {
+    f"{sign}int{8 << i}": code for sign, codes in (("", "bhiq"), ("u", "BHIQ")) for i, code in enumerate(codes)
+}
+_FLOATS = {"float32": "f", "float64": "d"}
+_SCALAR_CODES: dict[type, dict[str, str]] = {int: _INTEGERS, bool: {**_INTEGERS, "bool": "?"}, float: _FLOATS}
+_POINTER_CODES: dict[type, str] = {Pointer: "Q", type(None): "?7x"}
 _packers: WeakKeyDictionary[Kernel, tuple[_Packer, ...]] = WeakKeyDictionary()
 
 
@@ -66,10 +74,29 @@ def pack(kernel: Kernel, values: Sequence[Argument]) -> tuple[bytes, ...]:
     return tuple(packed)
 
 
+def plain_layout(kernel: Kernel, values: Sequence[Argument]) -> struct.Struct | None:
+    """Packs at once any arguments of the same Python types as `values`, or is None if one needs converting.
+
+    `pack` must accept `values`. The layout takes a pointer as its address, and does not check a byte string's length.
+    """
+    codes = [_code(parameter, type(value)) for parameter, value in zip(kernel.parameters, values, strict=True)]
+    return struct.Struct("<" + "".join(codes)) if all(codes) else None
+
+
+def _code(parameter: Parameter, given: type) -> str:
+    if given is bytes:
+        return f"{parameter.size}s"
+    if parameter.kind == "scalar":
+        return _SCALAR_CODES.get(given, {}).get(str(parameter.dtype), "")
+    return _POINTER_CODES.get(given, "")
+
+
 def narrowed(kernel: Kernel, values: Sequence[Argument]) -> dict[float, float]:
     """Each float among `values` that reaches the kernel rounded, with what the kernel gets. `pack` must accept them."""
     changed: dict[float, float] = {}
     for parameter, argument in zip(kernel.parameters, values, strict=True):
+        if not isinstance(argument, (float, Typed, StructValue)):
+            continue
         for dtype, value in _numbers(argument, _type_for_float(parameter)):
             finite = dtype and dtype.is_floating and isinstance(value, float) and math.isfinite(value)
             if dtype and finite and (received := scalars.rounded(dtype, value)) != value:

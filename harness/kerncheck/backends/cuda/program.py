@@ -25,7 +25,7 @@ class Program:
     def __init__(self, kernel: Kernel, binary: Path | None = None) -> None:
         self.kernel = kernel
         self._module = cupy.RawModule(path=str(binary or kernel.binary))
-        self._function: int = self._module.get_function(kernel.symbol).kernel.ptr
+        self.function: int = self._module.get_function(kernel.symbol).kernel.ptr
         self._offsets = list(accumulate((parameter.size for parameter in kernel.parameters), initial=0))[:-1]
         self._shared_limit = _DEFAULT_SHARED - kernel.resources.static_shared
         found = {name: self.variable(name) for name in variables_used(kernel.ptx or "")}
@@ -36,15 +36,19 @@ class Program:
         status, address, size = cu.cuModuleGetGlobal(self._module.module.ptr, name.encode())
         return (int(address), size) if status == cu.CUresult.CUDA_SUCCESS else None
 
+    def pointers_into(self, values: "array[int]") -> "array[int]":
+        """The address of each parameter, where `values` holds their bytes with nothing between."""
+        base = values.buffer_info()[0]
+        return array("Q", [base + offset for offset in self._offsets])
+
     def launch(self, geometry: Geometry, arguments: Sequence[bytes], stream: int) -> None:
         # RawKernel's own call is not used: it shrinks a cooperative grid that is too large, which hides the failure.
         values = array("B", b"".join(arguments))
-        base = values.buffer_info()[0]
-        pointers = array("Q", [base + offset for offset in self._offsets])
-        call = (self._function, *geometry.grid, *geometry.block, geometry.shared, stream, pointers.buffer_info()[0])
+        pointers = self.pointers_into(values)
+        call = (self.function, *geometry.grid, *geometry.block, geometry.shared, stream, pointers.buffer_info()[0])
         try:
             if geometry.shared > self._shared_limit:
-                cupy.cuda.driver.funcSetAttribute(self._function, _MAX_DYNAMIC_SHARED, geometry.shared)
+                cupy.cuda.driver.funcSetAttribute(self.function, _MAX_DYNAMIC_SHARED, geometry.shared)
                 self._shared_limit = geometry.shared
             if geometry.cooperative:
                 cupy.cuda.driver.launchCooperativeKernel(*call)

@@ -27,7 +27,9 @@ def splitmix64(key: int, count: int, device: torch.device) -> Tensor:
 def dropout(x: Tensor, p: float, key: int) -> Tensor:
     if p == 0:
         return x
-    dropped = ((splitmix64(key, x.numel(), x.device) >> 40) & (2**24 - 1)) < math.ceil(p * 2**24)
+    outputs = splitmix64(key, math.ceil(x.numel() / 4), x.device)
+    draws = (outputs[:, None] >> torch.arange(0, 64, 16, device=x.device)) & (2**16 - 1)
+    dropped = draws.flatten()[: x.numel()] < math.ceil(p * 2**16)
     return x.masked_fill(dropped.view(x.shape), 0) * (1 / (1 - p) if p < 1 else 0)
 
 

@@ -56,10 +56,11 @@ faults:
     expect: unwritten
     edits:
       - file: ../kernels/fused_blocks.py
-        replace: "dln1: list[Tensor | None] = [None, None]"
-        with: "dln1 = [torch.empty_like(ln1_weight), torch.empty_like(ln1_weight)]"
+        replace: "(*absent, *dnorm)"
+        with: "(torch.empty_like(ln1_weight), torch.empty_like(ln1_weight), *dnorm)"
   no-residual-in-dx:
     description: dx holds only what came back through the branch.
     expect: accuracy
     edits:
-      - {file: ../kernels/fused_blocks.py, replace: "dx.add_(ds)", with: "dx"}
+      - {file: ../kernels/fused_blocks.py, replace: "residual=ds", with: "residual=None"}
+      - {file: ../kernels/fused_blocks.py, replace: "ds.addmm_(", with: "torch.mm("}

@@ -10,18 +10,16 @@ Every tensor has the type of x. The norm that a mode does not use may be None, a
 A block's inner dropout has the key 2·seed, and its outer one 2·seed + 1. With no seed, torch's CPU generator gives one.
 """
 
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import block_steps as steps
 import torch
-from block_steps import Activation, Dropout
-from launching import matching
-from layer_norm import layer_norm_bwd, layer_norm_fwd, rows_and_cols
+from block_steps import Dropout, Sequences
+from launching import matching, matrix_size
 from torch import Tensor
 from torch.autograd.function import once_differentiable
 
-ACTIVATIONS = {"relu": Activation.RELU, "gelu": Activation.GELU}
+ACTIVATIONS = ("relu", "gelu")
 
 
 def fused_attention(
@@ -61,9 +59,11 @@ def fused_attention(
             raise ValueError("mask requires a gradient, which fused_attention does not compute")
         if (mask.dtype, mask.device) != (x.dtype, x.device):
             raise ValueError(f"mask is {mask.dtype} on {mask.device}; it must be {x.dtype} on {x.device}")
+        if mask.shape[-1:] != (tokens,) or mask.stride(-1) != 1:
+            mask = mask.expand(*mask.shape[:-1], tokens).contiguous()
         mask = mask.expand(batch, heads, tokens, tokens)
     inner, outer = _dropouts(inner_dropout, outer_dropout, seed)
-    settings = _Settings(_Attention(batch, tokens, heads, d, mask, inner), pre_norm, eps, outer)
+    settings = _Settings(_Attention(Sequences(batch, tokens), heads, d, mask, inner), pre_norm, eps, outer)
     return _apply(settings, x, weights, out_bias, (ln1_weight, ln1_bias), (ln2_weight, ln2_bias))
 
 
@@ -101,53 +101,72 @@ def fused_feed_forward(
         _checked("out_weight", out_weight, x, hidden, width),
     )
     inner, outer = _dropouts(inner_dropout, outer_dropout, seed)
-    settings = _Settings(_FeedForward(ACTIVATIONS[activation], inner), pre_norm, eps, outer)
+    branch = _FeedForward(Sequences(1, x.numel() // width), activation == "gelu", inner)
+    settings = _Settings(branch, pre_norm, eps, outer)
     return _apply(settings, x, weights, out_bias, (ln1_weight, ln1_bias), (ln2_weight, ln2_bias))
 
 
-@dataclass(frozen=True)
-class _Attention:
-    """A branch maps the rows h to rows. Its forward also returns tensors, which its backward gets as `saved`."""
+class _Attention(NamedTuple):
+    """A branch maps y = h · matrix(weight) and a bias to token-major rows. Its forward also returns `saved` tensors."""
 
-    batch: int
-    tokens: int
+    sequences: Sequences
     heads: int
     d: int
     mask: Tensor | None
     dropout: Dropout
 
-    def forward(self, h: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
-        qkv = torch.addmm(bias.flatten(), h, weight.flatten(0, 2).T)
-        q, k, v = qkv.view(self.batch, self.tokens, 3, self.heads, self.d).permute(2, 0, 3, 1, 4).contiguous()
-        probs, dropped = steps.masked_softmax_fwd(q @ k.mT, self.mask, self.d**-0.5, self.dropout)
-        return (dropped @ v).transpose(1, 2).reshape(len(h), self.heads * self.d), q, k, v, probs, dropped
+    def matrix(self, weight: Tensor) -> Tensor:
+        return weight.flatten(0, 2).t()
 
-    def backward(self, dout: Tensor, h: Tensor, weight: Tensor, bias: Tensor, *saved: Tensor) -> tuple[Tensor, ...]:
+    def weight_gradient(self, h: Tensor, dy: Tensor) -> Tensor:
+        return torch.mm(dy.t(), h).view(3, self.heads, self.d, h.shape[1])
+
+    def forward(self, y: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+        qkv = self._new_qkv(y)
+        steps.split_qkv_fwd(y, bias, qkv, self.sequences)
+        q, k, v = qkv.unbind()
+        probs = torch.bmm(q, k.mT)
+        dropped = steps.masked_softmax_fwd_(probs, self.mask, self.heads, self.d**-0.5, self.dropout)
+        out = y.new_empty((self.sequences.rows, self.heads * self.d))
+        torch.bmm(dropped, v, out=out.as_strided(q.shape, q.stride()))
+        return out, q, k, v, probs, dropped
+
+    def backward(self, dout: Tensor, bias: Tensor, partials: Tensor, *saved: Tensor) -> Tensor:
         q, k, v, probs, dropped = saved
-        dout = dout.view(self.batch, self.tokens, self.heads, self.d).transpose(1, 2).contiguous()
-        dscores = steps.masked_softmax_bwd(dout @ v.mT, probs, self.d**-0.5, self.dropout)
-        parts = dscores @ k, dscores.mT @ q, dropped.mT @ dout
-        dqkv = torch.stack([part.transpose(1, 2) for part in parts], 2).reshape(len(h), bias.numel()).contiguous()
-        _, dbias = steps.bias_activation_bwd(dqkv, None, None, Activation.IDENTITY, Dropout())
-        return dqkv @ weight.flatten(0, 2), (dqkv.T @ h).view_as(weight), dbias.view_as(bias)
+        dout = dout.as_strided(q.shape, q.stride())
+        dscores = steps.masked_softmax_bwd_(torch.bmm(dout, v.mT), probs, self.d**-0.5, self.dropout)
+        dqkv = self._new_qkv(dout)
+        dq, dk, dv = dqkv.unbind()
+        torch.bmm(dscores, k, out=dq)
+        torch.bmm(dscores.mT, q, out=dk)
+        torch.bmm(dropped.mT, dout, out=dv)
+        return steps.split_qkv_bwd(dqkv, self.heads * self.d, partials, self.sequences)
+
+    def _new_qkv(self, like: Tensor) -> Tensor:
+        """Of shape [3, batch · heads, tokens, d], and token-major in memory."""
+        matrices, tokens, d = self.sequences.batch * self.heads, self.sequences.tokens, self.d
+        return like.new_empty_strided((3, matrices, tokens, d), (tokens * matrices * d, d, matrices * d, 1))
 
 
-@dataclass(frozen=True)
-class _FeedForward:
-    activation: Activation
+class _FeedForward(NamedTuple):
+    sequences: Sequences
+    gelu: bool
     dropout: Dropout
 
-    def forward(self, h: Tensor, weight: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
-        y = h @ weight
-        return steps.bias_activation_fwd(y, bias, self.activation, self.dropout), y
+    def matrix(self, weight: Tensor) -> Tensor:
+        return weight
 
-    def backward(self, dout: Tensor, h: Tensor, weight: Tensor, bias: Tensor, *saved: Tensor) -> tuple[Tensor, ...]:
-        dy, dbias = steps.bias_activation_bwd(dout, saved[0], bias, self.activation, self.dropout)
-        return dy @ weight.T, h.T @ dy, dbias
+    def weight_gradient(self, h: Tensor, dy: Tensor) -> Tensor:
+        return torch.mm(h.t(), dy)
+
+    def forward(self, y: Tensor, bias: Tensor) -> tuple[Tensor, ...]:
+        return steps.bias_activation_fwd(y, bias, self.gelu, self.dropout), y
+
+    def backward(self, dout: Tensor, bias: Tensor, partials: Tensor, *saved: Tensor) -> Tensor:
+        return steps.bias_activation_bwd_(dout, saved[0], bias, partials, self.gelu, self.dropout)
 
 
-@dataclass(frozen=True)
-class _Settings:
+class _Settings(NamedTuple):
     branch: _Attention | _FeedForward
     pre_norm: bool
     eps: float
@@ -158,40 +177,48 @@ class _Block(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, settings: _Settings, x: Tensor, *parameters: Any) -> Tensor:
         in_weight, in_bias, out_weight, out_bias, ln1_weight, ln1_bias, ln2_weight, ln2_bias = parameters
-        h = x
-        if settings.pre_norm:
-            h, mean, rstd = layer_norm_fwd(x, ln1_weight, ln1_bias, settings.eps)
-        h = h.view(-1, x.shape[-1])
-        inner, *saved = settings.branch.forward(h, in_weight, in_bias)
-        y = inner @ out_weight
-        if settings.pre_norm:
-            out, normed = steps.residual_fwd(x, y, out_bias, settings.dropout), x
+        branch, pre_norm, eps, dropout = ctx.settings = settings
+        sequences, matrix = branch.sequences, branch.matrix(in_weight)
+        h = x.view(-1, x.shape[-1])
+        if pre_norm:
+            normed, h, statistics = steps.residual_norm_fwd(h, sequences, norm=(ln1_weight, ln1_bias, eps))
+        inner, *saved = branch.forward(torch.mm(h, matrix), in_bias)
+        joining = torch.mm(inner, out_weight), out_bias, dropout
+        if pre_norm:
+            (out,) = steps.residual_norm_fwd(x, sequences, branch=joining)
         else:
-            rest = out_bias, ln2_weight, ln2_bias, settings.eps, settings.dropout
-            out, normed, mean, rstd = steps.residual_norm_fwd(x, y, *rest)
-        ctx.settings = settings
-        ctx.save_for_backward(ln1_weight, ln2_weight, normed, mean, rstd, inner, out_weight, h, *parameters[:2], *saved)
+            ln2 = ln2_weight, ln2_bias, eps
+            normed, out, statistics = steps.residual_norm_fwd(x, sequences, branch=joining, norm=ln2)
+        ctx.save_for_backward(ln1_weight, ln2_weight, normed, statistics, h, matrix, in_bias, inner, out_weight, *saved)
         return out
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
-        settings: _Settings = ctx.settings
-        ln1_weight, ln2_weight, normed, mean, rstd, inner, out_weight, *for_branch = ctx.saved_tensors
-        # The unused norm's gradients stay absent. Zeros would not do: an optimizer would still decay its parameters.
-        dln1: list[Tensor | None] = [None, None]
-        dln2: list[Tensor | None] = [None, None]
+        branch, pre_norm, _, dropout = ctx.settings
+        ln1_weight, ln2_weight, normed, statistics, h, matrix, in_bias, inner, out_weight, *saved = ctx.saved_tensors
+        sequences, (width, hidden) = branch.sequences, matrix.shape
+        partials = steps.new_partials(h, hidden + 3 * width)
 
-        ds = dout.contiguous()
-        if not settings.pre_norm:
-            ds, dln2[0], dln2[1] = layer_norm_bwd(ds, normed, ln2_weight, mean, rstd)
-        rows = ds.view(-1, ds.shape[-1])
-        dy, dout_bias = steps.bias_activation_bwd(rows, None, None, Activation.IDENTITY, settings.dropout)
-        dh, din_weight, din_bias = settings.branch.backward(dy @ out_weight.T, *for_branch)
-        dx = dh.view_as(ds)
-        if settings.pre_norm:
-            dx, dln1[0], dln1[1] = layer_norm_bwd(dx, normed, ln1_weight, mean, rstd)
-        return None, dx.add_(ds), din_weight, din_bias, inner.T @ dy, dout_bias, *dln1, *dln2
+        rows = dout.contiguous().view(-1, width)
+        ln2 = None if pre_norm else (normed, ln2_weight, statistics)
+        ds, dy = steps.residual_norm_bwd(rows, partials, sequences, norm=ln2, dropout=dropout)
+        dout_weight = torch.mm(inner.t(), dy)
+        dy = branch.backward(torch.mm(dy, out_weight.t()), in_bias, partials, *saved)
+        din_weight = branch.weight_gradient(h, dy)
+        if pre_norm:
+            ln1 = normed, ln1_weight, statistics
+            (dx,) = steps.residual_norm_bwd(torch.mm(dy, matrix.t()), partials, sequences, norm=ln1, residual=ds)
+        else:
+            dx = ds.addmm_(dy, matrix.t())
+
+        # Autograd may treat the pieces as tensors of their own, since nothing else holds the whole.
+        sums = steps.column_sums(partials, h.dtype)
+        din_bias, dout_bias, *dnorm = sums.unsafe_split_with_sizes((hidden, width, width, width))
+        # The unused norm's gradients stay absent. Zeros would not do: an optimizer would still decay its parameters.
+        absent = [None, None]
+        dnorms = (*dnorm, *absent) if pre_norm else (*absent, *dnorm)
+        return None, dx.view_as(dout), din_weight, din_bias.view_as(in_bias), dout_weight, dout_bias, *dnorms
 
 
 _Norm = tuple[Tensor | None, Tensor | None]
@@ -201,7 +228,7 @@ def _apply(
     settings: _Settings, x: Tensor, weights: tuple[Tensor, ...], out_bias: Tensor, ln1: _Norm, ln2: _Norm
 ) -> Tensor:
     out_bias = _checked("out_bias", out_bias, x, x.shape[-1])
-    rows_and_cols(x, out_bias)  # refuses the types and widths that the norm does not take
+    matrix_size(x, x.dtype)  # refuses the types that the kernels do not take
     name, (weight, bias) = ("ln1", ln1) if settings.pre_norm else ("ln2", ln2)
     if weight is None or bias is None:
         raise ValueError(f"pre_norm={settings.pre_norm} needs {name}_weight and {name}_bias")
@@ -212,7 +239,7 @@ def _apply(
 
 
 def _checked(name: str, tensor: Tensor, x: Tensor, *shape: int) -> Tensor:
-    return matching(name, tensor, torch.Size(shape), x.dtype, x.device)
+    return matching(name, tensor, shape, x.dtype, x.device)
 
 
 def _dropouts(inner: float, outer: float, seed: int | None) -> tuple[Dropout, Dropout]:

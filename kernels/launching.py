@@ -1,5 +1,6 @@
 """What the launchers share: the one module, and the checks and buffers that each of them needs."""
 
+from functools import cache
 from pathlib import Path
 
 import torch
@@ -21,6 +22,7 @@ TYPE_PAIRS = (
 )
 
 
+@cache
 def instantiation(kernel: str, *dtypes: torch.dtype) -> str:
     return f"{kernel}<{', '.join(map(kerncheck.cuda_type, dtypes))}>"
 
@@ -34,7 +36,7 @@ def matrix_size(x: Tensor, wdtype: torch.dtype) -> tuple[int, int]:
     return x.numel() // x.shape[-1], x.shape[-1]
 
 
-def matching(name: str, tensor: Tensor, shape: torch.Size, dtype: torch.dtype, device: torch.device) -> Tensor:
+def matching(name: str, tensor: Tensor, shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> Tensor:
     """The tensor, contiguous, if it is what the kernels will take it for."""
     if (tensor.shape, tensor.dtype, tensor.device) != (shape, dtype, device):
         found = f"{tensor.dtype}{list(tensor.shape)} on {tensor.device}"
@@ -43,7 +45,7 @@ def matching(name: str, tensor: Tensor, shape: torch.Size, dtype: torch.dtype, d
 
 
 def dense_like(tensor: Tensor) -> Tensor:
-    return torch.empty(tensor.shape, dtype=tensor.dtype, device=tensor.device)
+    return torch.empty_like(tensor, memory_format=torch.contiguous_format)
 
 
 def per_row(x: Tensor) -> Tensor:

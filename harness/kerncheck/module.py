@@ -90,8 +90,8 @@ def as_dim3(size: int | Sequence[int]) -> Dim3:
     """One to three sizes, padded with ones."""
     if type(size) is int:
         return size, 1, 1
-    if type(size) is tuple and len(size) == 2 and type(size[0]) is type(size[1]) is int:
-        return size[0], size[1], 1
+    if type(size) is tuple and 2 <= len(size) <= 3 and type(size[0]) is type(size[1]) is type(size[-1]) is int:
+        return size[0], size[1], size[2] if len(size) == 3 else 1
     sizes: list[Any] = list(size) if isinstance(size, Iterable) and not hasattr(size, "__index__") else [size]
     if not 1 <= len(sizes) <= 3 or not all(hasattr(each, "__index__") for each in sizes):
         raise ArgumentError(f"a grid or block is one to three integers, not {size!r}")

@@ -49,24 +49,38 @@ def results(dtype, device):
             "general_norm_fwd": general_norm_fwd(x, weight, bias),
             "general_norm_bwd": general_norm_bwd(dout, x, weight, mean, rstd),
             "gamma_beta_grad": gamma_beta_grad(dout, x, mean, rstd),
-            "residual_norm_fwd": steps.residual_norm_fwd(x, dout, bias, weight, bias, 1e-5, DROPOUT),
-            "relu_bwd": steps.bias_activation_bwd(dout, x, bias, steps.Activation.RELU, DROPOUT),
+            "residual_norm": residual_norm_both_ways(x, dout, weight, bias),
+            "relu_bwd": activation_bwd(dout, x, bias, gelu=False),
         }
         for kernel, tensors in by_kernel.items():
             found[f"{kernel} {rows}x{cols}"] = torch.cat([each.cpu().flatten().view(torch.uint8) for each in tensors])
     return found
 
 
+def residual_norm_both_ways(x, y, weight, bias):
+    sequences, partials = steps.Sequences(1, len(x)), steps.new_partials(x, 3 * len(bias))
+    s, out, statistics = steps.residual_norm_fwd(x, sequences, branch=(y, bias, DROPOUT), norm=(weight, bias, 1e-5))
+    gradients = steps.residual_norm_bwd(y, partials, sequences, norm=(s, weight, statistics), dropout=DROPOUT)
+    return s, out, statistics, *gradients, steps.column_sums(partials, x.dtype)
+
+
+def activation_bwd(dout, y, bias, gelu):
+    partials = steps.new_partials(y, len(bias))
+    dy = steps.bias_activation_bwd_(dout.clone(), y, bias, partials, gelu, DROPOUT)
+    return dy, steps.column_sums(partials, y.dtype)
+
+
 def approximate_results(device):
     """Of the kernels that take an exponential, in float32."""
     draw = drawing(torch.float32, device)
     x, dout, bias = draw(3, 35), draw(3, 35), draw(35)
-    probs, dropped = steps.masked_softmax_fwd(draw(1, 1, 3, 35), draw(1, 1, 3, 35), 0.5, DROPOUT)
+    probs = draw(1, 3, 35)
+    dropped = steps.masked_softmax_fwd_(probs, draw(1, 1, 3, 35), 1, 0.5, DROPOUT)
     found = {
         "softmax_fwd": dropped,
-        "softmax_bwd": steps.masked_softmax_bwd(dout.view_as(probs), probs, 0.5, DROPOUT),
-        "gelu_fwd": steps.bias_activation_fwd(x, bias, steps.Activation.GELU, DROPOUT),
-        "gelu_bwd": steps.bias_activation_bwd(dout, x, bias, steps.Activation.GELU, DROPOUT)[0],
+        "softmax_bwd": steps.masked_softmax_bwd_(dout[None].clone(), probs, 0.5, DROPOUT),
+        "gelu_fwd": steps.bias_activation_fwd(x, bias, True, DROPOUT),
+        "gelu_bwd": activation_bwd(dout, x, bias, gelu=True)[0],
     }
     for moments in (torch.float32, torch.float16):
         p = found[f"adamw {moments}"] = x.clone()

@@ -10,6 +10,7 @@ Every tensor has the type of x. The norm that a mode does not use may be None, a
 A block's inner dropout has the key 2·seed, and its outer one 2·seed + 1. With no seed, torch's CPU generator gives one.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import block_steps as steps
@@ -173,8 +174,19 @@ class _Settings(NamedTuple):
     dropout: Dropout
 
 
+def _without_autocast(method: Callable[..., Any]) -> Callable[..., Any]:
+    """Autocast would give the products another type than the kernels read."""
+
+    def call(*args: Any) -> Any:
+        with torch._C._DisableAutocast():
+            return method(*args)
+
+    return call
+
+
 class _Block(torch.autograd.Function):
     @staticmethod
+    @_without_autocast
     def forward(ctx: Any, settings: _Settings, x: Tensor, *parameters: Any) -> Tensor:
         in_weight, in_bias, out_weight, out_bias, ln1_weight, ln1_bias, ln2_weight, ln2_bias = parameters
         branch, pre_norm, eps, dropout = ctx.settings = settings
@@ -193,6 +205,7 @@ class _Block(torch.autograd.Function):
         return out
 
     @staticmethod
+    @_without_autocast
     @once_differentiable
     def backward(ctx: Any, dout: Tensor) -> tuple[Tensor | None, ...]:
         branch, pre_norm, _, dropout = ctx.settings

@@ -112,6 +112,13 @@ def test_gradients_accumulate_and_may_be_changed_one_by_one():
         assert torch.equal(tensors[name].grad, gradient if name == "out_bias" else 2 * gradient), name
 
 
+@pytest.mark.parametrize("block", SHAPES)
+def test_autocast_changes_nothing(block):
+    with torch.autocast(DEVICE, torch.bfloat16):
+        inside = results(block, draw(block), pre_norm=False)
+    torch.testing.assert_close(inside, results(block, draw(block), pre_norm=False), atol=0, rtol=0)
+
+
 def test_with_no_seed_the_masks_follow_torchs_generator():
     def run():
         return fused_feed_forward(**draw(fused_feed_forward), pre_norm=True, **DROPOUT)

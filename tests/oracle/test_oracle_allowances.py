@@ -188,3 +188,20 @@ def test_a_half_type_failure_takes_few_float32_runs():
     oracle = oracle_of(torch.exp, x)
     assert oracle.judge("y", x.exp() * 1.5, precision=BF16, tolerance=None).problems
     assert oracle.noisy_runs == 16 + 4  # in bfloat16, and in float32
+
+
+def by_fft(x, weight):
+    images, taps = (torch.fft.rfft2(each.float(), x.shape[2:]) for each in (x, weight))
+    return torch.fft.irfft2((images[:, None] * taps.conj()).sum(2), x.shape[2:])[..., :-2, :-2].to(x.dtype)
+
+
+@pytest.mark.parametrize("dtype", [F32, F16])
+def test_a_convolution_may_leave_rounding_errors_where_its_terms_are_zero(dtype):
+    x, weight = ((4 * each).to(dtype.as_torch) for each in (normal(2, 3, 9, 16), normal(2, 3, 3, 3, seed=1)))
+    x[0] *= 100
+    x[:, :, 6:] = 0
+    got = by_fft(x, weight)
+    assert got[1, :, 6].any()
+    assert kinds(F.conv2d, (x, weight), got, dtype) == []
+    got[1, :, 6] = 5e-3  # the other image's larger values do not excuse it
+    assert kinds(F.conv2d, (x, weight), got, dtype) == [Kind.ACCURACY]

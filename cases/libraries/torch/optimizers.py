@@ -6,27 +6,29 @@ from torch.optim.adagrad import adagrad
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
-BETA1, BETA2, EPS, MOMENTUM = 0.9, 0.999, 1e-8, 0.9
+BETA1, EPS, MOMENTUM = 0.9, 1e-8, 0.9
 
 
-def fused_adam(p: Tensor, g: Tensor, m: Tensor, v: Tensor, lr: float, decay: float, step: int, decoupled: bool) -> None:
+def fused_adam(
+    p: Tensor, g: Tensor, m: Tensor, v: Tensor, lr: float, beta2: float, decay: float, step: int, decoupled: bool
+) -> None:
     done = torch.tensor(step - 1.0, device=p.device)
     adam(
         [p], [g], [m], [v], [], [done], fused=True, decoupled_weight_decay=decoupled,
-        lr=lr, weight_decay=decay, beta1=BETA1, beta2=BETA2, eps=EPS, amsgrad=False, maximize=False,
+        lr=lr, weight_decay=decay, beta1=BETA1, beta2=beta2, eps=EPS, amsgrad=False, maximize=False,
     )  # fmt: skip
 
 
 def plain_adam(
-    p: Tensor, g: Tensor, m: Tensor, v: Tensor, lr: float, decay: float, step: int, decoupled: bool
+    p: Tensor, g: Tensor, m: Tensor, v: Tensor, lr: float, beta2: float, decay: float, step: int, decoupled: bool
 ) -> tuple[Tensor, ...]:
     if decoupled:
         p = p * (1 - lr * decay)
     else:
         g = g + decay * p
     m = BETA1 * m + (1 - BETA1) * g
-    v = BETA2 * v + (1 - BETA2) * g * g
-    return p - lr / (1 - BETA1**step) * m / ((v / (1 - BETA2**step)).sqrt() + EPS), m, v
+    v = beta2 * v + (1 - beta2) * g * g
+    return p - lr / (1 - BETA1**step) * m / ((v / (1 - beta2**step)).sqrt() + EPS), m, v
 
 
 def fused_sgd(p: Tensor, g: Tensor, m: Tensor, lr: float, decay: float, nesterov: bool) -> None:

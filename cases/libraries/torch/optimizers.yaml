@@ -3,6 +3,7 @@ params:
   n: {min: 1, max: 65536}
   lr: [0.001, 0.1]
   decay: [0.0, 0.01]
+  beta2: 0.999  # a param, so that the bound allows for its rounding in `1 - beta2`
   step: {min: 1, max: 10000}
   decoupled: false
   dtype: [float32, float16, bfloat16]
@@ -22,6 +23,7 @@ params:
   n: {min: 1, max: 65536}
   lr: [0.001, 0.1]
   decay: [0.0, 0.01]
+  beta2: 0.999  # a param, so that the bound allows for its rounding in `1 - beta2`
   step: {min: 1, max: 10000}
   decoupled: true
   dtype: [float32, float16, bfloat16]

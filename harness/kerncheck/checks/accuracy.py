@@ -25,7 +25,9 @@ class Judge:
 
     def __init__(self, exam: Examination, reference: Reference) -> None:
         self._exam = exam
-        self._oracle = Oracle(reference, reference.inputs, seed=exam.stimulus.example.seed)
+        self._oracle = Oracle(
+            reference, reference.inputs, seed=exam.stimulus.example.seed, with_numbers=reference.with_numbers
+        )
         self.ratios: dict[str, float] = {}
         self.rms_errors: dict[str, float] = {}
         self.ulps: dict[str, Ulps] = {}

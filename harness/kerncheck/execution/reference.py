@@ -1,7 +1,7 @@
 """The reference as the oracle calls it: from named tensors to named results."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 
 import torch
 
@@ -23,6 +23,10 @@ class Reference:
     stimulus: Stimulus
     results: Results
     narrowed: Mapping[float, float]
+    number: Callable[[float], float] = float
+
+    def with_numbers(self, number: Callable[[float], float]) -> "Reference":
+        return replace(self, number=number)
 
     @property
     def inputs(self) -> Results:
@@ -36,7 +40,7 @@ class Reference:
     def __call__(self, tensors: Mapping[str, torch.Tensor | None]) -> Results:
         case = self.stimulus.case
         params = {
-            name: self.narrowed.get(value, value) if isinstance(value, float) else value
+            name: self.number(self.narrowed.get(value, value)) if isinstance(value, float) else value
             for name, value in self.stimulus.scope.items()
         }
         upstream = {

@@ -11,11 +11,13 @@ from torch._ops import OpOverload
 from kerncheck.oracle.formats import FLOAT32, FLOAT64, Format, format_of
 from kerncheck.oracle.fused import is_norm, steps_of
 from kerncheck.oracle.noise import JITTER_GAIN, Noise, rounding_gain
+from kerncheck.oracle.numbers import Number
 from kerncheck.oracle.ops import Role, argument, is_sampler, name_of
 from kerncheck.oracle.stepwise import UNROUNDED, Stepwise, flush
 from kerncheck.oracle.sums import contraction_sizes, sum_size, unseen_size
 from kerncheck.oracle.widening import Args, Kwargs, Widening, map_tensors
 
+_NUMBER_GAIN = 2.0  # less than a step on tensors gets: `1 - beta` magnifies it a thousandfold
 _SHORT_ROW = 16
 _SPLIT_FROM = 64
 _WILDEST = 80.0  # of an error in an exponent: float32 holds no more
@@ -106,13 +108,16 @@ class _Noisy(Stepwise):
         """Python numbers as the target may hold them."""
 
         def held(value: Any, parameter: Any) -> Any:
-            if not isinstance(value, float) or not math.isfinite(value) or str(parameter.type) == "float":
+            if not isinstance(value, float) or str(parameter.type) == "float":
                 return value
-            if (math.frexp(value)[0] * 2 / self.format.eps).is_integer():
-                return value
-            return value * (1 + self.size * self.noise.random.uniform(-1, 1))
+            return self._rounded(value, self.size)
 
         return tuple(map(held, args, op._schema.arguments))
+
+    def _rounded(self, value: float, size: float) -> float:
+        if not math.isfinite(value) or (math.frexp(value)[0] * 2 / self.format.eps).is_integer():
+            return value
+        return value * (1 + size * self.noise.random.uniform(-1, 1))
 
     def on_rounded_operands(self, op: OpOverload, args: Args, kwargs: Kwargs, plain: Any) -> Any:
         """The op's result with an error on each operand, unless that leaves its domain: acos(1) is not NaN."""
@@ -162,6 +167,9 @@ class Jitter(_Noisy):
     def enter(self, wide: Tensor, dtype: torch.dtype) -> Tensor:
         wide = self._flush(wide)
         return self.disturb(wide) if format_of(dtype).eps < self.format.eps else wide
+
+    def number(self, value: float) -> float:
+        return Number(value, lambda each: self._rounded(each, self.unit * _NUMBER_GAIN))
 
     def disturb(self, values: Tensor) -> Tensor:
         return self._flush(self.noise.scale(values, self.size))

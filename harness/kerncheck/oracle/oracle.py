@@ -11,7 +11,7 @@ from kerncheck.oracle.bounds import Output
 from kerncheck.oracle.comparison import Comparison, Judgement
 from kerncheck.oracle.formats import FLOAT32, TF32, Format, format_of
 from kerncheck.oracle.ops import Role
-from kerncheck.oracle.reference import Compute, Reference, Tensors
+from kerncheck.oracle.reference import Compute, Reference, Tensors, WithNumbers
 from kerncheck.oracle.runs import Runs
 
 __all__ = ["Compute", "Judgement", "Oracle", "Precision"]
@@ -22,9 +22,17 @@ Precision = DType | Literal["tf32", "exact"]
 class Oracle:
     """The reference at one example. `compute` gets fresh float64 copies of `inputs` for each of its runs."""
 
-    def __init__(self, compute: Compute, inputs: Tensors, *, seed: int, thorough: bool = False) -> None:
+    def __init__(
+        self,
+        compute: Compute,
+        inputs: Tensors,
+        *,
+        seed: int,
+        thorough: bool = False,
+        with_numbers: WithNumbers | None = None,
+    ) -> None:
         """With `thorough`, a pass takes as many noisy runs as a failure, so that its ratio shows the true margin."""
-        self._runs = Runs(Reference(compute, inputs, seed), seed)
+        self._runs = Runs(Reference(compute, inputs, seed, with_numbers), seed)
         self._thorough = thorough
 
     @property

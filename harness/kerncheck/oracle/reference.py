@@ -15,6 +15,7 @@ from kerncheck.oracle.widening import Watching, Widening, widen
 
 Tensors = Mapping[str, Tensor | None]
 Compute = Callable[[Tensors], Tensors]
+WithNumbers = Callable[[Callable[[float], float]], Compute]  # the same, with its float params put through a function
 
 _CPU = torch.device("cpu")
 
@@ -35,8 +36,8 @@ class CleanRun:
 
 
 class Reference:
-    def __init__(self, compute: Compute, inputs: Tensors, seed: int) -> None:
-        self._compute = compute
+    def __init__(self, compute: Compute, inputs: Tensors, seed: int, with_numbers: WithNumbers | None = None) -> None:
+        self._with_numbers = with_numbers or (lambda _: compute)
         self._inputs = dict(inputs)
         self._seed = seed % 2**63
         tensors = [each for each in inputs.values() if each is not None]
@@ -93,7 +94,7 @@ class Reference:
             if traced:
                 modes.enter_context(Watching(mode))
                 modes.enter_context(mode)
-            return self._compute(inputs)
+            return self._with_numbers(mode.number)(inputs)
 
 
 @contextmanager

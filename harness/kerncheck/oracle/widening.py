@@ -45,7 +45,7 @@ class _Cast:
 
 
 class Widening(TorchDispatchMode):
-    """The clean run. Subclasses add errors by overriding `enter`, `cast` and `apply`."""
+    """The clean run. Subclasses add errors by overriding `enter`, `number`, `cast` and `apply`."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -64,6 +64,10 @@ class Widening(TorchDispatchMode):
     def enter(self, wide: Tensor, dtype: torch.dtype) -> Tensor:
         """An input as the reference gets it. `wide` is a fresh copy, and `dtype` the type that it had."""
         return wide
+
+    def number(self, value: float) -> float:
+        """A float param as the reference gets it."""
+        return value
 
     def cast(self, values: Tensor, to: Format) -> Tensor:
         """What a cast that the reference wrote makes of float64 values."""

@@ -40,7 +40,8 @@ class Tape:
         pairs = [(outputs[name], upstream[name]) for name in differentiable(outputs) if name in upstream]
         if pairs and self._leaves:
             ends, seeds = zip(*pairs, strict=True)
-            computed = torch.autograd.grad(ends, list(self._leaves.values()), seeds, allow_unused=True)
+            with torch.autograd.set_multithreading_enabled(False):  # waking a GPU's own thread costs more than most ops
+                computed = torch.autograd.grad(ends, list(self._leaves.values()), seeds, allow_unused=True)
             for name, gradient in zip(self._leaves, computed, strict=True):
                 found[gradient_name(name)] = (
                     gradient if gradient is None or not gradient.is_sparse else gradient.to_dense()

@@ -12,7 +12,7 @@ from cuda.bindings import driver as cu
 from kerncheck.backends.base import Trial, stray_write
 from kerncheck.backends.conditions import Placement
 from kerncheck.backends.cuda.driver import DriverError, ok, wait_for_device
-from kerncheck.backends.cuda.free_list import FreeList
+from kerncheck.backends.cuda.entry_points import EntryPoints
 from kerncheck.backends.cuda.slabs import Slab, SlabPool
 from kerncheck.backends.cuda.support import Support
 
@@ -20,8 +20,6 @@ _CANARY = 16 << 10
 _ALIGNMENT = 16  # what a vector access needs
 _MOST_QUARANTINED = 1 << 30
 _POOL_KEEPS = 2 << 30
-
-_Malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
 
 
 @dataclass
@@ -43,7 +41,6 @@ class Allocator:
     def __init__(self, device: int, context: int, support: Support, give_up: Callable[[str], NoReturn]) -> None:
         self._context, self._support, self._give_up = context, support, give_up
         self._slabs = SlabPool(device)
-        self._freed = FreeList()
         self._lock = threading.RLock()
         self._trial: Trial | None = None
         self._has_side_streams = False
@@ -53,15 +50,13 @@ class Allocator:
         self._pool = ok(cu.cuDeviceGetDefaultMemPool(device))
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         ok(cu.cuMemPoolSetAttribute(self._pool, threshold, cu.cuuint64_t(_POOL_KEEPS)))
-        self._callback = _Malloc(self._malloc)
-        malloc = ctypes.cast(self._callback, ctypes.c_void_p).value
-        assert malloc is not None
-        torch._C._cuda_changeCurrentAllocator(torch._C._cuda_customAllocator(malloc, self._freed.function))
+        self._native = EntryPoints(self._malloc, ctypes.CDLL("libcuda.so.1"))
+        torch._C._cuda_changeCurrentAllocator(torch._C._cuda_customAllocator(self._native.malloc, self._native.free))
 
     def begin(self, trial: Trial) -> None:
         with self._lock:
             self._collect()
-            self._trial = trial
+            self._trial, self._native.watched.value = trial, True
 
     def end(self) -> None:
         """Adds what happened to the canaries to the trial."""
@@ -69,7 +64,7 @@ class Allocator:
             try:
                 self._settle()
             finally:
-                self._trial, self._unscanned = None, []
+                self._trial, self._unscanned, self._native.watched.value = None, [], False
 
     def name(self, address: int, name: str) -> None:
         if block := self._live.get(address):
@@ -85,8 +80,6 @@ class Allocator:
             cu.cuStreamSynchronize(0)
 
     def _malloc(self, size: int, _device: int, stream: int | None) -> int:
-        if size == 0:
-            return 0
         with self._lock:
             cu.cuCtxSetCurrent(self._context)  # autograd's thread has none
             try:
@@ -129,7 +122,7 @@ class Allocator:
         return address
 
     def _collect(self) -> None:
-        for address in self._freed.drain():
+        for address in self._native.drain():
             block = self._live.pop(address, None)
             if block is None:
                 cu.cuMemFreeAsync(address, 0)

@@ -8,12 +8,14 @@ import torch.nn.functional as F
 
 from kerncheck.backends.select import backend_for
 from kerncheck.case.loader import load_file
+from kerncheck.checks.bits import changed
 from kerncheck.checks.digests import digests
 from kerncheck.checks.examine import examine
 from kerncheck.checks.subject import Subject
 from kerncheck.dtypes import DType
 from kerncheck.engine.settings import Settings
 from kerncheck.examples.plan import plan
+from kerncheck.oracle.measures import _in_one_pass, measure_each
 from kerncheck.oracle.oracle import Oracle
 from kerncheck.oracle.scan import kernels
 from kerncheck.oracle.scan.checksum import MODULUS, checksum_on_host
@@ -126,3 +128,32 @@ def test_an_examination_stores_the_same_digests_both_ways(project, both_ways):
 
     fused, plain = both_ways(stored)
     assert fused == plain and "passed" in [outcome for outcome, *_ in fused]
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.uint8, torch.bfloat16, torch.float64], ids=str)
+@pytest.mark.parametrize("shape", [(3, 1), (40, 64), (35, 37)], ids=str)
+def test_one_changed_bit_is_found_both_ways_in_any_layout(backend, both_ways, dtype, shape):
+    x = drawn(*shape).abs().to(dtype).to(backend)
+    first, last = x.clone(), x.clone()
+    first.view(-1).view(torch.uint8)[0] ^= 128
+    last.view(-1).view(torch.uint8)[-1] ^= 128
+    shifted = torch.cat([x.flatten()[:1], x.flatten()])[1:].view(shape)
+    others = {"first": first, "swapped": x.T.contiguous().T, "last": last, "shifted": shifted, "empty": x[:0]}
+    same = dict.fromkeys(others, x) | {"empty": x[:0]}
+    assert both_ways(lambda: changed(same, others, others)) == [["first", "last"]] * 2
+
+
+@pytest.mark.parametrize("dtype", kernels.TYPES, ids=str)
+def test_measures_are_the_same_both_ways(backend, both_ways, dtype):
+    expected = (drawn(33, 70, 1) ** 3).double().to(backend)
+    errors = torch.finfo(dtype).eps * 2 ** torch.linspace(-3, 14, 33).view(33, 1, 1).to(expected)
+    got = (expected * (1 + errors)).to(dtype)
+    spoiled = got.clone()
+    spoiled[3, 5] = torch.nan
+    outputs = [(got, expected, None), (spoiled, expected, None), (got[:0], expected[:0], None)]
+    outputs += [(got[2, 3, 0], expected[2, 3, 0], None), (got, expected, expected > 0), (0 * got, 0 * expected, None)]
+    fused, plain = both_ways(lambda: measure_each(outputs))
+    assert [each.ulps for each in fused] == [each.ulps for each in plain]
+    assert [each.rms or 0 for each in fused] == pytest.approx([each.rms or 0 for each in plain], rel=1e-12)
+    assert all(fused[0].ulps.counts) and any(fused[0].ulps.near_zero)
+    assert both_ways(lambda: list(_in_one_pass(outputs))) == [[0, 3], []]

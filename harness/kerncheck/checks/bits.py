@@ -1,6 +1,6 @@
 """Tensors compared as bits: NaN equals the same NaN, and zero differs from negative zero."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
@@ -12,6 +12,7 @@ from kerncheck.examples.pieces import Piece, anywhere, indexed, pieces
 from kerncheck.oracle.figures import ErrorMap
 from kerncheck.oracle.maps import map_of
 from kerncheck.oracle.reference import Tensors
+from kerncheck.oracle.scan import kernels
 from kerncheck.oracle.scan.checksum import INTEGERS
 from kerncheck.oracle.where import describe, index_of
 
@@ -40,18 +41,20 @@ def changed(first: Tensors, second: Tensors, names: Iterable[str]) -> list[str]:
     It waits for the device once: on a GPU that workers share, each wait takes milliseconds.
     """
     pairs = {name: (first.get(name), second.get(name)) for name in names}
-    flags = {
-        name: anywhere(differing, one, other, most=_HUGE.whole)
+    alike = {
+        name: (one, other)
         for name, (one, other) in pairs.items()
         if one is not None and other is not None and same_form(one, other)
     }
-    device = next((flag.device for flag in flags.values()), None)
-    differs = (
-        dict(zip(flags, torch.stack([each.to(device) for each in flags.values()]).tolist(), strict=True))
-        if flags
-        else {}
-    )
+    differs = dict(zip(alike, _differ([*alike.values()]), strict=True)) if alike else {}
     return [name for name, pair in pairs.items() if differs.get(name, not same_form(*pair))]
+
+
+def _differ(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> list[bool]:
+    device = pairs[0][0].device
+    if kernels.runs_on(device) and all(one.device == device and one.numel() <= _HUGE.whole for one, _ in pairs):
+        return kernels.differ(pairs)
+    return torch.stack([anywhere(differing, *pair, most=_HUGE.whole).to(device) for pair in pairs]).tolist()
 
 
 def differing(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:

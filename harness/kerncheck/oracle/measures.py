@@ -9,10 +9,12 @@ from torch import Tensor
 
 from kerncheck.oracle.figures import Ulps
 from kerncheck.oracle.formats import FLOAT64, format_of
+from kerncheck.oracle.scan import kernels
 from kerncheck.oracle.spread import over_rows
 
 _BINS = 13  # up to 1/2 ulp, up to 1, 2, 4, … 1,024, and more
 _MOST_SCATTERED = 2**18
+_LEAST_SQUARES = 1e-200
 _NEAR_ZERO = 1 / 16  # of the row's RMS
 
 
@@ -22,11 +24,36 @@ class Measures:
     ulps: Ulps | None = None  # None for whole numbers
 
 
-def measure_each(outputs: Sequence[tuple[Tensor, Tensor, Tensor | None]]) -> list[Measures]:
-    """For each result, its reference and the elements to ignore. Only a few numbers leave the device, all at once."""
-    figures = [_figures(*output) for output in outputs if output[0].numel()]
-    on_host = iter(torch.cat(figures).cpu().split(list(map(len, figures))) if figures else ())
-    return [_measures(next(on_host).tolist(), got.dtype) if got.numel() else Measures() for got, _, _ in outputs]
+Measured = tuple[Tensor, Tensor, Tensor | None]  # a result, its reference, and the elements to ignore
+
+
+def measure_each(outputs: Sequence[Measured]) -> list[Measures]:
+    """Only a few numbers leave the device, all at once."""
+    found = _in_one_pass(outputs)
+    rest = {place: each for place, each in enumerate(outputs) if place not in found and each[0].numel()}
+    if figures := [_figures(*each) for each in rest.values()]:
+        on_host = torch.cat(figures).cpu().split(list(map(len, figures)))
+        found |= {
+            place: _measures(each.tolist(), rest[place][0].dtype) for place, each in zip(rest, on_host, strict=True)
+        }
+    return [found.get(place, Measures()) for place in range(len(outputs))]
+
+
+def _in_one_pass(outputs: Sequence[Measured]) -> dict[int, Measures]:
+    """By their places: those with no element to leave out, whose squares neither overflow nor vanish."""
+    pairs = {
+        place: (got, expected)
+        for place, (got, expected, ignore) in enumerate(outputs)
+        if ignore is None and got.dtype in kernels.TYPES and 0 < got.numel() < 2**31
+        if got.device == expected.device and kernels.runs_on(got.device)
+    }
+    found = {}
+    for place, blocks in zip(pairs, kernels.measure([*pairs.values()], _NEAR_ZERO) if pairs else (), strict=True):
+        error_squares, squares, _, *counts = blocks.sum(0).tolist()
+        if error_squares < math.inf and _LEAST_SQUARES < squares < math.inf:
+            figures = [0, 1, math.sqrt(error_squares), 1, math.sqrt(squares), float(blocks[:, 2].max()), *counts, 0]
+            found[place] = _measures(figures, pairs[place][0].dtype)
+    return found
 
 
 def _figures(got: Tensor, expected: Tensor, ignore: Tensor | None) -> Tensor:

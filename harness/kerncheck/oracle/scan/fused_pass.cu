@@ -1,7 +1,7 @@
 // Each kernel reads its tensors once, and adds what it finds to cleared words with integer atomics, so that neither the
 // grid nor the order of threads changes the answer. Blocks are whole warps.
 
-using Word = unsigned long long;
+#include "elements.cuh"
 
 constexpr int AT_ONCE = 4;  // loads that a thread has in flight
 
@@ -19,9 +19,6 @@ __device__ void add_to(Word* total, Word value) {
   if (threadIdx.x % 32 == 0) atomicAdd(total, value);
 }
 
-__device__ long long first_index() { return (long long)blockIdx.x * blockDim.x + threadIdx.x; }
-__device__ long long stride() { return (long long)gridDim.x * blockDim.x; }
-
 template <typename Bits>
 __device__ Word sum_of_shares(const void* data, long long count, long long start) {
   Word sum = 0;
@@ -38,35 +35,7 @@ extern "C" __global__ void checksum(const void* data, int size, long long count,
                                   : sum_of_shares<Word>(data, count, start));
 }
 
-struct Half {
-  using Bits = unsigned short;
-  static __device__ double value(Bits bits) {
-    float wide;
-    asm("cvt.f32.f16 %0, %1;" : "=f"(wide) : "h"(bits));
-    return wide;
-  }
-};
-struct Bfloat {
-  using Bits = unsigned short;
-  static __device__ double value(Bits bits) { return __uint_as_float(unsigned(bits) << 16); }
-};
-struct Single {
-  using Bits = unsigned;
-  static __device__ double value(Bits bits) { return __uint_as_float(bits); }
-};
-struct Double {
-  using Bits = Word;
-  static __device__ double value(Bits bits) { return __longlong_as_double(bits); }
-};
-
 // The terms of `Derived` in `bounds.py`.
-struct Rounding {
-  double tiny, eps;
-  __device__ double half_ulp(double magnitude) const {
-    const double binade = __longlong_as_double(__double_as_longlong(magnitude) & 0x7FFll << 52);
-    return fmax(binade, tiny) * eps / 2;
-  }
-};
 struct Noise {
   const double* pooled;  // null before the first noisy run
   double least;
@@ -121,7 +90,7 @@ __device__ void compare_as(const void* got, const double* expected, long long co
   }
 }
 
-// `found` gets the checksum of `got`, the flags, and the largest error over its bound. `type` counts the four above.
+// `found` gets the checksum of `got`, the flags, and the largest error over its bound. `type` counts those of the header.
 extern "C" __global__ void __launch_bounds__(256, 4)  // enough warps to keep the memory busy
     compare(const void* got, int type, const double* expected, long long count, Word* found, double tiny, double eps,
             double cast_tiny, double cast_eps, const double* first, double first_least, const double* second,

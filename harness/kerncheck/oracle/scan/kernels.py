@@ -1,26 +1,35 @@
-"""Launchers for `fused_pass.cu`. Each waits for the device once, and needs a few words of memory."""
+"""Launchers for the kernels beside this file. Each waits for the device once, and needs next to no memory."""
 
+import math
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from kerncheck.errors import KerncheckError
 from kerncheck.module import Module
 from kerncheck.oracle.bounds import Terms
-from kerncheck.oracle.formats import FLOAT32
+from kerncheck.oracle.formats import FLOAT32, format_of
 from kerncheck.oracle.noise import MARGIN
 from kerncheck.oracle.scan.checksum import MODULUS, checksum_on_host
+from kerncheck.oracle.spread import over_rows
 
 TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 DEVICE_TYPES = ("cuda",)  # on a CPU, torch is faster than the emulator
 
-_MODULE = Module(Path(__file__).with_name("fused_pass.cu"), compiler="nvrtc")
+_FUSED_PASS, _DIFFERENCE, _MEASURES = (
+    Module(Path(__file__).with_name(f"{name}.cu"), compiler="nvrtc")
+    for name in ("fused_pass", "difference", "measures")
+)
 _BLOCK, _MOST_BLOCKS, _FOR_A_THREAD = 256, 2048, 4
+_FIGURES = 29  # doubles in a `Figures`
 _NONFINITE, _OUTSIDE, _TELLING = 1, 2, 4
 
 
@@ -43,9 +52,11 @@ def runs_on(device: torch.device) -> bool:
     try:
         found = compare(sample.to(device), expected.to(device), Terms(FLOAT32, None, 2.0, ((0.0, None),)))
         sums = checksums([(sample.to(device), 0)])
+        flags = differ([(sample.to(device), other.to(device)) for other in (sample, expected)])
     except (KerncheckError, RuntimeError):
         return False
-    return found == Scan(checksum, True, True, True, 1 / (2 + 2 * FLOAT32.eps)) and sums == [checksum]
+    right = Scan(checksum, True, True, True, 1 / (2 + 2 * FLOAT32.eps))
+    return (found, sums, flags) == (right, [checksum], [False, True])
 
 
 def compare(got: Tensor, expected: Tensor, terms: Terms) -> Scan:
@@ -59,7 +70,7 @@ def compare(got: Tensor, expected: Tensor, terms: Terms) -> Scan:
     ]
     tensors = (_dense(got), TYPES.index(got.dtype), _dense(expected.double()), got.numel(), found)
     bound = (terms.stored.tiny, terms.stored.eps, *cast, *noise, terms.floor, MARGIN)
-    _MODULE.launch("compare", _blocks(got), _BLOCK, *tensors, *bound)
+    _FUSED_PASS.launch("compare", _blocks(got), _BLOCK, *tensors, *bound)
     checksum, flags, ratio = struct.unpack("<QQd", struct.pack("<3q", *found.tolist()))
     return Scan(checksum, not flags & _NONFINITE, not flags & _OUTSIDE, bool(flags & _TELLING), ratio)
 
@@ -69,10 +80,33 @@ def checksums(parts: Sequence[tuple[Tensor, int]]) -> list[int]:
     totals = torch.zeros(len(parts), dtype=torch.int64, device=parts[0][0].device)
     for slot, (tensor, start) in enumerate(parts):
         if count := tensor.numel():
-            _MODULE.launch(
+            _FUSED_PASS.launch(
                 "checksum", _blocks(tensor), _BLOCK, _dense(tensor), tensor.itemsize, count, start, totals, slot
             )
     return [total % MODULUS for total in totals.tolist()]
+
+
+def differ(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[bool]:
+    """Whether the bits differ in each pair of tensors of one form. All are on one device."""
+    flags = torch.zeros(len(pairs), dtype=torch.int32, device=pairs[0][0].device)
+    for slot, (one, other) in enumerate(pairs):
+        if size := one.nbytes:
+            _DIFFERENCE.launch("difference", _blocks(one), _BLOCK, _dense(one), _dense(other), size, flags, slot)
+    return list(map(bool, flags.tolist()))
+
+
+def measure(pairs: Sequence[tuple[Tensor, Tensor]], near_zero: float) -> list[NDArray[np.float64]]:
+    """For each result and its reference, a row for each block's `Figures`. `near_zero` is a share of a row's RMS."""
+    starts = list(accumulate((_blocks(got) for got, _ in pairs), initial=0))
+    figures = torch.empty(starts[-1], _FIGURES, dtype=torch.float64, device=pairs[0][0].device)
+    for (got, expected), first in zip(pairs, starts, strict=False):
+        expected, stored = _dense(expected.double()), format_of(got.dtype)
+        lengths = over_rows(expected, lambda rows: torch.linalg.vector_norm(rows, dim=1))
+        cols = got.numel() // lengths.numel()
+        tensors = (_dense(got), TYPES.index(got.dtype), expected, got.numel(), lengths, cols)
+        scales = (near_zero / math.sqrt(cols), stored.tiny, stored.eps)
+        _MEASURES.launch("measure", _blocks(got), _BLOCK, *tensors, *scales, figures, first)
+    return np.split(figures.cpu().numpy(), starts[1:-1])
 
 
 def _dense(tensor: Tensor) -> Tensor:

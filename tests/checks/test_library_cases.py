@@ -3,6 +3,8 @@
 import contextlib
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -14,6 +16,7 @@ from kerncheck.case.model import Case
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "cases/libraries/torch"
 SCRIPTS = sorted((FOLDER / "bugs").glob("*.py"))
+GPU_SCRIPTS = sorted((FOLDER / "bugs/cuda").glob("*.py"))
 ON_SOME_PROCESSORS = {"attention_backward.py"}  # it need only run
 
 
@@ -37,12 +40,11 @@ def test_every_case_loads_under_a_name_of_its_own(cases):
     assert len({case.name for case in cases}) == len(cases) >= 40
 
 
-def test_each_finding_known_on_the_cpu_has_a_script_that_the_manual_lists(cases):
-    reasons = [known.reason for case in cases for known in case.known if known.holds_on("cpu")]
-    cited = {tuple(re.findall(r"bugs/(\w+\.py)", reason)) for reason in reasons}
-    assert cited == {(script.name,) for script in SCRIPTS}
-    listed = re.findall(r"`(\w+\.py)`", (ROOT / "docs/libraries.md").read_text())
-    assert {script.name for script in SCRIPTS} <= set(listed)
+def test_each_known_finding_has_a_script_that_the_manual_lists(cases):
+    cited = {tuple(re.findall(r"bugs/([\w/]+\.py)", known.reason)) for case in cases for known in case.known}
+    names = {script.relative_to(FOLDER / "bugs").as_posix() for script in SCRIPTS + GPU_SCRIPTS}
+    assert cited == {(name,) for name in names}
+    assert names <= set(re.findall(r"`([\w/]+\.py)`", (ROOT / "docs/libraries.md").read_text()))
 
 
 @pytest.mark.parametrize(
@@ -63,3 +65,11 @@ def test_a_script_shows_its_bug(script, capsys):
     with (contextlib.suppress if script.name in ON_SOME_PROCESSORS else pytest.raises)(AssertionError):
         runpy.run_path(str(script))
     assert "should be" in capsys.readouterr().out
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.__version__.startswith("2.11."), reason="the bugs were seen in torch 2.11")
+@pytest.mark.parametrize("script", GPU_SCRIPTS, ids=lambda script: script.stem)
+def test_a_script_shows_its_bug_on_a_gpu(script):
+    done = subprocess.run([sys.executable, script], capture_output=True, text=True)  # some ruin their CUDA context
+    assert "should be" in done.stdout and "AssertionError" in done.stderr

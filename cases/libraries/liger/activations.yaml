@@ -33,7 +33,7 @@ name: liger_dyt
 requires: [liger_kernel, triton]
 params:
   rows: {min: 1, max: 32}
-  cols: {min: 1, max: 4096}
+  cols: [33, 4096]  # on a GPU, Triton compiles and times 18 kernels for each width
   dtype: [float32, float16, bfloat16]
 inputs:
   x: {shape: [rows, cols], dtype: dtype}
@@ -47,7 +47,7 @@ name: liger_dyt_backward
 requires: [liger_kernel, triton, cuda]  # the backward pass asks the GPU for its number of SMs
 params:
   rows: {min: 1, max: 32}
-  cols: {min: 1, max: 4096}
+  cols: [33, 4096]  # on a GPU, Triton compiles and times 18 kernels for each width
   dtype: [float32, float16, bfloat16]
 inputs:
   x: {shape: [rows, cols], dtype: dtype}

@@ -17,18 +17,23 @@ target:
   expr: F.scaled_dot_product_attention(q, k, v, is_causal=causal)
 reference:
   expr: F.scaled_dot_product_attention(q, k, v, is_causal=causal)
-examples:  # where torch 2.11 failed on an H100
+examples:  # two known findings on a GPU, which few drawn examples show
   - {n: 1, heads: 1, queries: 65, keys: 129, causal: false, dtype: bfloat16}
   - {n: 1, heads: 1, queries: 1, keys: 1, dim: 4, causal: false, dtype: float32, layout: {grad_out: misaligned}}
 known:
-  - {kind: out-of-bounds, backend: cuda, when: dtype == bfloat16 and keys > 128,
-     reason: "Flash attention's split-KV kernel writes past its log-sum-exp (torch 2.11, H100)"}
-  - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
-     reason: "The backward pass dies on a misaligned upstream gradient (torch 2.11, H100)"}
   - &large-scores {kind: nonfinite, output: grad_q, backend: cpu, values: [offset, large],
      reason: Large scores are rounded unlike the forward pass's (bugs/attention_backward.py)}
   - {<<: *large-scores, output: grad_k}
   - {<<: *large-scores, output: grad_v}
+  - &unaligned {kind: misaligned, backend: cuda, layout: [misaligned, strided], when: dtype != float32,
+     reason: Rows that do not start on 16 bytes are misread (bugs/cuda/attention_misaligned.py)}
+  - {<<: *unaligned, kind: out-of-bounds}
+  - {<<: *unaligned, kind: accuracy}
+  - {<<: *unaligned, kind: nonfinite}
+  - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
+     reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
+  - {kind: out-of-bounds, backend: cuda, when: dtype != float32 and keys > 128,
+     reason: The split-KV kernel writes past its log-sum-exp (bugs/cuda/attention_split_kv.py)}
 ---
 name: attention_bool_mask
 params:
@@ -54,6 +59,13 @@ known:
      reason: Large scores are rounded unlike the forward pass's (bugs/attention_backward.py)}
   - {<<: *large-scores, output: grad_k}
   - {<<: *large-scores, output: grad_v}
+  - &unaligned {kind: misaligned, backend: cuda, layout: [misaligned, strided], when: dtype != float32,
+     reason: Rows that do not start on 16 bytes are misread (bugs/cuda/attention_misaligned.py)}
+  - {<<: *unaligned, kind: out-of-bounds}
+  - {<<: *unaligned, kind: accuracy}
+  - {<<: *unaligned, kind: nonfinite}
+  - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
+     reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
 ---
 name: attention_added_mask
 params:
@@ -79,6 +91,13 @@ known:
      reason: Large scores are rounded unlike the forward pass's (bugs/attention_backward.py)}
   - {<<: *large-scores, output: grad_k}
   - {<<: *large-scores, output: grad_v}
+  - &unaligned {kind: misaligned, backend: cuda, layout: [misaligned, strided], when: dtype != float32,
+     reason: Rows that do not start on 16 bytes are misread (bugs/cuda/attention_misaligned.py)}
+  - {<<: *unaligned, kind: out-of-bounds}
+  - {<<: *unaligned, kind: accuracy}
+  - {<<: *unaligned, kind: nonfinite}
+  - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
+     reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
 ---
 name: attention_grouped
 params:
@@ -104,3 +123,10 @@ known:
      reason: Large scores are rounded unlike the forward pass's (bugs/attention_backward.py)}
   - {<<: *large-scores, output: grad_k}
   - {<<: *large-scores, output: grad_v}
+  - &unaligned {kind: misaligned, backend: cuda, layout: [misaligned, strided], when: dtype != float32,
+     reason: Rows that do not start on 16 bytes are misread (bugs/cuda/attention_misaligned.py)}
+  - {<<: *unaligned, kind: out-of-bounds}
+  - {<<: *unaligned, kind: accuracy}
+  - {<<: *unaligned, kind: nonfinite}
+  - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
+     reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}

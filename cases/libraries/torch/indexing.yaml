@@ -15,6 +15,8 @@ reference:
 known:
   - {kind: accuracy, output: grad_x, backend: cpu, when: dtype != float32,
      reason: Repeated rows are summed in the half type (bugs/embedding_backward.py)}
+  - {kind: accuracy, output: grad_x, backend: cuda, when: dtype != float32,
+     reason: Repeated rows are summed in the half type (bugs/cuda/embedding_backward.py)}
 ---
 name: embedding_bag
 params:
@@ -53,6 +55,10 @@ target:
   expr: x.index_select(0, index)
 reference:
   expr: x[index]
+known:
+  - &half-sums {kind: accuracy, output: grad_x, backend: cuda, when: dtype != float32,
+     reason: Atomic additions round to the half type (bugs/cuda/half_atomics.py)}
+  - {<<: *half-sums, kind: nondeterministic}
 ---
 name: gather
 params:
@@ -69,6 +75,12 @@ target:
   expr: x.gather(0, index)
 reference:
   expr: x.gather(0, index)
+known:
+  - &half-sums {kind: accuracy, output: grad_x, backend: cuda, when: dtype != float32,
+     reason: Atomic additions round to the half type (bugs/cuda/half_atomics.py)}
+  - {<<: *half-sums, kind: nondeterministic}
+  - {kind: out-of-bounds, backend: cuda, when: dtype != float32 and rows * cols % 2 == 1,
+     reason: Zero is added to the value after the last (bugs/cuda/paired_atomics.py)}
 ---
 name: index_add
 params:
@@ -86,6 +98,10 @@ target:
   expr: x.index_add(0, index, source)
 reference:
   expr: x.index_add(0, index, source)
+known:
+  - &half-sums {kind: accuracy, output: out, backend: cuda, when: dtype != float32,
+     reason: Atomic additions round to the half type (bugs/cuda/half_atomics.py)}
+  - {<<: *half-sums, kind: nondeterministic}
 ---
 name: scatter_add
 params:
@@ -103,6 +119,12 @@ target:
   expr: x.scatter_add(0, index, source)
 reference:
   expr: x.scatter_add(0, index, source)
+known:
+  - &half-sums {kind: accuracy, output: out, backend: cuda, when: dtype != float32,
+     reason: Atomic additions round to the half type (bugs/cuda/half_atomics.py)}
+  - {<<: *half-sums, kind: nondeterministic}
+  - {kind: out-of-bounds, backend: cuda, when: dtype != float32 and rows * cols % 2 == 1,
+     reason: Zero is added to the value after the last (bugs/cuda/paired_atomics.py)}
 ---
 name: scatter_reduce
 params:
@@ -124,3 +146,8 @@ reference:
 known:
   - {kind: nonfinite, output: out, backend: cpu, when: dtype == float16 and reduce == 'mean',
      reason: The sum overflows before it is divided (bugs/scatter_mean.py)}
+  - &half-sums {kind: accuracy, output: out, backend: cuda, when: dtype != float32 and reduce == 'mean',
+     reason: Atomic additions round to the half type (bugs/cuda/half_atomics.py)}
+  - {<<: *half-sums, kind: nondeterministic}
+  - {kind: out-of-bounds, backend: cuda, when: dtype != float32 and rows * cols % 2 == 1,
+     reason: Zero is added to the value after the last (bugs/cuda/paired_atomics.py)}

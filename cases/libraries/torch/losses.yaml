@@ -16,7 +16,7 @@ reference:
 known:
   - {kind: nonfinite, output: out, backend: cpu, when: dtype == float16 and reduction == 'mean',
      reason: The sum overflows before it is divided (bugs/cross_entropy_mean.py)}
-  - {kind: nonfinite, output: out, backend: cpu, when: dtype == float16 and smoothing > 0,
+  - {kind: nonfinite, output: out, when: dtype == float16 and smoothing > 0,
      reason: The sum over the classes overflows (bugs/cross_entropy_smoothing.py)}
 ---
 name: nll_loss
@@ -53,7 +53,7 @@ target:
 reference:
   expr: F.mse_loss(x, y, reduction=reduction)
 known:
-  - {kind: nonfinite, output: out, backend: cpu, when: dtype == float16 and reduction == 'mean',
+  - {kind: nonfinite, output: out, when: dtype == float16 and reduction == 'mean',
      reason: Each square is held in float16 (bugs/mse_loss_mean.py)}
 ---
 name: l1_loss

@@ -63,9 +63,9 @@ target:
 reference:
   expr: beta * c + 0.125 * (a @ b)
 known:
-  - {kind: nonfinite, output: grad_a, backend: cpu, when: dtype == float16,
+  - {kind: nonfinite, output: grad_a, when: dtype == float16,
      reason: The product overflows before alpha scales it (bugs/baddbmm_backward.py)}
-  - {kind: nonfinite, output: grad_b, backend: cpu, when: dtype == float16,
+  - {kind: nonfinite, output: grad_b, when: dtype == float16,
      reason: The product overflows before alpha scales it (bugs/baddbmm_backward.py)}
 ---
 name: mv

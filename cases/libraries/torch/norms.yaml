@@ -76,6 +76,10 @@ known:
      reason: Products are held in float16 (bugs/batch_norm_backward.py)}
   - {kind: accuracy, output: grad_weight, backend: cpu, layout: [strided, transposed, channels_last], when: dtype == float16,
      reason: Products are held in float16 (bugs/batch_norm_backward.py)}
+  - &half-sums {kind: nonfinite, output: grad_x, backend: cuda, when: dtype == float16,
+     reason: Products and partial sums pass through the half type (bugs/cuda/batch_norm_backward.py)}
+  - {<<: *half-sums, output: grad_weight}
+  - {<<: *half-sums, kind: accuracy, output: grad_bias, when: dtype != float32}
 ---
 name: batch_norm_eval
 params:
@@ -118,6 +122,8 @@ known:
      reason: Products are held in float16 (bugs/batch_norm_backward.py)}
   - {kind: accuracy, output: grad_x, backend: cpu, layout: channels_last, when: n == 1,
      reason: A channels-last upstream gradient is misread (bugs/instance_norm_backward.py)}
+  - {kind: nonfinite, output: grad_x, backend: cuda, when: dtype == float16,
+     reason: Products and partial sums pass through the half type (bugs/cuda/batch_norm_backward.py)}
 ---
 name: normalize
 params:
@@ -132,7 +138,7 @@ target:
 reference:
   expr: F.normalize(x, eps=1e-4)
 known:
-  - {kind: accuracy, output: out, backend: cpu, values: [large, offset], when: dtype == float16,
+  - {kind: accuracy, output: out, values: [large, offset], when: dtype == float16,
      reason: The norm overflows (bugs/norm_overflow.py)}
-  - {kind: accuracy, output: grad_x, backend: cpu, values: [large, offset], when: dtype == float16,
+  - {kind: accuracy, output: grad_x, values: [large, offset], when: dtype == float16,
      reason: The norm overflows (bugs/norm_overflow.py)}

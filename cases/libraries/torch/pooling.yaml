@@ -15,6 +15,9 @@ target:
   expr: F.avg_pool2d(x, size, stride, padding=1, count_include_pad=count_pad)
 reference:
   expr: F.avg_pool2d(x, size, stride, padding=1, count_include_pad=count_pad)
+known:
+  - {kind: accuracy, output: grad_x, backend: cuda, layout: channels_last,
+     reason: The channels-last kernel is wrong with padding (bugs/cuda/avg_pool2d_backward.py)}
 ---
 name: max_pool2d
 params:

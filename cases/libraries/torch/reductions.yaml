@@ -68,7 +68,7 @@ target:
 reference:
   expr: x.std(dim)
 known:
-  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16,
+  - {kind: nonfinite, output: grad_x, when: dtype == float16,
      reason: The gradient is divided by the deviation in float16 (bugs/std_backward.py)}
 ---
 name: vector_norm
@@ -86,11 +86,11 @@ target:
 reference:
   expr: torch.linalg.vector_norm(x, order, dim)
 known:
-  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16 and order == 3,
+  - {kind: nonfinite, output: grad_x, when: dtype == float16 and order == 3,
      reason: The powers are taken in float16 (bugs/vector_norm_backward.py)}
-  - {kind: accuracy, output: grad_x, backend: cpu, when: dtype == float16 and order == 3,
+  - {kind: accuracy, output: grad_x, when: dtype == float16 and order == 3,
      reason: The powers are taken in float16 (bugs/vector_norm_backward.py)}
-  - {kind: accuracy, output: grad_x, backend: cpu, values: [large, offset], when: dtype == float16 and order == 2,
+  - {kind: accuracy, output: grad_x, values: [large, offset], when: dtype == float16 and order == 2,
      reason: The norm overflows (bugs/norm_overflow.py)}
 ---
 name: prod
@@ -124,5 +124,5 @@ target:
 reference:
   expr: F.cosine_similarity(x, y, eps=1e-4)
 known:
-  - {kind: accuracy, backend: cpu, values: [large, offset], when: dtype == float16,
+  - {kind: accuracy, values: [large, offset], when: dtype == float16,
      reason: The norm overflows (bugs/norm_overflow.py)}

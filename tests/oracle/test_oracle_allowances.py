@@ -205,3 +205,23 @@ def test_a_convolution_may_leave_rounding_errors_where_its_terms_are_zero(dtype)
     assert kinds(F.conv2d, (x, weight), got, dtype) == []
     got[1, :, 6] = 5e-3  # the other image's larger values do not excuse it
     assert kinds(F.conv2d, (x, weight), got, dtype) == [Kind.ACCURACY]
+
+
+@pytest.mark.parametrize(
+    "resample",
+    [lambda image: sample(image, image.new_zeros(1, 128, 128, 2)), lambda image: F.interpolate(image, (128, 128))],
+    ids=["grid_sample", "interpolate"],
+)
+def test_a_pixel_may_add_up_its_samples_one_by_one_but_not_lose_a_row_of_them(resample):
+    reference, inputs = gradient(resample, 0), (torch.ones(1, 1, 1, 1), torch.full((1, 1, 128, 128), 0.1))
+    totals = torch.from_numpy(inputs[1].numpy().cumsum()).view(-1, 1, 1, 1, 1)
+    assert kinds(reference, inputs, totals[-1], F32) == []
+    assert kinds(reference, inputs, totals[-129], F32) == [Kind.ACCURACY]
+
+
+def test_a_short_product_may_be_made_in_two_rounded_parts_but_not_lose_a_term():
+    x, weight = normal(64, 10).bfloat16(), (normal(10, 16, seed=1) + 64).bfloat16()
+    x -= x.mean(1, keepdim=True)  # so that the parts cancel
+    first, second = x[:, :8] @ weight[:8], x[:, 8:] @ weight[8:]
+    assert kinds(torch.mm, (x, weight), first + second, BF16) == []
+    assert kinds(torch.mm, (x, weight), x[:, :9] @ weight[:9], BF16) == [Kind.ACCURACY]

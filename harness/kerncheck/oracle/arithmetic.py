@@ -12,14 +12,14 @@ from kerncheck.oracle.formats import FLOAT32, FLOAT64, Format, format_of
 from kerncheck.oracle.fused import is_norm, steps_of
 from kerncheck.oracle.noise import JITTER_GAIN, Noise, rounding_gain
 from kerncheck.oracle.numbers import Number
-from kerncheck.oracle.ops import Role, argument, is_sampler, name_of
+from kerncheck.oracle.ops import Role, argument, is_resampler, is_sampler, name_of
 from kerncheck.oracle.stepwise import UNROUNDED, Stepwise, flush
-from kerncheck.oracle.sums import contraction_sizes, sum_size, unseen_size
+from kerncheck.oracle.sums import contraction_sizes, pixel_sum_size, sum_size, unseen_size
 from kerncheck.oracle.widening import Args, Kwargs, Widening, map_tensors
 
 _NUMBER_GAIN = 2.0  # less than a step on tensors gets: `1 - beta` magnifies it a thousandfold
 _SHORT_ROW = 16
-_SPLIT_FROM = 64
+_SPLIT_FROM = 9  # cuBLAS has been seen to round 10 terms as 8 and 2
 _WILDEST = 80.0  # of an error in an exponent: float32 holds no more
 
 
@@ -201,6 +201,8 @@ class Jitter(_Noisy):
             case _:
                 parts = _parts(self.on_rounded_operands(op, args, kwargs, result))
                 sizes = [self._function_size(op, role, args, part) if _is_inexact(part) else None for part in parts]
+                if is_resampler(op) and name_of(op).endswith("_backward") and sizes[0] is not None:
+                    sizes[0] = sizes[0] + pixel_sum_size(op, args, kwargs, parts[0])
         noisy = [
             part if size is None else self._flush(self.noise.shift(part, size * self.size))
             for part, size in zip(parts, sizes, strict=True)
@@ -233,7 +235,7 @@ class Jitter(_Noisy):
             return size * (1 + size.log().abs().nan_to_num(0.0, 0.0) / 4)
         if role is Role.UNKNOWN:  # it may sum along any dimension
             longest = max((n for each in (*args, result) if isinstance(each, Tensor) for n in each.shape), default=1)
-            if size.numel() and ("upsample" in name_of(op) or is_sampler(op)):
+            if size.numel() and is_resampler(op):
                 # Weights come from rounded coordinates, so even a small one is off by as much as a large one.
                 return size + size.nan_to_num(0.0, 0.0).max() * (longest / 4)
             return (size + _rms(result, None)) * unseen_size(longest, drifts=True)
@@ -288,7 +290,7 @@ class Rounding(_Noisy):
 
 
 def _is_made_in_parts(op: OpOverload, args: Args) -> bool:
-    """cuBLAS splits a long product, and a convolution may add up one product for each tap or image."""
+    """cuBLAS splits a product, and a convolution may add up one product for each tap or image."""
     if name_of(op) in ("mm", "bmm"):
         return bool(args[0].shape[-1] >= _SPLIT_FROM)
     return name_of(op) in ("convolution", "convolution_backward")

@@ -106,6 +106,11 @@ def is_sampler(op: OpOverload) -> bool:
     return name_of(op).startswith("grid_sampler")
 
 
+def is_resampler(op: OpOverload) -> bool:
+    """Whether its results are weighted pixels of an image, or it is the gradient of such an op."""
+    return "upsample" in name_of(op) or is_sampler(op)
+
+
 def is_random(op: OpOverload) -> bool:
     return torch.Tag.nondeterministic_seeded in op.tags
 

@@ -28,7 +28,7 @@ struct HeldRow {
 
   __device__ HeldRow(const T* row, Columns<PACK_SIZE<T>, ALIGNED> mine) : row(row), mine(mine) {
 #pragma unroll
-    for (int k = 0; k < FWD_HELD; ++k) held[k] = mine.has(k) ? mine.load(row, k) : Pack<T>{};
+    for (int k = 0; k < FWD_HELD; ++k) held[k] = mine.has(k) ? mine.load_once(row, k) : Pack<T>{};
   }
 
   template <typename Visit>
@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(1024)
     float zs[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) zs[i] = fmaf(gammas[i], normalized(xs[i], mu, r), betas[i]);
-    mine.store(z + row * cols, k, zs);
+    mine.template store<STREAMED>(z + row * cols, k, zs);
   });
   if (threadIdx.x == 0 && row < rows) {
     rstd[row] = r;
@@ -210,7 +210,6 @@ __global__ void __launch_bounds__(512)
   // The whole block makes the same number of trips, because row_sum needs every thread.
   for (const int stride = gridDim.x * blockDim.y; top < rows; top += stride) {
     const long long row = top + threadIdx.y;
-    const Incoming next = fetch(row + stride);
 
     // Past the row's end gamma and dz are zero, so a ragged pack needs no mask.
     float sums[2] = {};
@@ -233,6 +232,8 @@ __global__ void __launch_bounds__(512)
       sums[0] = row_sums[2 * row];
       sums[1] = row_sums[2 * row + 1];
     }
+
+    const Incoming next = fetch(row + stride);  // any earlier, and wide rows are a tenth slower
 
     // The flag is settled here, so that both norms run the same instructions on each element.
     const float a = rms ? 0.0f : __fmul_rn(sums[0], inverse_cols), b = __fmul_rn(sums[1], inverse_cols);

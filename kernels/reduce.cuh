@@ -44,13 +44,23 @@ template <typename T>
 __global__ void __launch_bounds__(1024)
     column_sums(const float* __restrict__ partials, T* __restrict__ first, T* __restrict__ second, int count,
                 int cols) {
+  constexpr int IN_FLIGHT = 16;  // loads that a thread starts before it waits for the first
   __shared__ float strips[WARP][WARP];
   const int col = blockIdx.x * WARP + threadIdx.x;
   float sum = 0.0f;
   if (col < cols) {
     const float* column = partials + static_cast<long long>(blockIdx.y) * count * cols + col;
-#pragma unroll 8
-    for (int row = threadIdx.y; row < count; row += blockDim.y) sum += column[static_cast<long long>(row) * cols];
+#pragma unroll 1
+    for (int top = threadIdx.y; top < count; top += IN_FLIGHT * blockDim.y) {
+      float terms[IN_FLIGHT];
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; ++i) {
+        const int row = top + i * blockDim.y;
+        terms[i] = row < count ? column[static_cast<long long>(row) * cols] : 0.0f;
+      }
+#pragma unroll
+      for (int i = 0; i < IN_FLIGHT; ++i) sum += terms[i];
+    }
   }
   strips[threadIdx.y][threadIdx.x] = sum;
   __syncthreads();

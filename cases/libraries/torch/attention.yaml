@@ -17,8 +17,7 @@ target:
   expr: F.scaled_dot_product_attention(q, k, v, is_causal=causal)
 reference:
   expr: F.scaled_dot_product_attention(q, k, v, is_causal=causal)
-examples:  # two known findings on a GPU, which few drawn examples show
-  - {n: 1, heads: 1, queries: 65, keys: 129, causal: false, dtype: bfloat16}
+examples:  # a known finding on a GPU, which few drawn examples show
   - {n: 1, heads: 1, queries: 1, keys: 1, dim: 4, causal: false, dtype: float32, layout: {grad_out: misaligned}}
 known:
   - &large-scores {kind: nonfinite, output: grad_q, backend: cpu, values: [offset, large],
@@ -32,8 +31,6 @@ known:
   - {<<: *unaligned, kind: nonfinite}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
-  - {kind: out-of-bounds, backend: cuda, when: dtype != float32 and keys > 128,
-     reason: The split-KV kernel writes past its log-sum-exp (bugs/cuda/attention_split_kv.py)}
 ---
 name: attention_bool_mask
 params:
@@ -42,6 +39,7 @@ params:
   queries: {min: 1, max: 160}
   keys: {min: 1, max: 160}
   dim: {min: 8, max: 128, multiple_of: 8}
+  empty_rows: [false, true]  # whether a query may have all its keys masked
   dtype: [float32, float16, bfloat16]
 inputs:
   q: {shape: [n, heads, queries, dim], dtype: dtype}
@@ -51,9 +49,9 @@ inputs:
 grad: [q, k, v]
 deterministic: {grad_q: false, grad_k: false, grad_v: false}  # atomic additions on a GPU
 target:
-  expr: F.scaled_dot_product_attention(q, k, v, mask)
+  expr: F.scaled_dot_product_attention(q, k, v, mask if empty_rows else mask | ~mask.any(-1, True))
 reference:
-  expr: F.scaled_dot_product_attention(q, k, v, mask)
+  expr: F.scaled_dot_product_attention(q, k, v, mask if empty_rows else mask | ~mask.any(-1, True))
 known:
   - &large-scores {kind: nonfinite, output: grad_q, backend: cpu, values: [offset, large],
      reason: Large scores are rounded unlike the forward pass's (bugs/attention_backward.py)}
@@ -66,6 +64,8 @@ known:
   - {<<: *unaligned, kind: nonfinite}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
+  - {kind: accuracy, backend: cuda, when: dtype != float32 and empty_rows,
+     reason: A row that is all masked is not masked (bugs/cuda/attention_masked_row.py)}
 ---
 name: attention_added_mask
 params:
@@ -129,4 +129,29 @@ known:
   - {<<: *unaligned, kind: accuracy}
   - {<<: *unaligned, kind: nonfinite}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
+     reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
+---
+name: flash_attention  # on a GPU that cuDNN supports, the cases above seldom reach this kernel
+requires: [cuda]
+params:
+  n: {min: 1, max: 2}
+  heads: {min: 1, max: 4}
+  queries: {min: 1, max: 160}
+  keys: {min: 1, max: 320}
+  dim: {min: 8, max: 128, multiple_of: 8}
+  dtype: [float16, bfloat16]
+inputs:
+  q: {shape: [n, heads, queries, dim], dtype: dtype, layout: [contiguous]}
+  k: {shape: [n, heads, keys, dim], dtype: dtype, layout: [contiguous]}
+  v: {shape: [n, heads, keys, dim], dtype: dtype, layout: [contiguous]}
+grad: [q, k, v]
+deterministic: {grad_q: false}  # atomic additions
+target:
+  expr: torch.ops.aten._scaled_dot_product_flash_attention(q, k, v)[0]
+reference:
+  expr: F.scaled_dot_product_attention(q, k, v)
+known:
+  - {kind: out-of-bounds, when: keys > 128,
+     reason: The split-KV kernel writes past its log-sum-exp (bugs/cuda/attention_split_kv.py)}
+  - {kind: misaligned, layout: misaligned,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}

@@ -144,9 +144,9 @@ target:
 reference:
   expr: x.scatter_reduce(0, index, source, reduce)
 known:
-  - {kind: nonfinite, output: out, backend: cpu, when: dtype == float16 and reduce == 'mean',
+  - {kind: nonfinite, output: out, when: dtype == float16 and reduce == 'mean',
      reason: The sum overflows before it is divided (bugs/scatter_mean.py)}
-  - &half-sums {kind: accuracy, output: out, backend: cuda, when: dtype != float32 and reduce == 'mean',
+  - &half-sums {kind: accuracy, backend: cuda, when: dtype != float32 and reduce == 'mean',
      reason: Atomic additions round to the half type (bugs/cuda/half_atomics.py)}
   - {<<: *half-sums, kind: nondeterministic}
   - {kind: out-of-bounds, backend: cuda, when: dtype != float32 and rows * cols % 2 == 1,

@@ -116,7 +116,7 @@ target:
 reference:
   expr: F.binary_cross_entropy(x, y, reduction=reduction)
 known:
-  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16 and reduction == 'mean',
+  - {kind: nonfinite, output: grad_x, when: dtype == float16 and reduction == 'mean',
      reason: The gradient overflows before it is divided (bugs/binary_cross_entropy_backward.py)}
 ---
 name: binary_cross_entropy_with_logits

@@ -17,6 +17,10 @@ target:
   expr: F.interpolate(x, (out_h, out_w), mode=mode, align_corners=corners)
 reference:
   expr: F.interpolate(x, (out_h, out_w), mode=mode, align_corners=corners)
+known:
+  - &half-sums {kind: accuracy, output: grad_x, backend: cuda, when: dtype != float32,
+     reason: Atomic additions round to the half type (bugs/cuda/half_atomics.py)}
+  - {<<: *half-sums, kind: nondeterministic}
 ---
 name: interpolate_nearest
 params:
@@ -55,11 +59,14 @@ target:
 reference:
   expr: F.grid_sample(x, grid, padding_mode=padding, align_corners=corners)
 known:
-  - {kind: accuracy, output: grad_x, backend: cpu, when: dtype != float32,
+  - &half-sums {kind: accuracy, output: grad_x, when: dtype != float32,
      reason: Samples are summed in the half type (bugs/grid_sample_backward.py)}
-  - {kind: accuracy, output: grad_grid, backend: cpu, values: tiny, when: dtype == float16,
+  - {<<: *half-sums, kind: nonfinite, when: dtype == float16}
+  - {<<: *half-sums, kind: nondeterministic, backend: cuda}
+  - {kind: accuracy, output: grad_grid, values: tiny, when: dtype == float16,
      reason: Each channel's share underflows in float16 (bugs/grid_sample_underflow.py)}
-  - {kind: nonfinite, output: grad_grid, backend: cpu, when: dtype == float16 and padding != 'zeros',
+  - {kind: nonfinite, output: grad_grid, when: dtype == float16 and padding != 'zeros',
      reason: A clamped coordinate's slope overflows before it is zeroed (bugs/grid_sample_overflow.py)}
-  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16,
-     reason: Samples are summed in the half type (bugs/grid_sample_backward.py)}
+  - &half-slopes {kind: accuracy, output: grad_grid, backend: cuda, when: dtype != float32,
+     reason: Corners and channels are summed in the half type (bugs/cuda/grid_sample_slopes.py)}
+  - {<<: *half-slopes, kind: nonfinite, when: dtype == float16}

@@ -12,6 +12,9 @@ target:
   expr: x.cumsum(dim)
 reference:
   expr: x.cumsum(dim)
+known:
+  - {kind: accuracy, backend: cuda, when: dtype != float32,
+     reason: A scan keeps its running value in the half type (bugs/cuda/half_scans.py)}
 ---
 name: cumprod
 params:
@@ -26,6 +29,9 @@ target:
   expr: x.cumprod(dim)
 reference:
   expr: x.cumprod(dim)
+known:
+  - {kind: accuracy, backend: cuda, when: dtype != float32,
+     reason: A scan keeps its running value in the half type (bugs/cuda/half_scans.py)}
 ---
 name: logcumsumexp
 params:
@@ -40,6 +46,9 @@ target:
   expr: x.logcumsumexp(dim)
 reference:
   expr: x.logcumsumexp(dim)
+known:
+  - {kind: accuracy, backend: cuda, when: dtype != float32,
+     reason: A scan keeps its running value in the half type (bugs/cuda/half_scans.py)}
 ---
 name: cummax
 params:
@@ -55,3 +64,9 @@ target:
   expr: x.cummax(dim).values
 reference:
   expr: x.cummax(dim).values
+known:
+  - &half-sums {kind: accuracy, output: grad_x, backend: cuda, when: dtype != float32,
+     reason: Atomic additions round to the half type (bugs/cuda/half_atomics.py)}
+  - {<<: *half-sums, kind: nondeterministic}
+  - {kind: out-of-bounds, backend: cuda, when: dtype != float32 and rows * cols % 2 == 1,
+     reason: Zero is added to the value after the last (bugs/cuda/paired_atomics.py)}

@@ -2,7 +2,7 @@
 
 import torch
 
-q, kv = (torch.ones(1, 1, length, 8, dtype=torch.bfloat16, device="cuda") for length in (65, 129))
+q, kv = (torch.ones(1, 1, length, 128, dtype=torch.bfloat16, device="cuda") for length in (65, 129))
 start = torch.full((2**18,), 7.0, device="cuda").data_ptr()
 address = torch.ops.aten._scaled_dot_product_flash_attention(q, kv, kv)[1].data_ptr()
 memory = torch.empty(2**18, device="cuda")

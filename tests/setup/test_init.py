@@ -272,6 +272,7 @@ def test_macros_with_arguments_are_expanded_as_last_defined():
     ("host", "block"),
     [
         ("int threads = 32; while (threads < n) threads *= 2;", "threads"),
+        ("int threads = 32; threads ^= n;", "threads"),
         ("int threads = 32; if (n > 32) threads = 64;", "threads"),
         ("int threads = 32; if (n > 32) { threads = 64; }", "threads"),
         ("int threads = n; threads = min(threads, 64);", "min(n, 64)"),
@@ -327,6 +328,12 @@ def test_a_function_among_the_template_arguments_is_taken_from_its_use():
         void go() { k<scalar_t, ops::silu<scalar_t>><<<1, 32>>>(y); }
     """).values()
     assert case["target"]["kernel"] == "k<{dtype}, ops::silu<{dtype}>>"
+
+
+@pytest.mark.parametrize("update", ["+=", "%=", "^=", "<<=", ">>="])
+def test_a_compound_assignment_makes_a_tensor_inplace(update):
+    case = cases(SCALE.replace("float", "int").replace("y[i] =", f"y[i] {update}"))["scale"]
+    assert case["inplace"] == ["y"]
 
 
 def test_a_store_with_a_cache_hint_makes_an_output():

@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from kerncheck.mutation.expressions import INTEGER_TYPE, declared_name
 from kerncheck.mutation.mutant import Change, Operator
 from kerncheck.mutation.statements import Piece, lambda_body
-from kerncheck.mutation.tokens import Code
+from kerncheck.mutation.tokens import ASSIGNMENTS, Code
 
-_ASSIGNMENTS = {"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="}
 _ASSEMBLY = {"asm", "__asm__", "__asm"}
 _BARRIER = re.compile(r"__sync\w+|__threadfence\w*|__pipeline_wait_prior|sync|wait|wait_prior|\w+_wait")
 _BARRIER_INSTRUCTION = re.compile(r"\b(bar|barrier|membar|fence)\.|\.wait_(group|all)\b")
@@ -49,7 +48,7 @@ def piece_changes(text: str, code: Code, piece: Piece, scope: range) -> Iterator
             first = code[value.start].start
             yield Change(Operator.MOVE_BOUND, first, end, f"({text[first:end]}) + 1")
     elif piece.role == "action" and (code[span.start].text in _ASSEMBLY or declared_name(code, span) is None):
-        assignment = next((at for at in code.outermost(span) if code[at].text in _ASSIGNMENTS), None)
+        assignment = next((at for at in code.outermost(span) if code[at].text in ASSIGNMENTS), None)
         if operator := _dropping(code, span, assignment):
             yield Change(operator, start, end, "(void)0")
         if assignment is not None and _accumulates(code, span, assignment, scope):

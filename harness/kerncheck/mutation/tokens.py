@@ -5,6 +5,9 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+ASSIGNMENTS = frozenset({"=", "+=", "-=", "*=", "/=", "%=", "&=", "|=", "^=", "<<=", ">>="})
+UPDATES = (ASSIGNMENTS - {"="}) | {"++", "--"}  # these read what they write
+
 _TOKEN = re.compile(
     r"""(?P<blank>[^\S\n]+|\\\n|//(?:\\\n|[^\n])*|/\*.*?(?:\*/|\Z))
     |(?P<newline>\n)

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 
 from kerncheck.engine.drafting.body import Body
 from kerncheck.engine.drafting.declarations import inside
-from kerncheck.mutation.tokens import Code
+from kerncheck.mutation.tokens import UPDATES, Code
 
-_UPDATES = {"+=", "-=", "*=", "/=", "|=", "&=", "^=", "++", "--"}
 _TESTS = {"&&", "||", "?", "!=", "=="}
 _LOADS = {"__ldg", "__ldcs", "__ldcg", "__ldca", "__ldcv", "__ldlu"}
 _STORES = {"__stcs", "__stcg", "__stwb", "__stwt"}
@@ -76,7 +75,7 @@ def _note_element(body: Body, own: Accesses, at: int, end: int) -> None:
     following = body.code[end + (2 if body.code[end].text == "." else 0)].text
     if following != "=":
         own.reads.append(at)
-    if following == "=" or following in _UPDATES:
+    if following == "=" or following in UPDATES:
         own.writes.append(body.until(end).stop)  # after all that the right side reads
 
 

@@ -12,11 +12,10 @@ from kerncheck.case.expressions import parse
 from kerncheck.engine.drafting.declarations import Function, inside, split
 from kerncheck.engine.drafting.formulas import as_text, names_in, substituted, translate
 from kerncheck.engine.drafting.signature import Reader
-from kerncheck.mutation.tokens import Code, Token
+from kerncheck.mutation.tokens import UPDATES, Code, Token
 
 AXES = "xyz"
 _ENDS = {",", ";", ")", "]", "}", ""}
-_UPDATES = {"+=", "-=", "*=", "/=", "%=", "<<=", ">>=", "|=", "&=", "++", "--"}
 _DEEPEST = 12
 _MOST_NODES = 300
 
@@ -116,7 +115,7 @@ def stated(tree: ast.expr | None) -> str | None:
 
 
 def _is_updated(code: Code, at: int) -> bool:
-    return code[at + 1].text in _UPDATES or code[at - 1].text in ("++", "--")
+    return code[at + 1].text in UPDATES or code[at - 1].text in ("++", "--")
 
 
 def _asks_an_object(tree: ast.expr) -> bool:

@@ -74,6 +74,13 @@ class TooLargeError(UnsupportedError):
     """One example is too large to run here. It is left out, and a note says so."""
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Call it only in a worker: it imports torch, whose CPU allocator raises a plain RuntimeError."""
+    import torch
+
+    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+
+
 def own_failure() -> SetupError:
     """The exception being handled, which nobody foresaw, as an error: it must not pass for a finding."""
     return SetupError(f"kerncheck itself failed; please report this:\n{traceback.format_exc()}")

@@ -8,8 +8,7 @@ import torch
 from kerncheck.checks.bits import same_form
 from kerncheck.checks.examination import Examination
 from kerncheck.dtypes import DType
-from kerncheck.errors import KerncheckError, MemoryLimitError
-from kerncheck.execution.execute import is_out_of_memory
+from kerncheck.errors import KerncheckError, MemoryLimitError, is_out_of_memory
 from kerncheck.execution.functions import describe_exception
 from kerncheck.execution.naming import Results
 from kerncheck.execution.reference import Reference

@@ -17,9 +17,8 @@ from kerncheck.engine.capacity import require_room_for_huge
 from kerncheck.engine.hosting import Host
 from kerncheck.engine.protocol import Assignment, Audit, Describe, Reply, Request, Sanitize
 from kerncheck.engine.sanitizer.tool import sanitize
-from kerncheck.errors import KerncheckError, MemoryLimitError, SetupError, own_failure
+from kerncheck.errors import KerncheckError, MemoryLimitError, SetupError, is_out_of_memory, own_failure
 from kerncheck.execution import sources
-from kerncheck.execution.execute import is_out_of_memory
 
 
 def serve(connection: Connection, assignment: Assignment) -> None:

@@ -11,7 +11,7 @@ from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
 from kerncheck.backends.launch import KernelError
 from kerncheck.case.model import Layout
-from kerncheck.errors import KerncheckError, MemoryLimitError, UnsupportedError
+from kerncheck.errors import KerncheckError, MemoryLimitError, UnsupportedError, is_out_of_memory
 from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.functions import describe_exception
 from kerncheck.execution.naming import MalformedError, Results, detached, snapshot
@@ -77,7 +77,3 @@ def seed_generators(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed % 2**63)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed % 2**63)
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)

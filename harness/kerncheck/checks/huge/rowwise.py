@@ -13,12 +13,11 @@ from kerncheck.backends.conditions import AGAIN
 from kerncheck.case.model import Regime
 from kerncheck.checks.examination import Examination
 from kerncheck.checks.huge.rows import Mask, Rows
-from kerncheck.errors import KerncheckError
+from kerncheck.errors import KerncheckError, is_out_of_memory
 from kerncheck.examples.domains import Whole, number_of
 from kerncheck.examples.options import options_of
 from kerncheck.examples.space import Space
 from kerncheck.examples.tensors import make_inputs
-from kerncheck.execution.execute import is_out_of_memory
 from kerncheck.execution.functions import describe_exception
 from kerncheck.execution.naming import gradient_name
 from kerncheck.execution.reference import Reference

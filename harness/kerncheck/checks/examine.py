@@ -27,7 +27,7 @@ from kerncheck.execution.stimulus import Stimulus
 from kerncheck.kinds import Kind
 
 # What a race can cause.
-ABOUT_VALUES = (Kind.ACCURACY, Kind.NONFINITE, Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.BITWISE, Kind.NONDETERMINISTIC)
+_ABOUT_VALUES = (Kind.ACCURACY, Kind.NONFINITE, Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.BITWISE, Kind.NONDETERMINISTIC)
 
 
 def examine(subject: Subject, example: Example, insist: bool = False) -> Verdict:
@@ -44,7 +44,7 @@ def examine(subject: Subject, example: Example, insist: bool = False) -> Verdict
     except StoppedError:
         if first.raised and not first.trial.observations and not case.given:
             _judge(exam, first, {})  # if the reference cannot take this example either, the case is at fault
-        exam.unchecked |= dict.fromkeys((*ABOUT_VALUES, Kind.CLOBBERED, Kind.SIGNATURE), "the target did not finish")
+        note_unfinished(exam)
 
     outcome: Outcome = "inconclusive" if judge is not None and not judge.conclusive else "passed"
     verdict = exam.verdict(outcome if exam.stimulus.example == example else "refused")
@@ -88,6 +88,14 @@ def accept_first(exam: Examination, first: Execution) -> Results:
     return results
 
 
+def note_unfinished(exam: Examination) -> None:
+    exam.unchecked |= dict.fromkeys((*_ABOUT_VALUES, Kind.CLOBBERED, Kind.SIGNATURE), "the target did not finish")
+
+
+def withdraw_after_race(exam: Examination) -> None:
+    exam.withdraw(_ABOUT_VALUES, "a race makes the results meaningless")
+
+
 def _check_results(exam: Examination, first: Execution, insist: bool) -> Judge | None:
     backend = exam.subject.backend
     on_gpu, launched = backend.device.type == "cuda", bool(first.trial.launches)
@@ -99,7 +107,7 @@ def _check_results(exam: Examination, first: Execution, insist: bool) -> Judge |
         stability = Stability(exam, first, judge, guard_pages=not expects_stray)
         _check_values(exam, results, stability, judge)
         # A race can give the same wrong values in a few runs, so wrong values call for many more.
-        suspicious = insist or any(map(exam.has, ABOUT_VALUES))
+        suspicious = insist or any(map(exam.has, _ABOUT_VALUES))
         if suspicious and launched and not backend.sees_races and not exam.has_new(Kind.RACE):
             stability.search_timing(set(results))
         if on_gpu and expects_stray and not exam.has(Kind.OUT_OF_BOUNDS):
@@ -107,7 +115,7 @@ def _check_results(exam: Examination, first: Execution, insist: bool) -> Judge |
                 exam.run(Conditions(placement=placement))
     if not exam.has_new(Kind.RACE):
         return judge
-    exam.withdraw(ABOUT_VALUES, "a race makes the results meaningless")
+    withdraw_after_race(exam)
     return None
 
 

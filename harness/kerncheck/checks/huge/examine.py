@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from kerncheck.checks import signature
 from kerncheck.checks.examination import Examination, StoppedError
-from kerncheck.checks.examine import ABOUT_VALUES, accept_first, begin, digests_of, examine
+from kerncheck.checks.examine import accept_first, begin, digests_of, examine, note_unfinished, withdraw_after_race
 from kerncheck.checks.huge.judging import SlicedJudge
 from kerncheck.checks.huge.repeats import check_repeats
 from kerncheck.checks.refusals import attempt_allowing_refusal
@@ -38,14 +38,14 @@ def examine_huge(subject: Subject, example: Example, huge: Huge) -> Verdict:
         if not exam.has_new(Kind.RACE):
             check_repeats(exam, first, huge)
         if exam.has_new(Kind.RACE):
-            exam.withdraw(ABOUT_VALUES, "a race makes the results meaningless")
+            withdraw_after_race(exam)
         else:
             signature.check_absent(exam, results)
             check_twin(exam, results)
             judge.check(results)  # last, since it may change the inputs
             _note(exam, judge)
     except StoppedError:
-        exam.unchecked |= dict.fromkeys((*ABOUT_VALUES, Kind.CLOBBERED, Kind.SIGNATURE), "the target did not finish")
+        note_unfinished(exam)
     verdict = judge.added_to(exam.verdict("passed" if exam.stimulus.example == example else "refused"))
     return replace(verdict, input_digest=of_inputs, output_digests=of_results)
 

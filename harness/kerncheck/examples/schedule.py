@@ -18,7 +18,8 @@ from kerncheck.examples.sizes import Params, is_hollow
 from kerncheck.examples.space import Space, key_of, sides
 from kerncheck.examples.strategies import Aim, Theme, layout_options, param_sets, regime_options, themed, themes_for
 
-_OPENING = 10  # examples that are kept small
+OPENING = 10  # examples that are kept small, and so are much the same in every schedule
+
 _LARGE_EVERY = 12  # one example in so many may fill the budget, and one lies between that and the typical size
 _REJECTED_EVERY = 10
 _OWED_IN_A_ROW = 3
@@ -52,7 +53,7 @@ class Schedule:
 
     def __next__(self) -> Example:
         params: Params | None = self._first[self._count] if self._count < len(self._first) else None
-        if self._count >= _OPENING and self._count % (_OWED_IN_A_ROW + 1):
+        if self._count >= OPENING and self._count % (_OWED_IN_A_ROW + 1):
             params = self._next_owed()
         if params is None:
             params = self._next_other()
@@ -114,7 +115,7 @@ class Schedule:
     def _next_other(self) -> Params:
         if self._rejected is not None and self._count % _REJECTED_EVERY == _REJECTED_EVERY - 2:
             return self._draw(self._rejected, self._aim({})) or self._within_budget(self._rejected.find({}))
-        if self._count >= _OPENING and self.others % _LARGE_EVERY == 0:
+        if self._count >= OPENING and self.others % _LARGE_EVERY == 0:
             aim = replace(self._aim({}), cap=self._budget.elements, large=True)
             if (params := self._draw(self._space, aim)) is not None and key_of(params) not in self._tried:
                 return params
@@ -131,8 +132,8 @@ class Schedule:
 
     def _next_edge(self) -> Params | None:
         """Edges that make a large example wait through the opening, and while over a third of examples are large."""
-        room = self._cap() if self._count < _OPENING else self._budget.typical
-        may_be_wide = self._count >= _OPENING and 3 * self._wide <= self.others
+        room = self._cap() if self._count < OPENING else self._budget.typical
+        may_be_wide = self._count >= OPENING and 3 * self._wide <= self.others
         waiting = []
         params = None
         while self._edges and params is None:
@@ -151,7 +152,7 @@ class Schedule:
 
     def _cap(self) -> int:
         typical, most = min(self._budget.typical, self._budget.elements), self._budget.elements
-        if self._count < _OPENING:
+        if self._count < OPENING:
             return min(typical, max(4096, typical // 16))
         if self._count % (_LARGE_EVERY + 1) == 0:
             return min(most, typical << self._rng.randint(1, max(1, (most // max(typical, 1)).bit_length() - 1)))

@@ -18,13 +18,12 @@ from kerncheck.engine.tally import Key, Sighting
 from kerncheck.engine.worker import Worker
 from kerncheck.errors import KerncheckError
 from kerncheck.examples.example import Example
-from kerncheck.examples.schedule import Schedule
+from kerncheck.examples.schedule import OPENING, Schedule
 from kerncheck.examples.steering import climb
 
 NEAR_MISSES = 16
 
 _LONGEST_START = 10.0  # seconds of the first example, which starts the worker, that a turn is not charged for
-_OPENING = 10  # the first examples of every schedule are much the same
 _DRAWN_IN_A_ROW = 120  # then a climb takes up to 80
 
 Scored = tuple[float, Example]
@@ -105,7 +104,7 @@ class _Player:
             return
         rng, budget = random.Random(turn.seed), search.settings.budget
         schedule = Schedule(turn.case, turn.seed, budget)
-        for _ in range(0 if turn.is_opening else _OPENING):
+        for _ in range(0 if turn.is_opening else OPENING):
             next(schedule)
         climbs = not turn.is_opening and rng.random() < 0.4  # a turn may be too short for both
         while True:

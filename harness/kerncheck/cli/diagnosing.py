@@ -5,9 +5,9 @@ from pathlib import Path
 
 import kerncheck
 from kerncheck.compile.toolkit import require_toolkit
-from kerncheck.engine.doctor.diagnosis import Diagnosis
+from kerncheck.engine.doctor.diagnosis import Diagnosis, cause_of
 from kerncheck.engine.doctor.examination import diagnoses
-from kerncheck.errors import KerncheckError, SetupError
+from kerncheck.errors import SetupError
 
 _BACKEND = " back end"
 
@@ -38,8 +38,7 @@ def _project_toolkit() -> Path | None:
 
         home = project_defaults(Path.cwd()).get("cuda_home")
     except Exception as error:
-        cause = str(error) if isinstance(error, KerncheckError) else f"{type(error).__name__}: {error}"
-        _show(Diagnosis("project defaults", "broken", cause))
+        _show(Diagnosis("project defaults", "broken", cause_of(error)))
         return None
     return home if isinstance(home, Path) else None
 

@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from kerncheck.errors import KerncheckError
+
 SECONDS = 180
 
 
@@ -42,6 +44,10 @@ def run_module(module: str, arguments: Sequence[str], folder: Path, variables: M
     except OSError as error:
         return f"it could not be started: {error}"
     return f"it kills its process: {signal.strsignal(-status)}" if status < 0 else last_line(printed)
+
+
+def cause_of(error: BaseException) -> str:
+    return str(error) if isinstance(error, KerncheckError) else f"{type(error).__name__}: {error}"
 
 
 def last_line(text: str) -> str:

@@ -14,7 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from kerncheck.engine.doctor.diagnosis import last_line
+from kerncheck.engine.doctor.diagnosis import cause_of, last_line
 from kerncheck.errors import KerncheckError
 
 _ARCH = "sm_90"
@@ -197,10 +197,7 @@ def main(part: str, answer: str, cuda_home: str | None = None) -> None:
     except AbsentError as error:
         found = "absent", str(error)
     except BaseException as error:
-        found = (
-            "broken",
-            last_line(str(error) if isinstance(error, KerncheckError) else f"{type(error).__name__}: {error}"),
-        )
+        found = "broken", last_line(cause_of(error))
     Path(answer).write_text(json.dumps(found))
 
 

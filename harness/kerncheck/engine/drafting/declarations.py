@@ -68,9 +68,9 @@ def scan(texts: Mapping[Path, str]) -> Declarations:
     return found
 
 
-def split(code: Code, span: range, separator: str = ",") -> list[range]:
-    """The parts of `span` between separators that lie in no brackets. Empty ones are left out."""
-    cuts = [span.start - 1, *(at for at in code.outermost(span) if code[at].text == separator), span.stop]
+def split(code: Code, span: range) -> list[range]:
+    """The parts of `span` between commas that lie in no brackets. Empty ones are left out."""
+    cuts = [span.start - 1, *(at for at in code.outermost(span) if code[at].text == ","), span.stop]
     return [part for before, after in itertools.pairwise(cuts) if (part := range(before + 1, after))]
 
 

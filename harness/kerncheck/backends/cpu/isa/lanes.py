@@ -116,8 +116,8 @@ class Lanes:
             literal = str(int(value) % (1 << kind.bits))
         return Lanes(self.text, f"splat ({kind.llvm} {literal})", kind, self.count)
 
-    def listing(self, values: Sequence[int], kind: Type = U32) -> "Lanes":
-        return Lanes(self.text, f"<{', '.join(f'{kind.llvm} {value}' for value in values)}>", kind, len(values))
+    def listing(self, values: Sequence[int]) -> "Lanes":
+        return Lanes(self.text, f"<{', '.join(f'{U32.llvm} {value}' for value in values)}>", U32, len(values))
 
     def view(self, kind: Type) -> "Lanes":
         """The same bits as another type. If its width differs, so does the count."""

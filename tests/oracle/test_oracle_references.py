@@ -249,3 +249,19 @@ def test_a_reference_that_needs_its_narrow_types_runs_untraced():
     assert passes(oracle, x.exp())
     assert not passes(oracle, x.exp() * 1.001)
     assert oracle.notes == ("the reference's steps cannot be traced: noise on its inputs only",)
+
+
+@pytest.mark.parametrize("failing", [1, 2], ids=["clean run", "noisy run"])
+@pytest.mark.parametrize("through", [lambda x: x, lambda x: torch.from_numpy(x.numpy())], ids=["torch", "numpy"])
+def test_a_shortage_of_host_memory_is_raised_and_does_not_change_the_bound(failing, through):
+    calls = []
+
+    def reference(x):
+        calls.append(x)
+        if len(calls) == failing:
+            torch.empty(2**60, dtype=torch.uint8)
+        return through(x) * 3
+
+    x = torch.linspace(1, 2, 8)
+    with pytest.raises(RuntimeError, match="can't allocate memory"):
+        oracle_of(reference, x).judge("y", x * 4, precision=DType.FLOAT32, tolerance=None)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from kerncheck.errors import is_out_of_memory
 from kerncheck.oracle.formats import Format, format_of
 from kerncheck.oracle.ops import Role
 from kerncheck.oracle.widening import Watching, Widening, widen
@@ -57,10 +58,9 @@ class Reference:
         for device, traced in earlier:
             try:
                 return self._clean(device, traced)
-            except (MemoryError, torch.OutOfMemoryError):
-                raise
-            except Exception:
-                continue
+            except Exception as error:
+                if is_out_of_memory(error):
+                    raise
         return self._clean(*last)
 
     def _clean(self, device: torch.device, traced: bool) -> CleanRun:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from kerncheck.errors import is_out_of_memory
 from kerncheck.oracle.arithmetic import Jitter, Outside, Rounding
 from kerncheck.oracle.formats import FLOAT32, Format
 from kerncheck.oracle.noise import JITTER_GAIN, Noise, rounding_gain
@@ -89,9 +90,9 @@ class Spread:
         if self._clean.traceable and self.obstacle is None:
             try:
                 self._add(self._inside(noise))
-            except (MemoryError, torch.OutOfMemoryError):
-                raise
             except Exception as error:
+                if is_out_of_memory(error):
+                    raise
                 self.obstacle = f"{type(error).__name__}: {error}".splitlines()[0]
         if self._is_opaque:
             self._add(self._outside(noise))
@@ -109,9 +110,9 @@ class Spread:
             size *= 2 * unseen_size(self._reference.longest, self._reference.has_level_input)
         try:
             results = self._reference.run(Outside(noise, size), self._clean)
-        except (MemoryError, torch.OutOfMemoryError):
-            raise
-        except Exception:  # it insists on something that noise spoils, such as probabilities that sum to 1
+        except Exception as error:  # it insists on something that noise spoils, such as probabilities that sum to 1
+            if is_out_of_memory(error):
+                raise
             results = {name: each for name, each in self._clean.results.items() if each is not None}
         return {name: noise.scale(each, size) if each.is_floating_point() else each for name, each in results.items()}
 

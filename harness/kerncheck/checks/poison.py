@@ -41,9 +41,12 @@ def blame_poison(
             changed = set(likeness.differences(steady, results, pending, test))
             confirmed = {name for name in changed & blamed if (kind, _output(kind, name)) in exam.findings}
             changed -= confirmed
-            for again, earlier in [(conditions, results), (STEADY, steady)] * _CONFIRMATIONS:
+            # Under a test that allows rounding, a scattered result may be like both sides, which confirms neither.
+            for again, own, opposite in [(conditions, results, steady), (STEADY, steady, results)] * _CONFIRMATIONS:
                 if changed:
-                    changed -= set(likeness.differences(earlier, exam.run(again), changed, test))
+                    repeated = exam.run(again)
+                    changed -= set(likeness.differences(own, repeated, changed, test))
+                    changed = set(likeness.differences(opposite, repeated, changed, test))
             for name in sorted(changed | confirmed):
                 pair = "{}, but {} with other bytes in that memory"
                 difference = describe_difference(steady.get(name), results.get(name), pair)

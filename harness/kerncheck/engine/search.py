@@ -17,7 +17,7 @@ from kerncheck.engine.protocol import Assignment
 from kerncheck.engine.sanitizer.uses import Sanitizer
 from kerncheck.engine.settings import Settings
 from kerncheck.engine.shrinking import shrink_sighting
-from kerncheck.engine.stopping import CancelledError
+from kerncheck.engine.stopping import CancelledError, raise_if_cancelled
 from kerncheck.engine.tally import Tally
 from kerncheck.engine.threads import thread_pool
 from kerncheck.engine.worker import Worker
@@ -109,6 +109,7 @@ class Search:
 
     def _run(self, worker: Worker, auditor: Worker, background: ThreadPoolExecutor) -> None:
         case, settings, tally = self.case, self.settings, self.tally
+        raise_if_cancelled()  # drawing takes a while, and many cases may be waiting
         self.notify("drawing", 0, 0, 0)
         planned = plan(case, seed=settings.seed, count=settings.examples, budget=settings.budget)
         listed = self.runnable(planned[: len(case.examples)])

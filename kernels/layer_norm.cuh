@@ -13,44 +13,44 @@
 #include "pack.cuh"
 #include "reduce.cuh"
 
-// How many packs of a row a thread holds. layer_norm.py sizes its launches by the same numbers.
-constexpr int FWD_HELD = 8, BWD_HELD = 4;
+// How many packs of a row a thread of the backward holds. layer_norm.py sizes its launches by the same number.
+constexpr int BWD_HELD = 4;
 
 __device__ inline float normalized(float x, float mu, float r) { return __fmul_rn(r, x - mu); }
 
-// A thread's packs of one row. The first FWD_HELD stay in registers, so a row of up to 128 KB is read once. What a
-// wider row has beyond that is read again, from cache, on each visit.
-template <typename T, bool ALIGNED>
+// A thread's packs of one row. The first HELD stay in registers, and are read once. What a wider row has beyond
+// them is read again, from cache, on each visit.
+template <typename T, bool ALIGNED, int HELD>
 struct HeldRow {
   const T* row;
   Columns<PACK_SIZE<T>, ALIGNED> mine;
-  Pack<T> held[FWD_HELD];
+  Pack<T> held[HELD];
 
   __device__ HeldRow(const T* row, Columns<PACK_SIZE<T>, ALIGNED> mine) : row(row), mine(mine) {
 #pragma unroll
-    for (int k = 0; k < FWD_HELD; ++k) held[k] = mine.has(k) ? mine.load_once(row, k) : Pack<T>{};
+    for (int k = 0; k < HELD; ++k) held[k] = mine.has(k) ? mine.load(row, k) : Pack<T>{};
   }
 
   template <typename Visit>
   __device__ void for_each(Visit visit) const {
 #pragma unroll
-    for (int k = 0; k < FWD_HELD; ++k) {
+    for (int k = 0; k < HELD; ++k) {
       if (mine.has(k)) visit(held[k], k);
     }
 #pragma unroll 1
-    for (int k = FWD_HELD; mine.has(k); ++k) visit(mine.load(row, k), k);
+    for (int k = HELD; mine.has(k); ++k) visit(mine.load(row, k), k);
   }
 };
 
 // Writes z, and each row's r and (unless `rms`) mu.
-template <typename T, typename W, bool ALIGNED>
+template <typename T, typename W, bool ALIGNED, int HELD>
 __global__ void __launch_bounds__(1024)
     norm_fwd(const T* __restrict__ x, const W* __restrict__ gamma, const W* __restrict__ beta, T* __restrict__ z,
              float* __restrict__ mean, float* __restrict__ rstd, long long rows, int cols, float eps, bool rms) {
   constexpr int N = PACK_SIZE<T>;
   const long long row = static_cast<long long>(blockIdx.x) * blockDim.y + threadIdx.y;
   const Columns<N, ALIGNED> mine(row < rows ? cols : 0);  // threads past the last row only join in the sums
-  const HeldRow<T, ALIGNED> packs(x + row * cols, mine);
+  const HeldRow<T, ALIGNED, HELD> packs(x + row * cols, mine);
 
   float mu = 0.0f;
   if (!rms) {
@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(1024)
     float zs[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) zs[i] = fmaf(gammas[i], normalized(xs[i], mu, r), betas[i]);
-    mine.template store<STREAMED>(z + row * cols, k, zs);
+    mine.store(z + row * cols, k, zs);
   });
   if (threadIdx.x == 0 && row < rows) {
     rstd[row] = r;

@@ -16,9 +16,11 @@ import kerncheck
 MAX_WIDTH = 65_536
 
 PACK_BYTES = 16
-# Packs that a thread holds, and the most threads in a block: both as in layer_norm.cuh.
-FWD_HELD, FWD_THREADS = 8, 1024
+# Packs that a thread holds, and the most threads in a block. layer_norm.cuh has the same limits.
+FWD_HELD, FWD_THREADS = 4, 1024
 BWD_HELD, BWD_THREADS = 4, 512
+# The forward holds twice as many of a longer row, so that two blocks still share a multiprocessor.
+FWD_LONG_BYTES = 32_768
 # Short rows share a block of this size.
 FWD_BLOCK, BWD_BLOCK = 64, 256
 # A backward launch is sized to fill this many multiprocessors, whatever the GPU has. Each block adds to the partials.
@@ -90,9 +92,10 @@ def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, mean: Tensor | None
         bias = matching("bias", bias, weight.shape, weight.dtype, x.device)
     out, rstd = dense_like(x), per_row(x)
     if rows:
-        lanes = _lanes(x, FWD_HELD, FWD_THREADS)
+        held = FWD_HELD * (2 if cols * x.element_size() > FWD_LONG_BYTES else 1)
+        lanes = _lanes(x, held, FWD_THREADS)
         height = max(1, FWD_BLOCK // lanes)
-        name = f"norm_fwd<{_variant(x, weight, bias, out)}>"
+        name = f"norm_fwd<{_variant(x, weight, bias, out)}, {held}>"
         args = x, weight, bias, out, mean, rstd, rows, cols, float(eps), mean is None
         KERNELS.launch(name, cdiv(rows, height), (lanes, height), *args)
     return out, rstd
@@ -133,7 +136,7 @@ def _backward(
         args = *inputs, row_sums, dx, partials, rows, cols, 1 / cols, rms
         kernels.launch(f"norm_bwd<{variant}>", (blocks, tiles), (lanes, height), *args, shared=shared)
     name = f"column_sums<{kerncheck.cuda_type(weight.dtype)}>"
-    strips = WARP if blocks > BWD_SPREAD else min(max(1, blocks // 8), 8)
+    strips = min(max(1, blocks // 16), 16)  # each has 16 loads in flight
     KERNELS.launch(name, (cdiv(cols, WARP), len(partials)), (WARP, strips), partials, dweight, dbias, blocks, cols)
     return dx, dweight
 

@@ -55,9 +55,6 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
   }
 };
 
-// Marks a store whose lines may leave the cache first.
-constexpr bool STREAMED = true;
-
 // This thread's columns, when blockDim.x threads share a row in packs of N.
 //
 // Which thread holds which column fixes the order of a sum, so it follows from the width and never from an address.
@@ -101,26 +98,13 @@ struct Columns {
     }
   }
 
-  // The same for data that is not read again, whose lines may leave the cache first.
-  template <typename T>
-  __device__ Pack<T> load_once(const T* row, int k) const {
-    if constexpr (ALIGNED) {
-      const uint4 words = __ldcs(reinterpret_cast<const uint4*>(row + start(k)));
-      return {{words.x, words.y, words.z, words.w}};
-    } else {
-      return load(row, k);
-    }
-  }
-
   // Rounds `values` to T and stores them as pack k of a row in global memory, up to the row's end.
-  template <bool STREAM = false, typename T>
+  template <typename T>
   __device__ void store(T* row, int k, const float (&values)[N]) const {
     const Pack<T> pack = Pack<T>::round(values);
     if constexpr (ALIGNED) {
-      // The compiler splits a plain assignment into 32-bit stores in some loops; the intrinsics stay whole.
-      uint4* const place = reinterpret_cast<uint4*>(row + start(k));
-      const uint4 words = {pack.words[0], pack.words[1], pack.words[2], pack.words[3]};
-      STREAM ? __stcs(place, words) : __stwb(place, words);
+      // The compiler splits a plain assignment into 32-bit stores in some loops; the intrinsic stays whole.
+      __stwb(reinterpret_cast<uint4*>(row + start(k)), {pack.words[0], pack.words[1], pack.words[2], pack.words[3]});
     } else {
       constexpr int PER_WORD = Pack<T>::PER_WORD;
       auto* bits = reinterpret_cast<typename Word<T>::Bits*>(row + start(k));

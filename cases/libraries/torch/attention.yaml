@@ -29,6 +29,8 @@ known:
   - {<<: *unaligned, kind: out-of-bounds}
   - {<<: *unaligned, kind: accuracy}
   - {<<: *unaligned, kind: nonfinite}
+  - {kind: misaligned, backend: cuda, layout: strided, when: dtype == float32,
+     reason: Rows of an odd pitch end in a misaligned access (bugs/cuda/attention_odd_pitch.py)}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
 ---
@@ -62,6 +64,8 @@ known:
   - {<<: *unaligned, kind: out-of-bounds}
   - {<<: *unaligned, kind: accuracy}
   - {<<: *unaligned, kind: nonfinite}
+  - {kind: misaligned, backend: cuda, layout: strided, when: dtype == float32,
+     reason: Rows of an odd pitch end in a misaligned access (bugs/cuda/attention_odd_pitch.py)}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
   - {kind: accuracy, backend: cuda, when: dtype != float32 and empty_rows,
@@ -96,6 +100,8 @@ known:
   - {<<: *unaligned, kind: out-of-bounds}
   - {<<: *unaligned, kind: accuracy}
   - {<<: *unaligned, kind: nonfinite}
+  - {kind: misaligned, backend: cuda, layout: strided, when: dtype == float32,
+     reason: Rows of an odd pitch end in a misaligned access (bugs/cuda/attention_odd_pitch.py)}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
 ---
@@ -128,6 +134,8 @@ known:
   - {<<: *unaligned, kind: out-of-bounds}
   - {<<: *unaligned, kind: accuracy}
   - {<<: *unaligned, kind: nonfinite}
+  - {kind: misaligned, backend: cuda, layout: strided, when: dtype == float32,
+     reason: Rows of an odd pitch end in a misaligned access (bugs/cuda/attention_odd_pitch.py)}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
 ---

@@ -31,6 +31,7 @@ class Judge:
         self.rms_errors: dict[str, float] = {}
         self.ulps: dict[str, Ulps] = {}
         self.telling: dict[str, bool] = {}
+        self.only_nan: set[str] = set()
         self.checksums: list[tuple[torch.Tensor, int]] = []  # those that came with a judgement
         self.conclusive = True
         try:
@@ -62,8 +63,10 @@ class Judge:
             for kind, message in judgement.problems:
                 exam.report(kind, message, name, map_of(name, judgement.wrong[kind]))
             self.ratios[name] = max(judgement.ratio, self.ratios.get(name, 0.0))
-            self.telling[name] = judgement.telling and judgement.conclusive
-            self.conclusive &= judgement.conclusive
+            self.telling[name] = judgement.telling and judgement.conclusive and not judgement.only_nan
+            self.conclusive &= judgement.conclusive and not judgement.only_nan
+            if judgement.only_nan:
+                self.only_nan.add(name)
             exam.notes += judgement.notes
         exam.notes += self._oracle.notes
 

@@ -17,7 +17,7 @@ from kerncheck.checks.refusals import attempt_allowing_refusal, check_rejection
 from kerncheck.checks.stability import Stability
 from kerncheck.checks.subject import Subject
 from kerncheck.checks.twin import check_twin
-from kerncheck.checks.verdict import Outcome, Verdict
+from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Outcome, Verdict
 from kerncheck.examples.example import Example
 from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.execute import Execution
@@ -50,7 +50,12 @@ def examine(subject: Subject, example: Example, insist: bool = False) -> Verdict
     verdict = exam.verdict(outcome if exam.stimulus.example == example else "refused")
     if judge is not None:
         verdict = replace(
-            verdict, telling=judge.telling, error_ratio=judge.ratios, rms_error=judge.rms_errors, ulps=judge.ulps
+            verdict,
+            telling=judge.telling,
+            error_ratio=judge.ratios,
+            rms_error=judge.rms_errors,
+            ulps=judge.ulps,
+            only_nan=frozenset(judge.only_nan),
         )
     if verdict.fatal:
         return verdict
@@ -128,6 +133,8 @@ def _check_values(exam: Examination, results: Results, stability: Stability, jud
         _note_nan(exam, results)
     else:
         names = signature.comparable(exam, results, judge.expected)
+        if not names and not exam.has(Kind.SIGNATURE):
+            exam.unchecked |= dict.fromkeys((Kind.ACCURACY, Kind.NONFINITE), NOTHING_TO_COMPARE)
         for each in (results, *lawful):
             judge.check(each, [name for name in names if same_form(each.get(name), results[name])])
         judge.measure(results, names)

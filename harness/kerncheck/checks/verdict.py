@@ -12,6 +12,8 @@ from kerncheck.oracle.figures import ErrorMap, Ulps
 Outcome = Literal["passed", "failed", "refused", "rejected", "inconclusive"]
 LaunchRecord = tuple[Source, str, Geometry]
 
+NOTHING_TO_COMPARE = "the target and the reference have no result in common"  # why accuracy was not checked
+
 
 @dataclass(frozen=True)
 class Finding:
@@ -41,6 +43,7 @@ class Verdict:
     fatal: bool = False  # the worker cannot be used again
     rms_error: Mapping[str, float] = field(default_factory=dict)  # by output, relative to the reference
     ulps: Mapping[str, Ulps] = field(default_factory=dict)  # by output
+    only_nan: frozenset[str] = frozenset()  # outputs whose reference holds NaN, and no number to judge
 
 
 @dataclass(frozen=True)

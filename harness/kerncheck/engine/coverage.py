@@ -1,5 +1,8 @@
 """Says for each kind of finding whether a case looked for it, and if not, why."""
 
+from collections import Counter
+
+from kerncheck.checks.verdict import NOTHING_TO_COMPARE
 from kerncheck.engine.search import Search
 from kerncheck.kinds import Kind
 from kerncheck.results.model import RAN, RAN_AGAINST
@@ -28,7 +31,7 @@ def checks_of(search: Search) -> dict[Kind, str]:
     if search.promises.compared and not any(Kind.BITWISE in verdict.ran for verdict in verdicts):
         checks[Kind.BITWISE] = f"{RAN_AGAINST} {'the baseline' if search.baseline else '`digests`'} only"
     if is_blind(search):
-        checks[Kind.ACCURACY] = "not run: no example could tell the reference from all zeros"
+        checks[Kind.ACCURACY] = f"not run: {why_blind(search)}"
     return checks
 
 
@@ -44,6 +47,25 @@ def untold_outputs(search: Search) -> dict[str, bool]:
 def is_blind(search: Search) -> bool:
     untold = untold_outputs(search)
     return bool(untold) and all(untold.values()) and not search.tally.findings and not search.tally.known
+
+
+def why_blind(search: Search) -> str:
+    if only_nan_counts(search):
+        return "the reference gives NaN, and no example had a number to judge"
+    return "no example could tell the reference from all zeros"
+
+
+def only_nan_counts(search: Search) -> Counter[str]:
+    """For each output, the examples in which its reference held NaN and no number to judge."""
+    return Counter(name for _, verdict in search.tally.runs for name in sorted(verdict.only_nan))
+
+
+def compares_nothing(search: Search) -> bool:
+    """Whether no example had a result to hold against the reference. Some may lack one, as they may any output."""
+    verdicts = [verdict for _, verdict in search.tally.runs]
+    return not any(Kind.ACCURACY in verdict.ran or verdict.telling for verdict in verdicts) and any(
+        verdict.unchecked.get(Kind.ACCURACY) == NOTHING_TO_COMPARE for verdict in verdicts
+    )
 
 
 def _by_design(search: Search) -> dict[Kind, str]:

@@ -6,8 +6,8 @@ from dataclasses import asdict, replace
 
 from kerncheck.case.expressions import Value
 from kerncheck.case.model import BadCase, CudaTarget
-from kerncheck.checks.verdict import Verdict
-from kerncheck.engine.coverage import checks_of, is_blind, untold_outputs
+from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Verdict
+from kerncheck.engine.coverage import checks_of, compares_nothing, is_blind, only_nan_counts, untold_outputs, why_blind
 from kerncheck.engine.excerpts import Sources
 from kerncheck.engine.replay import scalar
 from kerncheck.engine.reproducing import reproducer_of
@@ -147,6 +147,9 @@ def _status(search: Search) -> tuple[Status, str]:
         return "failed", ""
     if error is not None or search.unsupported:
         return "skipped", str(error or search.unsupported[0])
+    if compares_nothing(search):
+        advice = "Return the result from both. If it is an input that the target updates, also name it in `inplace`"
+        return "error", f"{search.case.locate('reference')}: nothing was compared: {NOTHING_TO_COMPARE}. {advice}"
     if search.too_large and not search.tally.runs:
         return "skipped", f"checked nothing. {search.too_large[0]}"
     if not search.tally.runs and not any(audit.rows for audit in search.audits):
@@ -159,8 +162,9 @@ def _status(search: Search) -> tuple[Status, str]:
         return "skipped", "checked nothing: `rejects` holds for every example"
     if not search.case.draw and search.promises.obstacle and not search.promises.compared:
         return "skipped", f"no bits could be compared: {search.promises.obstacle}"
-    if is_blind(search):
-        return "skipped", "checked nothing: no example could tell the reference from all zeros"
+    # A listed example may be there to show that a NaN comes through, as the reproducer of a `nonfinite` finding is.
+    if is_blind(search) and (search.case.draw or not only_nan_counts(search)):
+        return "skipped", f"checked nothing: {why_blind(search)}"
     return "passed", ""
 
 
@@ -177,15 +181,22 @@ def _notes(search: Search) -> tuple[str, ...]:
         notes.append(
             f"The target refused the layout of {outcomes['refused']} of {total} examples; they ran contiguous."
         )
-    if outcomes["inconclusive"]:
-        notes.append(f"In {outcomes['inconclusive']} of {total} examples a result had no significant digits to judge.")
+    only_nan = only_nan_counts(search)
+    notes += [
+        f"In {count} of {total} examples the reference's {name} held NaN and no number to judge."
+        for name, count in only_nan.items()
+    ]
+    if digitless := sum(verdict.outcome == "inconclusive" and not verdict.only_nan for _, verdict in tally.runs):
+        notes.append(f"In {digitless} of {total} examples a result had no significant digits to judge.")
     if search.unsupported:
         notes.append(f"{len(search.unsupported)} of the examples cannot run here: {search.unsupported[0]}")
     if (others := len(search.too_large) - _MOST_LEFT_OUT) > 0:
         notes.append(f"{others} more of the examples were left out for their size.")
     if not is_blind(search) and not tally.findings:
         notes += [
-            f"No example could tell {name} from all zeros." for name, untold in untold_outputs(search).items() if untold
+            f"No example could tell {name} from all zeros."
+            for name, untold in untold_outputs(search).items()
+            if untold and name not in only_nan
         ]
     if search.error is None and tally.runs:
         occurred = {entry for entry, _ in tally.known}

@@ -35,6 +35,7 @@ class Judgement:
     wrong: Mapping[Kind, Tensor] = field(default_factory=dict, compare=False)  # the elements behind each problem
     notes: tuple[str, ...] = ()  # what was left unjudged
     checksum: int | None = field(default=None, kw_only=True)  # of the result, if it came at no cost
+    only_nan: bool = field(default=False, kw_only=True)  # the reference holds NaN, and no finite value that tells
 
 
 def _ratios(error: Tensor, bound: Tensor) -> Tensor:
@@ -58,6 +59,7 @@ class Comparison:
         if ignore is not None:
             error.masked_fill_(ignore.to(error.device), 0.0)
         notes: tuple[str, ...] = ()
+        only_nan = False
         if all_finite:
             bound, ratio = self._bound(error)
             significant, broken = output.magnitude > bound, None
@@ -72,13 +74,14 @@ class Comparison:
             bound, ratio = self._bound(error.masked_fill(broken, 0.0))
             broken |= suspect & bound.isinf()
             significant = ((output.magnitude > bound) | (~finite & bound.isfinite())) & ~spilled
+            only_nan = bool(output.expected.double().isnan().any() & ~(significant & finite).any())
 
         telling = bool(significant.any())
         # A result of zero has no digits to lose if its bound is next to nothing.
         nothing = output.stored.ulp(bound.new_zeros(())) + 4 * FLOAT32.tiny if output.stored and not telling else 0.5
         conclusive = telling or self.tolerance is not None or bool((bound <= nothing).all())
         if ratio <= 1 and (broken is None or not broken.any()):
-            return Judgement((), ratio, conclusive, telling, notes=notes)
+            return Judgement((), ratio, conclusive, telling, notes=notes, only_nan=only_nan)
         problems, ratio, wrong = self._problems(got, error, bound, broken)
         return Judgement(problems, ratio, conclusive or bool(problems), telling, wrong, notes)
 

@@ -66,3 +66,15 @@ def test_a_number_in_place_of_nan_is_found_and_its_reproducer_passes_once_mended
     file.write_text(file.read_text().replace(".nan_to_num()", ""))
     project.reproduce(run, finding).passes("nonfinite")
     assert project.reproduce(run, finding, "--require", "accuracy").status == 2
+
+
+@pytest.mark.parametrize(
+    ("code", "more", "reason"),
+    [
+        ("x.sum(0)", "examples: [{rows: 1}]", "`rows` is not a whole dimension"),
+        ("x + x", "where: rows < 2", "no example had `rows` above 1"),
+    ],
+)
+def test_the_batch_check_says_why_it_did_not_run(project, code, more, reason):
+    run = project.check(case(code, code, f"batch: rows\n{more}"))
+    assert run.case["checks"]["bitwise"].startswith(f"not run: {reason}")

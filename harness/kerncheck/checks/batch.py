@@ -29,7 +29,6 @@ def check_batch(exam: Examination, results: Results) -> None:
         return
     rows = exam.stimulus.scope[batch]
     if not isinstance(rows, int) or rows < 2:
-        exam.unchecked[Kind.BITWISE] = f"no example had `{batch}` above 1"
         return
     exam.unchecked[Kind.BITWISE] = f"`{batch}` is not a whole dimension of the inputs and of a deterministic output"
     axes = _likely_axes(exam.stimulus, results, rows)

@@ -80,6 +80,10 @@ def _by_design(search: Search) -> dict[Kind, str]:
         excuses[Kind.BITWISE] = search.promises.obstacle or (
             "no example was held to its `digests`" if is_listed else "nothing declared"
         )
+    if case.batch is not None:
+        counts = (example.params[case.batch] for example, _ in search.tally.runs)
+        if not any(isinstance(count, int) and count > 1 for count in counts):
+            excuses[Kind.BITWISE] = f"no example had `{case.batch}` above 1"
     if not any(verdict.launches or verdict.fatal for _, verdict in search.tally.runs):
         excuses |= dict.fromkeys((Kind.RACE, Kind.LAUNCH, Kind.MISALIGNED), _NO_KERNEL)
     return excuses

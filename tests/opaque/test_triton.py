@@ -123,7 +123,9 @@ def test_a_drawn_example_with_too_many_programs_is_left_out_and_a_listed_one_is_
 
 
 def test_what_triton_itself_rejects_is_a_crash(project):
-    assert "power of 2" in project.check(case(COPY, HOW="odd_range"), examples=2).finding("crash")["message"]
+    message = project.check(case(COPY, HOW="odd_range"), examples=2).finding("crash")["message"]
+    assert "power of 2" in message and "_copy[" in message and "tl.arange(0, 3 if" in message
+    assert "interpreter.py" not in message
 
 
 @pytest.mark.parametrize(

@@ -4,8 +4,9 @@ import inspect
 import math
 import re
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import reduce
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +25,7 @@ _HARNESS = Path(__file__).parents[1]
 _PYTHON = Path(inspect.__file__).parent
 _TORCH = Path(torch.__file__).parent
 _LONGEST_MESSAGE = 2000
+_MOST_FRAMES = 4
 _NO_OP = re.compile(r"'_OpNamespace' '(\w+)' object has no attribute '(\w+)'")
 
 
@@ -46,16 +48,25 @@ def bind(code: Function | Code, case: Case, extra_names: tuple[str, ...] = ()) -
 
 
 def describe_exception(error: BaseException) -> str:
-    """The exception, then the frames that are not the harness's own, nor those of Python and torch on the way to it."""
+    """The exception, then its last frames and the user's. None is the harness's, nor a library's on the way to it."""
     text = "".join(traceback.format_exception_only(error)).strip()[:_LONGEST_MESSAGE]
     stack = [(Path(frame.filename), frame) for frame in traceback.extract_tb(error.__traceback__)]
     entered = max((depth for depth, (file, _) in enumerate(stack) if _is_harness(file)), default=0)
     frames = [
-        f"{display_path(file)}:{frame.lineno}  {frame.line}"
+        (file, f"{display_path(file)}:{frame.lineno}  {frame.line}")
         for depth, (file, frame) in enumerate(stack)
         if frame.line and not _is_harness(file) and not (depth < entered and _is_library(file))
     ]
-    return "\n".join([text, *frames[-4:]])
+    shown = _worth_showing([file for file, _ in frames])
+    return "\n".join([text, *(frames[depth][1] for depth in shown)])
+
+
+def _worth_showing(files: Sequence[Path]) -> list[int]:
+    """The place that raised, and however deep that is, the last lines of the kernel and of the user's own files."""
+    callers = [depth for depth, file in enumerate(files) if not _is_library(file)]
+    own = [depth for depth in callers if _package(files[depth]) is None]
+    last = range(len(files))[-1 if callers else -_MOST_FRAMES :]
+    return sorted({*own[-1:], *callers[-_MOST_FRAMES:], *last})
 
 
 def _is_harness(file: Path) -> bool:
@@ -63,8 +74,14 @@ def _is_harness(file: Path) -> bool:
 
 
 def _is_library(file: Path) -> bool:
-    is_installed = bool({"site-packages", "dist-packages"}.intersection(file.parts))
-    return file.is_relative_to(_TORCH) or (file.is_relative_to(_PYTHON) and not is_installed)
+    if (package := _package(file)) is not None:
+        return package in ("torch", "triton", "numpy")
+    return file.is_relative_to(_TORCH) or file.is_relative_to(_PYTHON)
+
+
+def _package(file: Path) -> str | None:
+    """The installed package that the file belongs to."""
+    return next((name for folder, name in pairwise(file.parts) if folder in ("site-packages", "dist-packages")), None)
 
 
 def _bind_expression(code: Code) -> Call:

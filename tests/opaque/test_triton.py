@@ -28,6 +28,12 @@ inputs: {a: {shape: [16, k], dtype: dtype, range: [-4, 4]}, b: {shape: [k, 16], 
 target: {python: "KERNELS:product"}
 reference: {expr: a @ b}
 """
+ACCUMULATE = """
+params: {n: {min: 1, max: 200}, how: HOW}
+inputs: {x: {shape: [n]}}
+target: {python: "KERNELS:accumulate"}
+reference: {expr: x}
+"""
 COPY = """
 params: {rows: {min: 1, max: MAX}, how: HOW}
 inputs: {x: {shape: [rows, 4], layout: [contiguous, strided]}}
@@ -107,6 +113,18 @@ def test_tf32_loses_what_it_loses_on_a_gpu(project, backend):
 def test_a_bug_in_one_config_is_found(project):
     run = project.check(case(PRODUCT, DTYPE="float32", CORES="ieee", BUG="fixed_step"))
     assert project.reproduce(run, run.finding("accuracy")).kinds == {"accuracy"}
+
+
+def test_an_update_that_tuning_would_repeat_is_found(project):
+    message = project.check(case(ACCUMULATE, HOW="unrestored"), examples=4).finding("nondeterministic")["message"]
+    assert "changes y again" in message and "restore_value" in message
+
+
+@pytest.mark.parametrize("how", ["restored", "zeroed", "alone", "counting"])
+def test_an_update_that_tuning_undoes_passes_and_a_counter_gets_a_note(project, how):
+    run = project.check(case(ACCUMULATE, HOW=how), examples=4)
+    run.passes("accuracy", "nondeterministic")
+    assert any("changes calls again" in note for note in run.case["notes"]) == (how == "counting")
 
 
 def test_a_grid_past_the_gpus_limit_cannot_launch(project):

@@ -99,3 +99,26 @@ def copy(x, how):
     y = torch.empty(x.shape, device=x.device)
     _copy[(1, len(x)) if how == "along_y" else (len(x),)](x, y, 4 if how == "dense" else x.stride(0), how)
     return y
+
+
+@triton.jit
+def _add_to(x, y, calls, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, tl.load(y + i, i < n) + tl.load(x + i, i < n), i < n)
+    tl.atomic_add(calls, 1)
+
+
+_BLOCKS = [triton.Config({"BLOCK": block}) for block in (64, 128)]
+_TUNED = {
+    "unrestored": triton.autotune(_BLOCKS, ["n"])(_add_to),
+    "restored": triton.autotune(_BLOCKS, ["n"], restore_value=["y", "calls"])(_add_to),
+    "zeroed": triton.autotune(_BLOCKS, ["n"], reset_to_zero=["y", "calls"])(_add_to),
+    "counting": triton.autotune(_BLOCKS, ["n"], restore_value=["y"])(_add_to),
+    "alone": triton.autotune(_BLOCKS[:1], ["n"])(_add_to),
+}
+
+
+def accumulate(x, how):
+    y, calls = x.new_zeros(x.shape), x.new_zeros((), dtype=torch.int32)
+    _TUNED[how][lambda named: (triton.cdiv(len(x), named["BLOCK"]),)](x.contiguous(), y, calls, len(x))
+    return y

@@ -55,7 +55,7 @@ def launch(kernel: Any, *args: object, grid: Any, warmup: bool, **kwargs: object
     bound.apply_defaults()
     for hook in kernel.pre_run_hooks:
         hook(*args, **named)
-    tensors = dict(_tensors(bound.arguments))
+    tensors = dict(tensors_in(bound.arguments))
     if any(tensor.is_meta for tensor in tensors.values()):  # the launch audit is only planning
         return
     x, y, z = (*map(int, grid(dict(bound.arguments)) if callable(grid) else grid), 1, 1)[:3]
@@ -76,7 +76,7 @@ def launch(kernel: Any, *args: object, grid: Any, warmup: bool, **kwargs: object
         raise
 
 
-def _tensors(arguments: Mapping[str, object]) -> Iterator[tuple[str, torch.Tensor]]:
+def tensors_in(arguments: Mapping[str, object]) -> Iterator[tuple[str, torch.Tensor]]:
     for name, value in arguments.items():
         for leaf in tree_leaves(value):
             tensor = leaf if isinstance(leaf, torch.Tensor) else getattr(leaf, "base", None)  # as in a descriptor

@@ -10,6 +10,7 @@ from kerncheck.backends.conditions import Conditions
 from kerncheck.backends.launch import Observation
 from kerncheck.case.model import Known
 from kerncheck.checks.bits import differing, same_form
+from kerncheck.checks.hints import notes_on, with_hint
 from kerncheck.checks.known import accepted_by, applying
 from kerncheck.checks.subject import Subject
 from kerncheck.checks.verdict import Finding, LaunchRecord, Outcome, Verdict
@@ -94,7 +95,7 @@ class Examination:
         self._record(trial)
         suffix = f"\n{context}" if context else ""
         for observation in trial.observations:
-            self._observe(Finding(observation.kind, observation.message + suffix))
+            self._observe(Finding(observation.kind, with_hint(observation, trial.launches) + suffix))
         if execution.results is not None:
             return execution.results
         if execution.malformed:
@@ -143,3 +144,4 @@ class Examination:
         ]
         for launch in trial.launches:
             self.launches[launch.kernel.source, launch.kernel.name, launch.geometry] = None
+            self.notes += notes_on(launch)

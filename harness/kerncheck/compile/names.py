@@ -50,6 +50,10 @@ def demangle(symbol: str) -> tuple[str, tuple[str, ...] | None]:
     return split_name(text.replace("(anonymous namespace)::", "").removeprefix("void "))
 
 
+def variable_name(symbol: str) -> str:
+    return (_demangled(symbol) or symbol).replace("(anonymous namespace)::", "")
+
+
 def find_symbol(name: str, symbols: Collection[str], path: Path) -> str:
     """The one of `symbols` that `name` means, as a symbol or as a C++ name."""
     if name in symbols:

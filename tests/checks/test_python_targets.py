@@ -158,6 +158,9 @@ def test_a_refused_layout_is_counted_and_the_example_still_runs(project, backend
     refused = [each for each in run.case["runs"] if each["outcome"] == "refused"]
     assert refused and all(each["outputs"] for each in refused)
     assert f"refused the layout of {len(refused)} of 30" in run.text
+    (note,) = (note for note in run.case["notes"] if "refused" in note)
+    assert "With x " in note and 'raises "AssertionError: x must be contiguous" at ops.py:' in note
+    assert "refused" not in project.check(case("2 * x"), backend=backend).text
 
 
 def test_what_was_not_looked_for_is_said(project):

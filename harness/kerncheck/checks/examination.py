@@ -13,7 +13,7 @@ from kerncheck.checks.bits import differing, same_form
 from kerncheck.checks.hints import notes_on, with_hint
 from kerncheck.checks.known import accepted_by, applying
 from kerncheck.checks.subject import Subject
-from kerncheck.checks.verdict import Finding, LaunchRecord, Outcome, Verdict
+from kerncheck.checks.verdict import Finding, LaunchRecord, Outcome, Refusal, Verdict
 from kerncheck.execution.execute import Execution, execute
 from kerncheck.execution.naming import Results
 from kerncheck.execution.stimulus import Stimulus
@@ -38,6 +38,7 @@ class Examination:
     launches: dict[LaunchRecord, None] = field(default_factory=dict)
     # Elements whose values a finding already accounts for. Later checks leave them out, so as not to report symptoms.
     explained: dict[str, torch.Tensor] = field(default_factory=dict)
+    refusal: Refusal | None = None
     keeps_results: bool = True  # if not, an execution's results hold only until the next one
 
     @property
@@ -119,6 +120,7 @@ class Examination:
             notes=tuple(dict.fromkeys([*self.notes, *(f"{kind}: {why}." for kind, why in self.impaired.items())])),
             launches=tuple(self.launches),
             fatal=self.subject.backend.is_ruined(),
+            refusal=self.refusal,
         )
 
     def _observe(self, finding: Finding) -> None:

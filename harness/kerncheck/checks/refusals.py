@@ -5,6 +5,7 @@ from dataclasses import replace
 from kerncheck.backends.conditions import FIRST, Conditions
 from kerncheck.case.model import Layout
 from kerncheck.checks.examination import Examination
+from kerncheck.checks.verdict import Refusal
 from kerncheck.execution.execute import Execution
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.execution.targets import Runner
@@ -26,6 +27,10 @@ def attempt_allowing_refusal(exam: Examination, runner: Runner, conditions: Cond
     plain = with_named_layouts_only(exam.stimulus)
     if not execution.raised or execution.trial.observations or plain.example == exam.stimulus.example:
         return execution
+    if runner is exam.subject.target:
+        drawn = exam.stimulus.example.layout
+        layouts = {name: str(each) for name, each in drawn.items() if each != plain.example.layout[name]}
+        exam.refusal = Refusal(layouts, execution.raised)
     exam.stimulus = plain
     return exam.attempt(conditions, runner)
 

@@ -29,6 +29,14 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """The target raised on layouts that the case did not name."""
+
+    layouts: Mapping[str, str]  # by tensor
+    raised: str  # the exception, then its frames
+
+
+@dataclass(frozen=True)
 class Verdict:
     outcome: Outcome
     findings: tuple[Finding, ...] = ()
@@ -44,6 +52,7 @@ class Verdict:
     rms_error: Mapping[str, float] = field(default_factory=dict)  # by output, relative to the reference
     ulps: Mapping[str, Ulps] = field(default_factory=dict)  # by output
     only_nan: frozenset[str] = frozenset()  # outputs whose reference holds NaN, and no number to judge
+    refusal: Refusal | None = None
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """Turns what a search found into the stored format."""
 
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 
@@ -9,6 +8,7 @@ from kerncheck.case.model import BadCase, CudaTarget
 from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Verdict
 from kerncheck.engine.coverage import checks_of, compares_nothing, is_blind, only_nan_counts, untold_outputs, why_blind
 from kerncheck.engine.excerpts import Sources
+from kerncheck.engine.refusals import refusal_notes
 from kerncheck.engine.replay import scalar
 from kerncheck.engine.reproducing import reproducer_of
 from kerncheck.engine.search import Search
@@ -176,11 +176,7 @@ def _notes(search: Search) -> tuple[str, ...]:
         *(note for _, verdict in tally.runs for note in verdict.notes),
     ]
     notes += [f"Not audited: {note}" for audit in search.audits for note in audit.notes]
-    outcomes = Counter[str](verdict.outcome for _, verdict in tally.runs)
-    if outcomes["refused"]:
-        notes.append(
-            f"The target refused the layout of {outcomes['refused']} of {total} examples; they ran contiguous."
-        )
+    notes += refusal_notes([verdict for _, verdict in tally.runs])
     only_nan = only_nan_counts(search)
     notes += [
         f"In {count} of {total} examples the reference's {name} held NaN and no number to judge."

@@ -352,3 +352,41 @@ def test_the_draft_of_a_scatter_shows_no_race_and_nothing_unwritten(project):
     assert cases(source)["put"]["target"]["grid"] == "rows"
     assert "range" in cases(source.replace("i] = x", "i] += x"))["put"]["inputs"]["slots"]
     project.check(render(drafts(source)) + "archs: []", examples=8).passes("race", "unwritten")
+
+
+ACTIVATED = """
+namespace lib {
+ENUM
+template <typename T, KIND ACT> __global__ void act(T* y) { y[threadIdx.x] = int(ACT); }
+HOST
+}
+"""
+SCOPED = "enum class Act : int { None, Silu = 2, Gelu };"
+
+
+@pytest.mark.parametrize(
+    ("enum", "kind", "host", "wanted"),
+    [
+        (SCOPED, "Act", "void go(float* y) { act<float, Act::Silu><<<1, 32>>>(y); }", "lib::Act::Silu"),
+        (
+            SCOPED,
+            "lib::Act",
+            "constexpr Act kA = Act::Gelu; void go() { act<float, kA><<<1, 1>>>(0); }",
+            "lib::Act::Gelu",
+        ),
+        ("typedef enum { kOff, kOn } Act;", "Act", "void go() { act<float, kOn><<<1, 32>>>(0); }", "lib::Act::kOn"),
+        ("struct Op { enum Act { kOff, kOn }; };", "Op::Act", "", ["lib::Op::Act::kOff", "lib::Op::Act::kOn"]),
+        (SCOPED, "int", "void go(float* y) { act<float, 3><<<1, 32>>>(y); }", 3),
+    ],
+)
+def test_an_enum_template_argument_is_drafted_by_name(enum, kind, host, wanted):
+    text = ACTIVATED.replace("ENUM", enum).replace("KIND", kind).replace("HOST", host)
+    assert cases(text)["act"]["params"]["ACT"] == wanted
+
+
+def test_a_draft_with_an_enum_runs(init, project):
+    text = ACTIVATED.replace("ENUM", SCOPED).replace("KIND", "Act").replace("HOST", "")
+    drafted = init(project.write("act.cu", text))
+    run = project.command("run", drafted.path, "--backend", "cpu", "--examples", 3)
+    assert run.case["status"] in ("passed", "failed"), run.text
+    assert run.case["kernels"][0]["name"].startswith("lib::act<float, lib::Act::")

@@ -49,6 +49,7 @@ class Declarations:
     records: dict[str, Record] = field(default_factory=dict)
     aliases: dict[str, tuple[Code, range]] = field(default_factory=dict)
     enums: dict[str, tuple[Code, range]] = field(default_factory=dict)  # the underlying type, if one is named
+    enumerators: dict[str, list[str]] = field(default_factory=dict)  # by enum, each as the global scope names it
     constants: dict[str, tuple[Code, range]] = field(default_factory=dict)
 
     def comment(self, function: Function) -> str:
@@ -116,6 +117,7 @@ def _scan(found: Declarations, path: Path, code: Code, span: range, prefix: str)
             after = head[texts.index(":")] + 1 if ":" in texts else head[-1]
             names = [text for text in texts if text.isidentifier() and text not in ("enum", "class", "typedef")]
             found.enums.setdefault(names[0] if names else "", (code, range(after, head[-1])))
+            _add_enumerators(found, code, head, prefix)
         elif {"struct", "class"} & set(texts) and "{" in texts and "(" not in _without_attributes(code, head):
             _add_record(found, code, head, template, prefix)
         elif texts[-1] == "{" and "(" in texts and "=" not in texts:
@@ -138,6 +140,17 @@ def add_names(found: Declarations, code: Code, head: list[int]) -> None:
                 found.constants[code[at - 1].text] = code, range(at + 1, part.stop)
 
 
+def _add_enumerators(found: Declarations, code: Code, head: list[int], prefix: str) -> None:
+    texts = [code[at].text for at in head]
+    if "{" not in texts:
+        return
+    own = texts[texts.index("enum") + 1 : texts.index(":" if ":" in texts else "{")]
+    names = [*own[-1:], *(texts[-1:] if texts[0] == "typedef" else ())]
+    members = [code[part.start].text for part in split(code, inside(code, head[texts.index("{")]))]
+    for name in names if members else ():
+        found.enumerators[name] = [f"{prefix}{name}::{member}" for member in members]
+
+
 def _add_record(found: Declarations, code: Code, head: list[int], template: range, prefix: str) -> None:
     brace = next(at for at in head if code[at].text == "{")
     colon = next((at for at in head if code[at].text == ":" and at < brace), brace)
@@ -145,6 +158,9 @@ def _add_record(found: Declarations, code: Code, head: list[int], template: rang
     for each in (name, code[head[-1]].text) if code[head[0]].text == "typedef" else (name,):
         if each.isidentifier() and each != "struct":
             found.records[each] = Record(prefix + each, code, template, range(colon + 1, brace), inside(code, brace))
+            for member in statements(code, inside(code, brace)) if not template else ():
+                if any(code[at].text == "enum" for at in member):
+                    _add_enumerators(found, code, member, f"{prefix}{each}::")
 
 
 def _function(path: Path, code: Code, head: list[int], template: range, prefix: str) -> list[Function]:

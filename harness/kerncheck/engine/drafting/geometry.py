@@ -27,7 +27,8 @@ def block_of(instance: Instance, indexing: Indexing, launcher: Launcher | None, 
     kernel, words = instance.kernel, indexing.body.reached
     bounds = split(kernel.code, kernel.bounds)
     most = instance.reader.value(kernel.code, bounds[0]) if bounds else None
-    named = (each.name for each in instance.choices if conventions.words(each.name) & {"block", "threads"})
+    sizes = (each for each in instance.choices if not each.is_enum)
+    named = (each.name for each in sizes if conventions.words(each.name) & {"block", "threads"})
     steps = [indexing.threads(axis) for axis in AXES[:2]]
     if "threadIdx__y" in indexing.body.words:
         rows = max(1, min(int(most), _USUAL_BLOCK) // _WARP) if most and most.isdecimal() else 4

@@ -25,6 +25,7 @@ class Choice:
     name: str
     values: list[str]
     guess: str = ""
+    is_enum: bool = False  # its values are text, so no size can be worked out from it
 
 
 @dataclass
@@ -84,6 +85,8 @@ def instance_of(kernel: Function, found: Declarations, narrow_types: Collection[
             argument, types[parameter.name] = _type(parameter, seen, floats, instance)
         elif parameter.kind == "function":
             argument = _function(parameter, position, written, instance)
+        elif parameter.kind in found.enumerators:
+            argument = _enumerator(parameter, free_name(parameter.name, taken), uses, kernel.code, found)
         else:
             constants = list(launched_values(kernel, outside, position))
             constants = constants or [value for use in uses if (value := outside.value(*use))]
@@ -133,6 +136,24 @@ def _function(
         return name + ">" * (name.count("<") - name.count(">"))  # a closing `>>` is one token
     instance.guess = f"the source names no function for {parameter.name}"
     return parameter.name
+
+
+def _enumerator(
+    parameter: TemplateParameter, name: str, uses: list[tuple[Code, range]], code: Code, found: Declarations
+) -> Choice:
+    """Those that the uses name, or else the default. Where a use passes on a variable, any may be meant."""
+    members = {member.rpartition("::")[2]: member for member in found.enumerators[parameter.kind]}
+
+    def named(code: Code, span: range) -> list[str]:
+        texts = code.texts(span)
+        if texts and texts[-1] not in members and texts[-1] in found.constants:
+            code, span = found.constants[texts[-1]]
+        return [members[text] for text in code.texts(span) if text in members]
+
+    seen = [named(*use) for use in uses] or [named(code, parameter.default)]
+    if all(seen):
+        return Choice(name, list(dict.fromkeys(member for each in seen for member in each)), is_enum=True)
+    return Choice(name, list(members.values()), f"any {parameter.kind} may be launched", is_enum=True)
 
 
 def _value(parameter: TemplateParameter, name: str, seen: list[str]) -> Choice:

@@ -40,7 +40,7 @@ class KernelCase:
             instance.kernel,
             instance.reader,
             [
-                each.name if isinstance(each, Choice) and not DType.parse(each.values[0]) else None
+                each.name if isinstance(each, Choice) and not each.is_enum and not DType.parse(each.values[0]) else None
                 for each in instance.arguments
             ],
             [
@@ -187,8 +187,9 @@ class KernelCase:
         lines += [scalar_line(each, self._dtype(each)) for each in others]
         guess = "it tests {} for null. What it then leaves unwritten needs this `when` too"
         lines += [Line(each, "[true, false]", guess.format(name)) for name, each in self.switches.items()]
-        for name, values, guess in ((each.name, each.values, each.guess) for each in self.choices.values()):
-            lines.append(Line(name, f"[{', '.join(values)}]" if values[1:] else values[0], guess))
+        for choice in self.choices.values():
+            values = [scalar(value) if choice.is_enum else value for value in choice.values]
+            lines.append(Line(choice.name, f"[{', '.join(values)}]" if values[1:] else values[0], choice.guess))
         return lines
 
     def _counts_threads(self, name: str) -> bool:

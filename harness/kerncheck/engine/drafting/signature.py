@@ -170,7 +170,10 @@ def template_parameters(code: Code, span: range) -> list[TemplateParameter]:
     for part in split(code, span):
         equals = next((at for at in code.outermost(part) if code[at].text == "="), part.stop)
         name = code[equals - 1].text if equals - part.start > 1 else ""
-        kind = code[part.start + (code[part.start].text == "const")].text
+        first = part.start + (code[part.start].text == "const")
+        while code[first + 1].text == "::":
+            first += 2
+        kind = code[first].text
         if pointer := next((at for at in code.outermost(part) if code.texts(range(at, at + 2)) == ["(", "*"]), None):
             name, kind = code[pointer + 2].text, "function"
         found.append(TemplateParameter(name, kind, range(equals + 1, part.stop)))

@@ -7,7 +7,7 @@ SOURCE = """
 #ifndef FILLED
 #define FILLED
 #endif
-namespace ops { __constant__ float scale[2] FILLED; }
+namespace ops { namespace { __constant__ float scale[2] FILLED; } }
 __constant__ float two[2] = {2, 2};
 __device__ __noinline__ float scaled(float x) { return ops::scale[0] * x; }
 __global__ void unset(const float* x, float* y) { y[threadIdx.x] = scaled(x[threadIdx.x]); }

@@ -51,7 +51,8 @@ def demangle(symbol: str) -> tuple[str, tuple[str, ...] | None]:
 
 
 def variable_name(symbol: str) -> str:
-    return (_demangled(symbol) or symbol).replace("(anonymous namespace)::", "")
+    """As the source names it, without the namespaces that the compiler makes up."""
+    return re.sub(r"(?:\(anonymous namespace\)|_INTERNAL_\w+)::", "", _demangled(symbol) or symbol)
 
 
 def find_symbol(name: str, symbols: Collection[str], path: Path) -> str:

@@ -68,7 +68,8 @@ class Judge:
             if isinstance(output.key, Held) and output.key in unwritten and is_stamped(output.held.values):
                 made = _written_part(output.key.values, output.held.values)
             if made and not had:
-                if made is Bad.MINUS and may_mask and is_a_mask(output.held.values, [h.values for h in read]):
+                operands = [held.values for held in read]
+                if made is Bad.MINUS and may_mask and is_a_mask(output.held.values, operands, step.on_data):
                     continue
                 self.guilty = Charge(step, output, made, had, unread)
                 return

@@ -45,6 +45,7 @@ class Step:
     kwargs: Mapping[str, object]
     outputs: tuple[Output, ...]
     place: Place
+    on_data: bool  # an operand is no mask, whatever its values
 
     @property
     def name(self) -> str:

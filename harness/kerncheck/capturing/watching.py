@@ -1,7 +1,6 @@
 """Sees each op that torch dispatches, and records it for the judge."""
 
 import threading
-import weakref
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -12,6 +11,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerncheck.capturing.judging import Judge
+from kerncheck.capturing.origins import Origins
 from kerncheck.capturing.places import Places
 from kerncheck.capturing.schemas import picked, schema_of
 from kerncheck.capturing.steps import Held, Holdings, Launch, Output, Step, leaves
@@ -41,7 +41,7 @@ class Watcher(TorchDispatchMode):
         self._steps: list[Step] = []
         self._holdings = Holdings()
         self._places = Places()
-        self._fresh = weakref.WeakSet[torch.UntypedStorage]()
+        self._origins = Origins()
         self._on_a_device = False
         self._lock = threading.RLock()  # autograd has a thread for each device
 
@@ -62,7 +62,7 @@ class Watcher(TorchDispatchMode):
         if schema.allocates:
             if _is_plain(buffer := call()) and not _is_recording_a_graph(buffer):
                 stamp(buffer)
-                self._fresh.add(buffer.untyped_storage())
+                self._origins.fresh.add(buffer.untyped_storage())
             return buffer
         return self.record(func, args, kwargs, picked(schema.written, args, kwargs), call, schema.judged_results)
 
@@ -93,13 +93,14 @@ class Watcher(TorchDispatchMode):
         ends += list(enumerate(leaves([result])))[:judged_results]
         judged = {id(each): (key, each) for key, each in reversed(ends) if isinstance(each, Tensor)}
         with self._lock:
-            outputs = tuple(
-                Output(key, self._held(each), ends_of(each))
+            results = [
+                (key, each)
                 for key, each in reversed(judged.values())
                 if _is_plain(each) and can_be_bad(each) and not _is_recording_a_graph(each)
-            )
-            if outputs:
-                self._steps.append(Step(op, held_args, held_kwargs, outputs, self._places.here()))
+            ]
+            if outputs := tuple(Output(key, self._held(each), ends_of(each)) for key, each in results):
+                on_data = self._origins.follow(op, args, kwargs, [each for _, each in results])
+                self._steps.append(Step(op, held_args, held_kwargs, outputs, self._places.here(), on_data))
                 self._on_a_device |= not outputs[0].held.values.is_cpu
             default = _HOLD_ON_A_DEVICE if self._on_a_device else _HOLD_ON_THE_CPU
             if (
@@ -124,7 +125,7 @@ class Watcher(TorchDispatchMode):
 
     def _held(self, value: Any) -> Any:
         if isinstance(value, Tensor):
-            return self._holdings.hold(value, value.untyped_storage() in self._fresh)
+            return self._holdings.hold(value, value.untyped_storage() in self._origins.fresh)
         return list(map(self._held, value)) if isinstance(value, list | tuple) else value
 
 

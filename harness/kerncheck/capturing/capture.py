@@ -11,9 +11,9 @@ from os import PathLike
 from pathlib import Path
 
 from kerncheck.capturing.diagnosis import describe
-from kerncheck.capturing.judging import Charge
 from kerncheck.capturing.launches import showing_launches, unobserved
 from kerncheck.capturing.saving import save
+from kerncheck.capturing.steps import Charge
 from kerncheck.capturing.watching import Watcher
 from kerncheck.errors import SetupError, display_path
 
@@ -76,7 +76,7 @@ def _writable(folder: Path) -> Path:
 def _conclude(watcher: Watcher, found: Capture, folder: Path) -> None:
     with unobserved():
         watcher.look()
-        charge = watcher.judge.guilty or watcher.judge.suspect
+        charge = watcher.judge.verdict()
         found.culprit = None if charge is None else _culprit(charge, folder)
     found.ops, found.notes = watcher.judged, list(dict.fromkeys(watcher.judge.notes))
     said = [*([found.culprit.message] if found.culprit else []), *found.notes]

@@ -6,8 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerncheck.capturing.judging import Charge
-from kerncheck.capturing.steps import Held, Launch, leaves
+from kerncheck.capturing.steps import Charge, Held, Launch, leaves
 from kerncheck.capturing.values import Bad, as_real
 
 _NOT_AGAIN = (

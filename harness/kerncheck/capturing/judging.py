@@ -1,46 +1,56 @@
 """Finds the step that made a NaN or Inf, among those that only passed one on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from kerncheck.capturing.masks import is_a_mask
 from kerncheck.capturing.schemas import picked, schema_of
-from kerncheck.capturing.steps import Held, Launch, Output, Step, is_freed, leaves
+from kerncheck.capturing.steps import Charge, Held, Launch, Output, Step, is_freed, leaves
+from kerncheck.capturing.survival import Trail, Trails
 from kerncheck.capturing.values import Bad, as_real, bad_in, can_be_bad, ends_of, fetched, is_stamped
-
-
-@dataclass(frozen=True)
-class Charge:
-    """`made` is new in `output`. `had` is what the step's inputs held, and `unread` are its mere destinations."""
-
-    step: Step
-    output: Output
-    made: Bad
-    had: Bad
-    unread: frozenset[Held]
 
 
 class Judge:
     """Sees a block's steps in order, some at a time."""
 
     def __init__(self) -> None:
-        self.guilty: Charge | None = None  # the first with finite inputs
-        self.suspect: Charge | None = None  # the first that made worse of an infinity, such as a mask's
+        self.guilty: Charge | None = None  # the first with finite inputs, once no earlier charge is undecided
         self.notes: list[str] = []
+        self._trails = Trails()
         self._explained = Bad.MINUS  # what may be passed on with no remark
+
+    @property
+    def charges(self) -> list[Charge]:
+        """Those that may still be the verdict."""
+        return [trail.charge for trail in self._trails.all]
 
     def judge(self, steps: Sequence[Step]) -> None:
         found = iter(fetched([output.ends for step in steps for output in step.outputs]))
         results = [(step, [(output, bad) for output in step.outputs if (bad := next(found))]) for step in steps]
-        results = [(step, outputs) for step, outputs in results if outputs and self._is_whole(step, outputs)]
-        inputs = list({held: None for step, _ in results for held in step.tensors if can_be_bad(held.values)})
+        results = [(step, outputs) for step, outputs in results if not outputs or self._is_whole(step, outputs)]
+        given = (held for step, outputs in results if outputs for held in step.tensors)
+        inputs = [held for held in dict.fromkeys(given) if can_be_bad(held.values)]
         held_bad = dict(zip(inputs, fetched([ends_of(held.values) for held in inputs]), strict=True))
         for step, outputs in results:
-            if self.guilty is None:
+            if self.guilty is None and (outputs or self._trails.concern(step)):
                 self._judge(step, outputs, held_bad)
+                self._convict()
+        self._trails.settle()
+        self._convict()
+
+    def verdict(self) -> Charge | None:
+        """At the block's end: the guilty step, or else the first that made worse of an infinity, such as a mask's."""
+        self._trails.settle(at_the_end=True)
+        self._convict()
+        return self.guilty or next(iter(self.charges), None)
+
+    def _convict(self) -> None:
+        first = next((trail for trail in self._trails.all if not trail.charge.had), None)
+        if first is not None and first.survived:
+            self.guilty = first.charge
 
     def _is_whole(self, step: Step, outputs: Sequence[tuple[Output, Bad]]) -> bool:
         if not any(is_freed(held.values) for held in (*step.tensors, *(output.held for output, _ in outputs))):
@@ -51,38 +61,70 @@ class Judge:
     def _judge(self, step: Step, outputs: Sequence[tuple[Output, Bad]], held_bad: dict[Held, Bad]) -> None:
         unwritten = {held for held in step.tensors if held.fresh and held in held_bad and is_stamped(held.values)}
         unread = _destinations(step, unwritten)
-        read = [held for held in step.tensors if held not in unread]
-        if unwritten - unread:  # what it makes of leftover bits means nothing
+        if outputs and unwritten - unread:  # what it makes of leftover bits means nothing
             self._explained = ~Bad.NONE
             return
-        had = Bad.NONE
-        for held in read:
-            had |= held_bad.get(held, Bad.NONE)
+        read = {held: self._trails.read(step, held) for held in step.tensors if held not in unread}
+        followed = [trail for trails in read.values() for trail in trails]
+        had = Bad.NONE  # but for what is on a trail
+        for held, trails in read.items():
+            had |= Bad.NONE if trails else held_bad.get(held, Bad.NONE)
         for number in step.arguments:
             if isinstance(number, float):
                 had |= bad_in(number)
                 self._explained |= bad_in(number)
-        schema = None if isinstance(step.op, Launch) else schema_of(step.op)
-        is_elementwise, may_mask = (schema.elementwise, schema.may_mask) if schema else (False, False)
+        # A launch lists its inputs among its outputs. One that is still bad is neither mended nor a new result.
+        passed = {held for held, trails in read.items() if trails and isinstance(step.op, Launch)}
+        passed &= {output.key for output, _ in outputs}
+        for output in step.outputs:
+            if output.key not in passed:
+                self._trails.overwrite(step, output.held)
         for output, made in outputs:
+            if output.key in passed:
+                continue
             if isinstance(output.key, Held) and output.key in unwritten and is_stamped(output.held.values):
                 made = _written_part(output.key.values, output.held.values)
-            if made and not had:
-                operands = [held.values for held in read]
-                if made is Bad.MINUS and may_mask and is_a_mask(output.held.values, operands, step.on_data):
-                    continue
-                self.guilty = Charge(step, output, made, had, unread)
-                return
-            if had & ~self._explained:
-                self.notes.append(
-                    f"{step.name} ({step.place}) was given {had & ~self._explained} that no op seen here made."
-                    " It comes from before the block, or from a kernel that torch does not dispatch."
-                )
-            # An elementwise op may just change an infinity's sign.
-            worse = made & (Bad.NAN if is_elementwise else Bad.NAN | Bad.PLUS) & ~had
-            if worse and Bad.NAN not in had and self.suspect is None:
-                self.suspect = Charge(step, output, worse, had, unread)
-            self._explained |= made | had
+            self._remark(step, had)
+            if followed:  # a NaN from elsewhere would account for all of it
+                trails = followed if made & ~had and Bad.NAN not in had else []
+            else:
+                trails = self._charge(Charge(step, output, made, had, unread))
+            if trails:
+                self._trails.extend(trails, step, output.held, made)
+            else:
+                self._explained |= made
+
+    def _remark(self, step: Step, had: Bad) -> None:
+        for trail in self._trails.all:
+            if trail.survived:
+                if not trail.charge.had:  # the block has its culprit
+                    return
+                self._explained |= trail.kinds
+        if had & ~self._explained:
+            self.notes.append(
+                f"{step.name} ({step.place}) was given {had & ~self._explained} that no op seen here made."
+                " It comes from before the block, or from a kernel that torch does not dispatch."
+            )
+        self._explained |= had
+
+    def _charge(self, charge: Charge) -> list[Trail]:
+        """Opens a trail if the step is to blame for something, and no earlier charge that stands outranks it."""
+        if any(trail.survived and (charge.had or not trail.charge.had) for trail in self._trails.all):
+            return []
+        made = _blamed_for(charge)
+        return [self._trails.open(replace(charge, made=made))] if made else []
+
+
+def _blamed_for(charge: Charge) -> Bad:
+    step, made, had = charge.step, charge.made, charge.had
+    schema = None if isinstance(step.op, Launch) else schema_of(step.op)
+    is_elementwise, may_mask = (schema.elementwise, schema.may_mask) if schema else (False, False)
+    if had:  # an elementwise op may just change an infinity's sign
+        return Bad.NONE if Bad.NAN in had else made & (Bad.NAN if is_elementwise else Bad.NAN | Bad.PLUS) & ~had
+    operands = [held.values for held in step.tensors if held not in charge.unread]
+    if made is Bad.MINUS and may_mask and is_a_mask(charge.output.held.values, operands, step.on_data):
+        return Bad.NONE
+    return made
 
 
 def _destinations(step: Step, unwritten: set[Held]) -> frozenset[Held]:

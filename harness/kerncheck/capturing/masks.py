@@ -15,7 +15,7 @@ def is_a_mask(result: Tensor, operands: Sequence[Tensor], on_data: bool) -> bool
     """Whether an elementwise op has -inf only where an operand says "masked".
 
     Either the operands are masks throughout, as in `log(keep)` and `(1 - keep) * -1e9`, or one has a mask's value at
-    each such element, as in `scores + finfo.min`. Only the second holds for an op `on_data`, whose 0 and 1 are no flags.
+    each such element, as in `scores + finfo.min`. An op `on_data` has only the second excuse.
     """
     if result.is_complex():
         return False

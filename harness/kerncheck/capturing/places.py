@@ -1,7 +1,7 @@
 """Where in the user's program an op was called."""
 
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
 
@@ -15,6 +15,15 @@ _MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
 @dataclass(frozen=True, slots=True)
+class Run:
+    """One execution of an autograd node. Those of several threads, or of nested passes, interleave."""
+
+    task: int
+    node: int
+    builds_a_graph: bool = field(compare=False)  # which may keep the node's temporaries alive
+
+
+@dataclass(frozen=True, slots=True)
 class Place:
     """For an op of the backward pass, `node` is autograd's, and the rest is where its forward op was called."""
 
@@ -23,6 +32,7 @@ class Place:
     layer: torch.nn.Module | None = None
     model: torch.nn.Module | None = None
     node: str | None = None
+    run: Run | None = None
 
     def __str__(self) -> str:
         parts = [self.node] if self.node else []
@@ -41,7 +51,8 @@ class Places:
     def here(self) -> Place:
         node = torch._C._current_autograd_node()
         if node is not None:
-            return replace(self._forward.get(node._sequence_nr(), Place()), node=node.name())
+            run = Run(torch._C._current_graph_task_id(), node._sequence_nr(), torch.is_grad_enabled())
+            return replace(self._forward.get(run.node, Place()), node=node.name(), run=run)
         place = _caller()
         self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, place)
         return place

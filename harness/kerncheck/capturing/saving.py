@@ -13,9 +13,8 @@ import safetensors.torch
 import torch
 import yaml
 
-from kerncheck.capturing.judging import Charge
 from kerncheck.capturing.scripting import script_of
-from kerncheck.capturing.steps import Held
+from kerncheck.capturing.steps import Charge, Held
 from kerncheck.capturing.values import as_real, can_be_bad
 from kerncheck.results.summary import printable
 

@@ -10,8 +10,7 @@ import torch
 from torch._library.custom_ops import OPDEFS
 
 from kerncheck.api import pickling
-from kerncheck.capturing.judging import Charge
-from kerncheck.capturing.steps import Held, Launch
+from kerncheck.capturing.steps import Charge, Held, Launch
 from kerncheck.capturing.values import Bad
 from kerncheck.errors import UnsupportedError
 

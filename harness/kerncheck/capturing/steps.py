@@ -2,23 +2,46 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
+from torch.multiprocessing.reductions import StorageWeakRef
 
 from kerncheck.capturing.places import Place
+from kerncheck.capturing.values import Bad
 from kerncheck.module import Module
+
+
+class Layout(NamedTuple):
+    """Where a tensor's elements lie in its storage."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    offset: int
+    itemsize: int
+
+    @property
+    def end(self) -> int:
+        """In bytes."""
+        last = sum(max(size - 1, 0) * stride for size, stride in zip(self.shape, self.strides, strict=True))
+        return (self.offset + last + 1) * self.itemsize
 
 
 class Held:
     """A tensor's values at one moment. `values` shares its memory until something is about to write there."""
 
-    __slots__ = ("fresh", "offset", "strides", "values")
+    __slots__ = ("fresh", "memory", "offset", "strides", "values")
 
     def __init__(self, tensor: Tensor, fresh: bool) -> None:
         self.values = tensor.detach()  # which keeps its shape when the tensor's is changed in place
         self.strides, self.offset = tensor.stride(), tensor.storage_offset()
         self.fresh = fresh  # its memory came from `empty`
+        self.memory = StorageWeakRef(tensor.untyped_storage())  # the program's, even when `values` is a copy
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.values.shape, self.strides, self.offset, self.values.itemsize)
 
 
 @dataclass(frozen=True)
@@ -58,6 +81,17 @@ class Step:
     @property
     def tensors(self) -> list[Held]:
         return list(dict.fromkeys(each for each in self.arguments if isinstance(each, Held)))
+
+
+@dataclass(frozen=True, eq=False)
+class Charge:
+    """`made` is new in `output`. `had` is what the step's inputs held, and `unread` are its mere destinations."""
+
+    step: Step
+    output: Output
+    made: Bad
+    had: Bad
+    unread: frozenset[Held]
 
 
 def leaves(values: Iterable[object]) -> Iterator[object]:

@@ -14,7 +14,7 @@ from kerncheck.capturing.judging import Judge
 from kerncheck.capturing.origins import Origins
 from kerncheck.capturing.places import Places
 from kerncheck.capturing.schemas import picked, schema_of
-from kerncheck.capturing.steps import Held, Holdings, Launch, Output, Step, leaves
+from kerncheck.capturing.steps import Held, Holdings, Launch, Output, Step, is_freed, leaves
 from kerncheck.capturing.values import can_be_bad, ends_of, stamp
 
 _HOLD_ON_A_DEVICE = 2**30
@@ -116,12 +116,12 @@ class Watcher(TorchDispatchMode):
             steps, self._steps, self._holdings = self._steps, [], Holdings()
             self.judged += len(steps)
             if steps and self.judge.guilty is None:
-                earlier = self.judge.suspect
+                earlier = self.judge.charges
                 self.judge.judge(steps)
-                for charge in (self.judge.guilty, self.judge.suspect):
-                    if charge is not None and charge is not earlier:  # the program goes on, and may write to them
-                        for held in (*charge.step.tensors, charge.output.held):
-                            held.values = held.values.clone()
+                for step in {id(each.step): each.step for each in self.judge.charges if each not in earlier}.values():
+                    for held in (*step.tensors, *(output.held for output in step.outputs)):
+                        if not is_freed(held.values):
+                            held.values = held.values.clone()  # the program goes on, and may write to them
 
     def _held(self, value: Any) -> Any:
         if isinstance(value, Tensor):

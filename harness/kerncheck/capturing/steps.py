@@ -41,7 +41,7 @@ class Held:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.values.shape, self.strides, self.offset, self.values.itemsize)
+        return Layout(self.values.shape, self.strides, int(self.offset), self.values.itemsize)
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,6 @@ known:
      reason: Each channel's share underflows in float16 (bugs/grid_sample_underflow.py)}
   - {kind: nonfinite, output: grad_grid, when: dtype == float16 and padding != 'zeros',
      reason: A clamped coordinate's slope overflows before it is zeroed (bugs/grid_sample_overflow.py)}
-  - &half-slopes {kind: accuracy, output: grad_grid, backend: cuda, when: dtype != float32,
-     reason: Corners and channels are summed in the half type (bugs/cuda/grid_sample_slopes.py)}
+  - &half-slopes {kind: accuracy, output: grad_grid, when: dtype != float32,
+     reason: Corners and channels are summed in the half type (bugs/grid_sample_slopes.py)}
   - {<<: *half-slopes, kind: nonfinite, when: dtype == float16}

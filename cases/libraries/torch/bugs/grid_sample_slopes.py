@@ -3,7 +3,7 @@
 import torch
 import torch.nn.functional as F
 
-image = torch.tensor([[0, 1], [0, 1]], dtype=torch.bfloat16, device="cuda").repeat(1, 1024, 1, 1)
+image = torch.tensor([[0, 1], [0, 1]], dtype=torch.bfloat16).repeat(1, 1024, 1, 1)
 grid = image.new_zeros(1, 1, 1, 2).requires_grad_()
 (grad,) = torch.autograd.grad(F.grid_sample(image, grid, align_corners=True).sum(), grid)
 

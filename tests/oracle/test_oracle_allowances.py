@@ -207,13 +207,34 @@ def test_a_convolution_may_leave_rounding_errors_where_its_terms_are_zero(dtype)
     assert kinds(F.conv2d, (x, weight), got, dtype) == [Kind.ACCURACY]
 
 
+@pytest.fixture
+def cudnn_sampler():
+    """On a GPU, grid_sample's gradient may be this op, with other arguments. Here torch's own stands in for it."""
+
+    def backward(image, grid, upstream):
+        return torch.ops.aten.grid_sampler_2d_backward(upstream, image, grid, 0, 0, True, [True, True])
+
+    with torch.library._scoped_library("aten", "IMPL") as library:
+        library.impl("cudnn_grid_sampler_backward", backward, "CPU")
+        yield
+
+
+def centres(image):
+    return image.new_zeros(1, 128, 128, 2)
+
+
+@pytest.mark.usefixtures("cudnn_sampler")
 @pytest.mark.parametrize(
-    "resample",
-    [lambda image: sample(image, image.new_zeros(1, 128, 128, 2)), lambda image: F.interpolate(image, (128, 128))],
-    ids=["grid_sample", "interpolate"],
+    "reference",
+    [
+        gradient(lambda image: sample(image, centres(image)), 0),
+        gradient(lambda image: F.interpolate(image, (128, 128)), 0),
+        lambda image, upstream: torch.ops.aten.cudnn_grid_sampler_backward(image, centres(image), upstream)[0],
+    ],
+    ids=["grid_sample", "interpolate", "cuDNN's sampler"],
 )
-def test_a_pixel_may_add_up_its_samples_one_by_one_but_not_lose_a_row_of_them(resample):
-    reference, inputs = gradient(resample, 0), (torch.ones(1, 1, 1, 1), torch.full((1, 1, 128, 128), 0.1))
+def test_a_pixel_may_add_up_its_samples_one_by_one_but_not_lose_a_row_of_them(reference):
+    inputs = torch.ones(1, 1, 1, 1), torch.full((1, 1, 128, 128), 0.1)
     totals = torch.from_numpy(inputs[1].numpy().cumsum()).view(-1, 1, 1, 1, 1)
     assert kinds(reference, inputs, totals[-1], F32) == []
     assert kinds(reference, inputs, totals[-129], F32) == [Kind.ACCURACY]

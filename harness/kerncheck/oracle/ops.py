@@ -103,7 +103,7 @@ def role_of(op: OpOverload, args: tuple[object, ...], kwargs: dict[str, object])
 
 def is_sampler(op: OpOverload) -> bool:
     """Whether it reads an image at the coordinates in its `grid`. Its gradient jumps from pixel to pixel."""
-    return name_of(op).startswith("grid_sampler")
+    return "grid_sampler" in name_of(op)
 
 
 def is_resampler(op: OpOverload) -> bool:

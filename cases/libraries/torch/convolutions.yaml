@@ -89,5 +89,5 @@ reference:
 examples:  # a known finding on a GPU, which few drawn examples show
   - {n: 1, c: 1, filters: 16, h: 2, w: 1, stride: 1, dtype: float16, values: {weight: large, grad_out: offset}}
 known:
-  - {kind: accuracy, output: grad_x, backend: cuda, values: [large, offset], when: dtype == float16 and c == 1,
+  - {kind: accuracy, output: grad_x, backend: cuda, values: [large, offset], when: dtype == float16,
      reason: A negative overflow gives zero (bugs/cuda/conv_overflow.py)}

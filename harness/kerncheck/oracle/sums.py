@@ -87,7 +87,7 @@ def contraction_sizes(op: OpOverload, role: Role, args: Args, kwargs: Kwargs, re
 
 def pixel_sum_size(op: OpOverload, args: Args, kwargs: Kwargs, result: Tensor) -> Tensor:
     """For an image's gradient, where a pixel adds up the samples that read it. Their weights tell how many did."""
-    upstream = argument(op, args, kwargs, "grad_output")
+    upstream: Any = argument(op, args, kwargs, "grad_output")
     weights = op(*(torch.ones_like(each) if each is upstream else each for each in args), **kwargs)
     count: Tensor = (weights[0] if isinstance(weights, tuple) else weights).abs().nan_to_num_(0.0, 0.0)
     return _walk(result.abs(), count) + result.abs() * (count * _WORST_DRIFT_SHARE)

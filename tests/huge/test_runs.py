@@ -53,6 +53,15 @@ def test_one_that_runs_short_is_left_out_with_a_note(project, target, options, w
     assert why in note and len(sizes(run)) == 2
 
 
+@pytest.mark.parametrize(("target", "kinds"), [("clobbers", {"clobbered"}), (RIGHT, set())])
+def test_what_was_found_before_memory_ran_out_is_kept(project, target, kinds):
+    text = case(target, "examples: [{rows: 2000, cols: 32}]\ndraw: false")
+    run = project.check(text.replace("{expr: 2 * x}", "{expr: '2 * x + torch.empty(2**50)[0]'}"))
+    assert run.case["status"] == ("failed" if kinds else "skipped")
+    assert {each["kind"] for each in run.case["findings"]} == kinds
+    assert any("memory ran out after a finding" in note for note in run.case["notes"]) == bool(kinds)
+
+
 def test_one_that_cannot_fit_is_not_begun_and_alone_it_is_no_pass(project):
     text = case(more="examples: [{rows: 2**36, cols: 4}]\n")
     run = project.check(text, "--max-memory", "1G", examples=1)

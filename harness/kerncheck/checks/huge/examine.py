@@ -11,6 +11,7 @@ from kerncheck.checks.refusals import attempt_allowing_refusal
 from kerncheck.checks.subject import Subject
 from kerncheck.checks.twin import check_twin
 from kerncheck.checks.verdict import Verdict
+from kerncheck.errors import MemoryLimitError, is_out_of_memory
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
@@ -46,6 +47,12 @@ def examine_huge(subject: Subject, example: Example, huge: Huge) -> Verdict:
             _note(exam, judge)
     except StoppedError:
         note_unfinished(exam)
+    except Exception as error:
+        ran_short = isinstance(error, MemoryLimitError) or is_out_of_memory(error)
+        if not ran_short or not any(map(exam.has_new, Kind)):
+            raise
+        params = exam.stimulus.example.describe_params()
+        exam.notes.append(f"With {params}, memory ran out after a finding, so the remaining checks were not made.")
     verdict = judge.added_to(exam.verdict("passed" if exam.stimulus.example == example else "refused"))
     return replace(verdict, input_digest=of_inputs, output_digests=of_results)
 

@@ -9,15 +9,7 @@ import torch.nn.functional as F
 from benchmarks.oracle_trials import BF16, F16, F32
 from kerncheck.case.model import Tolerance
 from kerncheck.kinds import Kind
-from kerncheck.oracle.oracle import Oracle
-
-
-def normal(*shape, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
-
-
-def oracle_of(reference, *inputs):
-    return Oracle(lambda wide: {"y": reference(*wide.values())}, {str(i): x for i, x in enumerate(inputs)}, seed=0)
+from tests.oracle.conftest import normal, oracle_of
 
 
 def judged(reference, inputs, got, precision, tolerance=None):

@@ -10,18 +10,10 @@ from kerncheck.case.model import Tolerance
 from kerncheck.dtypes import DType
 from kerncheck.kinds import Kind
 from kerncheck.oracle.formats import format_of
-from kerncheck.oracle.oracle import Oracle
+from tests.oracle.conftest import normal, oracle_of
 
 F32 = DType.FLOAT32
 NAN, INF = math.nan, math.inf
-
-
-def normal(*shape, seed=0):
-    return torch.randn(shape, generator=torch.Generator().manual_seed(seed))
-
-
-def oracle_of(reference, *inputs):
-    return Oracle(lambda wide: {"y": reference(*wide.values())}, {str(i): x for i, x in enumerate(inputs)}, seed=0)
 
 
 def judged(reference, x, got, precision=F32, tolerance=None, **options):

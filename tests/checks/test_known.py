@@ -43,6 +43,22 @@ def test_an_entry_holds_for_its_layouts_and_regimes_only(project, narrowing, cov
     run.finding("accuracy")
 
 
+@pytest.mark.parametrize(
+    ("entry", "fate"),
+    [
+        ("kind: accuracy, when: n > 1", "no longer occurs"),
+        ("kind: accuracy, when: n > 9", "was not looked for: no example met its conditions"),
+        ("kind: accuracy, layout: transposed", "was not looked for: no example met its conditions"),
+        ("kind: race", "was not looked for: the race check did not run"),
+    ],
+)
+@pytest.mark.parametrize("command", [("run", "--examples", 3), ("fuzz", "--time", "1s")], ids=["run", "fuzz"])
+def test_only_an_entry_that_had_its_chance_is_said_to_be_gone(project, command, entry, fate):
+    text = CASE.replace("kind: accuracy, ", "").format(narrowing=entry, layout="contiguous", values="normal")
+    run = project.command(*command, project.write("case.yaml", text), "--backend", "cpu")
+    assert [note.partition("old) ")[2] for note in run.case["notes"] if "known finding" in note] == [f"{fate}."]
+
+
 def test_an_unknown_back_end_is_an_error(project):
     run = check(project, "backend: gpu")
     assert run.status == 2

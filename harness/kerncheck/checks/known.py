@@ -16,15 +16,16 @@ def accepted_by(case: Case, finding: Finding, example: Example, backend: str) ->
 
 def applying(case: Case, kind: Kind, example: Example, backend: str) -> list[Known]:
     """The entries of one kind whose conditions this example meets."""
-    return [
-        known
-        for known in case.known
-        if known.kind == kind
-        and known.holds_on(backend)
+    return [known for known in case.known if known.kind == kind and meets(case, known, example, backend)]
+
+
+def meets(case: Case, known: Known, example: Example, backend: str) -> bool:
+    return (
+        known.holds_on(backend)
         and (not known.layout or any(each in known.layout for each in example.layout.values()))
         and (not known.values or any(each in known.values for each in example.values.values()))
         and (known.when is None or known.when.holds(case.scope(example.params)))
-    ]
+    )
 
 
 def _is_about(finding: Finding, output: str) -> bool:

@@ -35,6 +35,25 @@ def checks_of(search: Search) -> dict[Kind, str]:
     return checks
 
 
+def unseen_known(search: Search) -> list[str]:
+    """A note for each `known` entry that nothing bore out. Only one that had its chance is said to be gone."""
+    checks, tally, notes = checks_of(search), search.tally, []
+    occurred = {entry for entry, _ in tally.known}
+    is_audited = any(audit.rows for audit in search.audits)
+    for entry, known in enumerate(search.case.known):
+        if entry in occurred or not known.holds_on(search.settings.backend):
+            continue
+        if not checks[known.kind].startswith(RAN):
+            fate = f"was not looked for: the {known.kind} check did not run"
+        elif entry in tally.met or (known.kind == Kind.LAUNCH and is_audited):
+            fate = "no longer occurs"
+        else:
+            fate = "was not looked for: no example met its conditions"
+        what = f"{known.kind} in {known.output}" if known.output else known.kind
+        notes.append(f"The known finding ({what}: {known.reason}) {fate}.")
+    return notes
+
+
 def untold_outputs(search: Search) -> dict[str, bool]:
     """For each output that was judged, whether it would have passed every example by being all zeros."""
     untold: dict[str, bool] = {}

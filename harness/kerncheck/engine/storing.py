@@ -6,7 +6,15 @@ from dataclasses import asdict, replace
 from kerncheck.case.expressions import Value
 from kerncheck.case.model import BadCase, CudaTarget
 from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Verdict
-from kerncheck.engine.coverage import checks_of, compares_nothing, is_blind, only_nan_counts, untold_outputs, why_blind
+from kerncheck.engine.coverage import (
+    checks_of,
+    compares_nothing,
+    is_blind,
+    only_nan_counts,
+    unseen_known,
+    untold_outputs,
+    why_blind,
+)
 from kerncheck.engine.excerpts import Sources
 from kerncheck.engine.refusals import refusal_notes
 from kerncheck.engine.replay import scalar
@@ -195,11 +203,7 @@ def _notes(search: Search) -> tuple[str, ...]:
             if untold and name not in only_nan
         ]
     if search.error is None and tally.runs:
-        occurred = {entry for entry, _ in tally.known}
-        for entry, known in enumerate(search.case.known):
-            if entry not in occurred and known.holds_on(search.settings.backend):
-                what = f"{known.kind} in {known.output}" if known.output else known.kind
-                notes.append(f"The known finding ({what}: {known.reason}) no longer occurs.")
+        notes += unseen_known(search)
     return tuple(dict.fromkeys(notes))
 
 

@@ -4,7 +4,7 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from kerncheck.case.model import Case
-from kerncheck.checks.known import accepted_by
+from kerncheck.checks.known import accepted_by, meets
 from kerncheck.checks.verdict import Finding, Verdict
 from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
@@ -36,10 +36,16 @@ class Tally:
     runs: list[tuple[Example, Verdict]] = field(default_factory=list)
     findings: dict[Key, Sighting] = field(default_factory=dict)
     known: dict[tuple[int, Key], Sighting] = field(default_factory=dict)  # by the entry's position, too
+    met: set[int] = field(default_factory=set)  # the positions of the entries whose conditions some example met
     losses: Counter[str] = field(default_factory=Counter)  # hangs and lost workers that `known` does not cover
 
     def add(self, example: Example, verdict: Verdict) -> None:
         self.runs.append((example, verdict))
+        self.met |= {
+            entry
+            for entry, known in enumerate(self.case.known)
+            if entry not in self.met and meets(self.case, known, example, self.backend)
+        }
         new = [finding for finding in verdict.findings if self.note(finding, example, len(self.runs))]
         if any(finding.kind == Kind.HANG for finding in new):
             self.losses["hang"] += 1

@@ -89,6 +89,7 @@ class History:
         new = [key for key in theirs.tally.findings if key not in search.tally.findings]
         _merge(search.tally.findings, theirs.tally.findings, self.examples)
         _merge(search.tally.known, theirs.tally.known, self.examples)
+        search.tally.met |= theirs.tally.met
         if report.reached - self.reached:
             search.tally.runs += theirs.tally.runs[: max(0, _MOST_RUNS - len(search.tally.runs))]
         search.unsupported = [*search.unsupported, *theirs.unsupported][:_MOST_RUNS]

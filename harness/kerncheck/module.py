@@ -108,9 +108,8 @@ def _shortcut(backend: Backend, request: Request, args: Sequence[object]) -> "Sh
     layout = plain_layout(kernel, request.arguments)
     if layout is None or not request.tensors or device != torch.cuda.current_device():
         return None
-    program = Program(
-        kernel
-    )  # CuPy loads a file once, so this is the back end's function, with its shared memory limit
+    # CuPy loads a file once, so this is the back end's function, with its shared memory limit.
+    program = Program(kernel)
     return None if program.variables else Shortcut(program, device, layout, args)
 
 

@@ -12,7 +12,7 @@ from kerncheck.backends.cuda.driver import ok
 from kerncheck.backends.launch import KernelError
 from kerncheck.compile.kernel import Geometry, Kernel
 from kerncheck.compile.limits import violations
-from kerncheck.compile.variables import variables_used
+from kerncheck.compile.reach import variables_used
 from kerncheck.kinds import Kind
 
 _DEFAULT_SHARED = 48 * 1024
@@ -28,7 +28,7 @@ class Program:
         self.function: int = self._module.get_function(kernel.symbol).kernel.ptr
         self._offsets = list(accumulate((parameter.size for parameter in kernel.parameters), initial=0))[:-1]
         self._shared_limit = _DEFAULT_SHARED - kernel.resources.static_shared
-        found = {name: self.variable(name) for name in variables_used(kernel.ptx or "")}
+        found = {name: self.variable(name) for name in variables_used(kernel)}
         self.variables = {name: place for name, place in found.items() if place}
 
     def variable(self, name: str) -> tuple[int, int] | None:

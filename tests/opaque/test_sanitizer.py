@@ -1,7 +1,11 @@
 """compute-sanitizer: its log, its use through a stand-in on the CPU, and the real one on a GPU."""
 
+import importlib.util
+import os
 import shlex
+import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -90,7 +94,7 @@ def watched(project, monkeypatch):
     monkeypatch.setattr(uses, "BACKEND", "cpu")
     monkeypatch.setenv("KERNCHECK_SANITIZER", str(program))
 
-    def check(record="", above=0, then="pass", sizes=(3,), options=()):
+    def check(record="", above=0, then="pass", sizes=(3,), options=(), more=""):
         project.write(
             "ops.py",
             f"""
@@ -109,6 +113,7 @@ def watched(project, monkeypatch):
             target: {{python: "ops.py:twice"}}
             examples: {[{"n": size} for size in sizes]}
             draw: false
+            {more}
         """
         return project.check(case, *options)
 
@@ -120,6 +125,36 @@ def test_a_race_is_reported_at_the_smallest_example_with_one(watched):
     finding = run.finding("race")
     assert finding["params"] == {"n": 9} and "total.cu:5" in finding["message"]
     assert Path("calls").read_text().split() == ["racecheck"] * 2
+
+
+@pytest.mark.parametrize(("when", "new"), [("n < 5", [{"n": 9}]), ("n > 5", [{"n": 3}]), ("n > 1", [])])
+def test_a_known_race_hides_none_in_other_examples(watched, when, new):
+    run = watched(RACE, sizes=(9, 3), more=f"known: [{{kind: race, when: {when}, reason: Reported.}}]")
+    assert [finding["params"] for finding in run.case["findings"]] == new
+    assert [finding["kind"] for finding in run.case["known"]] == ["race"]
+
+
+@pytest.mark.parametrize(("when", "fate"), [("n == 1", "was not looked for"), ("n == 9", "no longer occurs")])
+def test_a_known_race_is_gone_only_if_the_tool_saw_such_an_example(watched, monkeypatch, when, fate):
+    monkeypatch.setattr(uses, "_MOST_EXAMPLES", 3)
+    run = watched(sizes=range(1, 10), more=f"known: [{{kind: race, when: {when}, reason: Reported.}}]")
+    assert fate in "".join(run.case["notes"])
+
+
+@pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs triton")
+def test_under_the_tool_each_config_is_launched_once_and_not_timed():
+    script = """
+        from kerncheck.execution.compilers import skip_timing_configs
+        skip_timing_configs()
+        import triton
+
+        def kernel(): pass
+        kernel.arg_names, kernel.run = [], lambda SIZE, **_: print(SIZE)
+        triton.autotune([triton.Config({"SIZE": size}) for size in (4, 8)], key=[])(kernel).run()
+    """
+    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
+    printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], env=os.environ | paths)
+    assert printed.split() == [b"4", b"8", b"4"]
 
 
 def test_a_clean_log_says_how_little_was_checked(watched):

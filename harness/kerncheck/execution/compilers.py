@@ -2,6 +2,7 @@
 
 import functools
 import sys
+from collections.abc import Callable
 from types import ModuleType
 from typing import Any
 
@@ -17,6 +18,24 @@ def adapt_compilers() -> None:
     for module, function in _ENTRY_POINTS.items():
         after_import(module, functools.partial(_time_apart, function))
     after_import("torch._dynamo", _adapt_dynamo)
+
+
+def skip_timing_configs() -> None:
+    """For the rest of this process, Triton's autotuner launches each config once and takes the first that can run."""
+    after_import("triton.runtime.autotuner", _adapt_autotuner)
+
+
+def _adapt_autotuner(module: ModuleType) -> None:
+    def launch_once(launch: Callable[[], None], **_: object) -> list[float]:
+        launch()
+        return [1.0] * 3  # three quantiles of its time
+
+    def bench(tuner: Any, *args: object, **kwargs: object) -> object:
+        tuner.do_bench = launch_once
+        return original(tuner, *args, **kwargs)
+
+    original: Any = getattr(module.Autotuner, "_bench", None)  # if it is gone, nothing calls ours
+    module.Autotuner._bench = bench
 
 
 def _time_apart(name: str, module: ModuleType) -> None:

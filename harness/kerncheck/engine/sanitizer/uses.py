@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from kerncheck.checks.known import applying
 from kerncheck.checks.verdict import Finding
 from kerncheck.engine.protocol import Assignment, Sanitize, SanitizerTool
 from kerncheck.engine.sanitizer.log import Log, Report
@@ -38,23 +39,22 @@ class Sanitizer:
         positions = self._positions()
         if not positions:
             return None
-        log = self._run("racecheck", [runs[position][0] for position in positions])
+        case = self.tally.case
+        groups: dict[tuple[int, ...], list[int]] = {}
+        for position in positions:  # apart, or a race that `known` accepts would hide one in another example
+            entries = applying(case, Kind.RACE, runs[position][0], BACKEND)
+            groups.setdefault(tuple(map(case.known.index, entries)), []).append(position)
+        races = {entry for entry, known in enumerate(case.known) if known.kind == Kind.RACE}
+        self.tally.met -= races.difference(*groups)
+        logs = [self._search(group) for group in groups.values()]
         self.notes += [
             f"compute-sanitizer reports this {report.excuse}, where it is not counted:\n{report.text}"
+            for log in logs
             for report in log.reports
             if report.excuse
         ][:1]
-        if race := _race_in(log):
-            for position in positions[:-1]:
-                if alone := _race_in(self._run("racecheck", [runs[position][0]])):
-                    race = alone
-                    break
-            else:
-                position = positions[-1]
-            finding = Finding(Kind.RACE, f"compute-sanitizer finds a race in shared memory.\n{race.text}")
-            self.tally.note(finding, runs[position][0], position + 1)
-        if race is None and log.trouble is not None:
-            return f"not run: without the target's PTX it needs compute-sanitizer, and {log.trouble}"
+        if trouble := next((log.trouble for log in logs if log.trouble and not _race_in(log)), None):
+            return f"not run: without the target's PTX it needs compute-sanitizer, and {trouble}"
         return f"ran, but only on shared memory, under compute-sanitizer, for {len(positions)} of the examples"
 
     def locate_strays(self) -> None:
@@ -68,6 +68,21 @@ class Sanitizer:
             if report := next((each for each in reports if each.kind in _MEMORY), None):
                 message = f"{sighting.finding.message}\ncompute-sanitizer: {report.text}"
                 sighting.finding = replace(sighting.finding, message=message)
+
+    def _search(self, positions: list[int]) -> Log:
+        """Runs these examples together, and one by one only to learn which is the first with a race."""
+        runs = self.tally.runs
+        log = self._run("racecheck", [runs[position][0] for position in positions])
+        if race := _race_in(log):
+            for position in positions[:-1]:
+                if alone := _race_in(self._run("racecheck", [runs[position][0]])):
+                    race = alone
+                    break
+            else:
+                position = positions[-1]
+            finding = Finding(Kind.RACE, f"compute-sanitizer finds a race in shared memory.\n{race.text}")
+            self.tally.note(finding, runs[position][0], position + 1)
+        return log
 
     def _positions(self) -> list[int]:
         """Of finished examples: the largest with each dtype or other choice, then a spread. Small ones first."""

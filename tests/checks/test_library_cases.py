@@ -3,6 +3,7 @@
 import contextlib
 import re
 import runpy
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -71,5 +72,7 @@ def test_a_script_shows_its_bug(script, capsys):
 @pytest.mark.skipif(not torch.__version__.startswith("2.11."), reason="the bugs were seen in torch 2.11")
 @pytest.mark.parametrize("script", GPU_SCRIPTS, ids=lambda script: script.stem)
 def test_a_script_shows_its_bug_on_a_gpu(script):
+    if "compute-sanitizer" in script.read_text() and not shutil.which("compute-sanitizer"):
+        pytest.skip("needs compute-sanitizer on PATH")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)  # some ruin their CUDA context
     assert "should be" in done.stdout and "AssertionError" in done.stderr

@@ -33,6 +33,8 @@ known:
      reason: Rows of an odd pitch end in a misaligned access (bugs/cuda/attention_odd_pitch.py)}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
+  - {kind: race, backend: cuda, when: dtype == float32,
+     reason: The memory-efficient kernels reuse shared memory too early (bugs/cuda/attention_race.py)}
 ---
 name: attention_bool_mask
 params:
@@ -68,8 +70,11 @@ known:
      reason: Rows of an odd pitch end in a misaligned access (bugs/cuda/attention_odd_pitch.py)}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
-  - {kind: accuracy, backend: cuda, when: dtype != float32 and empty_rows,
+  - &masked-row {kind: accuracy, backend: cuda, when: dtype != float32 and empty_rows,
      reason: A row that is all masked is not masked (bugs/cuda/attention_masked_row.py)}
+  - {<<: *masked-row, kind: nonfinite}
+  - {kind: race, backend: cuda, when: dtype == float32,
+     reason: The memory-efficient kernels reuse shared memory too early (bugs/cuda/attention_race.py)}
 ---
 name: attention_added_mask
 params:
@@ -104,6 +109,8 @@ known:
      reason: Rows of an odd pitch end in a misaligned access (bugs/cuda/attention_odd_pitch.py)}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
+  - {kind: race, backend: cuda, when: dtype == float32,
+     reason: The memory-efficient kernels reuse shared memory too early (bugs/cuda/attention_race.py)}
 ---
 name: attention_grouped
 params:

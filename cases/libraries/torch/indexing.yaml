@@ -17,6 +17,8 @@ known:
      reason: Repeated rows are summed in the half type (bugs/embedding_backward.py)}
   - {kind: accuracy, output: grad_x, backend: cuda, when: dtype != float32,
      reason: Repeated rows are summed in the half type (bugs/cuda/embedding_backward.py)}
+  - {kind: race, backend: cuda, when: picks > 1024,
+     reason: The backward pass loads the next indices while the last are read (bugs/cuda/embedding_race.py)}
 ---
 name: embedding_bag
 params:

@@ -1,14 +1,20 @@
 """Times a warm `kerncheck run` of one small case beside `import torch`."""
 
 import json
+import os
+import shlex
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
+from functools import partial
 from pathlib import Path
 
+import torch
+
 from benchmarks.table import print_table
+from kerncheck.compile.toolkit import find_sanitizer
 
 _KERNEL = """
 __global__ void twice(const float* x, float* y, int n) {
@@ -29,23 +35,29 @@ _TARGETS = {
 _EXAMPLES = (10, 100)
 
 
-def _seconds(arguments: list[str], folder: str) -> float:
+def _seconds(command: str, folder: str, sanitizer: str = "off") -> float:
+    """Every command keeps its bytecode in `folder`, so that how a package was installed favours none."""
+    settings = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder, "KERNCHECK_SANITIZER": sanitizer}
     start = time.perf_counter()
-    subprocess.run([sys.executable, *arguments], cwd=folder, check=True, stdout=subprocess.DEVNULL)
+    arguments = [sys.executable, *shlex.split(command)]
+    subprocess.run(arguments, cwd=folder, env=os.environ | settings, check=True, stdout=subprocess.DEVNULL)
     return time.perf_counter() - start
 
 
-def main(rounds: int = 5) -> None:
+def main(rounds: int = 3) -> None:
     """The commands take turns, after one round that fills the caches."""
-    commands = {"`import torch`": ["-c", "import torch"]}
     with tempfile.TemporaryDirectory() as folder:
+        commands = {"`import torch`": partial(_seconds, "-c 'import torch'", folder)}
         Path(folder, "twice.cu").write_text(_KERNEL)
         for number, (name, target) in enumerate(_TARGETS.items()):
             Path(folder, f"{number}.yaml").write_text(json.dumps({**_CASE, "target": target}))
             for count in _EXAMPLES:
                 run = f"-m kerncheck run {number}.yaml --examples {count}"
-                commands[f"{name}, {count} examples"] = run.split()
-        times = [[_seconds(command, folder) for command in commands.values()] for _ in range(rounds + 1)]
+                commands[f"{name}, {count} examples"] = partial(_seconds, run, folder)
+        if torch.cuda.is_available() and (tool := find_sanitizer(None)):  # which only the expression needs
+            name = "a torch expression, 100 examples, and compute-sanitizer"
+            commands[name] = partial(_seconds, "-m kerncheck run 0.yaml --examples 100", folder, str(tool))
+        times = [[command() for command in commands.values()] for _ in range(rounds + 1)]
     medians = [statistics.median(column) for column in zip(*times[1:], strict=True)]
     rows = ([name, f"{each:.2f}", f"{each / medians[0]:.2f}×"] for name, each in zip(commands, medians, strict=True))
     print_table(["command"], ["seconds", "of `import torch`"], rows)

@@ -47,8 +47,8 @@ def test_an_entry_holds_for_its_layouts_and_regimes_only(project, narrowing, cov
     ("entry", "fate"),
     [
         ("kind: accuracy, when: n > 1", "no longer occurs"),
-        ("kind: accuracy, when: n > 9", "was not looked for: no example met its conditions"),
-        ("kind: accuracy, layout: transposed", "was not looked for: no example met its conditions"),
+        ("kind: accuracy, when: n > 9", "was not looked for: no example that the check saw met its conditions"),
+        ("kind: accuracy, layout: transposed", "was not looked for: no example that the check saw met its conditions"),
         ("kind: race", "was not looked for: the race check did not run"),
     ],
 )

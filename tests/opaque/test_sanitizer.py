@@ -2,6 +2,7 @@
 
 import importlib.util
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -141,6 +142,14 @@ def test_a_known_race_is_gone_only_if_the_tool_saw_such_an_example(watched, monk
     assert fate in "".join(run.case["notes"])
 
 
+def test_examples_that_fail_under_the_tool_leave_the_others_checked(watched):
+    known = "known: [{kind: race, when: n < 5, reason: Reported.}]"
+    run = watched(RACE, above=4, then="assert len(x) > 4 or not is_watched", sizes=(9, 3), more=known)
+    assert run.finding("race")["params"] == {"n": 9}
+    assert re.fullmatch("ran, .* for 1 of the examples; for others .* did not finish .*", run.case["checks"]["race"])
+    assert "was not looked for" in "".join(run.case["notes"])
+
+
 @pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs triton")
 def test_under_the_tool_each_config_is_launched_once_and_not_timed():
     script = """
@@ -149,8 +158,9 @@ def test_under_the_tool_each_config_is_launched_once_and_not_timed():
         import triton
 
         def kernel(): pass
-        kernel.arg_names, kernel.run = [], lambda SIZE, **_: print(SIZE)
-        triton.autotune([triton.Config({"SIZE": size}) for size in (4, 8)], key=[])(kernel).run()
+        kernel.arg_names, kernel.run = ["n"], lambda n, SIZE, **_: print(SIZE)
+        configs = [triton.Config({"SIZE": size}) for size in (4, 8)]
+        triton.autotune(configs, key=["n"], cache_results=True)(kernel).run(1)
     """
     paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
     printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], env=os.environ | paths)

@@ -34,7 +34,7 @@ known:
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
   - {kind: race, backend: cuda, when: dtype == float32,
-     reason: The memory-efficient kernels reuse shared memory too early (bugs/cuda/attention_race.py)}
+     reason: The memory-efficient kernels race in shared memory (bugs/cuda/attention_race.py)}
 ---
 name: attention_bool_mask
 params:
@@ -74,7 +74,7 @@ known:
      reason: A row that is all masked is not masked (bugs/cuda/attention_masked_row.py)}
   - {<<: *masked-row, kind: nonfinite}
   - {kind: race, backend: cuda, when: dtype == float32,
-     reason: The memory-efficient kernels reuse shared memory too early (bugs/cuda/attention_race.py)}
+     reason: The memory-efficient kernels race in shared memory (bugs/cuda/attention_race.py)}
 ---
 name: attention_added_mask
 params:
@@ -110,7 +110,7 @@ known:
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
   - {kind: race, backend: cuda, when: dtype == float32,
-     reason: The memory-efficient kernels reuse shared memory too early (bugs/cuda/attention_race.py)}
+     reason: The memory-efficient kernels race in shared memory (bugs/cuda/attention_race.py)}
 ---
 name: attention_grouped
 params:

@@ -48,7 +48,7 @@ def unseen_known(search: Search) -> list[str]:
         elif entry in tally.met or (known.kind == Kind.LAUNCH and is_audited):
             fate = "no longer occurs"
         else:
-            fate = "was not looked for: no example met its conditions"
+            fate = "was not looked for: no example that the check saw met its conditions"
         what = f"{known.kind} in {known.output}" if known.output else known.kind
         notes.append(f"The known finding ({what}: {known.reason}) {fate}.")
     return notes

@@ -36,6 +36,8 @@ def _adapt_autotuner(module: ModuleType) -> None:
 
     original: Any = getattr(module.Autotuner, "_bench", None)  # if it is gone, nothing calls ours
     module.Autotuner._bench = bench
+    # The user's cache of timings must neither get these, nor keep a config from running.
+    module.Autotuner.check_disk_cache = lambda _tuner, _key, _configs, tune: tune()
 
 
 def _time_apart(name: str, module: ModuleType) -> None:

@@ -44,18 +44,22 @@ class Sanitizer:
         for position in positions:  # apart, or a race that `known` accepts would hide one in another example
             entries = applying(case, Kind.RACE, runs[position][0], BACKEND)
             groups.setdefault(tuple(map(case.known.index, entries)), []).append(position)
+        logs = {entries: self._search(group) for entries, group in groups.items()}
+        checked = [entries for entries, log in logs.items() if _is_telling(log)]
         races = {entry for entry, known in enumerate(case.known) if known.kind == Kind.RACE}
-        self.tally.met -= races.difference(*groups)
-        logs = [self._search(group) for group in groups.values()]
+        self.tally.met -= races.difference(*checked)
         self.notes += [
             f"compute-sanitizer reports this {report.excuse}, where it is not counted:\n{report.text}"
-            for log in logs
+            for log in logs.values()
             for report in log.reports
             if report.excuse
         ][:1]
-        if trouble := next((log.trouble for log in logs if log.trouble and not _race_in(log)), None):
-            return f"not run: without the target's PTX it needs compute-sanitizer, and {trouble}"
-        return f"ran, but only on shared memory, under compute-sanitizer, for {len(positions)} of the examples"
+        troubles = [log.trouble for log in logs.values() if not _is_telling(log)]
+        if not checked:
+            return f"not run: without the target's PTX it needs compute-sanitizer, and {troubles[0]}"
+        count = sum(len(groups[entries]) for entries in checked)
+        state = f"ran, but only on shared memory, under compute-sanitizer, for {count} of the examples"
+        return f"{state}; for others {troubles[0]}" if troubles else state
 
     def locate_strays(self) -> None:
         """Adds the kernel, the source line and the thread to findings about memory."""
@@ -113,6 +117,10 @@ class Sanitizer:
 
 def _race_in(log: Log) -> Report | None:
     return next((each for each in log.reports if each.kind == Kind.RACE and not each.excuse), None)
+
+
+def _is_telling(log: Log) -> bool:
+    return log.trouble is None or _race_in(log) is not None
 
 
 def _choices(example: Example) -> tuple[str, ...]:

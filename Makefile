@@ -42,7 +42,7 @@ lint: $(READY)
 	$(PYTHON) -c "from importlinter.cli import lint_imports_command; lint_imports_command()" --no-cache
 
 bench: $(READY)
-	$(PYTHON) $(if $(filter cuda,$(BACKEND)),-m benchmarks,benchmarks/cpu_backend.py) $(ARGS)
+	$(PYTHON) -m $(if $(filter cuda,$(BACKEND)),benchmarks,benchmarks.cpu_backend) $(ARGS)
 
 setup: $(READY)
 

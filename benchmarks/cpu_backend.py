@@ -3,19 +3,16 @@
 import argparse
 import multiprocessing
 import resource
-import sys
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
+import layer_norm as norms
 import torch
 
 from kerncheck.backends.conditions import Conditions
 from kerncheck.backends.cpu.backend import CpuBackend
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "kernels"))
-import layer_norm as norms
 
 ROWS, COLS = 256, 4096
 TARGET = 40

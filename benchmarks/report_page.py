@@ -1,6 +1,6 @@
 """How large a report of many cases is, and how fast Chromium opens, filters and sorts it.
 
-    python benchmarks/report_page.py RESULTS_FOLDER [--cases 1000] [--slowdown 4]
+    python -m benchmarks.report_page RESULTS_FOLDER [--cases 1000] [--slowdown 4]
 
 The folder's cases are repeated under new names. A step is timed from its start until the next frame has been drawn.
 """

@@ -1,5 +1,6 @@
 """Times a warm `kerncheck run` of one small case beside `import torch`."""
 
+import compileall
 import json
 import os
 import shlex
@@ -13,6 +14,7 @@ from pathlib import Path
 
 import torch
 
+import kerncheck
 from benchmarks.table import print_table
 from kerncheck.compile.toolkit import find_sanitizer
 
@@ -36,8 +38,7 @@ _EXAMPLES = (10, 100)
 
 
 def _seconds(command: str, folder: str, sanitizer: str = "off") -> float:
-    """Every command keeps its bytecode in `folder`, so that how a package was installed favours none."""
-    settings = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": folder, "KERNCHECK_SANITIZER": sanitizer}
+    settings = {"PYTHONDONTWRITEBYTECODE": "", "KERNCHECK_SANITIZER": sanitizer}
     start = time.perf_counter()
     arguments = [sys.executable, *shlex.split(command)]
     subprocess.run(arguments, cwd=folder, env=os.environ | settings, check=True, stdout=subprocess.DEVNULL)
@@ -46,6 +47,7 @@ def _seconds(command: str, folder: str, sanitizer: str = "off") -> float:
 
 def main(rounds: int = 3) -> None:
     """The commands take turns, after one round that fills the caches."""
+    compileall.compile_dir(Path(kerncheck.__file__).parent, quiet=2)  # as installing does: workers write no bytecode
     with tempfile.TemporaryDirectory() as folder:
         commands = {"`import torch`": partial(_seconds, "-c 'import torch'", folder)}
         Path(folder, "twice.cu").write_text(_KERNEL)
@@ -55,8 +57,9 @@ def main(rounds: int = 3) -> None:
                 run = f"-m kerncheck run {number}.yaml --examples {count}"
                 commands[f"{name}, {count} examples"] = partial(_seconds, run, folder)
         if torch.cuda.is_available() and (tool := find_sanitizer(None)):  # which only the expression needs
-            name = "a torch expression, 100 examples, and compute-sanitizer"
-            commands[name] = partial(_seconds, "-m kerncheck run 0.yaml --examples 100", folder, str(tool))
+            name = "a torch expression, 100 examples, then compute-sanitizer"
+            run = "-m kerncheck run 0.yaml --examples 100 --require race"
+            commands[name] = partial(_seconds, run, folder, str(tool))
         times = [[command() for command in commands.values()] for _ in range(rounds + 1)]
     medians = [statistics.median(column) for column in zip(*times[1:], strict=True)]
     rows = ([name, f"{each:.2f}", f"{each / medians[0]:.2f}×"] for name, each in zip(commands, medians, strict=True))

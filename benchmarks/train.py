@@ -9,17 +9,13 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import torch
 import torch.nn.functional as F
-from torch import Tensor
-
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "kernels"))
-sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "cases"))
 from adamw import AdamW
 from blocks_ref import attention_ref, feed_forward_ref
 from fused_blocks import fused_attention, fused_feed_forward
+from torch import Tensor
 
 BATCH, TOKENS, SYMBOLS = 16, 32, 32
 WIDTH, HEADS, HIDDEN = 64, 4, 256

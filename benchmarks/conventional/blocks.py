@@ -1,15 +1,11 @@
 """Conventional tests of the fused blocks: one post-norm run on Gaussian data, comparing the output and dx."""
 
-import sys
 from collections.abc import Callable
-from pathlib import Path
 
 import torch
-from torch import Tensor
-
-sys.path.insert(0, str(Path(__file__).resolve().parents[2] / "cases"))
 from blocks_ref import attention_ref, feed_forward_ref
 from fused_blocks import fused_attention, fused_feed_forward
+from torch import Tensor
 
 BATCH, TOKENS, HEADS, D, WIDTH, HIDDEN = 4, 64, 4, 64, 256, 1024
 

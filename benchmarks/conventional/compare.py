@@ -16,6 +16,7 @@ from pathlib import Path
 
 import torch
 
+from benchmarks import ROOT
 from kerncheck.case.discovery import load_paths
 from kerncheck.case.model import Case
 from kerncheck.compile import overlay
@@ -23,12 +24,10 @@ from kerncheck.engine.faults import edited_texts
 from kerncheck.execution.sources import install_edits
 
 HERE = Path(__file__).resolve().parent
-ROOT = HERE.parents[1]
 
 
 def passes(name: str, device: str, edits: Mapping[Path, str]) -> bool:
     """Runs in a process of its own, because edits apply only to files that are not loaded yet."""
-    sys.path.insert(0, str(ROOT / "kernels"))
     overlay.install(edits)
     install_edits(edits)
     tests: dict[str, Callable[[str], None]] = {}

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from kerncheck.case.model import Tolerance
+from kerncheck.oracle.choices import Choice, scores_name
 from kerncheck.oracle.formats import FLOAT64, Format, format_of
 from kerncheck.oracle.noise import MARGIN
 from kerncheck.oracle.spread import Spread, distance, over_rows, root_mean_square
@@ -25,6 +26,7 @@ class Output:
     dtype: torch.dtype
     final_cast: Format | None
     is_index: bool  # an integer result may come from argmax or its kin
+    choice: Choice | None = None  # if it is known to, unchanged
 
     @property
     def stored(self) -> Format | None:
@@ -88,8 +90,9 @@ class Terms:
 class Derived:
     """The bound that the reference's own conditioning gives. It only grows as the spreads gain runs."""
 
-    def __init__(self, output: Output, spreads: Sequence[Spread]) -> None:
-        self._output, self._spreads = output, spreads
+    def __init__(self, output: Output, spreads: Sequence[Spread], got: Tensor | None = None) -> None:
+        """With `got`, a tie excuses only an index that could have won it."""
+        self._output, self._spreads, self._got = output, spreads, got
         magnitude, stored, cast = output.magnitude, output.stored, output.final_cast
         self._is_whole = stored is None or not output.expected.is_floating_point()
         self._storage = torch.full_like(magnitude, 0.5) if stored is None else stored.ulp(magnitude).div_(2)
@@ -115,7 +118,9 @@ class Derived:
             moved = torch.zeros_like(self._storage)
             for each in (spread.largest(output.name) for spread in self._spreads):
                 moved = moved if each is None else torch.maximum(moved, each)
-            return moved.masked_fill_(moved > 0, math.inf) if output.is_index else moved  # in a tie, any index may win
+            if not output.is_index:
+                return moved
+            return torch.zeros_like(moved).masked_fill_((moved > 0) & self._could_win(), math.inf)
         terms = Terms.of(output, self._spreads)
         total = torch.full_like(self._storage, terms.floor)
         for least, pooled in terms.noise:
@@ -124,3 +129,14 @@ class Derived:
             else:
                 total.add_(torch.maximum(pooled, output.magnitude * least), alpha=MARGIN)
         return total
+
+    def _could_win(self) -> Tensor | bool:
+        """Where the chosen score is the right one's, give or take the errors of the two worst scores in its row."""
+        output, choice, got = self._output, self._output.choice, self._got
+        if choice is None or got is None:
+            return True
+        error = choice.scores.new_zeros(len(choice.scores), dtype=torch.float64)
+        for moved in (spread.largest(scores_name(output.name)) for spread in self._spreads):
+            error = error if moved is None else error.maximum(moved.amax(1))
+        apart = distance(choice.scores_at(got), choice.scores_at(output.expected))
+        return choice.is_possible(got) & (apart <= 2 * MARGIN * error[choice.rows])

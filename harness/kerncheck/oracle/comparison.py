@@ -61,7 +61,7 @@ class Comparison:
         notes: tuple[str, ...] = ()
         only_nan = False
         if all_finite:
-            bound, ratio = self._bound(error)
+            bound, ratio = self._bound(error, got)
             significant, broken = output.magnitude > bound, None
         else:
             if (spilled := self._spilled(got, error)).any():
@@ -71,11 +71,13 @@ class Comparison:
             finite = output.expected.double().isfinite()
             suspect = finite & ~got.double().isfinite() & (error > 0)
             broken = suspect & (error > output.magnitude.max() * _FAR)
-            bound, ratio = self._bound(error.masked_fill(broken, 0.0))
+            bound, ratio = self._bound(error.masked_fill(broken, 0.0), got)
             broken |= suspect & bound.isinf()
             significant = ((output.magnitude > bound) | (~finite & bound.isfinite())) & ~spilled
             only_nan = bool(output.expected.double().isnan().any() & ~(significant & finite).any())
 
+        if output.is_index and output.choice is None and bool(((error > 0) & bound.isinf()).any()):
+            notes += (f"Where {output.name} hangs on a tie, any value passed: it is not one op's own indices.",)
         telling = bool(significant.any())
         # A result of zero has no digits to lose if its bound is next to nothing.
         nothing = output.stored.ulp(bound.new_zeros(())) + 4 * FLOAT32.tiny if output.stored and not telling else 0.5
@@ -135,13 +137,13 @@ class Comparison:
             errors.append(error_of(output, got, nearest) if saturates else distance(got, nearest))
         return reduce(torch.minimum, errors), False
 
-    def _bound(self, error: Tensor) -> tuple[Tensor, float]:
+    def _bound(self, error: Tensor, got: Tensor | None = None) -> tuple[Tensor, float]:
         """The bound, after as many noisy runs as it takes to cover `error` or to give up, and the largest ratio."""
         if self.tolerance is not None or self.precision is None:
             bound = torch.zeros_like(error) if self.tolerance is None else declared(self.output, self.tolerance)
             return bound, float(_ratios(error, bound).max())
         spreads = self.runs.spreads(self.precision)
-        derived = Derived(self.output, spreads)
+        derived = Derived(self.output, spreads, got)
         ratio = float(_ratios(error, bound := derived.now()).max())
         for runs in _RUNS:
             for spread in spreads:

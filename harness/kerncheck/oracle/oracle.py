@@ -72,8 +72,9 @@ class Oracle:
         expected = clean.results[name]
         if expected is None:
             raise ValueError(f"the reference gives no {name}")
-        is_index = Role.CHOICE in clean.jumps and expected.dtype in (torch.int64, torch.int32)
-        output = Output(name, expected, dtype, clean.final_casts.get(name), is_index)
+        choice = clean.choices.get(name)
+        is_index = choice is not None or (Role.CHOICE in clean.jumps and expected.dtype in (torch.int64, torch.int32))
+        output = Output(name, expected, dtype, clean.final_casts.get(name), is_index, choice)
         return Comparison(self._runs, output, _format(precision), tolerance, self._thorough)
 
 

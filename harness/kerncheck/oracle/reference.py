@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kerncheck.errors import is_out_of_memory
+from kerncheck.oracle.choices import Choice, scores_name
 from kerncheck.oracle.formats import Format, format_of
 from kerncheck.oracle.ops import Role
 from kerncheck.oracle.widening import Watching, Widening, widen
@@ -34,6 +35,12 @@ class CleanRun:
     steps: int
     traceable: bool  # whether it runs under a dispatch mode
     is_elementwise: bool
+    choices: Mapping[str, Choice]  # behind the results that are indices
+
+    @property
+    def watched(self) -> Tensors:
+        """What noisy runs are held against."""
+        return {**self.results, **_scores(self.choices)}
 
 
 class Reference:
@@ -71,13 +78,21 @@ class Reference:
         results = {name: None if each is None else self._finish(each) for name, each in raw.items()}
         jumps, types = frozenset(mode.jumps), frozenset(mode.named)
         is_elementwise = traced and not (mode.combines or mode.leaves_torch)
-        return CleanRun(results, casts, jumps, types, mode.leaves_torch, device, mode.steps, traced, is_elementwise)
+        choices = self._choices(mode, raw)
+        return CleanRun(
+            results, casts, jumps, types, mode.leaves_torch, device, mode.steps, traced, is_elementwise, choices
+        )
 
     def run(self, mode: Widening, clean: CleanRun) -> dict[str, Tensor]:
         """A run with the mode's errors, made the way that the clean one succeeded."""
         mode.step_limit = 200 * clean.steps + 1000  # a fused op becomes dozens of steps
         raw = self._call(mode, clean.device, clean.traceable)
-        return {name: self._finish(mode.before_cast(each)) for name, each in raw.items() if each is not None}
+        results = {name: self._finish(mode.before_cast(each)) for name, each in raw.items() if each is not None}
+        return results | _scores(self._choices(mode, raw))
+
+    def _choices(self, mode: Widening, raw: Tensors) -> dict[str, Choice]:
+        found = {name: mode.choices.of(each) for name, each in raw.items() if each is not None}
+        return {name: choice.to(self.device) for name, choice in found.items() if choice is not None}
 
     def _finish(self, result: Tensor) -> Tensor:
         result = result.clone() if result._is_zerotensor() else result  # autograd's zero without memory
@@ -95,6 +110,10 @@ class Reference:
                 modes.enter_context(Watching(mode))
                 modes.enter_context(mode)
             return self._with_numbers(mode.number)(inputs)
+
+
+def _scores(choices: Mapping[str, Choice]) -> dict[str, Tensor]:
+    return {scores_name(name): choice.scores for name, choice in choices.items()}
 
 
 @contextmanager

@@ -113,11 +113,11 @@ class Spread:
         except Exception as error:  # it insists on something that noise spoils, such as probabilities that sum to 1
             if is_out_of_memory(error):
                 raise
-            results = {name: each for name, each in self._clean.results.items() if each is not None}
+            results = {name: each for name, each in self._clean.watched.items() if each is not None}
         return {name: noise.scale(each, size) if each.is_floating_point() else each for name, each in results.items()}
 
     def _add(self, results: dict[str, Tensor]) -> None:
-        for name, expected in self._clean.results.items():
+        for name, expected in self._clean.watched.items():
             if expected is None or name not in results or results[name].shape != expected.shape:
                 continue
             moved = distance(results[name], expected)

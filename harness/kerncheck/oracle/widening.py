@@ -11,6 +11,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
+from kerncheck.oracle.choices import Choices
 from kerncheck.oracle.formats import Format, format_of
 from kerncheck.oracle.ops import Role, indices_in_range, is_composite, is_random, is_sampler, name_of, role_of, written
 
@@ -51,6 +52,7 @@ class Widening(TorchDispatchMode):
         super().__init__()
         self.jumps: set[Role] = set()  # STEP and CHOICE, if it applies such ops to floating values
         self.named: set[torch.dtype] = set()  # the narrower types that the reference casts to
+        self.choices = Choices()
         self.leaves_torch = False
         self.combines = False  # whether some op may make one element out of many
         self.steps = 0
@@ -128,7 +130,9 @@ class Widening(TorchDispatchMode):
                 self.jumps.add(Role.STEP)
             if "dtype" in kwargs:
                 kwargs = {**kwargs, "dtype": wide_type(named)}
-        result = self.apply(op, map_tensors(widen, args), kwargs)
+        args = map_tensors(widen, args)
+        result = self.apply(op, args, kwargs)
+        self.choices.note(op, role, args, kwargs, result)
         if named is not None and named.is_floating_point and named != torch.float64 and isinstance(result, Tensor):
             return self._note_cast(result, named, filled="empty" not in name_of(op))
         return result

@@ -154,6 +154,11 @@ TRIPS = {
     "copy": (lambda x: torch.empty_like(x, dtype=HALF).copy_(x * 3e4), "aten.copy_", "dtype's own"),
     "list": (lambda x: torch._foreach_mul_([x.clone(), x * 1e30], 1e30), "aten._foreach_mul_.Scalar", "dtype's own"),
     "after a mask": (lambda x: (x.new_full([3], -math.inf).exp() + x * 50).exp(), "aten.exp", "dtype's own"),
+    "beside a mask": (
+        lambda x: torch.addmm(x.new_full([3, 3], -math.inf).triu(1), x[:, None], x[None] * 1e38).tril(),
+        "aten.addmm",
+        "dtype's own",
+    ),
     "a masked row": (lambda x: (x - math.inf).softmax(0), "aten._softmax", "Is a whole row masked"),
 }
 
@@ -165,7 +170,7 @@ def test_these_trip_it(project, backend, watch, hold, how):
     culprit = watch(lambda: step(x)).culprit
     assert culprit.op == op
     assert cause in culprit.message
-    assert culprit.finite_inputs == (how != "a masked row")
+    assert culprit.finite_inputs == (how not in ("a masked row", "beside a mask"))
     if hold:
         fails(project, culprit, backend)
 

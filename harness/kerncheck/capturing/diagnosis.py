@@ -9,6 +9,7 @@ from torch import Tensor
 from kerncheck.capturing.steps import Charge, Held, Launch, leaves
 from kerncheck.capturing.values import Bad, as_real
 
+_IN_THE_INPUTS = "float64 gives no finite value there either: the fault lies in the inputs, not in the kernel."
 _NOT_AGAIN = (
     "On these inputs it does not happen again. Either the op is erratic,"
     " or a kernel that torch does not dispatch has overwritten them since: try hold=0."
@@ -28,9 +29,10 @@ def describe(charge: Charge, names: dict[Held, str]) -> list[str]:
     listed = [held for held in step.tensors if held not in charge.unread]
     lines += [f"{names[held]}: {_summary(held)}" for held in listed[:8]]
     lines += [f"and {len(listed) - 8} more tensors"] if listed[8:] else []
-    if charge.had:
-        return [*lines, "No op with finite inputs made a NaN or Inf. Is a whole row masked, or a mask multiplied by 0?"]
-    return [*lines, *filter(None, [_cause(charge, wrong)])]
+    cause = _cause(charge, wrong)
+    if charge.had and cause in (None, _IN_THE_INPUTS):
+        cause = "No op with finite inputs made a NaN or Inf. Is a whole row masked, or a mask multiplied by 0?"
+    return [*lines, *filter(None, [cause])]
 
 
 def _wrong(result: Tensor, made: Bad) -> Tensor:
@@ -62,12 +64,15 @@ def _cause(charge: Charge, wrong: Tensor) -> str | None:
     try:
         if not bool(_wrong(as_real(_again(charge, op, lambda own: own)), charge.made).any()):
             return _NOT_AGAIN
-        exact = as_real(_again(charge, op, _widest))[wrong]
+        wide = as_real(_again(charge, op, _widest))
     except (RuntimeError, TypeError, IndexError):  # it has no float64 kernel, or there is no memory for one
         return None
+    exact = wide[wrong]
+    if charge.had and not bool(_wrong(exact, charge.made).any()) and bool(wide.isfinite().any()):
+        exact = wide[wide.isfinite()]  # an overflow under the mask shows in the values beside it
     name, limit = str(dtype).removeprefix("torch."), torch.finfo(dtype).max
     if not bool(exact.isfinite().all()):
-        return "float64 gives no finite value there either: the fault lies in the inputs, not in the kernel."
+        return _IN_THE_INPUTS
     if (largest := float(exact.abs().max())) > limit:
         return (
             f"The true result reaches {largest:.6g}, and {name} ends at {limit:.6g}: the overflow is the dtype's own."

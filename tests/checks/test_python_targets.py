@@ -66,6 +66,14 @@ class Twice(torch.autograd.Function):
         }
         return ways[ctx.how](), None
 
+def means_to_reject(x):
+    if x.shape[1] == 1:
+        raise ValueErorr
+    return 2 * x
+
+def scaled(x, weight=None, eps=0.0):
+    return 2 * x
+
 def twice(x, how):
     return Twice.apply(x, how)
 """
@@ -94,6 +102,7 @@ FAULTY = {
     "no tensor": (case("'text'"), "signature"),
     "raises": (case("ops.py:wants_even"), "crash"),
     "named layout": (case("ops.py:wants_contiguous", x="layout: [transposed]"), "crash"),
+    "a slip in the rejection": (case("ops.py:means_to_reject", more="rejects: cols == 1"), "crash"),
     "must reject": (case("2 * x", more="rejects: cols % 2 == 1"), "signature"),
     "twin": (case("x / 3", "x / 3", more="same_bits_as: {expr: x / 9 * 3}"), "bitwise"),
     "row count": (case("x * (1 + 2**-23 * (rows > 1))", "x", more="batch: rows"), "bitwise"),
@@ -113,6 +122,7 @@ SILENT = {
     "fixed batch": (case("2 * x", more="batch: rows", rows="6"), "bitwise"),
     "given": (case("ops.py:dropout", "x * out1 * 2", more="given: [out1]\ngrad: [x]"), "accuracy nondeterministic"),
     "dict": (case("{'a': 2 * x, 'b': x.argmax(-1)}", "{'b': x.argmax(-1), 'a': x + x}"), "accuracy"),
+    "nested": (case("(x + x, (x * 3, [x * 4]))", "(2 * x, (3 * x, [4 * x]))"), "accuracy signature"),
     "matmul": (case("x @ x.T", "x @ x.T", more="grad: [x]"), "accuracy"),
 }
 
@@ -177,6 +187,18 @@ def test_a_reference_of_zeros_checks_nothing(project):
     run = project.check(case("0 * x", "0 * x"))
     assert (run.status, run.case["status"]) == (2, "skipped")
     assert "all zeros" in run.case["reason"]
+
+
+@pytest.mark.parametrize(("tensor", "number", "idle"), [("w", "epsilon", ["w", "epsilon"]), ("weight", "eps", [])])
+def test_what_reaches_no_function_is_named(project, tensor, number, idle):
+    text = f"""
+        params: {{n: 3, {number}: 0.5}}
+        inputs: {{x: {{shape: [n]}}, {tensor}: {{shape: [n]}}}}
+        target: {{python: "ops.py:scaled"}}
+        reference: {{expr: 2 * x}}
+    """
+    notes = project.check(text, examples=1).case["notes"]
+    assert [note.split(":")[0] for note in notes] == [f"Nothing gets {name}" for name in idle]
 
 
 def test_a_case_that_rejects_everything_checks_nothing(project):

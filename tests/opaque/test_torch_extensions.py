@@ -95,6 +95,7 @@ def test_other_compilers_are_timed_apart(project, module, name, arguments):
         ("assert x.is_cuda", "skipped"),
         ("assert x.is_sparse", "failed"),
         ("with torch.cuda.device(x.device): torch.cuda.synchronize(x.device)", "passed"),
+        ("with torch.cuda.device(x.device.index): torch.cuda.synchronize(x.get_device())", "passed"),
         ("assert torch.cuda.get_device_capability(x.device) == (9, 0)", "passed"),
         ("assert torch.cuda.get_device_properties(x.device).multi_processor_count == 132", "passed"),
         ("torch.cuda.get_device_properties(x.device).uuid", "skipped"),

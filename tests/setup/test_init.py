@@ -124,6 +124,23 @@ def test_a_launcher_may_ask_torch_or_the_device_for_its_grid(grid, shape, tmp_pa
     assert [type(each) for each in load_file(tmp_path / "draft.yaml")] == [Case]
 
 
+@pytest.mark.parametrize(
+    ("dispatch", "dtypes"),
+    [
+        ("AT_DISPATCH_FLOATING_TYPES_AND2(at::kHalf, at::kBFloat16,", ["float32", "float16", "bfloat16"]),
+        ("AT_DISPATCH_FLOATING_TYPES_AND(at::kBFloat16,", ["float32", "bfloat16"]),
+    ],
+)
+def test_the_types_that_a_launcher_dispatches_on_are_drawn(dispatch, dtypes):
+    text = """
+        template <typename scalar_t> __global__ void one(scalar_t* out, int n) { out[threadIdx.x % n] = 1; }
+        void launch(torch::Tensor& out) {
+          DISPATCH out.scalar_type(), "one", [&] { one<scalar_t><<<1, 32>>>(out.data_ptr<scalar_t>(), 32); });
+        }
+    """.replace("DISPATCH", dispatch)
+    assert cases(text)["one"]["params"]["dtype"] == dtypes
+
+
 def test_every_bundled_kernel_gets_a_draft_that_loads(tmp_path):
     found = scan({path: path.read_text() for path in sorted((HERE.parents[1] / "kernels").glob("*.cuh"))})
     made = [KernelCase(instance_of(each, found)).draft("k.cu") for each in found.functions if each.is_kernel]

@@ -66,9 +66,8 @@ def examine(subject: Subject, example: Example, insist: bool = False) -> Verdict
 def begin(subject: Subject, example: Example) -> Examination:
     case = subject.case
     inputs = make_inputs(case, example, subject.backend.device)
-    return Examination(
-        subject, Stimulus(case, example, case.scope(example.params), inputs), ran={Kind.CRASH, Kind.HANG}
-    )
+    stimulus = Stimulus(case, example, case.scope(example.params), inputs)
+    return Examination(subject, stimulus, ran={Kind.CRASH, Kind.HANG}, notes=[*subject.notes])
 
 
 def digests_of(

@@ -11,6 +11,8 @@ from kerncheck.execution.stimulus import Stimulus
 from kerncheck.execution.targets import Runner
 from kerncheck.kinds import Kind
 
+_SLIPS = ("NameError", "UnboundLocalError")  # nobody rejects an input with these
+
 
 def with_named_layouts_only(stimulus: Stimulus) -> Stimulus:
     """Tensors are contiguous unless the case asked for their layout."""
@@ -44,5 +46,7 @@ def check_rejection(exam: Examination) -> None:
     for observation in execution.trial.observations:
         if observation.kind not in (Kind.LAUNCH, Kind.CRASH):
             exam.report(observation.kind, observation.message)
+    if execution.raised and execution.raised.startswith(_SLIPS):
+        exam.report(Kind.CRASH, f"raises {execution.raised}")
     if execution.results is not None or execution.malformed:
         exam.report(Kind.SIGNATURE, f"returns results although it must raise when {rejects.text}")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from kerncheck.backends.base import Backend
 from kerncheck.case.model import Case
 from kerncheck.execution.functions import Call, bind
+from kerncheck.execution.idle import idle_names
 from kerncheck.execution.targets import Runner, runner_for
 from kerncheck.phases import Phase, during
 
@@ -16,6 +17,7 @@ class Subject:
     target: Runner
     twin: Runner | None  # `same_bits_as`
     reference: Call | None
+    notes: tuple[str, ...] = ()  # that hold for every example
 
     @staticmethod
     def load(case: Case, backend: Backend) -> "Subject":
@@ -23,4 +25,6 @@ class Subject:
             target = runner_for(case.target, case)
             twin = None if case.same_bits_as is None else runner_for(case.same_bits_as, case)
             reference = None if case.reference is None else bind(case.reference, case, case.given)
-        return Subject(case, backend, target, twin, reference)
+            idle = idle_names(case)
+        notes = (f"Nothing gets {name}: no function has such a parameter, and no expression uses it." for name in idle)
+        return Subject(case, backend, target, twin, reference, tuple(notes))

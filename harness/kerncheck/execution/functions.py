@@ -16,7 +16,7 @@ from kerncheck.case.model import Case, Code, Function
 from kerncheck.dtypes import DType
 from kerncheck.errors import CaseError, KerncheckError, display_path, suggestion
 from kerncheck.execution.needs import refuse_if_it_needs_a_gpu
-from kerncheck.execution.parameters import UnmatchedError, passing_for
+from kerncheck.execution.parameters import Passing, UnmatchedError, passing_for
 from kerncheck.execution.sources import import_source
 
 Call = Callable[[Mapping[str, object]], object]
@@ -45,6 +45,12 @@ def bind(code: Function | Code, case: Case, extra_names: tuple[str, ...] = ()) -
             raise
 
     return with_torch_dtypes
+
+
+def names_taken(spec: Function, case: Case, extra_names: tuple[str, ...]) -> set[str]:
+    """The inputs and params that `bind` gives the function."""
+    passing = _passing(_load(spec, case.file.parent), spec, case, extra_names)
+    return {*passing.named.values(), *(each for each in passing.positional if isinstance(each, str))}
 
 
 def describe_exception(error: BaseException) -> str:
@@ -91,13 +97,17 @@ def _bind_expression(code: Code) -> Call:
 
 def _bind_function(spec: Function, case: Case, extra_names: tuple[str, ...]) -> Call:
     function = _load(spec, case.file.parent)
+    passing = _passing(function, spec, case, extra_names)
+    return lambda values: passing.call(function, values)
+
+
+def _passing(function: Callable[..., object], spec: Function, case: Case, extra_names: tuple[str, ...]) -> Passing:
     sizes = [*case.let.values(), *(size for each in case.inputs.values() for size in each.shape or ())]
     others = [*extra_names, *case.params, *case.let]
     try:
-        passing = passing_for(function, [*case.inputs], others, {name for size in sizes for name in size.names})
+        return passing_for(function, [*case.inputs], others, {name for size in sizes for name in size.names})
     except UnmatchedError as error:
         raise CaseError(f"{spec.name} {error}", spec.where) from None
-    return lambda values: passing.call(function, values)
 
 
 def _load(spec: Function, folder: Path) -> Callable[..., object]:

@@ -33,7 +33,8 @@ def answer_device_queries(arch: str) -> None:
     index_of = torch.cuda._get_device_index  # type: ignore[attr-defined]
 
     def index_or_none(device: Any, *args: Any, **kwargs: Any) -> int:
-        return -1 if _is_cpu(device) else int(index_of(device, *args, **kwargs))  # `torch.cuda.device(-1)` does nothing
+        index = None if _is_cpu(device) else index_of(device, *args, **kwargs)
+        return -1 if index is None else int(index)  # `torch.cuda.device(-1)` does nothing
 
     vars(torch.cuda)["_get_device_index"] = index_or_none
 

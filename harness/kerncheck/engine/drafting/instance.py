@@ -11,9 +11,20 @@ from kerncheck.engine.drafting.launchers import instantiations, launched_types, 
 from kerncheck.engine.drafting.signature import Reader, TemplateParameter, Type, template_parameters
 from kerncheck.mutation.tokens import Code
 
+_BOTH = "AT_DISPATCH_REDUCED_FLOATING_TYPES"
 _MENTIONS = {
-    "float16": {"half", "__half", "Half", "half2", "__half2", "AT_DISPATCH_FLOATING_TYPES_AND_HALF"},
-    "bfloat16": {"__nv_bfloat16", "nv_bfloat16", "BFloat16", "__nv_bfloat162"},
+    "float16": {
+        "half",
+        "__half",
+        "Half",
+        "half2",
+        "__half2",
+        "kHalf",
+        "kFloat16",
+        "AT_DISPATCH_FLOATING_TYPES_AND_HALF",
+        _BOTH,
+    },
+    "bfloat16": {"__nv_bfloat16", "nv_bfloat16", "BFloat16", "__nv_bfloat162", "kBFloat16", _BOTH},
 }
 _USUAL = {"block": "128", "threads": "128", "tile": "32", "dim": "64", "warps": "4"}
 

@@ -30,7 +30,10 @@ from kerncheck.kinds import Kind
 from kerncheck.phases import Phase, during
 
 _MOST_PROGRAMS = 1100  # each takes milliseconds
-_NOTE = "Triton's interpreter ran the kernels: it shows races between programs, and none between the threads of one."
+_NOTE = (
+    "Triton's interpreter ran the kernels: it shows races between programs, and none between the threads of one. "
+    "They were not compiled."
+)
 
 _builder, _native = interpreter.interpreter_builder, interpreter._interpreter
 _patch_language, _convert = interpreter._patch_lang, interpreter._implicit_cvt

@@ -7,12 +7,16 @@ STEP = """
 import torch
 import torch.nn.functional as F
 
-weight = torch.ones(256, 32, device="cuda", requires_grad=True)
-F.embedding(torch.arange(2048, device="cuda") % 256, weight).sum().backward()
+torch.autograd.set_multithreading_enabled(False)
+weight = torch.ones(255, 128, dtype=torch.bfloat16, device="cuda", requires_grad=True)
+F.embedding(torch.arange(2047, device="cuda") % 255, weight).sum().backward()
+torch.cuda.synchronize()
 """
-tool = ["compute-sanitizer", "--tool=racecheck", "--racecheck-detect-level=error"]
-log = subprocess.run([*tool, sys.executable, "-c", STEP], capture_output=True, text=True, check=True).stdout
+tool = ["compute-sanitizer", "--tool=racecheck", "--racecheck-detect-level=error", "--launch-timeout=0"]
+log = subprocess.check_output([*tool, sys.executable, "-c", STEP], stderr=subprocess.STDOUT, text=True)
+if "RACECHECK SUMMARY" not in log:
+    sys.exit(f"compute-sanitizer did not finish:\n{log}")
 races = [line for line in log.splitlines() if "Race reported" in line]
 
-print(*races, f"races: {len(races)}, should be 0", sep="\n")
+print(f"{log}\nraces: {len(races)}, should be 0")
 assert not races

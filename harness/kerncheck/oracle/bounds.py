@@ -92,7 +92,10 @@ class Derived:
 
     def __init__(self, output: Output, spreads: Sequence[Spread], got: Tensor | None = None) -> None:
         """With `got`, a tie excuses only an index that could have won it."""
-        self._output, self._spreads, self._got = output, spreads, got
+        self._output, self._spreads = output, spreads
+        self._picked: tuple[Tensor, Tensor] | None = None  # what no noisy run changes about the indices in `got`
+        if got is not None and (choice := output.choice) is not None:
+            self._picked = choice.is_possible(got), distance(choice.scores_at(got), choice.scores_at(output.expected))
         magnitude, stored, cast = output.magnitude, output.stored, output.final_cast
         self._is_whole = stored is None or not output.expected.is_floating_point()
         self._storage = torch.full_like(magnitude, 0.5) if stored is None else stored.ulp(magnitude).div_(2)
@@ -132,11 +135,11 @@ class Derived:
 
     def _could_win(self) -> Tensor | bool:
         """Where the chosen score is the right one's, give or take the errors of the two worst scores in its row."""
-        output, choice, got = self._output, self._output.choice, self._got
-        if choice is None or got is None:
+        choice = self._output.choice
+        if choice is None or self._picked is None:
             return True
         error = choice.scores.new_zeros(len(choice.scores), dtype=torch.float64)
-        for moved in (spread.largest(scores_name(output.name)) for spread in self._spreads):
+        for moved in (spread.largest(scores_name(self._output.name)) for spread in self._spreads):
             error = error if moved is None else error.maximum(moved.amax(1))
-        apart = distance(choice.scores_at(got), choice.scores_at(output.expected))
-        return choice.is_possible(got) & (apart <= 2 * MARGIN * error[choice.rows])
+        is_possible, apart = self._picked
+        return is_possible & (apart <= 2 * MARGIN * error[choice.rows])

@@ -5,13 +5,9 @@ import torch
 import torch.nn.functional as F
 
 from kerncheck.dtypes import DType
-from tests.oracle.conftest import normal, oracle_of
+from tests.oracle.conftest import judged, normal
 
 TIED = torch.tensor([[5.0, 1.0, 5.0, 5.0], [1.0, 2.0, 3.0, 4.0]])
-
-
-def judged(reference, x, got, precision=DType.FLOAT32):
-    return oracle_of(reference, x).judge("y", got, precision=precision, tolerance=None)
 
 
 def top_two(x):

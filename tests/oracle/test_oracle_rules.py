@@ -10,14 +10,10 @@ from kerncheck.case.model import Tolerance
 from kerncheck.dtypes import DType
 from kerncheck.kinds import Kind
 from kerncheck.oracle.formats import format_of
-from tests.oracle.conftest import normal, oracle_of
+from tests.oracle.conftest import judged, normal, oracle_of
 
 F32 = DType.FLOAT32
 NAN, INF = math.nan, math.inf
-
-
-def judged(reference, x, got, precision=F32, tolerance=None, **options):
-    return oracle_of(reference, x).judge("y", got, precision=precision, tolerance=tolerance, **options)
 
 
 def kinds(*args, **options):

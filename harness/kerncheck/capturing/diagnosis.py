@@ -6,8 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from kerncheck.capturing.steps import Charge, Held, Launch, leaves
+from kerncheck.capturing.steps import Charge, Held, Launch
 from kerncheck.capturing.values import Bad, as_real
+from kerncheck.structure import leaves
 
 _IN_THE_INPUTS = "float64 gives no finite value there either: the fault lies in the inputs, not in the kernel."
 _NOT_AGAIN = (

@@ -8,8 +8,9 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from kerncheck.capturing.schemas import Gives, picked, schema_of
-from kerncheck.capturing.steps import Launch, leaves
+from kerncheck.capturing.steps import Launch
 from kerncheck.capturing.values import can_be_bad
+from kerncheck.structure import leaves
 
 
 class Origins:

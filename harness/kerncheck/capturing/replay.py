@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from kerncheck.capturing.steps import leaves
+from kerncheck.structure import last_offset, leaves
 
 
 def laid_out(values: Tensor, strides: Sequence[int], offset: int) -> Tensor:
     """A copy of the values with these strides, `offset` elements into its memory."""
-    last = sum((size - 1) * stride for size, stride in zip(values.shape, strides, strict=True))
+    last = last_offset(values.shape, strides)
     memory = values.new_zeros(offset + (last + 1 if values.numel() else 0))
     view = memory.as_strided(values.shape, tuple(strides), offset)
     once = tuple(slice(None) if stride else slice(1) for stride in strides)

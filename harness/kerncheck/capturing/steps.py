@@ -1,6 +1,6 @@
 """The ops that have run but have not been judged yet, with their tensors as they were."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from kerncheck.capturing.places import Place
 from kerncheck.capturing.values import Bad
 from kerncheck.module import Module
+from kerncheck.structure import last_offset, leaves
 
 
 class Layout(NamedTuple):
@@ -24,8 +25,7 @@ class Layout(NamedTuple):
     @property
     def end(self) -> int:
         """In bytes."""
-        last = sum(max(size - 1, 0) * stride for size, stride in zip(self.shape, self.strides, strict=True))
-        return (self.offset + last + 1) * self.itemsize
+        return (self.offset + last_offset(self.shape, self.strides) + 1) * self.itemsize
 
 
 class Held:
@@ -92,14 +92,6 @@ class Charge:
     made: Bad
     had: Bad
     unread: frozenset[Held]
-
-
-def leaves(values: Iterable[object]) -> Iterator[object]:
-    for value in values:
-        if isinstance(value, list | tuple):
-            yield from leaves(value)
-        else:
-            yield value
 
 
 class Holdings:

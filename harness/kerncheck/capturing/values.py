@@ -7,6 +7,8 @@ from enum import Flag, auto
 import torch
 from torch import Tensor
 
+from kerncheck.structure import last_offset
+
 Ends = tuple[Tensor, Tensor]
 
 _STAMP = -346.0  # an unlikely value that every type of 16 bits or more holds exactly
@@ -78,5 +80,5 @@ def is_stamped(tensor: Tensor) -> bool:
 
 
 def _corners(tensor: Tensor) -> Tensor:
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    last = last_offset(tensor.shape, tensor.stride())
     return tensor.as_strided((2 if last else 1,), (last or 1,))

@@ -14,8 +14,9 @@ from kerncheck.capturing.judging import Judge
 from kerncheck.capturing.origins import Origins
 from kerncheck.capturing.places import Places
 from kerncheck.capturing.schemas import picked, schema_of
-from kerncheck.capturing.steps import Held, Holdings, Launch, Output, Step, is_freed, leaves
+from kerncheck.capturing.steps import Held, Holdings, Launch, Output, Step, is_freed
 from kerncheck.capturing.values import can_be_bad, ends_of, stamp
+from kerncheck.structure import leaves
 
 _HOLD_ON_A_DEVICE = 2**30
 _HOLD_ON_THE_CPU = 0  # a look costs no wait there, and memory that is reused at once stays in the cache

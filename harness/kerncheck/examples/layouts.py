@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kerncheck.case.model import Layout
+from kerncheck.structure import last_offset
 
 _VECTOR = 16  # this many elements of any type are a whole number of 128-bit vectors
 
@@ -66,7 +67,7 @@ def arrangement(shape: Sequence[int], layout: Layout) -> Arrangement:
     for axis in reversed(axes):
         strides[axis] = stride
         stride *= max(room[axis], 1)
-    last = sum((size - 1) * step for size, step in zip(shape, strides, strict=True))
+    last = last_offset(shape, strides)
     return Arrangement(tuple(strides), offset, 0 if 0 in shape else offset + last + 1, run, pitch)
 
 

@@ -7,6 +7,7 @@ import torch
 from torch.utils.dlpack import from_dlpack
 
 from kerncheck.execution.stimulus import Stimulus
+from kerncheck.structure import leaves
 
 Results = dict[str, torch.Tensor | None]
 
@@ -45,7 +46,7 @@ def name_results(
         return {str(name): _as_tensor(value, str(name)) for name, value in returned.items() if name not in ignoring}
     case = stimulus.case
     is_sequence = isinstance(returned, tuple | list)
-    values = [] if returned is None else _flattened(returned)
+    values = [] if returned is None else list(leaves([returned]))
     if case.outputs:
         names = _declared_names(stimulus, values, leaving_out)
     else:
@@ -55,10 +56,6 @@ def name_results(
     if len(values) > len(names):
         raise MalformedError(f"returns {len(values)} results, but the case declares {len(names)}: {', '.join(names)}")
     return {name: _as_tensor(value, name) for name, value in zip(names, values, strict=False) if name not in ignoring}
-
-
-def _flattened(value: object) -> list[object]:
-    return [leaf for each in value for leaf in _flattened(each)] if isinstance(value, tuple | list) else [value]
 
 
 def _declared_names(stimulus: Stimulus, values: Sequence[object], leaving_out: Sequence[str]) -> list[str]:

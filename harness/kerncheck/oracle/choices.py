@@ -9,6 +9,7 @@ from torch._ops import OpOverload
 from torch.utils.weak import WeakIdKeyDictionary
 
 from kerncheck.oracle.ops import Role, argument, name_of
+from kerncheck.structure import last_offset
 
 _COPIES = ("_to_copy", "clone")
 _DISTINCT = ("sort", "topk")
@@ -74,7 +75,9 @@ class Choices:
     def of(self, tensor: Tensor) -> Choice | None:
         """None unless the tensor holds an op's indices, unchanged."""
         choice: Choice | None = self._by_storage.get(tensor.untyped_storage()) if _is_index(tensor) else None
-        if choice is None or choice.scores.device != tensor.device or _end_of(tensor) > choice.places.numel():
+        if choice is None or choice.scores.device != tensor.device:
+            return None
+        if tensor.storage_offset() + last_offset(tensor.shape, tensor.stride()) >= choice.places.numel():
             return None
         choice = choice.seen_as(tensor)
         return choice if torch.equal(choice.indices.take(choice.places), tensor.long()) else None
@@ -104,9 +107,3 @@ def _is_index(value: object) -> bool:
     if not isinstance(value, Tensor) or value.layout != torch.strided:
         return False
     return value.dtype in _INDEX_TYPES and value.numel() > 0
-
-
-def _end_of(view: Tensor) -> int:
-    return (
-        int(view.storage_offset()) + 1 + sum((n - 1) * step for n, step in zip(view.shape, view.stride(), strict=True))
-    )

@@ -1,5 +1,7 @@
 """The command line. Importing it must stay quick: commands import the engine only when they run."""
 
+import atexit
+import gc
 import io
 import signal
 import sys
@@ -16,6 +18,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # stop the workers, as on Ctrl-C
+    atexit.register(gc.freeze)  # or Python takes tenths of a second to collect what is about to go anyway
     try:
         app(arguments, prog_name="kerncheck")
     except Exception as error:

@@ -31,7 +31,7 @@ def run(cases: Cases, given: Given, fail_on_skip: bool) -> int:
     if given.corpus is not None and not given.corpus.is_dir():
         raise SetupError(f"--corpus: no such folder: {display_path(given.corpus)}")
     corpus = Corpus(options["corpus"]) if "corpus" in options else None
-    ResultsFolder.import_reports()  # while the workers' server is still importing torch
+    ResultsFolder.prepare_reports()  # while the workers' server is still importing torch
     results = _check(cases, options, terminal, Search.run, baseline, corpus)
     return _status(results, required, fail_on_skip, terminal)
 

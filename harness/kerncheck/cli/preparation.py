@@ -17,6 +17,7 @@ from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.cluster import connected
 from kerncheck.engine.environment import Choice, choose_backend, choose_devices
 from kerncheck.engine.settings import Settings
+from kerncheck.engine.spares import keeping_spares
 from kerncheck.engine.stopping import stopping_on_signals
 from kerncheck.errors import SetupError
 from kerncheck.results.folder import ResultsFolder, read_results
@@ -113,7 +114,7 @@ def results_folder(cases: Cases, options: Options) -> ResultsFolder:
 def prepared(options: Options, terminal: Terminal) -> Iterator[Choice]:
     """Inside, a signal stops the jobs instead of the program."""
     settings, wanted = settings_of(options), options["backend"]
-    with ExitStack() as stack:
+    with keeping_spares(), ExitStack() as stack:
         if "devices" in options and ("ray" in options or wanted == "cpu"):
             raise SetupError("--devices names this machine's GPUs, so it goes with neither --ray nor --backend cpu")
         if "ray" in options:

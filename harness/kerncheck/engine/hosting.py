@@ -22,7 +22,7 @@ class Host:
     """`give_up` must end the process, with a reason."""
 
     def __init__(self, assignment: Assignment, give_up: Callable[[str], NoReturn]) -> None:
-        self._assignment, self._give_up = assignment, give_up
+        self.assignment, self._give_up = assignment, give_up
         torch.set_num_threads(1)  # so that a CPU kernel splits its sums, and gives its bits, whatever --jobs is
         build.on_compile(lambda begins: phases.enter(phases.Phase.COMPILE) if begins else phases.leave())
         adapt_compilers()
@@ -34,7 +34,7 @@ class Host:
 
     @cached_property
     def backend(self) -> Backend:
-        on_gpu = self._assignment.settings.backend == "cuda"
+        on_gpu = self.assignment.settings.backend == "cuda"
         if on_gpu and (reason := why_no_gpu()):
             raise SetupError(reason)
         backend = backend_for(torch.device("cuda", 0) if on_gpu else torch.device("cpu"))
@@ -43,7 +43,7 @@ class Host:
 
     @cached_property
     def subject(self) -> Subject:
-        case = self._assignment.case
+        case = self.assignment.case
         assert case is not None
         for module in case.requires:
             if module != "cuda" and not _is_installed(module):

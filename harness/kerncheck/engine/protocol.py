@@ -28,6 +28,13 @@ class Describe:
 
 
 @dataclass(frozen=True)
+class Assign:
+    """Gives a case to a process that was started with none."""
+
+    assignment: Assignment
+
+
+@dataclass(frozen=True)
 class Examine:
     example: Example
     insist: bool = False
@@ -53,7 +60,7 @@ class Sanitize:
     examples: Sequence[Example]
 
 
-Request = Describe | Examine | Audit | Sanitize
+Request = Describe | Assign | Examine | Audit | Sanitize
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from kerncheck.checks.launches import audit_examples
 from kerncheck.compile import build
 from kerncheck.engine.capacity import require_room_for_huge
 from kerncheck.engine.hosting import Host
-from kerncheck.engine.protocol import Assignment, Audit, Describe, Reply, Request, Sanitize
+from kerncheck.engine.protocol import Assign, Assignment, Audit, Describe, Reply, Request, Sanitize
 from kerncheck.engine.sanitizer.tool import sanitize
 from kerncheck.errors import KerncheckError, MemoryLimitError, SetupError, is_out_of_memory, own_failure
 from kerncheck.execution import sources
@@ -41,7 +41,7 @@ def serve(connection: Connection, assignment: Assignment) -> None:
 
 class _Server:
     def __init__(self, connection: Connection, assignment: Assignment) -> None:
-        self._connection, self._assignment = connection, assignment
+        self._connection = connection
         self._no_room: type[SetupError] = SetupError
         self._host = Host(assignment, self._give_up)
 
@@ -53,8 +53,11 @@ class _Server:
                 "torch": str(torch.__version__),
             }
             return self._host.backend.describe() | versions
+        if isinstance(request, Assign):
+            self._host.assignment = request.assignment
+            return None
         if isinstance(request, Sanitize):
-            return sanitize(self._assignment, request)
+            return sanitize(self._host.assignment, request)
         if isinstance(request, Audit):
             return audit_examples(self._host.subject, request.examples, request.executed)
         self._host.backend.waits_at_each_launch = request.stepwise
@@ -64,7 +67,7 @@ class _Server:
         self._no_room = MemoryLimitError
         subject, device = self._host.subject, self._host.backend.device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
-        require_room_for_huge(subject.case, request.example, self._assignment.settings, request.huge, free)
+        require_room_for_huge(subject.case, request.example, self._host.assignment.settings, request.huge, free)
         return examine_huge(subject, request.example, request.huge)
 
     def reply(self, value: object = None, error: KerncheckError | None = None) -> None:

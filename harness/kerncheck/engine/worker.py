@@ -6,6 +6,7 @@ from types import TracebackType
 from typing import Self, cast
 
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord, Verdict
+from kerncheck.engine import spares
 from kerncheck.engine.huge import alone_on_device, excuse_death, reviewed, shortage_behind, shortage_in
 from kerncheck.engine.process import Death, Process
 from kerncheck.engine.protocol import Assignment, Audit, Describe, Examine, Reply, Request, Sanitize
@@ -40,6 +41,8 @@ class Worker:
             raise self._error(answer)
         if self._process is None:
             raise SetupError("--max-memory is less than an idle worker needs")
+        if self._assignment.case is None and spares.offer(self._process, self._assignment.settings):
+            self._process = None
         return cast(dict[str, str], answer)
 
     def examine(self, example: Example, insist: bool = False) -> Verdict:
@@ -109,7 +112,7 @@ class Worker:
 
     def _ask(self, request: Request) -> object:
         is_used = self._process is not None
-        process = self._process = self._process or Process(self._assignment)
+        process = self._process = self._process or spares.take(self._assignment) or Process(self._assignment)
         reply = process.ask(request)
         if _is_killed(reply) or (is_used and _is_short_of_memory(reply)):
             self._discard()  # neither a leak of earlier examples nor the system's killer is this example's doing

@@ -37,10 +37,13 @@ class ResultsFolder(ClaimedFolder):
         self._taken: set[str] = set()  # folded, for file systems that ignore case
 
     @staticmethod
-    def import_reports() -> None:
+    def prepare_reports() -> None:
         """Saves `write` the time."""
+        from kerncheck.results.page import compile_templates
+
         for report in ("csv_report", "html_report"):
             importlib.import_module(f"kerncheck.results.{report}")
+        compile_templates("report")
 
     @property
     def repro_folder(self) -> Path:

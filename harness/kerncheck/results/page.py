@@ -31,6 +31,12 @@ def render_page(template: str, styles: Iterable[str], script: str = "", **contex
     return page.render(head=head, script=Markup(code and f"<script>{code}</script>"), **context)
 
 
+def compile_templates(prefix: str) -> None:
+    """Saves `render_page` the time."""
+    for template in _TEMPLATES.glob(f"{prefix}*.html"):
+        _environment().get_template(template.name)
+
+
 class Room:
     """A number of characters that the parts of a page share. In a template: `{% call(item) room.fill(items) %}`."""
 

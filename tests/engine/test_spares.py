@@ -1,0 +1,91 @@
+"""The process that proves the back end goes on to the first case, and to no other."""
+
+import multiprocessing
+import os
+import signal
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from kerncheck.case.loader import load_file
+from kerncheck.engine import spares
+from kerncheck.engine.environment import describe
+from kerncheck.engine.protocol import Assignment
+from kerncheck.engine.settings import Settings
+from kerncheck.engine.worker import Worker
+from kerncheck.examples.plan import plan
+
+CASE = """
+target: {python: "noting.py:twice"}
+reference: {expr: "2 * x"}
+inputs: {x: {shape: [4]}}
+"""
+NOTING = """
+import os
+
+def twice(x):
+    open("pid", "w").write(str(os.getpid()))
+    return x + x
+"""
+SETTINGS = Settings("cpu")
+
+
+@pytest.fixture
+def case(project):
+    project.write("noting.py", NOTING)
+    return load_file(project.write("case.yaml", CASE))[0]
+
+
+def children():
+    return {child.pid for child in multiprocessing.active_children()}
+
+
+def new_spare(settings=SETTINGS):
+    before = children()
+    describe(settings)
+    (pid,) = children() - before
+    return pid
+
+
+def pid_that_serves(assignment):
+    (example,) = plan(assignment.case, seed=0, count=1, budget=assignment.settings.budget)
+    with Worker(assignment) as worker:
+        assert worker.examine(example).outcome == "passed"
+    return int(Path("pid").read_text())
+
+
+def test_only_the_first_case_gets_the_spare(case, backend):
+    with spares.keeping_spares():
+        spare = new_spare(Settings(backend))
+        assignment = Assignment(Settings(backend, seed=5, examples=3, jobs=4), case)
+        assert pid_that_serves(assignment) == spare
+        assert pid_that_serves(assignment) != spare
+
+
+@pytest.mark.parametrize("change", [{"timeout": 30.0}, {"max_memory": 2**33}, {"device": "1"}])
+def test_a_spare_with_other_settings_is_left_and_stopped(case, change):
+    with spares.keeping_spares():
+        spare = new_spare()
+        assert pid_that_serves(Assignment(replace(SETTINGS, **change), case)) != spare
+        assert spare in children()
+    assert spare not in children()
+
+
+def test_edited_files_get_a_process_of_their_own(case):
+    edits = {Path("noting.py").resolve(): NOTING.replace("x + x", "2 * x")}
+    with spares.keeping_spares():
+        spare = new_spare()
+        assert pid_that_serves(Assignment(SETTINGS, case, edits)) != spare
+
+
+def test_a_spare_that_died_is_nobodys_fault(case):
+    with spares.keeping_spares():
+        os.kill(spare := new_spare(), signal.SIGKILL)
+        assert pid_that_serves(Assignment(SETTINGS, case)) != spare
+
+
+def test_no_process_is_kept_unless_that_was_asked_for(project):
+    before = children()
+    assert describe(SETTINGS)["kerncheck"]
+    assert children() == before

@@ -77,6 +77,15 @@ def test_edited_files_get_a_process_of_their_own(case):
     with spares.keeping_spares():
         spare = new_spare()
         assert pid_that_serves(Assignment(SETTINGS, case, edits)) != spare
+        assert spare not in children()
+
+
+def test_only_the_first_devices_process_is_kept(project):
+    with spares.keeping_spares():
+        new_spare(replace(SETTINGS, device="0"))
+        before = children()
+        describe(replace(SETTINGS, device="1"))
+        assert children() == before
 
 
 def test_a_spare_that_died_is_nobodys_fault(case):

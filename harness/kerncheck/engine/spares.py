@@ -15,7 +15,7 @@ _spares: dict[Settings, Process] | None = None  # None while nobody would stop t
 
 @contextmanager
 def keeping_spares() -> Iterator[None]:
-    """Those that no case has taken are stopped at the end."""
+    """One that no case has taken is stopped at the end."""
     global _spares
     spares = _spares = {}
     try:
@@ -28,14 +28,17 @@ def keeping_spares() -> Iterator[None]:
 
 
 def offer(process: Process, settings: Settings) -> bool:
-    """Whether it is kept. It must have loaded no case."""
+    """Whether it is kept. It must have loaded no case. Only one is, or it might hold a GPU that no job comes to."""
     with _lock:
-        return _spares is not None and _spares.setdefault(_kind(settings), process) is process
+        if _spares is None or _spares:
+            return False
+        _spares[_kind(settings)] = process
+        return True
 
 
 def take(assignment: Assignment) -> Process | None:
     """A process that is as if it had been started for `assignment`."""
-    if assignment.case is None or assignment.edits:  # edits go in before anything is compiled
+    if assignment.case is None:
         return None
     with _lock:
         process = _spares.pop(_kind(assignment.settings), None) if _spares else None
@@ -43,7 +46,8 @@ def take(assignment: Assignment) -> Process | None:
         return None
     is_ready = False
     try:
-        is_ready = isinstance(process.ask(Assign(assignment)), Reply)
+        # Edits must go in before anything is compiled, so they get a new process, and this one makes way.
+        is_ready = not assignment.edits and isinstance(process.ask(Assign(assignment)), Reply)
     finally:
         if not is_ready:
             process.stop()

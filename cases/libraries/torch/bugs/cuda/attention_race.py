@@ -8,10 +8,11 @@ import torch
 import torch.nn.functional as F
 
 torch.autograd.set_multithreading_enabled(False)
-for queries, keys, dim, causal in (33, 97, 72, False), (2, 113, 112, True):
-    q, k, v = (torch.randn(1, 2, length, dim, device="cuda", requires_grad=True) for length in (queries, keys, keys))
-    mask = None if causal else torch.randn(queries, keys, device="cuda")
-    F.scaled_dot_product_attention(q, k, v, mask, is_causal=causal).backward(torch.randn_like(q))
+for _ in range(20):  # the forward pass shows its race only now and then
+    q, k, v = (torch.randn(1, 2, length, 72, device="cuda", requires_grad=True) for length in (33, 97, 97))
+    F.scaled_dot_product_attention(q, k, v, torch.randn(33, 97, device="cuda"))
+q, k, v = (torch.randn(1, 2, length, 112, device="cuda", requires_grad=True) for length in (2, 113, 113))
+F.scaled_dot_product_attention(q, k, v, is_causal=True).backward(torch.randn_like(q))
 torch.cuda.synchronize()
 """
 tool = ["compute-sanitizer", "--tool=racecheck", "--racecheck-detect-level=error", "--launch-timeout=0"]

@@ -118,9 +118,7 @@ class Derived:
     def _arithmetic(self) -> Tensor:
         output = self._output
         if self._is_whole:
-            moved = torch.zeros_like(self._storage)
-            for each in (spread.largest(output.name) for spread in self._spreads):
-                moved = moved if each is None else torch.maximum(moved, each)
+            moved = self._largest_moves(output.name, self._storage)
             if not output.is_index:
                 return moved
             return torch.zeros_like(moved).masked_fill_((moved > 0) & self._could_win(), math.inf)
@@ -138,8 +136,13 @@ class Derived:
         choice = self._output.choice
         if choice is None or self._picked is None:
             return True
-        error = choice.scores.new_zeros(len(choice.scores), dtype=torch.float64)
-        for moved in (spread.largest(scores_name(self._output.name)) for spread in self._spreads):
-            error = error if moved is None else error.maximum(moved.amax(1))
+        error = self._largest_moves(scores_name(self._output.name), choice.scores).amax(1)
         is_possible, apart = self._picked
         return is_possible & (apart <= 2 * MARGIN * error[choice.rows])
+
+    def _largest_moves(self, name: str, like: Tensor) -> Tensor:
+        """Each element's, over all the spreads."""
+        moved = torch.zeros_like(like, dtype=torch.float64)
+        for each in (spread.largest(name) for spread in self._spreads):
+            moved = moved if each is None else torch.maximum(moved, each)
+        return moved

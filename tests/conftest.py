@@ -2,6 +2,7 @@ import json
 import os
 import shutil
 import signal
+import sys
 import textwrap
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,12 +10,18 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+import kerncheck
 from kerncheck.cli import main
 from kerncheck.engine.children import start_fork_server
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
 os.environ["KERNCHECK_SANITIZER"] = "off"  # it takes seconds a case, so only its own tests turn it on
+
+
+def environment():
+    """For a Python process that must import what the tests do."""
+    return os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(kerncheck.__file__).parents[1]), *sys.path])}
 
 
 def pytest_runtest_setup(item):

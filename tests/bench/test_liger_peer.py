@@ -1,13 +1,13 @@
 """Liger's norms, called as `make bench` calls them, agree with ours. On the CPU, Triton is interpreted."""
 
 import importlib.util
-import os
 import subprocess
 import sys
 
 import pytest
 
 from benchmarks import ROOT
+from tests.conftest import environment
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("liger_kernel"), reason="needs liger_kernel")
 
@@ -36,5 +36,4 @@ assert torch.equal(dout, before)
 
 
 def test_ligers_four_passes_are_timed_and_leave_dout_alone(backend):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    subprocess.run([sys.executable, "-c", SCRIPT, backend], cwd=ROOT, env=environment, check=True, timeout=300)
+    subprocess.run([sys.executable, "-c", SCRIPT, backend], cwd=ROOT, env=environment(), check=True, timeout=300)

@@ -1,4 +1,3 @@
-import os
 import pickle
 import subprocess
 import sys
@@ -9,6 +8,7 @@ from kerncheck.case.model import BadCase, Case, Function, Layout, Range, Regime,
 from kerncheck.case.templates import fill
 from kerncheck.dtypes import DType
 from kerncheck.kinds import Kind
+from tests.conftest import environment
 
 SMALL = "inputs: {x: {shape: [4]}}\ntarget: {expr: x}\n"
 PARAMS = {"rows": 2, "cols": 12, "eps": 1e-5, "dtype": DType.FLOAT16, "bias": True}
@@ -212,5 +212,4 @@ def test_a_case_that_cannot_work_is_refused(refusal, text, cause):
 
 def test_loading_does_not_import_torch():
     code = "import sys, kerncheck.case.discovery, kerncheck.case.reproducer; sys.exit('torch' in sys.modules)"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
-    assert subprocess.run([sys.executable, "-c", code], env=environment).returncode == 0
+    assert subprocess.run([sys.executable, "-c", code], env=environment()).returncode == 0

@@ -7,6 +7,7 @@ import pytest
 from kerncheck.compile import cache, nvrtc, overlay
 from kerncheck.compile.build import build, files_read
 from kerncheck.errors import CompileError, SetupError
+from tests.conftest import environment
 
 TEXT = '#include "value.h"\n__global__ void k(int* p) { *p = VALUE; }'
 CHILD = """import sys
@@ -34,9 +35,8 @@ def rebuild(source, arch="sm_90"):
 
 
 def start(source):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     return subprocess.Popen(
-        [sys.executable, "-c", CHILD, source.path], stdout=subprocess.PIPE, text=True, env=environment
+        [sys.executable, "-c", CHILD, source.path], stdout=subprocess.PIPE, text=True, env=environment()
     )
 
 

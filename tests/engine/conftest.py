@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 import time
@@ -6,11 +5,7 @@ from pathlib import Path
 
 import pytest
 
-import kerncheck
-
-
-def environment():
-    return os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(kerncheck.__file__).parents[1]), *sys.path])}
+from tests.conftest import environment
 
 
 def wait_until(condition, seconds=90):

@@ -18,7 +18,7 @@ from kerncheck.engine.events import unheard
 from kerncheck.engine.pool import run_jobs
 from kerncheck.engine.settings import Settings
 from kerncheck.engine.sites import Machine
-from tests.engine.conftest import environment
+from tests.conftest import environment
 
 # It shows where it runs, and on the cluster it once kills the Ray worker that supervises it.
 OPS = """

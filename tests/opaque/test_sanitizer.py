@@ -1,7 +1,6 @@
 """compute-sanitizer: its log, its use through a stand-in on the CPU, and the real one on a GPU."""
 
 import importlib.util
-import os
 import re
 import shlex
 import subprocess
@@ -14,6 +13,7 @@ import pytest
 from kerncheck.compile.toolkit import find_sanitizer
 from kerncheck.engine.sanitizer import uses
 from kerncheck.engine.sanitizer.log import read_log
+from tests.conftest import environment
 
 RACE = """Error: Race reported between Write access at total(float*)+0x70 in total.cu:4
     and Read access at total(float*)+0x90 in total.cu:5 [128 hazards]
@@ -162,8 +162,7 @@ def test_under_the_tool_each_config_is_launched_once_and_not_timed():
         configs = [triton.Config({"SIZE": size}) for size in (4, 8)]
         triton.autotune(configs, key=["n"], cache_results=True)(kernel).run(1)
     """
-    paths = {"PYTHONPATH": os.pathsep.join(sys.path)}
-    printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], env=os.environ | paths)
+    printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(script)], env=environment())
     assert printed.split() == [b"4", b"8", b"4"]
 
 

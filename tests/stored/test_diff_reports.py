@@ -1,4 +1,3 @@
-import os
 import subprocess
 import sys
 
@@ -6,6 +5,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from kerncheck.results.diff.folder import DiffFolder
+from tests.conftest import environment
 
 HOSTILE = '=1+1 <script>alert(1)</script> `` ``` [a](b) \x1b[2J \udc80\n# heading <img src="x">'
 
@@ -70,4 +70,4 @@ def test_help_diff_and_report_import_no_torch(stored):
             assert app(line.split(), standalone_mode=False) == 0, line
             assert "torch" not in sys.modules, line
     """
-    subprocess.run([sys.executable, "-c", code], env=os.environ | {"PYTHONPATH": ":".join(sys.path)}, check=True)
+    subprocess.run([sys.executable, "-c", code], env=environment(), check=True)

@@ -70,6 +70,10 @@ class UnsupportedError(KerncheckError):
     """The case is sound but cannot run here. It is skipped, with this as the reason."""
 
 
+class UnmetRequirementError(UnsupportedError):
+    """The machine lacks something that the case `requires`, so the case asked for this skip."""
+
+
 class TooLargeError(UnsupportedError):
     """One example is too large to run here. It is left out, and a note says so."""
 

@@ -61,7 +61,8 @@ class Judge:
             if judgement.checksum is not None:
                 self.checksums.append((got, judgement.checksum))
             for kind, message in judgement.problems:
-                exam.report(kind, message, name, map_of(name, judgement.wrong[kind]))
+                excess = judgement.ratio if kind == Kind.ACCURACY else None
+                exam.report(kind, message, name, map_of(name, judgement.wrong[kind]), excess=excess)
             self.ratios[name] = max(judgement.ratio, self.ratios.get(name, 0.0))
             self.telling[name] = judgement.telling and judgement.conclusive and not judgement.only_nan
             self.conclusive &= judgement.conclusive and not judgement.only_nan

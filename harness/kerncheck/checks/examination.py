@@ -39,6 +39,7 @@ class Examination:
     # Elements whose values a finding already accounts for. Later checks leave them out, so as not to report symptoms.
     explained: dict[str, torch.Tensor] = field(default_factory=dict)
     refusal: Refusal | None = None
+    nothing_in_common: bool = False  # the target and the reference have no result to compare
     keeps_results: bool = True  # if not, an execution's results hold only until the next one
 
     @property
@@ -46,8 +47,16 @@ class Examination:
         """Odd, so that it delays whole warps. The next one parts their lanes."""
         return 2 * (self.stimulus.example.seed % 2**24) + 1
 
-    def report(self, kind: Kind, message: str, output: str | None = None, where: ErrorMap | None = None) -> None:
-        finding = Finding(kind, message, output, where)
+    def report(
+        self,
+        kind: Kind,
+        message: str,
+        output: str | None = None,
+        where: ErrorMap | None = None,
+        *,
+        excess: float | None = None,
+    ) -> None:
+        finding = Finding(kind, message, output, where, excess)
         self.findings.setdefault(finding.key, finding)
 
     def has(self, kind: Kind) -> bool:
@@ -121,6 +130,7 @@ class Examination:
             launches=tuple(self.launches),
             fatal=self.subject.backend.is_ruined(),
             refusal=self.refusal,
+            nothing_in_common=self.nothing_in_common,
         )
 
     def _observe(self, finding: Finding) -> None:

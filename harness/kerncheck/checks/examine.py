@@ -133,6 +133,7 @@ def _check_values(exam: Examination, results: Results, stability: Stability, jud
     else:
         names = signature.comparable(exam, results, judge.expected)
         if not names and not exam.has(Kind.SIGNATURE):
+            exam.nothing_in_common = True
             exam.unchecked |= dict.fromkeys((Kind.ACCURACY, Kind.NONFINITE), NOTHING_TO_COMPARE)
         for each in (results, *lawful):
             judge.check(each, [name for name in names if same_form(each.get(name), results[name])])

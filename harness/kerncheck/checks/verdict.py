@@ -21,6 +21,8 @@ class Finding:
     message: str
     output: str | None = None
     map: ErrorMap | None = None  # where the wrong elements lie, if it is about elements
+    excess: float | None = None  # for `accuracy`: the error as a multiple of what was allowed
+    buffer: str | None = None  # for a stray access: the buffer that it strayed from, if that is known
 
     @property
     def key(self) -> tuple[Kind, str | None]:
@@ -53,6 +55,7 @@ class Verdict:
     ulps: Mapping[str, Ulps] = field(default_factory=dict)  # by output
     only_nan: frozenset[str] = frozenset()  # outputs whose reference holds NaN, and no number to judge
     refusal: Refusal | None = None
+    nothing_in_common: bool = False  # the target and the reference have no result to compare
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from kerncheck.backends.select import backend_for, why_no_gpu
 from kerncheck.checks.subject import Subject
 from kerncheck.compile import build, overlay, toolkit
 from kerncheck.engine.protocol import Assignment
-from kerncheck.errors import SetupError, UnsupportedError
+from kerncheck.errors import SetupError, UnmetRequirementError
 from kerncheck.execution import sources
 from kerncheck.execution.compilers import adapt_compilers
 
@@ -47,7 +47,7 @@ class Host:
         assert case is not None
         for module in case.requires:
             if module != "cuda" and not _is_installed(module):
-                raise UnsupportedError(f"it requires {module}, which is not installed")
+                raise UnmetRequirementError(f"it requires {module}, which is not installed")
         return Subject.load(case, self.backend)
 
 

@@ -27,6 +27,7 @@ from kerncheck.errors import (
     Location,
     SetupError,
     TooLargeError,
+    UnmetRequirementError,
     UnsupportedError,
     suggestion,
 )
@@ -61,6 +62,7 @@ class Search:
         self.notes: list[str] = []
         self.unsupported: list[str] = []  # for each example that cannot run here, why
         self.too_large: list[str] = []  # a note for each example that was left out for its size
+        self.unreached: list[str] = []  # for each range whose upper end no example had, how far they got and why
         self.error: KerncheckError | None = None
         self.files_read: set[Path] = set()
         self.printed = ""  # the end of what was printed up to the last example that failed, or else up to the end
@@ -98,7 +100,7 @@ class Search:
 
     def require_backend(self) -> None:
         if "cuda" in self.case.requires and self.settings.backend != "cuda":
-            raise UnsupportedError("it requires cuda, and this run has no GPU")
+            raise UnmetRequirementError("it requires cuda, and this run has no GPU")
 
     def is_hopeless(self) -> bool:
         """Whether this back end seems unable to run any example."""
@@ -120,7 +122,7 @@ class Search:
             self.notes += notes
         examples = [*self.replayed, *examples, *huge]
         if not examples and case.examples:
-            raise UnsupportedError("each of its examples requires cuda, and this run has no GPU")
+            raise UnmetRequirementError("each of its examples requires cuda, and this run has no GPU")
         if self.baseline is not None or any(entry.digests for entry in case.examples):
             self._here = worker.describe() | {"backend": settings.backend}
         if case.draw and (missed := left_out(case, examples)):

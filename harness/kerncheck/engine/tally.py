@@ -23,6 +23,7 @@ class Sighting:
     position: int | None  # counted from 1; None for the launch audit
     occurrences: int = 1
     mapped: tuple[Example, ErrorMap] | None = None  # the map with the most to see: a shrunk example is too small
+    earlier: tuple[Example, ...] = ()  # what the same process must run first, for the finding to show
 
     def offer_map(self, example: Example, drawn: ErrorMap | None) -> None:
         if drawn is not None and (self.mapped is None or drawn.detail > self.mapped[1].detail):

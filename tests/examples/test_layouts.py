@@ -41,3 +41,10 @@ def test_each_layout_is_what_its_name_says():
     assert all(arrangement((n,), Layout.MISALIGNED).offset % 2 for n in range(1, 20))
     assert all(arrangement((n,), Layout.STRIDED).strides[0] > 1 for n in range(2, 20))
     assert {arrangement((rows, 64), Layout.STRIDED).strides for rows in range(2, 20)} == {(65, 1), (80, 1)}
+
+
+def test_permuted_swaps_any_two_outer_dimensions_and_keeps_rows_whole():
+    assert positions((2, 3, 4), Layout.PERMUTED).transpose(0, 1).is_contiguous()
+    assert not applies(Layout.PERMUTED, (1, 3, 4))
+    orders = {positions((2, 3, 4, width), Layout.PERMUTED).dim_order() for width in range(2, 30)}
+    assert orders == {(1, 0, 2, 3), (0, 2, 1, 3), (2, 1, 0, 3)}

@@ -178,7 +178,7 @@ def test_only_named_regimes_and_layouts_are_drawn(case_of, tmp_path):
     examples = drawn(case_of(inputs))
     assert {example.values["x"] for example in examples} == {Regime.SPECIAL, Regime.LARGE}
     assert {example.layout["x"] for example in examples} == {Layout.TRANSPOSED}
-    assert {example.layout["w"] for example in examples} == set(Layout) - {Layout.CHANNELS_LAST}
+    assert {example.layout["w"] for example in examples} == set(Layout) - {Layout.CHANNELS_LAST, Layout.PERMUTED}
     (tmp_path / "k.cu").touch()
     cuda = case_of(inputs, "inplace: [w]\ntarget: {cuda: k.cu, kernel: k, grid: 1, block: 1, args: [x, w]}")
     assert {example.layout["w"] for example in drawn(cuda)} == {Layout.CONTIGUOUS}

@@ -34,6 +34,7 @@ class Layout(StrEnum):
     TRANSPOSED = "transposed"
     CHANNELS_LAST = "channels_last"
     MISALIGNED = "misaligned"
+    PERMUTED = "permuted"
 
 
 def read_members(node: Node, enum: type[E]) -> tuple[E, ...]:

@@ -1,5 +1,6 @@
 """Where a tensor's elements lie in its storage, for each layout."""
 
+import itertools
 import math
 import zlib
 from collections.abc import Sequence
@@ -38,6 +39,8 @@ def applies(layout: Layout, shape: Sequence[int]) -> bool:
         return len(shape) >= 2 and min(shape[-2:]) > 1
     if layout is Layout.CHANNELS_LAST:
         return len(shape) in (4, 5) and shape[1] > 1 and math.prod(shape[2:]) > 1
+    if layout is Layout.PERMUTED:
+        return bool(_outer_pairs(shape))
     return True
 
 
@@ -54,6 +57,10 @@ def arrangement(shape: Sequence[int], layout: Layout) -> Arrangement:
         axes[-2:] = axes[-1], axes[-2]
     elif layout is Layout.CHANNELS_LAST:
         axes.append(axes.pop(1))
+    elif layout is Layout.PERMUTED:
+        pairs = _outer_pairs(shape)
+        one, other = pairs[variant % len(pairs)]
+        axes[one], axes[other] = other, one
     elif layout is Layout.MISALIGNED:
         offset = 3 if variant % 4 == 0 else 1
     elif layout is Layout.STRIDED and len(shape) == 1:
@@ -69,6 +76,11 @@ def arrangement(shape: Sequence[int], layout: Layout) -> Arrangement:
         stride *= max(room[axis], 1)
     last = last_offset(shape, strides)
     return Arrangement(tuple(strides), offset, 0 if 0 in shape else offset + last + 1, run, pitch)
+
+
+def _outer_pairs(shape: Sequence[int]) -> list[tuple[int, int]]:
+    """The pairs of dimensions before the last whose swap moves some element."""
+    return list(itertools.combinations((axis for axis, size in enumerate(shape[:-1]) if size > 1), 2))
 
 
 def _wider(width: int, *, aligned: bool) -> int:

@@ -4,6 +4,7 @@ import sys
 
 import pytest
 
+from kerncheck.case.loader import load_file
 from kerncheck.case.model import BadCase, Case, Function, Layout, Range, Regime, Tolerance
 from kerncheck.case.templates import fill
 from kerncheck.dtypes import DType
@@ -213,3 +214,33 @@ def test_a_case_that_cannot_work_is_refused(refusal, text, cause):
 def test_loading_does_not_import_torch():
     code = "import sys, kerncheck.case.discovery, kerncheck.case.reproducer; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=environment()).returncode == 0
+
+
+def test_a_layout_on_the_case_is_the_default_of_its_inputs(load):
+    case = load(
+        "inputs: {x: {shape: [2]}, w: {shape: [2], layout: misaligned}}\nlayout: strided\ntarget: {expr: x + w}"
+    )
+    assert [spec.layout for spec in case.inputs.values()] == [("strided",), ("misaligned",)]
+
+
+def test_a_precision_may_choose_among_words_and_dtypes(load):
+    text = "params: {t: [float32, float16, int32]}\ninputs: {x: {shape: [2], dtype: t}}\ntarget: {expr: x}\n"
+    case = load(text + "precision: tf32 if t == float32 else exact if t == int32 else t")
+    assert [case.precision_of("out", {"t": each}) for each in case.params["t"].values] == ["tf32", "float16", "exact"]
+
+
+@pytest.mark.parametrize(
+    ("more", "cause"),
+    [
+        ("destroys: y", "no input is named 'y'"),
+        ("grad: x\ndestroys: grad_z", "no output is named 'z'"),
+        ("reuses: z", "no output is named 'z'"),
+        ('grad: "*"', "parameters of modules"),
+    ],
+)
+def test_roles_must_name_what_the_case_has(tmp_path, more, cause):
+    (tmp_path / "a.yaml").write_text(
+        "inputs: {x: {shape: [2]}}\noutputs: {y: {shape: [2]}}\ntarget: {expr: x}\n" + more
+    )
+    (bad,) = load_file(tmp_path / "a.yaml")
+    assert cause in str(bad.error)

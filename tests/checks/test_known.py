@@ -63,3 +63,53 @@ def test_an_unknown_back_end_is_an_error(project):
     run = check(project, "backend: gpu")
     assert run.status == 2
     assert "case.yaml:5: known[0].backend" in run.text
+
+
+STRAYS = """
+import torch
+
+def beyond(t):
+    return torch.empty(0, device=t.device).set_(t.untyped_storage(), 0, (1,))  # the view starts after this element
+
+def reads(x, w):
+    return x + w + beyond(w)
+
+def writes(x, w):
+    for t in (x, w):
+        beyond(t).zero_()
+    return x + w
+"""
+
+
+def strays(project, function, known, backend):
+    project.write("strays.py", STRAYS)
+    text = f"""
+        inputs: {{x: {{shape: [4]}}, w: {{shape: [4]}}}}
+        layout: misaligned
+        target: {{python: "strays.py:{function}"}}
+        known: [{{kind: out-of-bounds, output: {known}, reason: padded}}]
+    """
+    return project.check(text, backend=backend, examples=2)
+
+
+def test_strays_from_two_buffers_are_two_findings(project, backend):
+    run = strays(project, "writes", "x", backend)
+    assert run.finding("out-of-bounds")["message"].endswith("start of w")
+    assert len(run.case["known"]) == 1
+
+
+def test_a_read_that_only_poison_shows_is_traced_to_its_buffer(project, backend):
+    strays(project, "reads", "w", backend).passes()
+    assert "around w" in strays(project, "reads", "x", backend).finding("out-of-bounds")["message"]
+
+
+def test_a_kernel_that_is_named_like_a_buffer_excuses_nothing(project, backend):
+    project.write("k.cu", 'extern "C" __global__ void w(const float* w, float* y) { y[0] = w[0]; y[1] = 0; }')
+    text = """
+        inputs: {w: {shape: [1]}}
+        outputs: {y: {shape: [1]}}
+        target: {cuda: k.cu, kernel: w, grid: 1, block: 1, args: [w, y]}
+        archs: []
+        known: [{kind: out-of-bounds, output: w, reason: padded}]
+    """
+    project.check(text, backend=backend, examples=1).finding("out-of-bounds")

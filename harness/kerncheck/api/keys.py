@@ -53,10 +53,12 @@ class CaseKeys(TypedDict, total=False):
     let: Mapping[str, str]
     where: Names
     inputs: Mapping[str, Input]
+    layout: Names
     outputs: Mapping[str, Output]
     workspace: Mapping[str, Output]
     inplace: Names
     destroys: Names
+    reuses: Names
     given: Names
     grad: Names
     grad_range: Sequence[float | str]

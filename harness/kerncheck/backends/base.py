@@ -123,4 +123,4 @@ def stray_write(name: str, size: int, offset: int) -> Observation:
     """A canary changed at `offset` bytes from the start of a buffer of `size` bytes."""
     place = f"{-offset:,} bytes before the start" if offset < 0 else f"{offset - size:,} bytes after the end"
     place = "just past the end" if offset == size else place
-    return Observation(Kind.OUT_OF_BOUNDS, f"writes {place} of {name} ({size:,} bytes)")
+    return Observation(Kind.OUT_OF_BOUNDS, f"writes {place} of {name} ({size:,} bytes)", name)

@@ -39,6 +39,10 @@ class Conditions:
     schedule: int | None = None
     thorough: bool = False  # also make the checks that one execution of an example settles
     survive_strays: bool = False  # where the back end can, it records a stray access and lets the kernel run on
+    repadded: tuple[str, int] | None = None  # one of the harness's buffers, and another byte for its padding alone
+
+    def padding_of(self, buffer: str) -> int:
+        return self.repadded[1] if self.repadded and self.repadded[0] == buffer else self.poison.padding
 
 
 FIRST = Conditions(thorough=True)

@@ -32,14 +32,15 @@ class Observation:
 
     kind: Kind
     message: str
+    buffer: str | None = None  # for a stray access: the buffer that it strayed from, if that is known
 
 
 class KernelError(RuntimeError):
     """A launch failed, or its kernel could not go on."""
 
-    def __init__(self, kind: Kind, message: str) -> None:
-        super().__init__(kind, message)
-        self.observation = Observation(kind, message)
+    def __init__(self, kind: Kind, message: str, buffer: str | None = None) -> None:
+        super().__init__(kind, message, buffer)
+        self.observation = Observation(kind, message, buffer)
 
     def __str__(self) -> str:
         return self.observation.message

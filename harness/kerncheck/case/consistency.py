@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from kerncheck.case.model import Case, Choices, CudaTarget, Range
+from kerncheck.case.model import PARAMETERS, Case, Choices, CudaTarget, Function, Range
 from kerncheck.dtypes import DType
 from kerncheck.errors import CaseError, Location, suggestion
 
@@ -26,15 +26,17 @@ def _require(name: str, known: Collection[str], what: str, where: Location) -> N
 
 
 def _check_roles(case: Case) -> None:
-    for key in ("inplace", "destroys", "grad"):
-        for name in getattr(case, key):
+    # With a backward pass, `destroys` may also name outputs and their upstream gradients.
+    roles = {"inplace": case.inplace, "destroys": () if case.grad else case.destroys, "grad": case.grad_inputs}
+    for key, names in roles.items():
+        for name in names:
             _require(name, case.inputs, "input", case.locate(key))
     for name in case.destroys:
-        if name in case.inplace:
+        if name in case.inplace and not case.grad:
             raise CaseError(f"{name!r} is `inplace` too: it is either a result or scratch", case.locate("destroys"))
     if case.grad_range and not case.grad:
         raise CaseError("it bounds upstream gradients, and without `grad` there are none", case.locate("grad_range"))
-    for name in case.grad:
+    for name in case.grad_inputs:
         dtype = case.inputs[name].dtype
         if not dtype.names and not dtype.dtype({}).is_floating:
             raise CaseError(f"{name!r} is {dtype.dtype({})}, which has no gradient", case.locate("grad"))
@@ -45,6 +47,9 @@ def _check_targets(case: Case) -> None:
     if launched and case.grad:
         cause = "a CUDA target has no autograd. Write a case for its backward kernel, or launch both from Python"
         raise CaseError(cause, case.locate("grad"))
+    if PARAMETERS in case.grad and not _may_be_modules(case):
+        cause = '"*" means the parameters of modules, so the target and the reference must be given with `python:`'
+        raise CaseError(cause, case.locate("grad"))
     if launched and not case.outputs and not case.inplace:
         raise CaseError("a CUDA target needs `outputs` or `inplace`: there is nothing to check", launched[0].where)
     if case.workspace and not launched:
@@ -53,12 +58,18 @@ def _check_targets(case: Case) -> None:
         raise CaseError("`given` passes outputs to the reference, and there is none", case.locate("given"))
 
 
+def _may_be_modules(case: Case) -> bool:
+    return isinstance(case.target, Function) and isinstance(case.reference, Function | None)
+
+
 def _check_results(case: Case) -> None:
     """Undeclared outputs take their names from what the target returns, so only a run can check those."""
-    gradients = [f"grad_{name}" for name in case.grad]
+    gradients = [f"grad_{name}" for name in case.grad_inputs]
     declared = bool(case.outputs) or isinstance(case.target, CudaTarget)
     for name, where in case.names_by_output().items():
-        if declared or name in case.inputs or name.removeprefix("grad_") in case.inputs:
+        is_about_input = name in case.inputs or name.removeprefix("grad_") in case.inputs
+        may_be_parameter = bool(case.grad) and _may_be_modules(case) and name.startswith("grad_")
+        if is_about_input or (declared and not may_be_parameter):
             _require(name, [*case.outputs, *case.inplace, *gradients], "output", where)
     for name in case.absent:
         if name in case.outputs:

@@ -15,6 +15,7 @@ from kerncheck.errors import Location
 from kerncheck.kinds import Kind
 
 EVERY_OUTPUT = "*"
+PRECISION_WORDS = ("tf32", "exact")
 
 Precision = Expr | Literal["tf32", "exact"]
 T = TypeVar("T")
@@ -108,7 +109,7 @@ def _by_output(node: Node, read: Callable[[Node], T], *, by_name: bool) -> dict[
 
 def _read_precision(node: Node) -> Precision:
     word = node.text().lower()
-    if node.context.declares(node.text()) or word not in ("tf32", "exact"):
+    if node.context.declares(node.text()) or word not in PRECISION_WORDS:
         return node.expression()
     return "tf32" if word == "tf32" else "exact"
 

@@ -64,6 +64,11 @@ def _load(root: Node, name: str) -> Case:
     case = Case.read(
         root, name=name, file=root.where.file, archs=defaults.get("archs", DEFAULT_ARCHS), document=document
     )
+    if case.layout is not None:
+        inputs = {
+            name: spec.model_copy(update={"layout": spec.layout or case.layout}) for name, spec in case.inputs.items()
+        }
+        case = case.model_copy(update={"inputs": inputs})
     check_names(case)
     check_consistency(case)
     return case

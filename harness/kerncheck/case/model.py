@@ -12,6 +12,7 @@ from kerncheck.case.code import Code, Function
 from kerncheck.case.documents import Written
 from kerncheck.case.expectations import (
     EVERY_OUTPUT,
+    PRECISION_WORDS,
     Edit,
     Fault,
     Known,
@@ -30,7 +31,7 @@ from kerncheck.case.options import DEFAULT_ARCHS, read_archs
 from kerncheck.case.params import Choices, Range, read_param
 from kerncheck.case.schema import Condition, Flag, Model, Prose, Text, reads
 from kerncheck.case.targets import CudaTarget, Field, LaunchSpec, Struct, Target, read_python, read_target
-from kerncheck.case.tensors import Buffer, Input, Layout, Regime, read_bounds, read_buffer, read_input
+from kerncheck.case.tensors import Buffer, Input, Layout, Regime, read_bounds, read_buffer, read_input, read_members
 from kerncheck.dtypes import DType
 from kerncheck.errors import KerncheckError, Location
 
@@ -59,6 +60,7 @@ __all__ = [
 ]
 
 FORMAT = 1
+PARAMETERS = "*"  # under `grad`: those of a module
 
 Names = Annotated[tuple[str, ...], reads(lambda node: list(dict.fromkeys(word.text() for word in node.words())))]
 
@@ -81,10 +83,12 @@ class Case(Model):
     let: Annotated[Mapping[str, Expr], reads(lambda node: node.named(Node.expression))] = {}
     where: Annotated[tuple[Expr, ...], reads(Node.expressions)] = ()
     inputs: Annotated[Mapping[str, Input], reads(lambda node: node.named(read_input))] = {}
+    layout: Annotated[tuple[Layout, ...] | None, reads(lambda node: read_members(node, Layout))] = None  # in `inputs`
     outputs: Annotated[Mapping[str, Buffer], reads(lambda node: node.named(read_buffer))] = {}
     workspace: Annotated[Mapping[str, Buffer], reads(lambda node: node.named(read_buffer))] = {}
     inplace: Names = ()
     destroys: Names = ()
+    reuses: Names = ()
     target: Annotated[Target, reads(read_target)]
     reference: Annotated[Function | Code | None, reads(read_python)] = None
     given: Names = ()
@@ -105,6 +109,15 @@ class Case(Model):
     faults: Annotated[Mapping[str, Fault], reads(read_faults)] = {}
     project_defaults: Flag = True
     document: pydantic.InstanceOf[Written] = pydantic.Field(default=Written({}), repr=False)
+
+    @property
+    def grad_inputs(self) -> tuple[str, ...]:
+        """The inputs under `grad`."""
+        return tuple(name for name in self.grad if name != PARAMETERS)
+
+    def may_destroy_upstream(self, output: str) -> bool:
+        """Where no outputs are declared, `grad_out` stands for every upstream gradient."""
+        return f"grad_{output}" in self.destroys or (not self.outputs and "grad_out" in self.destroys)
 
     def locate(self, key: str) -> Location:
         """Where a dotted key such as `outputs.y` stands in the file, or else its nearest parent."""
@@ -146,6 +159,7 @@ class Case(Model):
         precision = self.precision.get(output, self.precision.get(EVERY_OUTPUT))
         if not isinstance(precision, Expr):
             return precision
+        scope = {**{word: word for word in PRECISION_WORDS}, **scope}
         match precision.evaluate(scope):
             case "tf32":
                 return "tf32"
@@ -160,13 +174,17 @@ class Case(Model):
         return self.deterministic.get(output, self.deterministic.get(EVERY_OUTPUT, True))
 
     def names_by_output(self) -> dict[str, Location]:
-        """Every output that `precision`, `tolerance`, `deterministic`, `given`, `known` or `digests` names."""
-        names = dict.fromkeys(self.given, self.locate("given"))
+        """Every output that a key such as `tolerance`, `given` or `known` names, with the place that does."""
+        names = {name: self.locate(key) for key in ("given", "reuses") for name in getattr(self, key)}
+        for name in self.destroys:
+            if name not in self.inputs and (self.outputs or name != "grad_out"):
+                names[name if name in self.outputs else name.removeprefix("grad_")] = self.locate("destroys")
         for key in ("precision", "tolerance", "deterministic"):
             names |= {name: self.locate(f"{key}.{name}") for name in getattr(self, key) if name != EVERY_OUTPUT}
         for index, known in enumerate(self.known):
             # A finding such as `clobbered` is about a tensor that is no output.
-            if known.output and known.output not in self.inputs and known.output not in self.workspace:
+            upstream = [f"grad_{name}" for name in (*self.outputs, *self.inplace)] if self.grad else []
+            if known.output and known.output not in (*self.inputs, *self.workspace, *upstream):
                 names[known.output] = self.locate(f"known[{index}].output")
         for example in self.examples:
             for name in example.digests.outputs if example.digests else ():

@@ -7,6 +7,7 @@ import re
 from collections.abc import Collection, Iterator
 
 from kerncheck.case.code import MODULES
+from kerncheck.case.expectations import PRECISION_WORDS
 from kerncheck.case.expressions import Expr, Value, unknown_name
 from kerncheck.case.model import Buffer, Case, Choices, Code, CudaTarget, Input, Struct
 from kerncheck.case.templates import placeholders
@@ -34,12 +35,12 @@ def check_names(case: Case) -> None:
         _require(case, expression.names, values, expression.where)
     for tensor in _tensors(case):
         _require(case, tensor.dtype.names, values, tensor.dtype.where, SPELLINGS)
-        for scope in _scopes(case, tensor.dtype):
+        for scope in _scopes(case, tensor.dtype.names):
             tensor.dtype.dtype(scope)
     for output, precision in case.precision.items():
         if isinstance(precision, Expr):
-            _require(case, precision.names, values, precision.where, [*SPELLINGS, "tf32", "exact"])
-            for scope in _scopes(case, precision):
+            _require(case, precision.names, [*values, *PRECISION_WORDS], precision.where, SPELLINGS)
+            for scope in _scopes(case, precision.names & values):
                 case.precision_of(output, scope)
     visible = set(values)
     for name, drawn in case.inputs.items():
@@ -59,7 +60,7 @@ def _check_clashes(case: Case) -> None:
     taken = {"sm_count": "the GPU's number of multiprocessors"}
     if case.grad:
         taken |= {f"grad_{name}": f"the upstream gradient of {name!r}" for name in case.outputs or ["out"]}
-        taken |= {f"grad_{name}": f"the gradient of {name!r}" for name in case.grad}
+        taken |= {f"grad_{name}": f"the gradient of {name!r}" for name in case.grad_inputs}
     for section, meaning in SECTIONS.items():
         for name in getattr(case, section):
             if name in taken:
@@ -84,10 +85,10 @@ def _conditions_and_sizes(case: Case) -> Iterator[Expr]:
     yield from case.grad_range or ()
 
 
-def _scopes(case: Case, expression: Expr) -> Iterator[dict[str, Value]]:
-    """Every scope that the expression will see, if it depends on a few choices alone."""
-    choices = {name: param.values for name in expression.names if isinstance(param := case.params.get(name), Choices)}
-    if len(choices) < len(expression.names) or math.prod(map(len, choices.values())) > _MOST_COMBINATIONS:
+def _scopes(case: Case, names: Collection[str]) -> Iterator[dict[str, Value]]:
+    """Every scope that an expression with these names will see, if it depends on a few choices alone."""
+    choices = {name: param.values for name in names if isinstance(param := case.params.get(name), Choices)}
+    if len(choices) < len(names) or math.prod(map(len, choices.values())) > _MOST_COMBINATIONS:
         return
     for combination in itertools.product(*choices.values()):
         if None not in combination:  # it may be the dtype of a tensor whose `when` is false

@@ -55,8 +55,9 @@ class Examination:
         where: ErrorMap | None = None,
         *,
         excess: float | None = None,
+        buffer: str | None = None,
     ) -> None:
-        finding = Finding(kind, message, output, where, excess)
+        finding = Finding(kind, message, output, where, excess, buffer)
         self.findings.setdefault(finding.key, finding)
 
     def has(self, kind: Kind) -> bool:
@@ -105,7 +106,7 @@ class Examination:
         self._record(trial)
         suffix = f"\n{context}" if context else ""
         for observation in trial.observations:
-            self._observe(Finding(observation.kind, with_hint(observation, trial.launches) + suffix))
+            self.report(observation.kind, with_hint(observation, trial.launches) + suffix, buffer=observation.buffer)
         if execution.results is not None:
             return execution.results
         if execution.malformed:
@@ -132,12 +133,6 @@ class Examination:
             refusal=self.refusal,
             nothing_in_common=self.nothing_in_common,
         )
-
-    def _observe(self, finding: Finding) -> None:
-        """An accepted stray access and one from another buffer have the same key, and both must be heard of."""
-        first = self.findings.setdefault(finding.key, finding)
-        if self._accepted_by(first) is not (known := self._accepted_by(finding)):
-            self.findings.setdefault((finding.kind, f"accepted by {known}"), finding)
 
     def _accepted_by(self, finding: Finding) -> Known | None:
         return accepted_by(self.stimulus.case, finding, self.stimulus.example, self.subject.backend.device.type)

@@ -1,7 +1,5 @@
 """Which findings a case accepts."""
 
-import re
-
 from kerncheck.case.model import Case, Known
 from kerncheck.checks.verdict import Finding
 from kerncheck.examples.example import Example
@@ -29,7 +27,7 @@ def meets(case: Case, known: Known, example: Example, backend: str) -> bool:
 
 
 def _is_about(finding: Finding, output: str) -> bool:
-    """A crash or a race is about every output, and a stray access about the buffer that it names."""
+    """A crash or a race is about every output, and a stray access about the buffer that it strayed from."""
     if finding.output is None and finding.kind == Kind.OUT_OF_BOUNDS:
-        return output in re.findall(r"\w+", finding.message.partition("\n")[0])
+        return finding.buffer == output
     return finding.output in (None, output)

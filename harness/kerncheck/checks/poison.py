@@ -29,6 +29,7 @@ def blame_poison(
 ) -> set[str]:
     """Changes one kind of memory at a time, then all together. Returns the outputs that follow it, time after time."""
     blamed: set[str] = set()
+    reported: set[tuple[Kind, str]] = set()
     for region in (*_MEMORY, None):
         kind, memory = _MEMORY.get(region or "", (Kind.UNINITIALIZED, "memory that nothing wrote"))
         for other in (LARGE, ZERO):
@@ -39,7 +40,7 @@ def blame_poison(
             conditions = replace(STEADY, poison=poison)
             results = exam.run(conditions)
             changed = set(likeness.differences(steady, results, pending, test))
-            confirmed = {name for name in changed & blamed if (kind, _output(kind, name)) in exam.findings}
+            confirmed = {name for name in changed if (kind, name) in reported}
             changed -= confirmed
             # Under a test that allows rounding, a scattered result may be like both sides, which confirms neither.
             for again, own, opposite in [(conditions, results, steady), (STEADY, steady, results)] * _CONFIRMATIONS:
@@ -53,12 +54,25 @@ def blame_poison(
                 lines = [f"{name} depends on {memory}: {difference}"]
                 lines += list(dict.fromkeys(trial.unwritten_reads))[:3]
                 where = map_difference(name, steady.get(name), results.get(name))
-                exam.report(kind, "\n".join(lines), _output(kind, name), where)
+                if kind == Kind.UNINITIALIZED:
+                    exam.report(kind, "\n".join(lines), name, where)
+                elif name not in blamed:
+                    for buffer in _read_around(exam, trial, likeness, steady, name, other.padding, test):
+                        clue = [f"That memory lies around {buffer}."] if buffer else []
+                        exam.report(kind, "\n".join([*lines, *clue]), None, where, buffer=buffer)
+                reported.add((kind, name))
                 exam.explain_difference(name, steady.get(name), results.get(name))
                 blamed.add(name)
     return blamed
 
 
-def _output(kind: Kind, name: str) -> str | None:
-    """A stray read is one finding whether it shows in an output or hits a guard page."""
-    return name if kind == Kind.UNINITIALIZED else None
+def _read_around(
+    exam: Examination, trial: Trial, likeness: Likeness, steady: Results, name: str, byte: int, test: Test
+) -> list[str | None]:
+    """The buffers whose padding alone changes an output. If none does, None, unless a stray access is already seen."""
+    buffers: list[str | None] = [
+        region.name
+        for region in trial.regions.values()
+        if likeness.differences(steady, exam.run(replace(STEADY, repadded=(region.name, byte))), [name], test)
+    ]
+    return buffers or ([] if exam.has(Kind.OUT_OF_BOUNDS) else [None])

@@ -45,7 +45,7 @@ def check_rejection(exam: Examination) -> None:
     exam.ran.add(Kind.SIGNATURE)
     for observation in execution.trial.observations:
         if observation.kind not in (Kind.LAUNCH, Kind.CRASH):
-            exam.report(observation.kind, observation.message)
+            exam.report(observation.kind, observation.message, buffer=observation.buffer)
     if execution.raised and execution.raised.startswith(_SLIPS):
         exam.report(Kind.CRASH, f"raises {execution.raised}")
     if execution.results is not None or execution.malformed:

@@ -25,7 +25,7 @@ def check_twin(exam: Examination, results: Results) -> None:
     for name in {**results, **twin}:
         if name in exam.explained or (Kind.NONDETERMINISTIC, name) in exam.findings:
             continue
-        if is_cuda and name in map(gradient_name, case.grad):
+        if is_cuda and name in map(gradient_name, case.grad_inputs):
             exam.notes.append("A CUDA `same_bits_as` target has no gradients, so only the outputs were compared.")
             continue
         exam.ran.add(Kind.BITWISE)

@@ -27,7 +27,7 @@ class Finding:
     @property
     def key(self) -> tuple[Kind, str | None]:
         """Findings with one key are one finding, seen again."""
-        return self.kind, self.output
+        return self.kind, self.output or self.buffer
 
 
 @dataclass(frozen=True)

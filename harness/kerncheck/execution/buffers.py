@@ -31,28 +31,28 @@ class Buffers:
     def copy(self, name: str, values: torch.Tensor, layout: Layout) -> torch.Tensor:
         """`values` in the given layout, with poison in whatever the view leaves out."""
         plan, item = arrangement(tuple(values.shape), layout), values.dtype.itemsize
-        storage = self._backend.allocate(name, plan.extent * item, self._trial.conditions.poison.padding)
+        storage = self._backend.allocate(name, plan.extent * item, self._trial.conditions.padding_of(name))
         address, size = self._address(storage) + plan.offset * item, max(0, plan.extent - plan.offset) * item
         self._keep(storage, Region(name, address, size, plan.run * item, plan.pitch * item))
         return self._empty(values.dtype).set_(storage, plan.offset, values.shape, plan.strides).copy_(values)
 
     def writes_in_gaps(self) -> list[Observation]:
         """The back end watches around each storage; this looks at what lies inside one but outside its view."""
-        canary = self._trial.conditions.poison.padding
-        gaps: dict[str, torch.Tensor] = {}
+        gaps: list[tuple[str, str, torch.Tensor]] = []
         for storage, region in self._storages:
             lead = region.address - self._address(storage)
             if region.size == 0 or not (lead or region.pitch):
                 continue
             memory = self._empty(torch.uint8).set_(storage)
             if lead:
-                gaps[f"writes just before the start of {region.name}"] = memory[:lead]
+                gaps.append((region.name, "just before the start of", memory[:lead]))
             if region.pitch:
                 shape = ((region.size - 1) // region.pitch, region.pitch - region.run)
                 between = memory.as_strided(shape, (region.pitch, 1), lead + region.run)
-                gaps[f"writes in the gaps of the strided view {region.name}"] = between
-        written = torch.stack([_holds_other_than(gap, canary) for gap in gaps.values()]).tolist() if gaps else []
-        return [Observation(Kind.OUT_OF_BOUNDS, message) for message in compress(gaps, written)]
+                gaps.append((region.name, "in the gaps of the strided view", between))
+        flags = [_holds_other_than(gap, self._trial.conditions.padding_of(name)) for name, _, gap in gaps]
+        written = compress(gaps, torch.stack(flags).tolist() if gaps else [])
+        return [Observation(Kind.OUT_OF_BOUNDS, f"writes {place} {name}", name) for name, place, _ in written]
 
     def _keep(self, storage: torch.UntypedStorage, region: Region) -> None:
         self._storages.append((storage, region))

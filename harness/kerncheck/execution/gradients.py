@@ -27,9 +27,9 @@ class Tape:
 
     def __init__(self, case: Case, inputs: Mapping[str, torch.Tensor | None]) -> None:
         self.tracked = dict(inputs)
-        self._names = case.grad
+        self._names = case.grad_inputs
         self._leaves: dict[str, torch.Tensor] = {}
-        for name in case.grad:
+        for name in case.grad_inputs:
             if (tensor := inputs[name]) is not None and tensor.is_floating_point():
                 leaf = self._leaves[name] = tensor.detach().requires_grad_()
                 self.tracked[name] = _SameMemory.apply(leaf) if name in (*case.inplace, *case.destroys) else leaf

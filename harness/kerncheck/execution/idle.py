@@ -7,7 +7,19 @@ from kerncheck.case.documents import Written
 from kerncheck.case.model import Case, Function
 from kerncheck.execution.functions import names_taken
 
-_NO_USE = ("name", "description", "grad", "examples", "known", "faults", "inplace", "destroys", "where")
+_NO_USE = (
+    "name",
+    "description",
+    "grad",
+    "examples",
+    "known",
+    "faults",
+    "inplace",
+    "destroys",
+    "reuses",
+    "layout",
+    "where",
+)
 
 
 def idle_names(case: Case) -> list[str]:

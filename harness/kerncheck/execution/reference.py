@@ -68,7 +68,7 @@ class Reference:
             raise self.error(f"the reference {error}") from None
         if not case.outputs and not isinstance(returned, Mapping):
             # `out` and `out0` are one result, and a tuple may leave out what is given.
-            skipped = {*case.given, *case.inplace, *map(gradient_name, case.grad)}
+            skipped = {*case.given, *case.inplace, *map(gradient_name, case.grad_inputs)}
             theirs = [name for name in self.results if name not in skipped]
             ours = [name for name in results if name not in case.inplace]
             if len(ours) == len(theirs):

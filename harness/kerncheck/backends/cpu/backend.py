@@ -43,7 +43,7 @@ class CpuBackend(Backend):
 
     def allocate(self, name: str, size: int, fill: int) -> torch.UntypedStorage:
         assert self.trial is not None
-        memory = np.full(size + 2 * _CANARY + _ALIGNMENT, self.trial.conditions.poison.padding, np.uint8)
+        memory = np.full(size + 2 * _CANARY + _ALIGNMENT, self.trial.conditions.padding_of(name), np.uint8)
         start = _CANARY + -(memory.ctypes.data + _CANARY) % _ALIGNMENT
         memory[start : start + size] = fill
         self._padded.append((name, memory, start, size))
@@ -93,7 +93,8 @@ class CpuBackend(Backend):
         finally:
             padded, self._padded = self._padded, []
             for name, memory, start, size in padded:
-                after = np.flatnonzero(memory[start + size :] != trial.conditions.poison.padding) + size
-                before = np.flatnonzero(memory[:start] != trial.conditions.poison.padding) - start
+                canary = trial.conditions.padding_of(name)
+                after = np.flatnonzero(memory[start + size :] != canary) + size
+                before = np.flatnonzero(memory[:start] != canary) - start
                 if after.size or before.size:
                     trial.observations.append(stray_write(name, size, int(after[0] if after.size else before[0])))

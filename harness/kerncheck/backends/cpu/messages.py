@@ -78,11 +78,11 @@ class Messages:
         return [event for index in range(machine.event_count) if (event := machine.events[index + 1]).kind in kinds]
 
     def strays(self) -> tuple[Observation, ...]:
-        """Those that the kernel survived: one for each buffer and way of leaving it."""
-        found: dict[str, Observation] = {}
+        """Those that the kernel survived: one for each buffer and kind of access."""
+        found: dict[tuple[str | None, str], Observation] = {}
         for event in self._events(Status.OUT_OF_BOUNDS):
             stray = self._bad_access(Status.OUT_OF_BOUNDS, event).observation
-            found.setdefault(stray.message.partition("\n")[0], stray)
+            found.setdefault((stray.buffer, self.verb(event.step)), stray)
         return tuple(found.values())
 
     def races(self) -> tuple[Observation, ...]:
@@ -127,12 +127,14 @@ class Messages:
         )
 
     def hints(self) -> tuple[str, ...]:
-        found: dict[tuple[str, str], str] = {}
+        found: dict[tuple[str, int, str | None], str] = {}
         for event in self._events(Status.UNWRITTEN, Status.ABSENT_LANE):
             line, what = self.line(event.step), "shuffles from a lane that is not taking part"
+            memory = None
             if event.kind == Status.UNWRITTEN:
+                memory = self.memory(event)
                 what = f"{self.verb(event.step)} {self.element(event)}, which nothing wrote"
-            key = (line, what.partition("[")[0].rpartition(" of ")[2])
+            key = (line, event.kind, memory[0].name if memory else None)
             found.setdefault(key, f"{line} {self.thread(event.thread, event.block)} {what}")
         return tuple(found.values())[:MAX_HINTS]
 
@@ -165,7 +167,7 @@ class Messages:
             detail += f", where only the first {region.run:,} bytes of every {region.pitch:,} belong to it"
         else:
             where = f"{name} with an instruction that is not for that memory"
-        return KernelError(Kind.OUT_OF_BOUNDS, f"{self.kernel} {verb} {where}\n{detail}")
+        return KernelError(Kind.OUT_OF_BOUNDS, f"{self.kernel} {verb} {where}\n{detail}", name)
 
     def _divergence(self, event: Event) -> KernelError:
         def waits(step: int, thread: int, block: int | None) -> str:

@@ -70,6 +70,15 @@ class Allocator:
         if block := self._live.get(address):
             block.name = name
 
+    def repad(self, address: int, byte: int) -> None:
+        """Gives one block other canaries than the rest, and stops watching them."""
+        with self._lock:
+            if block := self._live.get(address):
+                for start, size in block.canaries():
+                    if size:
+                        ok(cu.cuMemsetD8Async(start, byte, size, 0))
+                self._unscanned = [each for each in self._unscanned if each is not block]
+
     def note_stream(self, stream: int) -> None:
         """torch's streams do not wait for each other, and a poison must not land after a write from another one.
 

@@ -75,6 +75,8 @@ class CudaBackend(Backend):
         assert self.trial is not None
         memory = torch.empty(size, dtype=torch.uint8, device=self.device)
         self._allocator.name(memory.data_ptr(), name)
+        if (padding := self.trial.conditions.padding_of(name)) != self.trial.conditions.poison.padding:
+            self._allocator.repad(memory.data_ptr(), padding)
         if fill != self.trial.conditions.poison.scratch:
             memory.fill_(fill)
         return memory.untyped_storage()

@@ -57,7 +57,7 @@ class Rows:
         input_axes = _axes(stimulus.inputs, axes, count)
         axes = {name: axis for name, axis in axes.items() if name not in case.inputs}
         axes |= {name: input_axes.get(name) for name in case.inplace}
-        axes |= {gradient_name(name): input_axes.get(name) for name in case.grad}
+        axes |= {gradient_name(name): input_axes.get(name) for name in case.grad_inputs}
         result_axes = _axes(results, axes, count)
         return Rows(stimulus, results, param, unit, input_axes, result_axes) if input_axes or result_axes else None
 

@@ -99,7 +99,7 @@ class Prober:
             if each is not None and (got := rows.results.get(name)) is not None and got.shape == each.shape
         }
         if any(expected.get(name) is not None and name not in fitting for name in rows.stimulus.upstream):
-            return {name: each for name, each in fitting.items() if name not in map(gradient_name, case.grad)}
+            return {name: each for name, each in fitting.items() if name not in map(gradient_name, case.grad_inputs)}
         return fitting
 
 

@@ -34,7 +34,7 @@ class Memory:
             self._admit(name, tensor.untyped_storage())
         self._has_tables = any(tensor.dtype in (torch.int64, torch.uint64) for tensor in tensors.values())
         self._races = Races(kernel) if trial is not None and trial.conditions.thorough else None
-        self._strays: list[Observation] = []
+        self._strays: dict[str | None, Observation] = {}  # the first from each buffer
         self._program = ""
         self._polls = 0
         self.is_volatile = False  # of the next load
@@ -49,7 +49,7 @@ class Memory:
             self._races.begin(program)
 
     def report(self, trial: Trial) -> None:
-        trial.observations += self._strays[:1]
+        trial.observations += self._strays.values()
         if self._races is not None:
             trial.observations += self._races.observations()
             trial.checked.add(Kind.RACE)
@@ -85,8 +85,7 @@ class Memory:
 
     def atomic_cas(self, pointers: Array, expected: Array, values: Array, order: object) -> Array:
         mask = np.ones(pointers.shape, bool)
-        if self._inside("atomically updates", pointers, mask, values.itemsize) is not mask:
-            raise KernelError(Kind.OUT_OF_BOUNDS, self._strays[-1].message)
+        self._inside("atomically updates", pointers, mask, values.itemsize, is_fatal=True)  # it takes no mask
         before: Array = self._native.atomic_cas(pointers, expected, values, order)
         self._after_atomic(pointers, mask, before, may_wait=True)
         return before
@@ -136,7 +135,7 @@ class Memory:
                 chosen = mask & (pointers - np.uint64(region.address) < region.size)
                 yield region, chosen, (pointers[chosen] - np.uint64(region.address)).astype(np.int64)
 
-    def _inside(self, verb: str, pointers: Array, mask: Array, size: int) -> Array:
+    def _inside(self, verb: str, pointers: Array, mask: Array, size: int, is_fatal: bool = False) -> Array:
         """`mask` itself if all its lanes are in bounds. Else raises, or where strays are accepted, leaves them out."""
         strays = self._outside(pointers, mask, size)
         if strays.any() and self._has_tables:
@@ -145,10 +144,10 @@ class Memory:
             strays = self._outside(pointers, mask, size)
         if not strays.any():
             return mask
-        message = self._describe(verb, int(pointers[mask].flat[0]), int(pointers[strays].flat[0]), size)
-        if self._trial is None or not self._trial.conditions.survive_strays:
-            raise KernelError(Kind.OUT_OF_BOUNDS, message)
-        self._strays.append(Observation(Kind.OUT_OF_BOUNDS, message))
+        error = self._error(verb, int(pointers[mask].flat[0]), int(pointers[strays].flat[0]), size)
+        if is_fatal or self._trial is None or not self._trial.conditions.survive_strays:
+            raise error
+        self._strays.setdefault(error.observation.buffer, error.observation)
         return mask & ~strays
 
     def _outside(self, pointers: Array, mask: Array, size: int) -> Array:
@@ -158,18 +157,20 @@ class Memory:
             strays[chosen] = (ends > region.size) | (region.pitch > 0 and (ends - 1) % region.pitch >= region.run)
         return strays
 
-    def _describe(self, verb: str, first: int, stray: int, size: int) -> str:
+    def _error(self, verb: str, first: int, stray: int, size: int) -> KernelError:
         """Names the buffer that is nearest to the first lane."""
         who = f"{_line()} program {self._program} {verb}"
         regions = self._regions.values()
         region = min(regions, key=lambda r: max(r.address - first, first + 1 - r.address - r.size), default=None)
         if region is None or not stray:
-            return f"{self._kernel} {verb} outside every buffer\n{who} address {stray:#x}"
+            message = f"{self._kernel} {verb} outside every buffer\n{who} address {stray:#x}"
+            return KernelError(Kind.OUT_OF_BOUNDS, message)
         offset = stray - region.address
         where = "before the start of" if offset < 0 else "past the end of"
         where = "in a gap of the strided view" if 0 <= offset <= region.size - size else where
         element = f"{region.name}[{offset // size}], of {region.size // size:,}"
-        return f"{self._kernel} {verb} {where} {region.name}\n{who} {element}"
+        message = f"{self._kernel} {verb} {where} {region.name}\n{who} {element}"
+        return KernelError(Kind.OUT_OF_BOUNDS, message, region.name)
 
 
 def _bits(values: Array) -> Array:

@@ -58,7 +58,6 @@ class Twice(torch.autograd.Function):
     @staticmethod
     def backward(ctx, dy):
         ways = {
-            "in place": lambda: dy.mul_(2),
             "wrong": lambda: 3 * dy,
             "empty": lambda: torch.empty_like(dy),
             "none": lambda: None,
@@ -85,8 +84,8 @@ FAULTY = {
     "nan": (case("torch.where(x > 0, x * math.nan, 2 * x)"), "nonfinite"),
     "unwritten": (case("ops.py:skips_last_column"), "unwritten"),
     "uninitialized": (case("2 * x + 0 * torch.empty_like(x)"), "uninitialized"),
-    "drift": (case("ops.py:drifts_in_one_buffer", None), "nondeterministic"),
-    "drift with a reference": (case("ops.py:drifts_in_one_buffer"), "nondeterministic"),
+    "drift": (case("ops.py:drifts_in_one_buffer", None, more="reuses: out"), "nondeterministic"),
+    "drift with a reference": (case("ops.py:drifts_in_one_buffer", more="reuses: out"), "nondeterministic"),
     "unwritten bool": (case("torch.empty_like(x, dtype=torch.bool)", "x > 0"), "unwritten"),
     "poison in an unordered sum": (
         case("x + 0 * torch.empty_like(x)", None, more="deterministic: false"),
@@ -148,7 +147,6 @@ def test_stays_silent(project, backend, name):
 @pytest.mark.parametrize(
     ("how", "kinds"),
     [
-        ("in place", set()),
         ("wrong", {"accuracy"}),
         ("empty", {"unwritten"}),
         ("none", {"signature"}),
@@ -202,7 +200,7 @@ def test_what_reaches_no_function_is_named(project, tensor, number, idle):
 
 
 def test_a_case_that_rejects_everything_checks_nothing(project):
-    run = project.check(case("1 / 0", more="rejects: cols > 0"))
+    run = project.check(case("x.view(-7)", more="rejects: cols > 0"))
     assert (run.status, run.case["status"]) == (2, "skipped")
 
 

@@ -14,6 +14,7 @@ from kerncheck.checks.hints import notes_on, with_hint
 from kerncheck.checks.known import accepted_by, applying
 from kerncheck.checks.subject import Subject
 from kerncheck.checks.verdict import Finding, LaunchRecord, Outcome, Refusal, Verdict
+from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.execute import Execution, execute
 from kerncheck.execution.naming import Results
 from kerncheck.execution.stimulus import Stimulus
@@ -93,12 +94,16 @@ class Examination:
         )
 
     def attempt(
-        self, conditions: Conditions, runner: Runner | None = None, stimulus: Stimulus | None = None
+        self,
+        conditions: Conditions,
+        runner: Runner | None = None,
+        stimulus: Stimulus | None = None,
+        refilling: Buffers | None = None,
     ) -> Execution:
         """Executes the target, and reports nothing yet."""
         conditions = replace(conditions, survive_strays=self.may_accept(Kind.OUT_OF_BOUNDS))
         runner, stimulus = runner or self.subject.target, stimulus or self.stimulus
-        return execute(runner, stimulus, self.subject.backend, conditions, self.keeps_results)
+        return execute(runner, stimulus, self.subject.backend, conditions, self.keeps_results, refilling)
 
     def accept(self, execution: Execution, context: str = "") -> Results:
         """Reports what went wrong while the target ran. Raises StoppedError if it left no results."""
@@ -111,8 +116,8 @@ class Examination:
             return execution.results
         if execution.malformed:
             self.report(Kind.SIGNATURE, execution.malformed + suffix)
-        elif execution.raised and all(self._survived(each, trial) for each in trial.observations):
-            self.report(Kind.CRASH, f"raises {execution.raised}{suffix}")
+        elif execution.error and all(self._survived(each, trial) for each in trial.observations):
+            self.report(Kind.CRASH, f"raises {execution.error.text}{suffix}")
         raise StoppedError
 
     def run(self, conditions: Conditions) -> Results:

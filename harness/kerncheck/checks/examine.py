@@ -13,6 +13,8 @@ from kerncheck.checks.bits import same_form
 from kerncheck.checks.clobbered import check_clobbered
 from kerncheck.checks.digests import Known, digests
 from kerncheck.checks.examination import Examination, StoppedError
+from kerncheck.checks.prebuilt import refuse_if_nothing_could_launch
+from kerncheck.checks.refill import Refill
 from kerncheck.checks.refusals import attempt_allowing_refusal, check_rejection
 from kerncheck.checks.stability import Stability
 from kerncheck.checks.subject import Subject
@@ -42,9 +44,10 @@ def examine(subject: Subject, example: Example, insist: bool = False) -> Verdict
     try:
         judge = _check_results(exam, first, insist)
     except StoppedError:
-        if first.raised and not first.trial.observations and not case.given:
+        if first.error and not first.trial.observations and not case.given:
             _judge(exam, first, {})  # if the reference cannot take this example either, the case is at fault
         note_unfinished(exam)
+    refuse_if_nothing_could_launch(exam, first)
 
     outcome: Outcome = "inconclusive" if judge is not None and not judge.conclusive else "passed"
     verdict = exam.verdict(outcome if exam.stimulus.example == example else "refused")
@@ -104,12 +107,14 @@ def _check_results(exam: Examination, first: Execution, insist: bool) -> Judge |
     backend = exam.subject.backend
     on_gpu, launched = backend.device.type == "cuda", bool(first.trial.launches)
     results = accept_first(exam, first)
+    refill = Refill(exam, first)
     judge = _judge(exam, first, results)
     if not exam.has_new(Kind.RACE):
         # A guard page costs the process, so it waits until the end where a stray access is already expected.
         expects_stray = exam.has(Kind.OUT_OF_BOUNDS) or exam.may_accept(Kind.OUT_OF_BOUNDS)
         stability = Stability(exam, first, judge, guard_pages=not expects_stray)
         _check_values(exam, results, stability, judge)
+        refill.check(judge, _judge)
         # A race can give the same wrong values in a few runs, so wrong values call for many more.
         suspicious = insist or any(map(exam.has, _ABOUT_VALUES))
         if suspicious and launched and not backend.sees_races and not exam.has_new(Kind.RACE):

@@ -36,6 +36,8 @@ class Refusal:
 
     layouts: Mapping[str, str]  # by tensor
     raised: str  # the exception, then its frames
+    summary: str = ""  # the exception's first line
+    places: tuple[str, ...] = ()  # `file:line` of each of those frames
 
 
 @dataclass(frozen=True)

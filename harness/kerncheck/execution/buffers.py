@@ -1,7 +1,8 @@
 """The tensors of one execution, in a back end's guarded memory."""
 
 import math
-from itertools import compress
+from itertools import compress, count
+from typing import NamedTuple
 
 import torch
 
@@ -10,17 +11,33 @@ from kerncheck.backends.launch import Observation, Region
 from kerncheck.case.model import Layout
 from kerncheck.examples.layouts import arrangement
 from kerncheck.examples.pieces import anywhere
+from kerncheck.execution.naming import Results
 from kerncheck.kinds import Kind
 
 _BYTES_AT_ONCE = 1 << 28
+_versions = count(1 << 10, 1 << 10)  # far enough apart for a target's own updates
+
+
+class Copy(NamedTuple):
+    values: torch.Tensor  # which the target never sees
+    tensor: torch.Tensor
+
+
+def renew_version(tensor: torch.Tensor) -> torch.Tensor:
+    """Gives it a version that no tensor had lately, since its address and `id` may be those of an earlier one."""
+    torch._C._autograd._unsafe_set_version_counter((tensor,), (next(_versions) % 2**31,))
+    return tensor
 
 
 class Buffers:
-    """Keeps them alive until the execution has been examined."""
+    """Keeps them alive until the execution has been examined. Those of `earlier` are refilled, not made anew."""
 
-    def __init__(self, backend: Backend, trial: Trial) -> None:
-        self._backend, self._trial = backend, trial
-        self._storages: list[tuple[torch.UntypedStorage, Region]] = []
+    def __init__(self, backend: Backend, trial: Trial, earlier: "Buffers | None" = None) -> None:
+        self._backend, self._trial, self._earlier = backend, trial, earlier
+        self._storages: dict[str, tuple[torch.UntypedStorage, Region]] = {}
+        self.copies: dict[str, Copy] = {}  # the inputs and upstream gradients
+        self.returned: Results = {}  # the results, in the memory in which the target returned them
+        self.outputs: tuple[str, ...] = ()  # those of them that a backward pass has followed
 
     def filled(self, name: str, shape: tuple[int, ...], dtype: torch.dtype, byte: int) -> torch.Tensor:
         """A contiguous tensor in which every byte is `byte`."""
@@ -31,15 +48,31 @@ class Buffers:
     def copy(self, name: str, values: torch.Tensor, layout: Layout) -> torch.Tensor:
         """`values` in the given layout, with poison in whatever the view leaves out."""
         plan, item = arrangement(tuple(values.shape), layout), values.dtype.itemsize
+        if self._earlier is not None and (old := self._earlier.copies.get(name)) is not None:
+            storage, region = self._earlier._storages[name]
+            wanted = (values.dtype, values.shape, plan.strides, region.address, plan.extent * item)
+            tensor = old.tensor  # which a target that destroys it may have reshaped or freed
+            if (tensor.dtype, tensor.shape, tensor.stride(), tensor.data_ptr(), storage.nbytes()) == wanted:
+                self._keep(storage, region)
+                if values is not old.values:
+                    renew_version(tensor.detach().copy_(values))
+                self.copies[name] = Copy(values, tensor)
+                return tensor
         storage = self._backend.allocate(name, plan.extent * item, self._trial.conditions.padding_of(name))
         address, size = self._address(storage) + plan.offset * item, max(0, plan.extent - plan.offset) * item
         self._keep(storage, Region(name, address, size, plan.run * item, plan.pitch * item))
-        return self._empty(values.dtype).set_(storage, plan.offset, values.shape, plan.strides).copy_(values)
+        tensor = self._empty(values.dtype).set_(storage, plan.offset, values.shape, plan.strides).copy_(values)
+        self.copies[name] = Copy(values, renew_version(tensor))
+        return tensor
+
+    def holds(self, tensor: torch.Tensor) -> bool:
+        """Whether the tensor is a view of one of these, also by way of NumPy or DLPack."""
+        return any(0 <= tensor.data_ptr() - region.address < region.size for _, region in self._storages.values())
 
     def writes_in_gaps(self) -> list[Observation]:
         """The back end watches around each storage; this looks at what lies inside one but outside its view."""
         gaps: list[tuple[str, str, torch.Tensor]] = []
-        for storage, region in self._storages:
+        for storage, region in self._storages.values():
             lead = region.address - self._address(storage)
             if region.size == 0 or not (lead or region.pitch):
                 continue
@@ -55,7 +88,7 @@ class Buffers:
         return [Observation(Kind.OUT_OF_BOUNDS, f"writes {place} {name}", name) for name, place, _ in written]
 
     def _keep(self, storage: torch.UntypedStorage, region: Region) -> None:
-        self._storages.append((storage, region))
+        self._storages[region.name] = storage, region
         self._trial.regions[self._address(storage)] = region
 
     def _address(self, storage: torch.UntypedStorage) -> int:

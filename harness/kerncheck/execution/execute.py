@@ -1,7 +1,6 @@
 """One execution of a target, under given conditions."""
 
 import random
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,63 +10,95 @@ from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
 from kerncheck.backends.launch import KernelError
 from kerncheck.case.model import Layout
-from kerncheck.errors import KerncheckError, MemoryLimitError, UnsupportedError, is_out_of_memory
+from kerncheck.errors import KerncheckError, MemoryLimitError, is_out_of_memory
 from kerncheck.execution.buffers import Buffers
-from kerncheck.execution.functions import describe_exception
 from kerncheck.execution.naming import MalformedError, Results, detached, snapshot
-from kerncheck.execution.needs import refuse_if_it_needs_a_gpu
+from kerncheck.execution.needs import refuse_if_it_needs_a_gpu, refuse_if_it_needs_torchs_allocator
 from kerncheck.execution.stimulus import Stimulus
-from kerncheck.execution.targets import Runner
+from kerncheck.execution.targets import Inputs, Runner
+from kerncheck.execution.tracebacks import Raised, describe_exception
 from kerncheck.phases import Phase, during
 
 
 @dataclass(frozen=True)
 class Execution:
-    """`results` is None if the target did not finish: `raised`, `malformed` or the trial's observations say why."""
+    """`results` is None if the target did not finish: `error`, `malformed` or the trial's observations say why."""
 
     trial: Trial
     results: Results | None
-    inputs: Mapping[str, torch.Tensor | None]  # as the target left them
-    raised: str | None = None
+    buffers: Buffers | None = None  # as the target left them, if it finished
+    error: Raised | None = None
     malformed: str | None = None
+
+    @property
+    def raised(self) -> str | None:
+        return self.error and self.error.text
 
 
 def execute(
-    runner: Runner, stimulus: Stimulus, backend: Backend, conditions: Conditions, copies: bool = True
+    runner: Runner,
+    stimulus: Stimulus,
+    backend: Backend,
+    conditions: Conditions,
+    copies: bool = True,
+    refilling: Buffers | None = None,
 ) -> Execution:
-    """Raises KerncheckError if the case, not the target, is at fault. Without `copies`, results stay the target's."""
-    results, raised, malformed = None, None, None
-    seed_generators(stimulus.example.seed, backend.device)
+    """Raises KerncheckError if the case, not the target, is at fault. Without `copies`, results stay the target's.
+
+    With `refilling`, the target gets the very tensors of that earlier execution, with this one's values in them.
+    """
+    results, error = None, None
     with during(Phase.TARGET), backend.watch(conditions) as trial:
-        buffers = Buffers(backend, trial)
-        layout = stimulus.example.layout
-        inputs = {
-            name: values if values is None else buffers.copy(name, values, layout.get(name, Layout.CONTIGUOUS))
-            for name, values in stimulus.inputs.items()
-        }
+        buffers = Buffers(backend, trial, refilling)
+        inputs = _inputs(stimulus, buffers)
         try:
-            results = runner(stimulus, inputs, buffers, backend)
+            results = _call(runner, stimulus, inputs, buffers, backend)
         except KerncheckError:
             raise
         except KernelError:
             pass  # it is among the trial's observations
-        except MalformedError as error:
-            malformed = str(error)
-        except (Exception, SystemExit) as error:
-            raised = describe_exception(error)
-            if is_out_of_memory(error):
-                raise MemoryLimitError(f"the example does not fit in memory: {raised}") from None
-    if raised and "CUDAPluggableAllocator" in raised:
-        raise UnsupportedError(f"the target needs torch's own allocator, which kerncheck replaces: {raised}")
+        except (Exception, SystemExit) as raised:
+            if is_out_of_memory(raised):
+                raise MemoryLimitError(f"the example does not fit in memory: {describe_exception(raised)}") from None
+            error = raised
+
+    def again() -> None:
+        with during(Phase.TARGET), backend.watch(Conditions()) as other:
+            fresh = Buffers(backend, other)
+            _call(runner, stimulus, _inputs(stimulus, fresh), fresh, backend)
+
     if trial.error is not None:
         raise trial.error
-    if raised and backend.device.type == "cpu":
-        refuse_if_it_needs_a_gpu(raised, has_cpu_tensors=True)
+    if isinstance(error, MalformedError):
+        return Execution(trial, None, malformed=str(error))
+    if error is not None:
+        refuse_if_it_needs_torchs_allocator(error)
+        if backend.device.type == "cpu":
+            refuse_if_it_needs_a_gpu(error, again)
+        described = Raised.of(error)
+        error.__traceback__ = None  # or its frames' tensors would live until the next collection
+        return Execution(trial, None, error=described)
     if results is None or backend.is_ruined():
-        return Execution(trial, None, inputs, raised, malformed)
+        return Execution(trial, None)
     if backend.device.type != "meta":
         trial.observations += buffers.writes_in_gaps()
-    return Execution(trial, snapshot(results) if copies else detached(results), inputs)
+    # What the runner has not copied already is still in the target's own memory.
+    own = detached({name: tensor for name, tensor in results.items() if name not in buffers.returned})
+    buffers.returned |= own
+    return Execution(trial, results | (snapshot(own) if copies else own), buffers)
+
+
+def _inputs(stimulus: Stimulus, buffers: Buffers) -> Inputs:
+    layout = stimulus.example.layout
+    return {
+        name: values if values is None else buffers.copy(name, values, layout.get(name, Layout.CONTIGUOUS))
+        for name, values in stimulus.inputs.items()
+    }
+
+
+def _call(runner: Runner, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
+    seed_generators(stimulus.example.seed, backend.device)
+    return runner(stimulus, inputs, buffers, backend)
 
 
 def seed_generators(seed: int, device: torch.device) -> None:

@@ -1,12 +1,9 @@
 """Turns a case's `python:` or `expr:` into something to call."""
 
-import inspect
 import math
 import re
-import traceback
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from functools import reduce
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,14 +15,12 @@ from kerncheck.errors import CaseError, KerncheckError, display_path, suggestion
 from kerncheck.execution.needs import refuse_if_it_needs_a_gpu
 from kerncheck.execution.parameters import Passing, UnmatchedError, passing_for
 from kerncheck.execution.sources import import_source
+from kerncheck.execution.tracebacks import describe_exception
 
 Call = Callable[[Mapping[str, object]], object]
 
-_HARNESS = Path(__file__).parents[1]
-_PYTHON = Path(inspect.__file__).parent
-_TORCH = Path(torch.__file__).parent
-_LONGEST_MESSAGE = 2000
-_MOST_FRAMES = 4
+__all__ = ["Call", "bind", "describe_exception", "names_taken"]
+
 _NO_OP = re.compile(r"'_OpNamespace' '(\w+)' object has no attribute '(\w+)'")
 
 
@@ -51,43 +46,6 @@ def names_taken(spec: Function, case: Case, extra_names: tuple[str, ...]) -> set
     """The inputs and params that `bind` gives the function."""
     passing = _passing(_load(spec, case.file.parent), spec, case, extra_names)
     return {*passing.named.values(), *(each for each in passing.positional if isinstance(each, str))}
-
-
-def describe_exception(error: BaseException) -> str:
-    """The exception, then its last frames and the user's. None is the harness's, nor a library's on the way to it."""
-    text = "".join(traceback.format_exception_only(error)).strip()[:_LONGEST_MESSAGE]
-    stack = [(Path(frame.filename), frame) for frame in traceback.extract_tb(error.__traceback__)]
-    entered = max((depth for depth, (file, _) in enumerate(stack) if _is_harness(file)), default=0)
-    frames = [
-        (file, f"{display_path(file)}:{frame.lineno}  {frame.line}")
-        for depth, (file, frame) in enumerate(stack)
-        if frame.line and not _is_harness(file) and not (depth < entered and _is_library(file))
-    ]
-    shown = _worth_showing([file for file, _ in frames])
-    return "\n".join([text, *(frames[depth][1] for depth in shown)])
-
-
-def _worth_showing(files: Sequence[Path]) -> list[int]:
-    """The place that raised, and however deep that is, the last lines of the kernel and of the user's own files."""
-    callers = [depth for depth, file in enumerate(files) if not _is_library(file)]
-    own = [depth for depth in callers if _package(files[depth]) is None]
-    last = range(len(files))[-1 if callers else -_MOST_FRAMES :]
-    return sorted({*own[-1:], *callers[-_MOST_FRAMES:], *last})
-
-
-def _is_harness(file: Path) -> bool:
-    return file.is_relative_to(_HARNESS) and not file.is_relative_to(_HARNESS / "bundled")
-
-
-def _is_library(file: Path) -> bool:
-    if (package := _package(file)) is not None:
-        return package in ("torch", "triton", "numpy")
-    return file.is_relative_to(_TORCH) or file.is_relative_to(_PYTHON)
-
-
-def _package(file: Path) -> str | None:
-    """The installed package that the file belongs to."""
-    return next((name for folder, name in pairwise(file.parts) if folder in ("site-packages", "dist-packages")), None)
 
 
 def _bind_expression(code: Code) -> Call:
@@ -117,9 +75,9 @@ def _load(spec: Function, folder: Path) -> Callable[..., object]:
     except KerncheckError:
         raise
     except (Exception, SystemExit) as error:
-        raised = describe_exception(error)
-        refuse_if_it_needs_a_gpu(raised, has_cpu_tensors=False)
-        raise CaseError(f"importing {shown} raises {raised}", spec.where) from None
+        if not torch.cuda.is_available():
+            refuse_if_it_needs_a_gpu(error, lambda: import_source(spec.module, folder))
+        raise CaseError(f"importing {shown} raises {describe_exception(error)}", spec.where) from None
     try:
         found: Any = reduce(getattr, spec.name.split("."), module)
     except AttributeError:

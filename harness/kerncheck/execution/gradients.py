@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from kerncheck.case.model import Case
+from kerncheck.execution.buffers import renew_version
 from kerncheck.execution.naming import Results, gradient_name
 
 
@@ -31,8 +32,9 @@ class Tape:
         self._leaves: dict[str, torch.Tensor] = {}
         for name in case.grad_inputs:
             if (tensor := inputs[name]) is not None and tensor.is_floating_point():
-                leaf = self._leaves[name] = tensor.detach().requires_grad_()
-                self.tracked[name] = _SameMemory.apply(leaf) if name in (*case.inplace, *case.destroys) else leaf
+                leaf = self._leaves[name] = tensor.requires_grad_()  # itself, since a cache may go by its `id`
+                is_updated = name in (*case.inplace, *case.destroys)
+                self.tracked[name] = renew_version(_SameMemory.apply(leaf)) if is_updated else leaf
 
     def gradients(self, outputs: Results, upstream: Mapping[str, torch.Tensor]) -> Results:
         """The gradient of each input under `grad`, or None where nothing depends on it."""

@@ -8,7 +8,7 @@ import torch
 from kerncheck.errors import CaseError, KerncheckError
 from kerncheck.execution.functions import Call
 from kerncheck.execution.gradients import Tape
-from kerncheck.execution.naming import MalformedError, Results, gradient_name, name_results
+from kerncheck.execution.naming import MalformedError, Results, detached, gradient_name, name_results
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.phases import Phase, during
 
@@ -49,7 +49,9 @@ class Reference:
             if name.startswith(_UPSTREAM) and tensor is not None
         }
         with during(Phase.REFERENCE), torch.enable_grad():
-            tape = Tape(case, {name: tensor for name, tensor in tensors.items() if not name.startswith(_UPSTREAM)})
+            tape = Tape(
+                case, detached({name: each for name, each in tensors.items() if not name.startswith(_UPSTREAM)})
+            )
             results = self._named(self.call({**params, **tape.tracked}))
             # A result of another shape is the signature check's to report, not autograd's.
             fitting = {

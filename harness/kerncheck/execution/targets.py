@@ -16,7 +16,7 @@ from kerncheck.examples.tensors import upstream_layout
 from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.functions import Call, bind
 from kerncheck.execution.gradients import Tape, differentiable
-from kerncheck.execution.naming import Results, gradient_name, name_results, snapshot
+from kerncheck.execution.naming import Results, detached, gradient_name, name_results, snapshot
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.module import as_dim3
 
@@ -50,6 +50,7 @@ def _run_python(call: Call, stimulus: Stimulus, inputs: Inputs, buffers: Buffers
         if output.device == backend.device
     }
     # A backward pass may reuse the memory of an output, so the outputs are kept as the forward pass left them.
+    buffers.returned, buffers.outputs = detached(results), tuple(results)
     return snapshot(results) | tape.gradients(results, upstream)
 
 

@@ -10,9 +10,13 @@ from kerncheck.backends.base import Backend
 from kerncheck.compile.limits import limits_of
 
 
+class UnknownPropertyError(AttributeError):
+    """A launcher asks for a property of the device that only a real one has."""
+
+
 class _Properties(SimpleNamespace):
     def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(f"a device's {name} is known only on a GPU")
+        raise UnknownPropertyError(f"a device's {name} is known only on a GPU")
 
 
 def answer_device_queries(arch: str) -> None:

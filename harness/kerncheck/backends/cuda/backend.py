@@ -20,7 +20,7 @@ from kerncheck.backends.cuda.support import Support
 from kerncheck.backends.launch import KernelError, Launch, Observation
 from kerncheck.compile.build import assemble
 from kerncheck.compile.kernel import Kernel
-from kerncheck.errors import CompileError
+from kerncheck.errors import CompileError, UnsupportedError
 from kerncheck.kinds import Kind
 
 _GUARD_PAGES = {
@@ -51,6 +51,14 @@ class CudaBackend(Backend):
         self._allocator = Allocator(self._handle, self._context, self._support, give_up)
         torch.cuda.set_device(self.device)
         cupy.cuda.set_allocator(self._allocate_for_cupy)
+        torch.cuda.CUDAGraph.capture_begin = self._refuse_capture  # type: ignore[method-assign]
+
+    def _refuse_capture(self, *_: object, **__: object) -> NoReturn:
+        """A graph needs a memory pool of torch's. The capture would fail later, in words that hide the cause."""
+        error = UnsupportedError("the target captures a CUDA graph, which needs the allocator that kerncheck replaces")
+        if self.trial is not None:
+            self.trial.record(error)
+        raise error
 
     def _allocate_for_cupy(self, size: int) -> cupy.cuda.MemoryPointer:
         """From torch, and so poisoned and guarded. CuPy's own pool would hand out stale memory, rounded up."""

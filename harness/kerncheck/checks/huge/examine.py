@@ -33,7 +33,7 @@ def examine_huge(subject: Subject, example: Example, huge: Huge) -> Verdict:
     of_inputs, of_results = "", dict[str, str]()
     try:
         results = accept_first(exam, first)
-        first = replace(first, inputs={})  # which frees them
+        first = replace(first, buffers=None)  # which frees them
         if not subject.backend.is_ruined():
             of_inputs, of_results = digests_of(exam, results, _PIECES_IN_A_COPY * huge.piece)
         if not exam.has_new(Kind.RACE):
@@ -58,6 +58,8 @@ def examine_huge(subject: Subject, example: Example, huge: Huge) -> Verdict:
 
 
 def _note(exam: Examination, judge: SlicedJudge) -> None:
-    exam.notes.append("Huge examples run under three poisons, but with no guard pages, delays or `batch` check.")
+    exam.notes.append(
+        "Huge examples run under three poisons, but with no guard pages, delays, refill or `batch` check."
+    )
     params = exam.stimulus.example.describe_params()
     exam.notes += [f"With {params}, {clause}." for clause in judge.account()]

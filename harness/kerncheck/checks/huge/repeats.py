@@ -92,7 +92,9 @@ def _causes(exam: Examination, first: Execution, spots: Mapping[str, Spot]) -> l
         }
 
     def target(stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
-        return narrowed(exam.subject.target(stimulus, inputs, buffers, backend))
+        results = exam.subject.target(stimulus, inputs, buffers, backend)
+        buffers.returned = {}  # so that the pieces are copied, and the rest is freed
+        return narrowed(results)
 
     assert first.results is not None
     near = Examination(replace(exam.subject, target=target), exam.stimulus, dict(exam.findings))

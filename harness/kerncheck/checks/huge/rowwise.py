@@ -18,10 +18,10 @@ from kerncheck.examples.domains import Whole, number_of
 from kerncheck.examples.options import options_of
 from kerncheck.examples.space import Space
 from kerncheck.examples.tensors import make_inputs
-from kerncheck.execution.functions import describe_exception
 from kerncheck.execution.naming import gradient_name
 from kerncheck.execution.reference import Reference
 from kerncheck.execution.stimulus import Stimulus
+from kerncheck.execution.tracebacks import Raised
 from kerncheck.oracle.oracle import Oracle
 
 # Far above what another order of summation does in float64, and far below what float32 could show.
@@ -63,7 +63,7 @@ class Prober:
         except (Exception, SystemExit) as error:  # the user's code may raise anything on rows that it does not expect
             if is_out_of_memory(error):
                 raise
-            self.failure = describe_exception(error).partition("\n")[0]
+            self.failure = Raised.of(error).summary
             return None
         return names
 

@@ -1,0 +1,38 @@
+"""Is a failure only that of a prebuilt CUDA library, whose launches do nothing without a GPU?"""
+
+import torch
+
+from kerncheck.backends.cpu.prebuilt import libraries_with_kernels
+from kerncheck.checks.bits import same_bits
+from kerncheck.checks.examination import Examination
+from kerncheck.errors import UnsupportedError
+from kerncheck.execution.execute import Execution
+from kerncheck.kinds import Kind
+
+_OF_VALUES = (Kind.ACCURACY, Kind.NONFINITE, Kind.BITWISE)
+
+
+def refuse_if_nothing_could_launch(exam: Examination, first: Execution) -> None:
+    """Raises UnsupportedError if such a library is loaded, and the findings are what a failed launch leaves."""
+    if exam.subject.backend.device.type != "cpu" or not exam.findings or not _looks_unlaunched(exam, first):
+        return
+    if libraries := libraries_with_kernels():
+        raise UnsupportedError(f"it needs a GPU: the kernels in {libraries[0].name} are prebuilt, and cannot run here")
+
+
+def _looks_unlaunched(exam: Examination, first: Execution) -> bool:
+    """The launch's status was raised, or a result still holds what it did before."""
+    if first.trial.observations:
+        return False
+    if first.results is None:
+        return first.error is not None and first.error.is_deliberate
+    if exam.has(Kind.UNWRITTEN) or exam.has(Kind.UNINITIALIZED):
+        return True
+    wrong = (first.results.get(each.output or "") for each in exam.findings.values() if each.kind in _OF_VALUES)
+    return any(_is_untouched(exam, result) for result in wrong if result is not None)
+
+
+def _is_untouched(exam: Examination, result: torch.Tensor) -> bool:
+    """Whether it is all one value, as `zeros` and `full` make it, or a copy of an input."""
+    values = result.to(torch.float64).nan_to_num().flatten()
+    return bool((values == values[:1]).all()) or any(same_bits(result, each) for each in exam.stimulus.inputs.values())

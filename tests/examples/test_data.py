@@ -1,6 +1,7 @@
 """Drawn tensors: their bits, and what each regime promises."""
 
 import hashlib
+import itertools
 import math
 
 import pytest
@@ -43,9 +44,19 @@ def raw(tensor):
     return tensor.view(torch.uint8).cpu().numpy().tobytes()
 
 
+def make_rows(regime, shape, dtype=DType.FLOAT32, seed=0, device="cpu"):
+    return tensors.make_tensor(Stream(seed, "x"), shape, dtype, regime, device)
+
+
+def digest_of_rows(device):
+    regimes = [regime for regime in Regime if regime is not regime.family]
+    made = itertools.product(regimes, [(300,), (9, 5), (2, 3, 200)], DType, range(6))
+    return hashlib.sha256(b"".join(raw(make_rows(*each, device)) for each in made)).hexdigest()[:16]
+
+
 def digest(dtype, device):
     hashed = hashlib.sha256()
-    for regime in Regime:
+    for regime in [regime for regime in Regime if regime is regime.family]:
         for bounds in (None, (0, 1), (-3, 100), (2, math.inf)):
             if dtype is not DType.BOOL or bounds != (2, math.inf):
                 for seed in range(12):
@@ -68,6 +79,26 @@ def test_a_gpu_makes_the_same_bits(dtype):
             assert on_gpu.is_cuda
             assert raw(on_cpu) == raw(on_gpu), (regime, seed)
     assert digest(dtype, "cuda") == GOLDEN[dtype]
+
+
+def test_the_bits_of_rows_are_pinned(backend):
+    assert digest_of_rows(backend) == "a6fea70f53714b98"
+
+
+def test_tiny_and_extreme_rows_hold_zeros_and_have_scales_of_their_own():
+    for regime, low, high in [(Regime.TINY_ROWS, 1e-5, 0.05), (Regime.EXTREME_ROWS, 1e-36, 4e38)]:
+        made = torch.stack([make_rows(regime, (32, 64), seed=seed) for seed in range(20)]).abs().double()
+        tops = made.amax(-1)
+        assert 0 < tops.min() < low
+        assert high / 4 < tops.max() < high
+        assert (made == 0).any(-1).double().mean() > 0.9
+        assert (tops.amax(-1) > 5 * tops.amin(-1)).all()
+        assert all(make_rows(regime, (32, 1), seed=seed).all() for seed in range(5))
+
+
+def test_sparse_rows_are_all_zero_among_others_that_have_no_zero():
+    for seed in range(10):
+        assert set((make_rows(Regime.SPARSE_ROWS, (32, 7), seed=seed) == 0).sum(-1).tolist()) == {0, 7}
 
 
 def test_words_are_splitmix64_in_exact_integers():

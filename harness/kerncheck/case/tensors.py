@@ -1,5 +1,6 @@
 """`inputs`, `outputs` and `workspace`."""
 
+from collections.abc import Collection
 from enum import StrEnum
 from typing import Annotated, Literal, TypeVar
 
@@ -26,6 +27,18 @@ class Regime(StrEnum):
     OUTLIERS = "outliers"
     EXTREME = "extreme"
     SPECIAL = "special"
+    TINY_ROWS = "tiny_rows"
+    SPARSE_ROWS = "sparse_rows"
+    EXTREME_ROWS = "extreme_rows"
+
+    @property
+    def family(self) -> "Regime":
+        """The regime of which this one is the form that varies by row, or else itself."""
+        return Regime(self.removesuffix("_rows"))
+
+    def is_among(self, named: Collection["Regime"]) -> bool:
+        """Whether a case that names these regimes means this one too."""
+        return self in named or self.family in named
 
 
 class Layout(StrEnum):

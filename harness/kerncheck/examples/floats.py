@@ -15,6 +15,7 @@ _TINY_SCALES = (1e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6, 1e-6)
 _LARGE_SCALES = (30.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 1e4, 1e4)
 _OFFSETS = (3.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 1e4, 1e4, 1e4)
 _OUTLIER_SCALES = (30.0, 100.0, 300.0, 1e3)
+_GROUP = 128  # elements that a quantising kernel commonly gives one scale
 _HEAD = 4  # rare elements are common among the first few, so that a small tensor has some too
 
 
@@ -77,6 +78,35 @@ class Floats(Recipe):
                 return torch.where(rare, far, self._centred(bell, 1.0, deviations=30.0))
             case Regime.EXTREME:
                 return self._extreme(words)
+            case Regime.TINY_ROWS:
+                rows, zeros = self._rows(words)
+                scales = [max(scale, 4 * self._format.smallest) for scale in _TINY_SCALES]
+                shares = rows.among([scale / max(scales) for scale in scales], torch.float64)
+                values = self._centred(words.bell().mul_(shares), max(scales))
+                return values.masked_fill_(zeros, self._anchor)
+            case Regime.SPARSE_ROWS:
+                rows, _ = self._rows(words)
+                empty = rows.lots() < LOTS // self.stream.choice("empty", (2, 2, 4))
+                return self._centred(words.bell(), 1.0).masked_fill_(empty, self._anchor)
+            case Regime.EXTREME_ROWS:
+                rows, zeros = self._rows(words)
+                huge, small, root = self._extreme_sizes()
+                sizes = self.stream.choice("extreme", (small, small, huge, small + root, huge + small + root))
+                values = self._spread_below(words.among(self._signs(), torch.float64), words)
+                return values.mul_(rows.among(sizes, torch.float64)).masked_fill_(zeros, self._anchor)
+
+    def _rows(self, words: Words) -> tuple[Words, torch.Tensor]:
+        """Words that are equal throughout a row, and the elements that are to be zero, which never fill a row.
+
+        In one dimension, and now and then in more, each group of elements counts as a row.
+        """
+        width = self.width or _GROUP
+        length = min(width, self.stream.choice("row", (width, width, width, _GROUP)))
+        flat = torch.arange(words.start, words.start + len(words.bits), device=words.bits.device)
+        place = flat.remainder(width).remainder_(length)
+        rows = self.stream.words_at("rows", flat.sub_(place), words.start)
+        zeros = (words.lots() >= LOTS - LOTS // self.stream.choice("zeros", (2, 4, 16))) & (place > 0)
+        return rows, zeros
 
     def _centred(self, bell: torch.Tensor, scale: float, deviations: float = 3.0) -> torch.Tensor:
         """Scales `bell` about the anchor, less on a side where the range has no room for so many deviations."""
@@ -131,13 +161,22 @@ class Floats(Recipe):
 
     def _extreme(self, words: Words) -> torch.Tensor:
         """Values near the largest, near the smallest normal, near where a square overflows, or all of these."""
-        low, high = self.ends
-        top = max(abs(low), abs(high))
-        huge, small = [top, top / 2, top / 16], [2 * self._format.smallest_normal, 16 * self._format.smallest_normal]
-        root = [min(top, 2 * math.sqrt(self._format.largest))]
+        huge, small, root = self._extreme_sizes()
         sizes = self.stream.choice("extreme", (huge, huge, small, root, huge + small + root))
-        signs = [sign for sign, allowed in ((1, high > 0), (-1, low < 0)) if allowed] or [1]
-        values = words.among([sign * size for size in sizes for sign in signs], torch.float64)
+        values = words.among([sign * size for size in sizes for sign in self._signs()], torch.float64)
+        return self._spread_below(values, words)
+
+    def _extreme_sizes(self) -> tuple[list[float], list[float], list[float]]:
+        """Magnitudes near the largest value, near the smallest normal one, and where a square overflows."""
+        top, least = max(map(abs, self.ends)), self._format.smallest_normal
+        return [top, top / 2, top / 16], [2 * least, 16 * least], [min(top, 2 * math.sqrt(self._format.largest))]
+
+    def _signs(self) -> list[int]:
+        low, high = self.ends
+        return [sign for sign, allowed in ((1, high > 0), (-1, low < 0)) if allowed] or [1]
+
+    def _spread_below(self, values: torch.Tensor, words: Words) -> torch.Tensor:
+        """Takes up to half off most of the values."""
         shares = words.field(32, 32).double().mul_(1 / 2**33).add_(0.5)
         return values.mul_(shares.masked_fill_(words.lots() < LOTS // 8, 1.0))
 

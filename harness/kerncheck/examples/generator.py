@@ -49,8 +49,11 @@ class Stream:
 
     def words(self, start: int, stop: int, device: torch.device) -> "Words":
         """Elements `start` to `stop` of a SplitMix64 sequence."""
-        state = torch.arange(start, stop, dtype=torch.int64, device=device)
-        state.mul_(signed(0x9E3779B97F4A7C15)).add_(signed(self.number("elements")))
+        return self.words_at("elements", torch.arange(start, stop, dtype=torch.int64, device=device), start)
+
+    def words_at(self, label: str, indices: torch.Tensor, start: int) -> "Words":
+        """Those elements of the label's own sequence, for a run of a tensor from `start`. It overwrites `indices`."""
+        state = indices.mul_(signed(0x9E3779B97F4A7C15)).add_(signed(self.number(label)))
         _fold(state, 30).mul_(signed(0xBF58476D1CE4E5B9))
         _fold(state, 27).mul_(signed(0x94D049BB133111EB))
         return Words(_fold(state, 31), start)

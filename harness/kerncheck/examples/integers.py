@@ -29,7 +29,7 @@ class Integers(Recipe):
     def _values(self, words: Words) -> torch.Tensor:
         low, high = self.ends
         anchor = min(max(0, low), high)
-        match self.regime:
+        match self.regime.family:
             case Regime.CONSTANT:
                 inside = low + self.stream.number("constant") % (high - low + 1)
                 return torch.full_like(words.bits, signed(self.stream.choice("level", (low, high, anchor, inside))))

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from kerncheck.case.model import Case, CudaTarget, Layout, Regime
 
-DEFAULT_REGIMES = tuple(regime for regime in Regime if regime not in (Regime.EXTREME, Regime.SPECIAL))
+DEFAULT_REGIMES = tuple(regime for regime in Regime if regime.family not in (Regime.EXTREME, Regime.SPECIAL))
 ANY_UPSTREAM = "grad_out"
 
 
@@ -25,7 +25,7 @@ def options_of(case: Case) -> dict[str, Options]:
     default_layouts = (Layout.CONTIGUOUS,) if isinstance(case.target, CudaTarget) else tuple(Layout)
     options = {
         name: Options(
-            tuple(regime for regime in Regime if regime in (spec.values or DEFAULT_REGIMES) and spec.derived is None),
+            tuple(regime for regime in Regime if regime.is_among(spec.values or DEFAULT_REGIMES) and not spec.derived),
             tuple(layout for layout in Layout if layout in (spec.layout or default_layouts)),
         )
         for name, spec in case.inputs.items()

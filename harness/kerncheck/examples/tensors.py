@@ -85,9 +85,9 @@ def make_tensor(
     bounds: tuple[float, float] | None = None,
     where: Location | None = None,
 ) -> torch.Tensor:
-    """A drawn tensor. An element depends on its flat index, and not on the shape. `where` is the place of `bounds`."""
+    """A drawn tensor. An element depends on its flat index and its row's length. `where` is the place of `bounds`."""
     count = math.prod(shape)
-    maker = (Floats if dtype.is_floating else Integers)(stream, dtype, regime, bounds)
+    maker = (Floats if dtype.is_floating else Integers)(stream, dtype, regime, bounds, shape[-1] if shape[1:] else None)
     if count and bounds and maker.ends[0] > maker.ends[1]:
         raise CaseError(f"no {dtype} lies in [{bounds[0]}, {bounds[1]}], the range of {stream.name!r}", where)
     bits = torch.empty(count, dtype=CARRIERS[dtype.size], device=device)

@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, MutableSequence
+from collections.abc import Iterator, MutableSequence, Sequence
 from contextlib import contextmanager
 from enum import IntEnum
 
@@ -15,24 +15,45 @@ class Phase(IntEnum):
     COMPILE = 4
 
 
+class Cell(IntEnum):
+    """What a worker and its supervisor share. Times are in seconds."""
+
+    PHASE = 0
+    BEGAN = 1  # by `now`
+    EXCUSED = 2  # all that the worker has spent waiting for a core. The supervisor writes it
+    LONGEST = 3  # of the target's executions, since the supervisor last cleared it
+
+
+def now(cells: Sequence[float]) -> float:
+    """The worker's own time, which stands still while it waits for a core."""
+    return time.monotonic() - cells[Cell.EXCUSED]
+
+
+def new_cells() -> list[float]:
+    return [Phase.HARNESS, time.monotonic(), 0.0, 0.0]
+
+
 class _Clock:
     def __init__(self) -> None:
-        self.cells: MutableSequence[float] = [Phase.HARNESS, 0.0]  # the phase, and when it began
+        self.cells: MutableSequence[float] = new_cells()
         self.lock = threading.Lock()
         self.suspended: list[tuple[float, float]] = []
 
     def enter(self, phase: Phase) -> None:
         with self.lock:
-            now = time.monotonic()
-            self.suspended.append((self.cells[0], now - self.cells[1]))
-            self.cells[1], self.cells[0] = now, phase
+            cells, began = self.cells, now(self.cells)
+            self.suspended.append((cells[Cell.PHASE], began - cells[Cell.BEGAN]))
+            cells[Cell.BEGAN], cells[Cell.PHASE] = began, phase
 
     def leave(self) -> None:
         """The outer phase goes on with the time that it had used."""
         with self.lock:
+            cells, ended = self.cells, now(self.cells)
+            if cells[Cell.PHASE] == Phase.TARGET:
+                cells[Cell.LONGEST] = max(cells[Cell.LONGEST], ended - cells[Cell.BEGAN])
             phase, used = self.suspended.pop()
-            self.cells[0] = Phase.HARNESS  # which has the longest limit, in case the cells are read half written
-            self.cells[1], self.cells[0] = time.monotonic() - used, phase
+            cells[Cell.PHASE] = Phase.HARNESS  # which has the longest limit, in case the cells are read half written
+            cells[Cell.BEGAN], cells[Cell.PHASE] = ended - used, phase
 
 
 _clock = _Clock()
@@ -40,8 +61,8 @@ enter, leave = _clock.enter, _clock.leave
 
 
 def publish_to(cells: MutableSequence[float]) -> None:
-    """From now on the phase and its `time.monotonic()` start are kept in these two cells."""
-    cells[1], cells[0] = time.monotonic(), Phase.HARNESS
+    """From now on the phase is kept in these cells."""
+    cells[Cell.BEGAN], cells[Cell.PHASE] = now(cells), Phase.HARNESS
     _clock.cells = cells
 
 

@@ -38,7 +38,7 @@ def kill_family(pid: int) -> None:
     """Kills the worker's group, and its descendants that have left the group."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGSTOP)  # so that none starts another meanwhile
-    for descendant in _descendants(pid):
+    for descendant in descendants(pid):
         with contextlib.suppress(psutil.Error):
             descendant.kill()
     with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -57,7 +57,7 @@ def own_memory(pid: int) -> int:
 def descendants_memory(pid: int) -> int:
     """What they do not share with the worker. This takes milliseconds."""
     total = 0
-    for descendant in _descendants(pid):
+    for descendant in descendants(pid):
         with contextlib.suppress(psutil.Error):
             total += descendant.memory_full_info().uss
     return total
@@ -72,7 +72,7 @@ def machine_memory() -> int:
     return min(sizes)
 
 
-def _descendants(pid: int) -> list[psutil.Process]:
+def descendants(pid: int) -> list[psutil.Process]:
     try:
         return psutil.Process(pid).children(recursive=True)
     except psutil.Error:

@@ -19,8 +19,9 @@ from kerncheck.engine import family
 from kerncheck.engine.children import CONTEXT, SERVER_LOST, reap, start_child, stop_child
 from kerncheck.engine.protocol import Assignment, Reply, Request
 from kerncheck.engine.stopping import raise_if_cancelled
+from kerncheck.engine.waiting import Waiting
 from kerncheck.errors import SetupError
-from kerncheck.phases import Phase
+from kerncheck.phases import Cell, Phase
 
 _PATIENCE = 900.0  # seconds for a phase that runs no target or reference
 _LEAST_FOR_IMPORT = 120.0
@@ -49,17 +50,24 @@ class Death:
     def may_be_from_outside(self) -> bool:
         return self.exit_code in _FROM_OUTSIDE
 
-    def __str__(self) -> str:
+    @property
+    def timed_out(self) -> bool:
+        return self.exit_code is None and not self.swollen
+
+    @property
+    def what(self) -> str:
+        """One line, without its subject."""
         if self.swollen:
-            what = f"needs more than the {self.limit / 2**20:,.0f} MiB of --max-memory"
-        elif self.exit_code is None:
-            what = f"does not finish within {self.limit:g} s"
-        elif self.exit_code < 0:
-            what = f"kills its process ({signal.strsignal(-self.exit_code) or f'signal {-self.exit_code}'})"
-        else:
-            what = f"ends its process with status {self.exit_code}"
+            return f"needs more than the {self.limit / 2**20:,.0f} MiB of --max-memory"
+        if self.exit_code is None:
+            return f"does not finish within {self.limit:g} s"
+        if self.exit_code < 0:
+            return f"kills its process ({signal.strsignal(-self.exit_code) or f'signal {-self.exit_code}'})"
+        return f"ends its process with status {self.exit_code}"
+
+    def __str__(self) -> str:
         cause = [_HEAP_DAMAGED] if self.exit_code == -signal.SIGABRT and _MALLOC_GAVE_UP.search(self.output) else []
-        return "\n".join([what, *cause, *self.output.strip().splitlines()[-12:]])
+        return "\n".join([self.what, *cause, *self.output.strip().splitlines()[-12:]])
 
 
 class Process:
@@ -77,17 +85,20 @@ class Process:
             raise SetupError(f"cannot start a worker: {error}") from None
 
     def _start(self, assignment: Assignment) -> None:
-        self._cells = cast(MutableSequence[float], CONTEXT.RawArray("d", [Phase.HARNESS, time.monotonic()]))
+        self._cells = cast(MutableSequence[float], CONTEXT.RawArray("d", phases.new_cells()))
         self._connection, theirs = CONTEXT.Pipe()
         self._output, their_output = CONTEXT.Pipe(duplex=False)
         device = assignment.settings.device
         main = partial(_main, theirs, their_output, self._cells, assignment)
         with theirs, their_output:
             self._process = start_child(main, {} if device is None else {"CUDA_VISIBLE_DEVICES": device})
+        assert self._process.pid is not None
+        self._waiting = Waiting(self._process.pid)
 
     def ask(self, request: Request) -> Reply | Death:
         self._tail = b""
-        asked = time.monotonic()
+        asked, self._cells[Cell.LONGEST] = phases.now(self._cells), 0.0
+        self._waiting.restart()
         with contextlib.suppress(OSError):  # a worker that has died is found below
             self._connection.send(request)
         watched: list[Connection | int] = [self._connection, self._output, self._process.sentinel]
@@ -96,7 +107,7 @@ class Process:
             ready = wait(watched, timeout=0.1)
             if self._output in ready and not self._read_output():
                 watched.remove(self._output)
-            phase = Phase(int(self._cells[0]))
+            phase = Phase(int(self._cells[Cell.PHASE]))
             if self._connection in ready:
                 try:
                     return cast(Reply, self._connection.recv())
@@ -107,11 +118,17 @@ class Process:
                 raise_if_cancelled(within=0.3 if exit_code in _FROM_OUTSIDE else 0)
                 self._drain()
                 return Death(phase, exit_code, 0, self._last_words())
-            limit = self._limits.get(phase, max(_PATIENCE, self._limits[Phase.TARGET]))
-            if time.monotonic() - max(asked, self._cells[1]) > limit and phase == self._cells[0]:
-                return Death(phase, None, limit, "")
-            if death := self.past_its_memory():
+            if death := self._past_its_time(phase, asked) or self.past_its_memory():
                 return death
+
+    def _past_its_time(self, phase: Phase, asked: float) -> Death | None:
+        cells = self._cells
+        if (excused := self._waiting.since_last_look()) is None:
+            return None
+        cells[Cell.EXCUSED] += excused
+        limit = self._limits.get(phase, max(_PATIENCE, self._limits[Phase.TARGET]))
+        is_late = phases.now(cells) - max(asked, cells[Cell.BEGAN]) > limit and phase == cells[Cell.PHASE]
+        return Death(phase, None, limit, "") if is_late else None
 
     def past_its_memory(self) -> Death | None:
         assert self._process.pid is not None
@@ -119,8 +136,13 @@ class Process:
         if time.monotonic() > self._next_census:
             used += family.descendants_memory(self._process.pid)
             self._next_census = time.monotonic() + _CENSUS_EVERY
-        phase = Phase(int(self._cells[0]))
+        phase = Phase(int(self._cells[Cell.PHASE]))
         return Death(phase, None, self._max_memory, "", swollen=True) if used > self._max_memory else None
+
+    @property
+    def longest_execution(self) -> float:
+        """In seconds, since the last request."""
+        return self._cells[Cell.LONGEST]
 
     @property
     def printed(self) -> str:
@@ -162,7 +184,7 @@ def _main(connection: Connection, output: Connection, cells: MutableSequence[flo
 
     def disown() -> None:  # a target's fork that comes back into the harness must not speak for the worker
         connection.close()
-        phases.publish_to([0.0, 0.0])
+        phases.publish_to(phases.new_cells())
 
     os.register_at_fork(after_in_child=disown)
 

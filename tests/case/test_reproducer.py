@@ -7,6 +7,7 @@ from kerncheck.case.loader import load_file
 from kerncheck.case.model import Case, Layout, Regime
 from kerncheck.case.reproducer import reproducer_text
 from kerncheck.dtypes import DType
+from kerncheck.examples.example import Example
 
 NOTHING = {"params": {}, "seed": 0, "values": {}, "layout": {}, "data": {}}
 AWKWARD = ["1e5", "half", "true", "no", "null", "None", "", " a", "1-2", "“a”", "a\n---\nb", "\xa0", "\u200b", "p"]
@@ -14,9 +15,9 @@ TEXT = st.text() | st.sampled_from(AWKWARD)
 VALUES = st.none() | st.booleans() | st.integers() | st.floats() | st.sampled_from(DType) | TEXT
 
 
-def reproduce(case, folder, comment="found once\nagain: here", **example):
+def reproduce(case, folder, comment="found once\nagain: here", digests=None, **example):
     folder.mkdir(parents=True, exist_ok=True)
-    text = reproducer_text(case, folder=folder, comment=comment, **NOTHING | example)
+    text = reproducer_text(case, [Example(**NOTHING | example)], folder=folder, comment=comment, digests=digests)
     (folder / "again.yaml").write_text(text, encoding="utf-8")
     (again,) = load_file(folder / "again.yaml")
     assert isinstance(again, Case), f"{again.error}\n{text}"

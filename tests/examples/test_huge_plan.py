@@ -75,9 +75,7 @@ def test_a_range_that_barely_passes_is_taken_to_its_top_and_an_also_value_counts
 def test_a_long_count_is_planned_only_where_the_budget_leaves_it_out(case_of):
     wide, narrow = (case_of(matrix("{min: 1, max: 100000}", cols)) for cols in ("[4096, 8192]", "[64, 8192]"))
     assert planned(wide) == [{"rows": 65537, "cols": 4096, "dtype": "bfloat16"}] and planned(narrow) == []
-    reached = [
-        max(each.params["rows"] for each in plan(case, seed=0, count=None, budget=GPU)) for case in (wide, narrow)
-    ]
+    reached = [max(each.params["rows"] for each in plan(case, seed=0, count=80, budget=GPU)) for case in (wide, narrow)]
     assert reached[0] < 65536 <= reached[1]
 
 
@@ -96,7 +94,7 @@ def test_nothing_that_the_schedule_draws_is_huge(case_of):
     case = case_of(matrix("{min: 4096, max: 2**20}", "{min: 1, max: 2**20, also: [128256]}"))
     for backend in ("cuda", "cpu"):
         budget = Settings(backend).budget
-        assert not any(is_huge(case, each.params, budget) for each in plan(case, seed=0, count=None, budget=budget))
+        assert not any(is_huge(case, each.params, budget) for each in plan(case, seed=0, count=80, budget=budget))
 
 
 def test_the_bundled_cases_have_none():

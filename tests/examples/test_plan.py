@@ -296,7 +296,7 @@ assert "torch" not in sys.modules
 
 def test_the_list_is_pinned_across_hypothesis_and_python_releases(matrix):
     last = drawn(matrix("grad: [x]"))[-1]
-    assert (last.params["rows"], last.params["cols"], last.seed) == (40, 768, 2142640842)
+    assert (last.params["rows"], last.params["cols"], last.seed) == (512, 1280, 1457443030)
 
 
 def test_the_strategy_runs_under_hypothesis_itself(matrix):

@@ -120,9 +120,9 @@ def test_one_whose_derived_input_does_not_fit_is_left_out(project):
 def test_shrinking_runs_few_huge_examples_and_the_reproducer_fails(project, monkeypatch):
     tried, examine = [], Worker.examine
 
-    def counting(self, example, insist=False):
+    def counting(self, example, *args, **kwargs):
         tried.append(example.params["rows"] * example.params["cols"])
-        return examine(self, example, insist)
+        return examine(self, example, *args, **kwargs)
 
     monkeypatch.setattr(Worker, "examine", counting)
     run = project.check(case("reads_wrapped"), examples=1)

@@ -2,9 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Protocol
 
 import yaml
 
@@ -23,19 +24,25 @@ _UNTAGGED = "untagged"
 _LEFT_OUT = ("name", "faults", "known", "examples", "draw", "archs", "project_defaults")
 
 
+class Entry(Protocol):
+    """What an entry of `examples` fixes."""
+
+    @property
+    def params(self) -> Mapping[str, Value]: ...
+    @property
+    def seed(self) -> int: ...
+    @property
+    def values(self) -> Mapping[str, Regime]: ...
+    @property
+    def layout(self) -> Mapping[str, Layout]: ...
+    @property
+    def data(self) -> Mapping[str, object]: ...
+
+
 def reproducer_text(
-    case: Case,
-    *,
-    params: Mapping[str, Value],
-    seed: int,
-    values: Mapping[str, Regime],
-    layout: Mapping[str, Layout],
-    data: Mapping[str, object],
-    folder: Path,
-    comment: str,
-    digests: Digests | None = None,
+    case: Case, examples: Sequence[Entry], *, folder: Path, comment: str, digests: Digests | None = None
 ) -> str:
-    """The case's own document, for a file in `folder`, with this example alone.
+    """The case's own document, for a file in `folder`, with these examples alone. `digests` are the last one's.
 
     It spells out what the project's defaults gave the case and then opts out of them, so it means the same anywhere.
     """
@@ -45,26 +52,31 @@ def reproducer_text(
     for key in ("target", "same_bits_as", "reference"):
         if (target := getattr(case, key)) is not None:
             entries[key] = _relocated(entries[key], target, folder)
-    params = {name: params[name] for name in case.params if name in params}
-    data = {
-        name: {"file": relative_path(item, folder)} if isinstance(item, Path) else item for name, item in data.items()
-    }
-    settings = {"seed": seed, **{key: dict(names) for key, names in (("values", values), ("layout", layout)) if names}}
-    if any(name in SETTINGS for name in (*case.params, *case.inputs)):
-        example = {"params": params, **settings, "data": data}
-    else:
-        example = {**params, **settings, **data}
+    listed = [_entry(case, example, folder) for example in examples]
     if digests is not None:
-        example["digests"] = digests.model_dump(exclude_none=True)
+        listed[-1]["digests"] = digests.model_dump(exclude_none=True)
     entries |= {
         "archs": _written(case.archs),
         "project_defaults": _written(False),
         "draw": _written(False),
-        "examples": Written((replace(_written(example), style="block"),), style="block"),
+        "examples": Written(tuple(replace(_written(each), style="block") for each in listed), style="block"),
     }
     header = "".join(f"# {''.join(filter(str.isprintable, line))}".rstrip() + "\n" for line in comment.splitlines())
     text = yaml.serialize(_node(Written(entries, style="block")), Dumper=_Dumper, allow_unicode=True, width=2**20)
     return header + str(text)
+
+
+def _entry(case: Case, example: Entry, folder: Path) -> dict[str, object]:
+    params = {name: example.params[name] for name in case.params if name in example.params}
+    data = {
+        name: {"file": relative_path(item, folder)} if isinstance(item, Path) else item
+        for name, item in example.data.items()
+    }
+    dress = (("values", example.values), ("layout", example.layout))
+    settings = {"seed": example.seed, **{key: dict(names) for key, names in dress if names}}
+    if any(name in SETTINGS for name in (*case.params, *case.inputs)):
+        return {"params": params, **settings, "data": data}
+    return {**params, **settings, **data}
 
 
 def _relocated(written: Written, target: Target, folder: Path) -> Written:

@@ -15,6 +15,7 @@ from kerncheck.engine.pool import run_jobs
 from kerncheck.engine.protocol import Assignment
 from kerncheck.engine.search import Search
 from kerncheck.engine.settings import Settings
+from kerncheck.engine.shrinking import after_earlier
 from kerncheck.engine.storing import bad_case_result, case_result
 from kerncheck.engine.tally import Sighting
 from kerncheck.engine.worker import Worker
@@ -119,7 +120,7 @@ def _require_silence_without_fault(search: Search, sighting: Sighting, key: str)
         if sighting.position is None:
             findings = tuple(worker.audit([sighting.example], {}).findings.values())
         else:
-            findings = worker.examine(sighting.example).findings
+            findings = after_earlier(sighting, worker).findings
     if any(finding.key == sighting.finding.key for finding in findings):
         cause = f"the case gives this {sighting.finding.kind} finding without the fault too; run it first"
         raise CaseError(cause, search.case.locate(key))

@@ -1,4 +1,4 @@
-"""What a supervisor does around a huge example."""
+"""What a supervisor does around a huge or oversize example."""
 
 import fcntl
 import hashlib
@@ -20,9 +20,14 @@ from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import largest_tensor
 from kerncheck.kinds import Kind
+from kerncheck.phases import Phase
 
 _POLL = 0.05  # seconds
 _NO_MEMORY = re.compile(r"out.of.memory|ALLOC_FAILED|bad_alloc|MemoryAllocation|can't allocate memory", re.IGNORECASE)
+
+
+class TooSlowError(TooLargeError):
+    """The target did not finish in time, and the example's size may explain that."""
 
 
 @contextmanager
@@ -45,10 +50,12 @@ def alone_on_device(settings: Settings) -> Iterator[None]:
 
 def excuse_death(death: Death) -> None:
     """Raises TooLargeError if the size alone explains it."""
-    if death.exit_code is None and not death.swollen:
-        raise TooLargeError(f"it {death}. Unless it hangs, raise --timeout")
+    if death.timed_out and death.phase == Phase.TARGET:
+        raise TooSlowError(f"it {death.what}. Unless it hangs, raise --timeout")
+    if death.timed_out:
+        raise TooLargeError(f"{'the reference' if death.phase == Phase.REFERENCE else 'it'} {death.what}")
     if death.swollen or death.may_be_from_outside:
-        raise TooLargeError(f"it {str(death).splitlines()[0]}")
+        raise TooLargeError(f"it {death.what}")
 
 
 def shortage_behind(error: KerncheckError) -> str | None:

@@ -10,15 +10,7 @@ from kerncheck.engine.tally import Sighting
 
 def reproducer_of(case: Case, sighting: Sighting, folder: Path, digests: Digests | None = None) -> str:
     """The text of a file in `folder`. `digests` is for a finding that the bits are not those."""
-    finding, example = sighting.finding, sighting.example
-    return reproducer_text(
-        case,
-        params=example.params,
-        seed=example.seed,
-        values=example.values,
-        layout=example.layout,
-        data=example.data,
-        folder=folder,
-        comment=f"{finding.kind}: {finding.message.splitlines()[0]}",
-        digests=digests,
-    )
+    comment = f"{sighting.finding.kind}: {sighting.finding.message.splitlines()[0]}"
+    if sighting.earlier:
+        comment += "\nIt shows in the last example, after the others have run in the same process."
+    return reproducer_text(case, (*sighting.earlier, sighting.example), folder=folder, comment=comment, digests=digests)

@@ -3,7 +3,6 @@
 from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
-from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -11,14 +10,16 @@ from kerncheck.case.model import Case, CudaTarget, GivenExample
 from kerncheck.checks.verdict import AuditVerdict, Verdict
 from kerncheck.engine.baseline import CaseBaseline
 from kerncheck.engine.capacity import require_room
+from kerncheck.engine.earlier import self_contained
 from kerncheck.engine.events import Notify
 from kerncheck.engine.promises import Promises
 from kerncheck.engine.protocol import Assignment
+from kerncheck.engine.reach import Reach
 from kerncheck.engine.sanitizer.uses import Sanitizer
 from kerncheck.engine.settings import Settings
 from kerncheck.engine.shrinking import shrink_sighting
 from kerncheck.engine.stopping import CancelledError, raise_if_cancelled
-from kerncheck.engine.tally import Tally
+from kerncheck.engine.tally import Key, Tally
 from kerncheck.engine.threads import thread_pool
 from kerncheck.engine.worker import Worker
 from kerncheck.errors import (
@@ -67,6 +68,7 @@ class Search:
         self.files_read: set[Path] = set()
         self.printed = ""  # the end of what was printed up to the last example that failed, or else up to the end
         self.promises = Promises()
+        self.preceding: dict[Key, tuple[Example, ...]] = {}  # what the process had run when each finding first showed
         self._listed: list[tuple[GivenExample, Example]] = []
         self._here: dict[str, str] = {}  # the back end, if there are bits from elsewhere to compare
 
@@ -80,8 +82,7 @@ class Search:
                 self.error = error
             self._shrink(worker, auditor)
             self.files_read = worker.files_read | auditor.files_read
-            if not self.tally.findings:
-                self.printed = worker.printed
+            self.printed = worker.printed_at_finding if self.tally.findings else worker.printed
         self._sanitize()
         allowed = self.baseline is not None and self.baseline.allows_change
         self.notes += self.promises.hold(self.tally, self._listed, self._here, allowed)
@@ -128,6 +129,7 @@ class Search:
         if case.draw and (missed := left_out(case, examples)):
             self.notes.append(f"No example has {', '.join(missed[:12])}{', and more' if missed[12:] else ''}.")
         audits = bool(case.archs) and (self.wanted is None or Kind.LAUNCH in self.wanted)
+        reach = Reach(case, settings, tally) if case.draw and settings.examples != 0 else None
         surveying: Future[tuple[list[Example], AuditVerdict]] | None = None
         for position, example in enumerate(examples):
             self.notify("checking", position, len(examples), len(tally.findings))
@@ -139,11 +141,17 @@ class Search:
                 break
             if self.is_hopeless():
                 break
-            launched = self.examine(worker, example, given) or isinstance(case.target, CudaTarget)
+            launched = self.examine(worker, example, given, None if given else reach) or isinstance(
+                case.target, CudaTarget
+            )
             if self._has_what_is_wanted():
                 return
             if audits and launched and surveying is None:
                 surveying = background.submit(self._survey, auditor)
+        if reach is not None:
+            if not self.should_stop():
+                reach.step_back(worker, lambda example: self.examine(worker, example, False, reach))
+            self.unreached = reach.shortfalls()
         self.require_named_outputs()
         if surveying is not None:
             self.notify("auditing", len(examples), len(examples), len(tally.findings))
@@ -182,19 +190,24 @@ class Search:
                 self._listed.append((entry, example))
         return kept
 
-    def examine(self, worker: Worker, example: Example, insist: bool) -> bool:
+    def examine(self, worker: Worker, example: Example, insist: bool, reach: Reach | None = None) -> bool:
         """Returns whether the target launched a kernel of its own."""
+        oversize = reach is not None and reach.is_oversize(example)
         try:
-            if insist or not is_huge(self.case, example.params, self.settings.budget):
+            if insist or not (oversize or is_huge(self.case, example.params, self.settings.budget)):
                 require_room(self.case, example, self.settings)
-            verdict = self._verdict(worker, example, insist)
+            verdict = worker.examine(example, insist, oversize)
         except TooLargeError as error:
-            name, count = largest_tensor(self.case, example.params)
-            what = f"The example with {example.describe_params()} was left out"
-            self.too_large.append(f"{what}, so nothing was checked with {name} at {count:,} elements: {error}.")
+            if reach is None or not reach.note(example, error):
+                name, count = largest_tensor(self.case, example.params)
+                what = f"The example with {example.describe_params()} was left out"
+                self.too_large.append(f"{what}, so nothing was checked with {name} at {count:,} elements: {error}.")
             return False
         except UnsupportedError as error:  # another instantiation may well run
-            self.unsupported.append(str(error))
+            if reach is not None:
+                reach.note(example, error)
+            if not oversize:
+                self.unsupported.append(str(error))
             return True
         except CancelledError:
             raise
@@ -203,13 +216,10 @@ class Search:
             where = error.where or (self._origin(example) if isinstance(error, SetupError) else None)
             raise type(error)(f"{error.cause}\nExample: {params}" if params else error.cause, where) from None
         self.tally.add(example, verdict)
+        for finding in verdict.findings:
+            if finding.key in self.tally.findings:
+                self.preceding.setdefault(finding.key, worker.preceding)
         return bool(verdict.launches)
-
-    def _verdict(self, worker: Worker, example: Example, insist: bool = False) -> Verdict:
-        verdict = worker.examine(example, insist)
-        if verdict.findings:
-            self.printed = worker.printed
-        return verdict
 
     def _origin(self, example: Example) -> Location:
         """The entry of `examples` that asks for this one, or else the place that sizes the drawn ones."""
@@ -239,16 +249,19 @@ class Search:
                 self.tally.note(finding, examples[position], None)
 
     def _shrink(self, worker: Worker, auditor: Worker) -> None:
-        def audit_one(example: Example) -> Verdict:
+        def audit_one(example: Example, *, oversize: bool = False) -> Verdict:
             return Verdict("failed", tuple(auditor.audit([example], {}).findings.values()))
 
         findings = self.tally.findings
         chosen = [key for key in findings if self.wanted is None or key[0] in self.wanted]
         for done, key in enumerate(chosen if self.wanted is None else chosen[:1]):
             self.notify(f"shrinking {key[0]}", done, len(chosen), len(findings))
-            examine = audit_one if findings[key].position is None else partial(self._verdict, worker)
+            sighting, preceding = findings[key], self.preceding.get(key, ())
             try:
-                findings[key] = shrink_sighting(self.case, findings[key], examine, self.settings)
+                if sighting.position is None:
+                    findings[key] = shrink_sighting(self.case, sighting, audit_one, self.settings)
+                else:
+                    findings[key] = self_contained(self.case, sighting, preceding, worker, self.settings)
             except CancelledError:
                 return
 

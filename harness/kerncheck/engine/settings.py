@@ -10,8 +10,8 @@ from kerncheck.examples.budget import Budget, Huge
 BackendName = Literal["cuda", "cpu"]
 
 _BUDGETS = {
-    "cuda": Budget(elements=2**26, typical=2**21, huge=Huge(drawn=True)),
-    "cpu": Budget(elements=2**21, typical=2**16),
+    "cuda": Budget(elements=2**26, typical=2**21, huge=Huge(drawn=True), reach=2**35),  # more than any GPU has room for
+    "cpu": Budget(elements=2**21, typical=2**16, reach=2**25),
 }
 
 

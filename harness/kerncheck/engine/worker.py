@@ -1,10 +1,12 @@
 """A worker that outlives its processes: when one dies, the example gets the blame and the next gets a new one."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
 from typing import Self, cast
 
+from kerncheck.case.model import Case
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord, Verdict
 from kerncheck.engine import spares
 from kerncheck.engine.huge import alone_on_device, excuse_death, reviewed, shortage_behind, shortage_in
@@ -12,9 +14,8 @@ from kerncheck.engine.process import Death, Process
 from kerncheck.engine.protocol import Assignment, Audit, Describe, Examine, Reply, Request, Sanitize
 from kerncheck.engine.sanitizer.log import Log
 from kerncheck.errors import CaseError, KerncheckError, MemoryLimitError, SetupError, TooLargeError
-from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
-from kerncheck.examples.sizes import is_huge
+from kerncheck.examples.sizes import elements, is_huge
 from kerncheck.kinds import Kind
 from kerncheck.phases import Phase
 
@@ -28,12 +29,16 @@ class Worker:
         self._stepwise = False  # once a kernel has ruined a context
         self.files_read: set[Path] = set()
         self.printed = ""  # the end of the last answer's output, among those that had any
+        self.printed_at_finding = ""  # what that was at the last example that failed
+        self.preceding: tuple[Example, ...] = ()  # what the last example's process had run before it
+        self.longest_execution = 0.0  # of the last example, in seconds
+        self._history: list[Example] = []
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
-        self._discard()
+        self.restart()
 
     def describe(self) -> dict[str, str]:
         answer = self._ask(Describe())
@@ -45,57 +50,80 @@ class Worker:
             self._process = None
         return cast(dict[str, str], answer)
 
-    def examine(self, example: Example, insist: bool = False) -> Verdict:
-        """Raises TooLargeError for a huge example that does not fit."""
+    def examine(self, example: Example, insist: bool = False, oversize: bool = False) -> Verdict:
+        """Raises TooLargeError for a huge or `oversize` example that takes too much time or memory."""
         case, settings = self._assignment.case, self._assignment.settings
-        if case is None or not is_huge(case, example.params, settings.budget):
-            return self._examine_ordinary(example, insist)
-        self._discard()  # a process keeps the memory that it has used, so a huge example has one of its own
+        if case is not None and (oversize or is_huge(case, example.params, settings.budget)):
+            self.preceding = ()
+            verdict = self._examine_alone(case, example, insist, oversize)
+        else:
+            self.preceding = tuple(self._history)
+            verdict = self._examine_ordinary(example, insist)
+        if verdict.findings:
+            self.printed_at_finding = self.printed
+        return verdict
+
+    def restart(self) -> None:
+        """Ends the process, so that the next request gets a new one."""
+        if self._process is not None:
+            self._process.stop()
+        self._process, self._history = None, []
+
+    def _examine_alone(self, case: Case, example: Example, insist: bool, oversize: bool) -> Verdict:
+        """A process keeps the memory that it has used, so this example has one of its own."""
+        settings = self._assignment.settings
+        huge = settings.budget.huge
+        is_sliced = is_huge(case, example.params, settings.budget) or elements(case, example.params) > huge.whole
+        self.restart()
         with alone_on_device(settings):
             try:
-                verdict = self._examine_and_locate(example, insist, settings.budget.huge)
+                verdict = self._examine_and_locate(Examine(example, insist, huge=huge if is_sliced else None), True)
             except KerncheckError as error:
                 if shortage := shortage_behind(error):
                     raise TooLargeError(shortage) from None
+                if oversize and isinstance(error, CaseError):  # such as a reference with a limit of its own
+                    raise TooLargeError(error.cause) from None
                 raise
             finally:
-                self._discard()
-        return reviewed(verdict, case, example, settings.budget.huge)
+                self.restart()
+        return reviewed(verdict, case, example, huge)
 
     def _examine_ordinary(self, example: Example, insist: bool) -> Verdict:
         """Another job's huge example may hold the device's memory. One that finds none runs again when that is over."""
         settings = self._assignment.settings
         try:
-            verdict = self._examine_and_locate(example, insist, None)
+            verdict = self._examine_and_locate(Examine(example, insist))
             if not (settings.budget.huge.drawn and shortage_in(verdict)):
                 return verdict
         except KerncheckError as error:
             if not (settings.budget.huge.drawn and shortage_behind(error)):
                 raise
-        self._discard()
+        self.restart()
         with alone_on_device(settings):
-            return self._examine_and_locate(example, insist, None)
+            return self._examine_and_locate(Examine(example, insist))
 
-    def _examine_and_locate(self, example: Example, insist: bool, huge: Huge | None) -> Verdict:
-        verdict = self._examine(example, insist, huge)
+    def _examine_and_locate(self, request: Examine, is_large: bool = False) -> Verdict:
+        verdict = self._examine(request, is_large)
         if verdict.fatal and verdict.launches and not self._stepwise:
             self._stepwise = True
-            again = self._examine(example, insist, huge)
+            again = self._examine(request, is_large)
             return again if again.fatal and again.launches else verdict
         return verdict
 
-    def _examine(self, example: Example, insist: bool, huge: Huge | None) -> Verdict:
-        answer = self._ask(Examine(example, insist, self._stepwise, huge))
+    def _examine(self, request: Examine, is_large: bool) -> Verdict:
+        answer = self._ask(replace(request, stepwise=self._stepwise))
+        if self._process is not None:
+            self._history.append(request.example)
         if isinstance(answer, Death):
-            if huge is not None:
+            if is_large:
                 excuse_death(answer)
             if answer.phase != Phase.TARGET:
                 raise self._error(answer)
-            finding = Finding(Kind.HANG if answer.exit_code is None and not answer.swollen else Kind.CRASH, str(answer))
+            finding = Finding(Kind.HANG if answer.timed_out else Kind.CRASH, str(answer))
             return Verdict("failed", (finding,), frozenset({Kind.CRASH, Kind.HANG}), fatal=True)
         verdict = cast(Verdict, answer)
         if verdict.fatal:
-            self._discard()
+            self.restart()
         return verdict
 
     def audit(self, examples: Sequence[Example], executed: Mapping[int, Sequence[LaunchRecord]]) -> AuditVerdict:
@@ -103,37 +131,33 @@ class Worker:
         if isinstance(answer, Death):
             if answer.phase != Phase.TARGET:
                 raise self._error(answer)
-            return AuditVerdict({}, (), (), unplanned=f"it {str(answer).splitlines()[0]}")
+            return AuditVerdict({}, (), (), unplanned=f"it {answer.what}")
         return cast(AuditVerdict, answer)
 
     def sanitize(self, request: Sanitize) -> Log:
         answer = self._ask(request)
-        return Log(trouble=f"it {str(answer).splitlines()[0]}") if isinstance(answer, Death) else cast(Log, answer)
+        return Log(trouble=f"it {answer.what}") if isinstance(answer, Death) else cast(Log, answer)
 
     def _ask(self, request: Request) -> object:
         is_used = self._process is not None
         process = self._process = self._process or spares.take(self._assignment) or Process(self._assignment)
         reply = process.ask(request)
         if _is_killed(reply) or (is_used and _is_short_of_memory(reply)):
-            self._discard()  # neither a leak of earlier examples nor the system's killer is this example's doing
+            self.restart()  # neither a leak of earlier examples nor the system's killer is this example's doing
             process = self._process = Process(self._assignment)
             reply = process.ask(request)
         self.printed = process.printed or self.printed
+        self.longest_execution = process.longest_execution
         if isinstance(reply, Death):
-            self._discard()
+            self.restart()
             return reply
         self.files_read |= reply.files_read
         if reply.error is not None:
-            self._discard()
+            self.restart()
             raise reply.error
         if process.past_its_memory():
-            self._discard()
+            self.restart()
         return reply.value
-
-    def _discard(self) -> None:
-        if self._process is not None:
-            self._process.stop()
-            self._process = None
 
     def _error(self, death: Death) -> KerncheckError:
         case = self._assignment.case

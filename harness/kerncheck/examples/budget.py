@@ -19,12 +19,14 @@ class Budget:
     """Sizes count the elements of all an example's tensors together: inputs, outputs and workspace.
 
     Most drawn examples stay under `typical`. One passes `elements` only where the case leaves no choice: its
-    smallest example is larger, or the smallest that has one of its `also` values.
+    smallest example is larger, or the smallest that has one of its `also` values. The top of a range is tried
+    up to `reach`.
     """
 
     elements: int
     typical: int
     huge: Huge = Huge()
+    reach: int = 0
 
     @property
     def limit(self) -> int:

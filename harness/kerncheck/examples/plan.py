@@ -1,5 +1,6 @@
 """The list of a case's examples, fixed before any of them runs."""
 
+from collections import deque
 from collections.abc import Sequence
 
 from kerncheck.case.model import Case, Choices
@@ -9,18 +10,21 @@ from kerncheck.examples.example import Example
 from kerncheck.examples.schedule import Schedule
 from kerncheck.examples.space import key_of
 from kerncheck.examples.survey import survey
+from kerncheck.examples.tops import Tops
 
 __all__ = ["DEFAULT_COUNT", "left_out", "plan", "survey"]
 
 DEFAULT_COUNT = 100
 _LEAST_OTHERS = 50  # however many values must be tried, so many examples are left for edges
+_BEFORE_THE_TOPS = 80  # they may be slow, and a short list is asked for to be quick
 _FEW = 5  # the default where even the smallest example is over the budget
 
 
 def plan(case: Case, *, seed: int, count: int | None, budget: Budget) -> list[Example]:
     """The given examples, then `count` drawn ones. A shorter list is the start of a longer one.
 
-    With no count there are enough to try every choice, and every `also` value with every combination of dtypes.
+    With no count there are enough to try every choice, every `also` value with every combination of dtypes, and
+    the top of every range.
     """
     examples = given_examples(case, seed, budget)
     if not case.draw or count == 0:
@@ -29,15 +33,18 @@ def plan(case: Case, *, seed: int, count: int | None, budget: Budget) -> list[Ex
     oversize = schedule.least > budget.elements
     least, others = (_FEW, 0) if oversize else (DEFAULT_COUNT, _LEAST_OTHERS)
     drawn: dict[tuple[str, int], Example] = {}
+    tops: deque[Example] | None = None
 
     def is_short() -> bool:
         if count is not None:
             return len(drawn) < count
-        return len(drawn) < least or bool(schedule.owed) or schedule.others < others
+        return len(drawn) < least or bool(schedule.owed or tops) or schedule.others < others
 
     while is_short():
-        example = next(schedule)
+        example = tops.popleft() if tops else next(schedule)
         drawn.setdefault((key_of(example.params), example.seed), example)
+        if tops is None and len(drawn) == min(least, _BEFORE_THE_TOPS):
+            tops = deque(Tops(case, seed, budget).missing(drawn.values()))
     return [*examples, *drawn.values()]
 
 

@@ -23,10 +23,10 @@ OPENING = 10  # examples that are kept small, and so are much the same in every 
 _LARGE_EVERY = 12  # one example in so many may fill the budget, and one lies between that and the typical size
 _REJECTED_EVERY = 10
 _OWED_IN_A_ROW = 3
-_REGIME_WEIGHTS = {Regime.NORMAL: 1.5, Regime.OFFSET: 2.0, Regime.LARGE: 1.3, Regime.SPECIAL: 2.5, Regime.EXTREME: 1.5}
-_REGIME_WEIGHTS |= {Regime.TINY_ROWS: 0.7, Regime.SPARSE_ROWS: 0.7, Regime.EXTREME_ROWS: 1.5}
+_REGIME_WEIGHTS = {Regime.NORMAL: 1.5, Regime.OFFSET: 2.4, Regime.LARGE: 1.3, Regime.SPECIAL: 2.5, Regime.EXTREME: 1.5}
+_REGIME_WEIGHTS |= {Regime.TINY_ROWS: 0.6, Regime.SPARSE_ROWS: 0.6, Regime.EXTREME_ROWS: 1.5}
 # These tend to have kernels of their own, or to pass a wrapper's guard. The others are often copied.
-_LAYOUT_WEIGHTS = {Layout.CHANNELS_LAST: 2.5, Layout.PERMUTED: 2.0}
+_LAYOUT_WEIGHTS = {Layout.CHANNELS_LAST: 4.0, Layout.PERMUTED: 1.5}
 
 
 class Schedule:

@@ -101,7 +101,7 @@ def nested_shape(data: object) -> Shape:
 
 
 def is_huge(case: Case, params: Params, budget: Budget) -> bool:
-    """Whether the example is judged in slices. None that the schedule draws is."""
+    """Whether the example is judged in slices. None that the schedule draws is, but the top of a range may be."""
     huge, size = budget.huge, elements(case, params)
     if size > min(budget.limit, huge.offset):
         return True

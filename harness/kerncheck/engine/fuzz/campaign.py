@@ -168,7 +168,8 @@ class Campaign:
         with self._lock:
             if history.is_shrunk(key):
                 return
-            work = partial(shrunk, history.case, replace(history.search.tally.findings[key]))
+            search = history.search
+            work = partial(shrunk, history.case, replace(search.tally.findings[key]), search.preceding.pop(key, ()))
         try:
             smallest, steady = self._choice.site.call(work, history.case, self._choice.settings, unheard)
         except CancelledError:

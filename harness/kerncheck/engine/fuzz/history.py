@@ -88,6 +88,7 @@ class History:
         self._replayed += [turn.first[place] for place in range(report.replayed) if place not in report.unrunnable]
         new = [key for key in theirs.tally.findings if key not in search.tally.findings]
         _merge(search.tally.findings, theirs.tally.findings, self.examples)
+        search.preceding |= {key: theirs.preceding[key] for key in new}
         _merge(search.tally.known, theirs.tally.known, self.examples)
         search.tally.met |= theirs.tally.met
         if report.reached - self.reached:
@@ -116,7 +117,9 @@ class History:
         """Puts a finding in the corpus, as it was found or as it was shrunk. Returns its reproducer."""
         findings, backend = self.search.tally.findings, self._settings.backend
         if smallest is not None:
-            findings[key] = replace(findings[key], example=smallest.example, finding=smallest.finding)
+            findings[key] = replace(
+                findings[key], example=smallest.example, finding=smallest.finding, earlier=smallest.earlier
+            )
         sighting = findings[key]
         if smallest is None and self.is_shrunk(key):
             failure = self._failures[key].model_copy(update={"sources": self._circumstances(key[0])})
@@ -128,8 +131,8 @@ class History:
                 message=sighting.finding.message,
                 example=kept(sighting.example, backend),
                 first=kept(sighting.first, backend),
-                shrunk=smallest is not None,
-                steady=steady,
+                shrunk=smallest is not None and not sighting.earlier,
+                steady=steady and not sighting.earlier,
                 sources=self._circumstances(key[0]),
             )
         self._failures[key] = failure

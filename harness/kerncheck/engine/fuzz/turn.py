@@ -8,12 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kerncheck.case.model import Case
+from kerncheck.engine.earlier import self_contained
 from kerncheck.engine.events import Notify, unheard
 from kerncheck.engine.fuzz.novelty import closeness, reached_by
 from kerncheck.engine.protocol import Assignment
 from kerncheck.engine.search import Search
 from kerncheck.engine.settings import Settings
-from kerncheck.engine.shrinking import recurs_steadily, shrink_sighting
+from kerncheck.engine.shrinking import recurs_steadily
 from kerncheck.engine.tally import Key, Sighting
 from kerncheck.engine.worker import Worker
 from kerncheck.errors import KerncheckError
@@ -78,11 +79,13 @@ def play(turn: Turn, settings: Settings, notify: Notify) -> Report:
     return report
 
 
-def shrunk(case: Case, sighting: Sighting, settings: Settings, notify: Notify) -> tuple[Sighting, bool]:
+def shrunk(
+    case: Case, sighting: Sighting, preceding: tuple[Example, ...], settings: Settings, notify: Notify
+) -> tuple[Sighting, bool]:
     """The sighting at its smallest example, and whether it is steady there."""
     with Worker(Assignment(settings, case)) as worker:
-        smallest = shrink_sighting(case, sighting, worker.examine, settings)
-        return smallest, recurs_steadily(smallest, worker.examine)
+        smallest = self_contained(case, sighting, preceding, worker, settings)
+        return smallest, recurs_steadily(smallest, worker)
 
 
 class _OverError(Exception):

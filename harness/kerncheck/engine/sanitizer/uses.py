@@ -68,7 +68,7 @@ class Sanitizer:
         strays = [key for key, sighting in self.tally.findings.items() if key[0] in _MEMORY and self._fits(sighting)]
         for key in strays[:_MOST_LOCATED]:
             sighting = self.tally.findings[key]
-            reports = self._run("memcheck", [sighting.example]).reports
+            reports = self._run("memcheck", [*sighting.earlier, sighting.example]).reports
             if report := next((each for each in reports if each.kind in _MEMORY), None):
                 message = f"{sighting.finding.message}\ncompute-sanitizer: {report.text}"
                 sighting.finding = replace(sighting.finding, message=message)

@@ -31,6 +31,7 @@ def check_batch(exam: Examination, results: Results) -> None:
     if not isinstance(rows, int) or rows < 2:
         return
     exam.unchecked[Kind.BITWISE] = f"`{batch}` is not a whole dimension of the inputs and of a deterministic output"
+    results = {name: each for name, each in results.items() if name not in exam.subject.parameter_gradients}
     axes = _likely_axes(exam.stimulus, results, rows)
     counts = _smaller_counts(exam.stimulus, batch, rows)
     for count in counts:

@@ -7,7 +7,7 @@ import torch
 from kerncheck.checks.bits import form_of
 from kerncheck.checks.examination import Examination
 from kerncheck.errors import CaseError
-from kerncheck.execution.naming import Results, gradient_name
+from kerncheck.execution.naming import Results
 from kerncheck.kinds import Kind
 
 
@@ -24,7 +24,7 @@ def check_declared(exam: Examination, results: Results) -> None:
         if declared != (None if got is None else (tuple(got.shape), got.dtype)):
             wanted = declared and torch.empty(declared[0], dtype=declared[1], device="meta")
             exam.report(Kind.SIGNATURE, f"{name} is {form_of(got)}, but the case declares {form_of(wanted)}", name)
-    for name in results.keys() - {*case.outputs, *case.inplace, *map(gradient_name, case.grad_inputs)}:
+    for name in results.keys() - {*case.outputs, *case.inplace, *exam.subject.gradients}:
         exam.report(Kind.SIGNATURE, f"returns {name}, which the case does not declare", name)
 
 
@@ -44,7 +44,7 @@ def comparable(exam: Examination, results: Results, expected: Mapping[str, torch
     """Holds the results to the reference's, and returns the names of those whose values can be compared."""
     case = exam.stimulus.case
     exam.ran.add(Kind.SIGNATURE)
-    gradients = set(map(gradient_name, case.grad_inputs))
+    gradients = exam.subject.gradients
     declared = {*case.outputs, *case.inplace}
     if case.outputs and (unknown := sorted(expected.keys() - declared - gradients)):
         raise CaseError(
@@ -70,7 +70,7 @@ def comparable(exam: Examination, results: Results, expected: Mapping[str, torch
         else:
             shape = "nothing" if wanted is None else f"shape {list(wanted.shape)}"
             advice = (
-                "\nAutograd finds no path from the target's results to this input."
+                "\nAutograd finds no path from the target's results to this tensor."
                 if name in gradients and got is None
                 else ""
             )

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 from kerncheck.backends.base import Backend
 from kerncheck.case.model import Case
-from kerncheck.execution.functions import Call, bind
+from kerncheck.execution.binding import Bound, bind_case
 from kerncheck.execution.idle import idle_names
+from kerncheck.execution.naming import gradient_name
 from kerncheck.execution.targets import Runner, runner_for
 from kerncheck.phases import Phase, during
 
@@ -16,15 +17,22 @@ class Subject:
     backend: Backend
     target: Runner
     twin: Runner | None  # `same_bits_as`
-    reference: Call | None
-    notes: tuple[str, ...] = ()  # that hold for every example
+    reference: Bound | None
+    parameter_gradients: frozenset[str]  # the results that are gradients of a module's parameters
+    notes: tuple[str, ...]  # that hold for every example
 
     @staticmethod
     def load(case: Case, backend: Backend) -> "Subject":
         with during(Phase.IMPORT):
-            target = runner_for(case.target, case)
-            twin = None if case.same_bits_as is None else runner_for(case.same_bits_as, case)
-            reference = None if case.reference is None else bind(case.reference, case, case.given)
+            code = bind_case(case, backend.device)
             idle = idle_names(case)
+        target = runner_for(code.target)
+        twin = code.twin and runner_for(code.twin)
+        trained = frozenset(code.target.trained if isinstance(code.target, Bound) else ())
         notes = (f"Nothing gets {name}: no function has such a parameter, and no expression uses it." for name in idle)
-        return Subject(case, backend, target, twin, reference, tuple(notes))
+        return Subject(case, backend, target, twin, code.reference, trained, (*notes, *code.notes))
+
+    @property
+    def gradients(self) -> set[str]:
+        """The names of the results that are gradients."""
+        return {*map(gradient_name, self.case.grad_inputs), *self.parameter_gradients}

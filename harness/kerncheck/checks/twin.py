@@ -5,7 +5,7 @@ from kerncheck.case.model import CudaTarget
 from kerncheck.checks.bits import describe_difference, map_difference, same_bits
 from kerncheck.checks.examination import Examination
 from kerncheck.checks.refusals import attempt_allowing_refusal, with_named_layouts_only
-from kerncheck.execution.naming import Results, gradient_name
+from kerncheck.execution.naming import Results
 from kerncheck.kinds import Kind
 
 
@@ -20,12 +20,15 @@ def check_twin(exam: Examination, results: Results) -> None:
     if exam.stimulus.example != drawn.example:  # a layout may change bits, so both get the same
         results = exam.run(AGAIN)
     exam.stimulus = drawn
+    if lacking := exam.subject.parameter_gradients - twin.keys():
+        exam.notes.append(f"The `same_bits_as` target has no {', '.join(sorted(lacking))} to compare.")
+        results = {name: tensor for name, tensor in results.items() if name not in lacking}
     if len(results) == len(twin) and {"out", "out0"} <= {*results, *twin}:  # a lone tensor, and a tuple of one
         twin = dict(zip(results, twin.values(), strict=True))
     for name in {**results, **twin}:
         if name in exam.explained or (Kind.NONDETERMINISTIC, name) in exam.findings:
             continue
-        if is_cuda and name in map(gradient_name, case.grad_inputs):
+        if is_cuda and name in exam.subject.gradients:
             exam.notes.append("A CUDA `same_bits_as` target has no gradients, so only the outputs were compared.")
             continue
         exam.ran.add(Kind.BITWISE)

@@ -1,10 +1,6 @@
 """One execution of a target, under given conditions."""
 
-import random
 from dataclasses import dataclass
-
-import numpy as np
-import torch
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
@@ -14,7 +10,7 @@ from kerncheck.errors import KerncheckError, MemoryLimitError, is_out_of_memory
 from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.naming import MalformedError, Results, detached, snapshot
 from kerncheck.execution.needs import refuse_if_it_needs_a_gpu, refuse_if_it_needs_torchs_allocator
-from kerncheck.execution.stimulus import Stimulus
+from kerncheck.execution.stimulus import Stimulus, seed_generators
 from kerncheck.execution.targets import Inputs, Runner
 from kerncheck.execution.tracebacks import Raised, describe_exception
 from kerncheck.phases import Phase, during
@@ -99,12 +95,3 @@ def _inputs(stimulus: Stimulus, buffers: Buffers) -> Inputs:
 def _call(runner: Runner, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
     seed_generators(stimulus.example.seed, backend.device)
     return runner(stimulus, inputs, buffers, backend)
-
-
-def seed_generators(seed: int, device: torch.device) -> None:
-    """A target that draws random numbers draws the same ones in every execution of an example."""
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-    torch.default_generator.manual_seed(seed % 2**63)
-    if device.type == "cuda":
-        torch.cuda.manual_seed(seed % 2**63)

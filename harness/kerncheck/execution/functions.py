@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Mapping
 from functools import reduce
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 import torch
@@ -19,8 +20,9 @@ from kerncheck.execution.tracebacks import describe_exception
 
 Call = Callable[[Mapping[str, object]], object]
 
-__all__ = ["Call", "bind", "describe_exception", "names_taken"]
+__all__ = ["Call", "bind", "describe_exception", "function_of", "names_taken"]
 
+_MODULES = {"torch": torch, "F": torch.nn.functional, "math": math}
 _NO_OP = re.compile(r"'_OpNamespace' '(\w+)' object has no attribute '(\w+)'")
 
 
@@ -42,15 +44,26 @@ def bind(code: Function | Code, case: Case, extra_names: tuple[str, ...] = ()) -
     return with_torch_dtypes
 
 
+def function_of(code: Function | Code, case: Case) -> object:
+    """The user's own object that `bind` calls. For an expression, it is a function with the same code."""
+    if isinstance(code, Code):
+        return FunctionType(_compile(code), dict(_MODULES))
+    return _load(code, case.file.parent)
+
+
 def names_taken(spec: Function, case: Case, extra_names: tuple[str, ...]) -> set[str]:
     """The inputs and params that `bind` gives the function."""
     passing = _passing(_load(spec, case.file.parent), spec, case, extra_names)
     return {*passing.named.values(), *(each for each in passing.positional if isinstance(each, str))}
 
 
+def _compile(code: Code) -> CodeType:
+    return compile(f"({code.text}\n)", f"<{code.where}>", "eval")
+
+
 def _bind_expression(code: Code) -> Call:
-    compiled = compile(f"({code.text}\n)", f"<{code.where}>", "eval")
-    return lambda values: eval(compiled, {"torch": torch, "F": torch.nn.functional, "math": math, **values})
+    compiled = _compile(code)
+    return lambda values: eval(compiled, {**_MODULES, **values})
 
 
 def _bind_function(spec: Function, case: Case, extra_names: tuple[str, ...]) -> Call:

@@ -24,30 +24,36 @@ class _SameMemory(torch.autograd.Function):
 
 
 class Tape:
-    """`tracked` are the inputs to pass on: those under `grad` record what is done with them."""
+    """`tracked` are the inputs to pass on: those under `grad` record what is done with them.
 
-    def __init__(self, case: Case, inputs: Mapping[str, torch.Tensor | None]) -> None:
+    `parameters` are a module's, by the names of their gradients.
+    """
+
+    def __init__(
+        self, case: Case, inputs: Mapping[str, torch.Tensor | None], parameters: Mapping[str, torch.Tensor]
+    ) -> None:
         self.tracked = dict(inputs)
-        self._names = case.grad_inputs
+        self._names = [*map(gradient_name, case.grad_inputs), *parameters]
         self._leaves: dict[str, torch.Tensor] = {}
         for name in case.grad_inputs:
             if (tensor := inputs[name]) is not None and tensor.is_floating_point():
-                leaf = self._leaves[name] = tensor.requires_grad_()  # itself, since a cache may go by its `id`
+                leaf = self._leaves[gradient_name(name)] = (
+                    tensor.requires_grad_()
+                )  # itself, since a cache may go by its `id`
                 is_updated = name in (*case.inplace, *case.destroys)
                 self.tracked[name] = renew_version(_SameMemory.apply(leaf)) if is_updated else leaf
+        self._leaves |= {name: tensor.requires_grad_() for name, tensor in parameters.items()}
 
     def gradients(self, outputs: Results, upstream: Mapping[str, torch.Tensor]) -> Results:
-        """The gradient of each input under `grad`, or None where nothing depends on it."""
-        found: Results = {gradient_name(name): None for name in self._names}
+        """The gradient of each parameter and input under `grad`, or None where nothing depends on it."""
+        found: Results = dict.fromkeys(self._names)
         pairs = [(outputs[name], upstream[name]) for name in differentiable(outputs) if name in upstream]
         if pairs and self._leaves:
             ends, seeds = zip(*pairs, strict=True)
             with torch.autograd.set_multithreading_enabled(False):  # waking a GPU's own thread costs more than most ops
                 computed = torch.autograd.grad(ends, list(self._leaves.values()), seeds, allow_unused=True)
             for name, gradient in zip(self._leaves, computed, strict=True):
-                found[gradient_name(name)] = (
-                    gradient if gradient is None or not gradient.is_sparse else gradient.to_dense()
-                )
+                found[name] = gradient if gradient is None or not gradient.is_sparse else gradient.to_dense()
         return found
 
 

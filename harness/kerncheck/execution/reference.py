@@ -6,20 +6,20 @@ from dataclasses import dataclass, replace
 import torch
 
 from kerncheck.errors import CaseError, KerncheckError
-from kerncheck.execution.functions import Call
+from kerncheck.execution.binding import Bound
 from kerncheck.execution.gradients import Tape
 from kerncheck.execution.naming import MalformedError, Results, detached, gradient_name, name_results
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.phases import Phase, during
 
-_UPSTREAM = "upstream:"  # no input can have such a name
+_UPSTREAM, _WEIGHT = "upstream:", "weight:"  # no input can have such a name
 
 
 @dataclass(frozen=True)
 class Reference:
     """`results` are the target's: they supply `given`, and the names of results that the case does not declare."""
 
-    call: Call
+    code: Bound
     stimulus: Stimulus
     results: Results
     narrowed: Mapping[float, float]
@@ -35,7 +35,8 @@ class Reference:
             cause = f"the target has no output {missing[0]!r}; it gives {', '.join(self.results)}"
             raise CaseError(cause, case.locate("given"))
         upstream = {_UPSTREAM + name: tensor for name, tensor in self.stimulus.upstream.items()}
-        return {**self.stimulus.inputs, **{name: self.results[name] for name in case.given}, **upstream}
+        weights = {_WEIGHT + name: tensor for name, tensor in self.code.values.items()}
+        return {**self.stimulus.inputs, **{name: self.results[name] for name in case.given}, **upstream, **weights}
 
     def __call__(self, tensors: Mapping[str, torch.Tensor | None]) -> Results:
         case = self.stimulus.case
@@ -43,16 +44,21 @@ class Reference:
             name: self.number(self.narrowed.get(value, value)) if isinstance(value, float) else value
             for name, value in self.stimulus.scope.items()
         }
-        upstream = {
-            name.removeprefix(_UPSTREAM): tensor
-            for name, tensor in tensors.items()
-            if name.startswith(_UPSTREAM) and tensor is not None
-        }
-        with during(Phase.REFERENCE), torch.enable_grad():
+        upstream, weights = _under(_UPSTREAM, tensors), _under(_WEIGHT, tensors)
+        code = self.code
+        with (
+            during(Phase.REFERENCE),
+            torch.enable_grad(),
+            code.scope.references_tensors(),
+            code.weights.replaced(weights),
+        ):
+            parameters = {gradient: weights[name] for gradient, name in code.trained.items()}
             tape = Tape(
-                case, detached({name: each for name, each in tensors.items() if not name.startswith(_UPSTREAM)})
+                case,
+                detached({name: each for name, each in tensors.items() if not name.startswith((_UPSTREAM, _WEIGHT))}),
+                parameters,
             )
-            results = self._named(self.call({**params, **tape.tracked}))
+            results = self._named(code.call({**params, **tape.tracked}))
             # A result of another shape is the signature check's to report, not autograd's.
             fitting = {
                 name: tensor.to(result.device)
@@ -70,7 +76,7 @@ class Reference:
             raise self.error(f"the reference {error}") from None
         if not case.outputs and not isinstance(returned, Mapping):
             # `out` and `out0` are one result, and a tuple may leave out what is given.
-            skipped = {*case.given, *case.inplace, *map(gradient_name, case.grad_inputs)}
+            skipped = {*case.given, *case.inplace, *map(gradient_name, case.grad_inputs), *self.code.trained}
             theirs = [name for name in self.results if name not in skipped]
             ours = [name for name in results if name not in case.inplace]
             if len(ours) == len(theirs):
@@ -80,3 +86,11 @@ class Reference:
 
     def error(self, cause: str) -> KerncheckError:
         return CaseError(cause, self.stimulus.case.locate("reference"))
+
+
+def _under(prefix: str, tensors: Mapping[str, torch.Tensor | None]) -> dict[str, torch.Tensor]:
+    return {
+        name.removeprefix(prefix): tensor
+        for name, tensor in tensors.items()
+        if name.startswith(prefix) and tensor is not None
+    }

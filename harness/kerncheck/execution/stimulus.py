@@ -1,9 +1,11 @@
 """An example together with its tensors."""
 
+import random
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 
+import numpy as np
 import torch
 
 from kerncheck.case.expressions import Value
@@ -44,3 +46,12 @@ class Stimulus:
         if buffer.when is not None and not buffer.when.holds(self.scope):
             return None
         return tuple(size.integer(self.scope) for size in buffer.shape), buffer.dtype.dtype(self.scope).as_torch
+
+
+def seed_generators(seed: int, device: torch.device) -> None:
+    """A target that draws random numbers draws the same ones in every execution of an example."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed % 2**63)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed % 2**63)

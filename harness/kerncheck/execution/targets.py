@@ -8,13 +8,13 @@ import torch
 
 from kerncheck.backends.base import Backend, Request
 from kerncheck.case.expressions import Expr
-from kerncheck.case.model import Case, CudaTarget, LaunchSpec, Struct, Target
+from kerncheck.case.model import CudaTarget, LaunchSpec, Struct
 from kerncheck.case.templates import fill
 from kerncheck.compile.arguments import Pointer, StructValue, Typed
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.examples.tensors import upstream_layout
+from kerncheck.execution.binding import Bound
 from kerncheck.execution.buffers import Buffers
-from kerncheck.execution.functions import Call, bind
 from kerncheck.execution.gradients import Tape, differentiable
 from kerncheck.execution.naming import Results, detached, gradient_name, name_results, snapshot
 from kerncheck.execution.stimulus import Stimulus
@@ -24,16 +24,17 @@ Inputs = Mapping[str, torch.Tensor | None]
 Runner = Callable[[Stimulus, Inputs, Buffers, Backend], Results]
 
 
-def runner_for(target: Target, case: Case) -> Runner:
+def runner_for(target: Bound | CudaTarget) -> Runner:
     if isinstance(target, CudaTarget):
         return partial(_run_launches, target)
-    return partial(_run_python, bind(target, case))
+    return target.scope.entered()(partial(_run_python, target))
 
 
-def _run_python(call: Call, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
+def _run_python(target: Bound, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
     case = stimulus.case
-    tape = Tape(case, inputs)
-    results = name_results(call({**stimulus.scope, **tape.tracked}), stimulus, ignoring=case.inplace)
+    target.weights.reset(target.values)
+    tape = Tape(case, inputs, {gradient: target.weights.parameters[name] for gradient, name in target.trained.items()})
+    results = name_results(target.call({**stimulus.scope, **tape.tracked}), stimulus, ignoring=case.inplace)
     results |= {name: tape.tracked[name] for name in case.inplace}
     if not case.grad:
         return results

@@ -18,7 +18,6 @@ from kerncheck.examples.domains import Whole, number_of
 from kerncheck.examples.options import options_of
 from kerncheck.examples.space import Space
 from kerncheck.examples.tensors import make_inputs
-from kerncheck.execution.naming import gradient_name
 from kerncheck.execution.reference import Reference
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.execution.tracebacks import Raised
@@ -91,7 +90,7 @@ class Prober:
 
     def _expected(self, rows: Rows) -> dict[str, torch.Tensor]:
         """The reference's results that have the shapes of the target's."""
-        reference, case = self.reference(rows), rows.stimulus.case
+        reference = self.reference(rows)
         expected = Oracle(reference, reference.inputs, seed=rows.stimulus.example.seed).expected
         fitting = {
             name: each
@@ -99,7 +98,7 @@ class Prober:
             if each is not None and (got := rows.results.get(name)) is not None and got.shape == each.shape
         }
         if any(expected.get(name) is not None and name not in fitting for name in rows.stimulus.upstream):
-            return {name: each for name, each in fitting.items() if name not in map(gradient_name, case.grad_inputs)}
+            return {name: each for name, each in fitting.items() if name not in self.exam.subject.gradients}
         return fitting
 
 

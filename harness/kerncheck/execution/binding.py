@@ -1,0 +1,148 @@
+"""Loads a case's Python code, and pairs the parameters of a target and a reference that are modules."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+import torch
+from torch import Tensor
+
+from kerncheck.case.model import PARAMETERS, Case, Code, CudaTarget, Function, Target
+from kerncheck.errors import CaseError, suggestion
+from kerncheck.execution.functions import Call, bind, function_of
+from kerncheck.execution.isolation.reach import is_plain
+from kerncheck.execution.isolation.scope import Scope
+from kerncheck.execution.modules import Weights
+from kerncheck.execution.naming import gradient_name
+from kerncheck.execution.stimulus import seed_generators
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A Python target or a reference, ready to call."""
+
+    call: Call
+    scope: Scope
+    weights: Weights
+    values: Mapping[str, Tensor] = field(default_factory=dict)  # those of its weights that every call starts from
+    trained: Mapping[str, str] = field(default_factory=dict)  # for each gradient that is checked, its parameter
+
+
+@dataclass(frozen=True)
+class Binding:
+    target: Bound | CudaTarget
+    twin: Bound | CudaTarget | None
+    reference: Bound | None
+    notes: tuple[str, ...]
+
+
+def bind_case(case: Case, device: torch.device) -> Binding:
+    """The reference comes first, so that what it reads is known before the target's file can change that."""
+    scope = Scope()
+
+    def load(code: Function | Code, extra_names: tuple[str, ...] = ()) -> tuple[Bound, object]:
+        seed_generators(0, device)  # so that random weights are the same in every worker
+        with scope.entered():
+            function = function_of(code, case)
+            return Bound(bind(code, case, extra_names), scope, Weights(function)), function
+
+    def load_target(code: Target) -> Bound | CudaTarget:
+        if isinstance(code, CudaTarget):
+            return code
+        bound, _ = load(code)
+        with scope.entered():
+            bound.weights.move_to(device)
+        return bound
+
+    reference = None
+    if case.reference is not None:
+        reference, function = load(case.reference, case.given)
+        tensors = reference.weights.tensors()
+        reference = replace(reference, values={name: _copy(tensor) for name, tensor in tensors.items()})
+        scope.protect(function, leaving_out=tensors.values())
+    target = load_target(case.target)
+    twin = None if case.same_bits_as is None else load_target(case.same_bits_as)
+    if isinstance(target, CudaTarget):
+        return Binding(target, twin, reference, ())
+
+    trained, unchecked = _pair(case, target.weights, reference and reference.weights)
+    _require_named(case, trained, unchecked)
+    state = reference.weights.state if reference else []
+    if reference is not None:
+        theirs = {gradient: reference.weights.names_of(name)[0] for gradient, name in trained.items()}
+        reference = replace(reference, values=dict(_as_in_target(reference.values, target.weights)), trained=theirs)
+    if isinstance(twin, Bound):
+        twin = _as_target(twin, trained, state)
+    notes = (f"The gradients of these parameters were not checked, as {line}." for line in unchecked)
+    return Binding(_as_target(target, trained, state), twin, reference, tuple(notes))
+
+
+def _copy(tensor: Tensor) -> Tensor:
+    return tensor.detach().to("cpu", copy=True)
+
+
+def _as_target(bound: Bound, trained: Mapping[str, str], state: list[str]) -> Bound:
+    """A buffer that the reference saves too is the model's state, such as a running mean, and no cache."""
+    weights = bound.weights
+    shared = {name: each for name, each in weights.tensors().items() if name in state and name in weights.state}
+    trainable = {name for name, each in weights.parameters.items() if each.requires_grad}
+    return replace(
+        bound,
+        values={name: each.detach().clone() for name, each in shared.items()},
+        trained={gradient: name for gradient, name in trained.items() if name in trainable},
+    )
+
+
+def _as_in_target(values: Mapping[str, Tensor], target: Weights) -> Iterator[tuple[str, Tensor]]:
+    """Where the target holds the reference's weights in another type, the reference gets the target's, as inputs."""
+    theirs = target.tensors()
+    for name, own in values.items():
+        other = _copy(theirs[name]) if name in theirs else own
+        is_rounded = other.is_floating_point() and torch.equal(own.to(other.dtype).double(), other.double())
+        yield name, other if is_rounded and other.dtype.itemsize <= own.dtype.itemsize else own
+
+
+def _pair(case: Case, target: Weights, reference: Weights | None) -> tuple[dict[str, str], list[str]]:
+    """The parameters whose gradients are checked, by gradient, and for the others each reason with their names."""
+    if not case.grad or (reference is None and PARAMETERS not in case.grad):
+        return {}, []
+    reference = reference or target
+    trained: dict[str, str] = {}
+    unchecked: dict[str, list[str]] = {}
+    done: set[int] = set()
+    for name, ours in target.parameters.items():
+        if id(ours) not in done and name in reference.parameters:
+            done |= {id(ours), id(reference.parameters[name])}
+            if reason := _obstacle(name, target, reference):
+                unchecked.setdefault(reason, []).append(name)
+            elif ours.requires_grad:
+                is_taken = name in (*case.inputs, *case.outputs, "out") or gradient_name(name) in case.outputs
+                trained[gradient_name(f"self.{name}" if is_taken else name)] = name
+    for weights, reason in ((target, "the reference lacks them"), (reference, "the target lacks them")):
+        if names := [name for name, each in weights.parameters.items() if each.requires_grad and id(each) not in done]:
+            unchecked[reason] = names
+    return trained, [f"{reason}: {', '.join(names)}" for reason, names in unchecked.items()]
+
+
+def _obstacle(name: str, target: Weights, reference: Weights) -> str | None:
+    ours, theirs = target.parameters[name], reference.parameters[name]
+    if not ours.requires_grad:
+        return "only the target has them frozen" if theirs.requires_grad else None
+    if not all(is_plain(each) and each.is_floating_point() for each in (ours, theirs)):
+        return "they are not dense tensors of real numbers"
+    if ours.shape != theirs.shape:
+        return "the reference's have other shapes"
+    common = target.parameters.keys() & reference.parameters.keys()
+    if common.intersection(target.names_of(name)) != common.intersection(reference.names_of(name)):
+        return "the reference ties them differently"
+    return None
+
+
+def _require_named(case: Case, trained: Mapping[str, str], unchecked: list[str]) -> None:
+    """Checks what the loader could not: only now are the parameters known."""
+    if case.grad == (PARAMETERS,) and not trained:
+        why = "; ".join(unchecked) or "the target is no module with parameters that require gradients"
+        raise CaseError(f'"*" finds no gradient to check, as {why}', case.locate("grad"))
+    known = [*case.outputs, *case.inplace, *map(gradient_name, case.grad_inputs), *trained]
+    for name, where in case.names_by_output().items() if case.outputs else ():
+        if name not in known:
+            raise CaseError(f"no output is named {name!r}.{suggestion(name, known)}", where)

@@ -1,0 +1,1 @@
+"""Keeps what a target changes in its process from the reference."""

@@ -27,7 +27,7 @@ class Subject:
             code = bind_case(case, backend.device)
             idle = idle_names(case)
         target = runner_for(code.target)
-        twin = code.twin and runner_for(code.twin)
+        twin = None if code.twin is None else runner_for(code.twin)
         trained = frozenset(code.target.trained if isinstance(code.target, Bound) else ())
         notes = (f"Nothing gets {name}: no function has such a parameter, and no expression uses it." for name in idle)
         return Subject(case, backend, target, twin, code.reference, trained, (*notes, *code.notes))

@@ -64,7 +64,7 @@ def bind_case(case: Case, device: torch.device) -> Binding:
     if isinstance(target, CudaTarget):
         return Binding(target, twin, reference, ())
 
-    trained, unchecked = _pair(case, target.weights, reference and reference.weights)
+    trained, unchecked = _pair(case, target.weights, reference.weights if reference else None)
     _require_named(case, trained, unchecked)
     state = reference.weights.state if reference else []
     if reference is not None:

@@ -28,7 +28,7 @@ class Execution:
 
     @property
     def raised(self) -> str | None:
-        return self.error and self.error.text
+        return self.error.text if self.error else None
 
 
 def execute(

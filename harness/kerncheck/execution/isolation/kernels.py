@@ -54,7 +54,7 @@ class Overrides:
         self._native: set[str] = set()  # ops for which a C++ library brought a kernel, which cannot be taken out
 
     def __enter__(self) -> None:
-        torch._C._dispatch_library = self._library
+        vars(torch._C)["_dispatch_library"] = self._library
         vars(torch.ops)["load_library"] = self._load_library
         for library in list(self._libraries):
             library.put_back()

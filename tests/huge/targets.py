@@ -1,6 +1,7 @@
 """Targets that are right in small examples, and go wrong from element 2**15 on."""
 
 import itertools
+import time
 
 import torch
 import torch.nn.functional as F
@@ -78,6 +79,16 @@ def greedy(x):
         hoard = [torch.ones(2**24) for _ in range(64)]
         x = x * hoard[-1][0]
     return 2 * x
+
+
+def stuck(x):
+    time.sleep(99 * (x.numel() > LIMIT))
+    return 2 * x
+
+
+def slow(x):
+    time.sleep(0.1 * (x.numel() > LIMIT // 8))
+    return stuck(x)
 
 
 def refuses(x):

@@ -43,14 +43,14 @@ def test_a_back_end_that_draws_none_says_so_unless_an_entry_asks_for_one(project
     [
         ("greedy", ("--max-memory", "900M"), "900 MiB of --max-memory"),
         ("refuses", (), "out of memory"),
-        ("{expr: \"__import__('time').sleep(99 * (rows > 999)) or x + x\"}", ("--timeout", 2), "raise --timeout"),
+        ("slow", ("--timeout", 2), "raise --timeout"),
     ],
 )
 def test_one_that_runs_short_is_left_out_with_a_note(project, target, options, why):
     run = project.check(case(target), *options, examples=2)
     run.passes("accuracy")
     (note,) = [note for note in run.case["notes"] if "left out, so nothing was checked with x at 33," in note]
-    assert why in note and len(sizes(run)) == 2
+    assert why in note and max(sizes(run)) < 2**15
 
 
 @pytest.mark.parametrize(("target", "kinds"), [("clobbers", {"clobbered"}), (RIGHT, set())])
@@ -70,6 +70,11 @@ def test_one_that_cannot_fit_is_not_begun_and_alone_it_is_no_pass(project):
     assert run.case["status"] == "skipped" and "and the device has" in run.case["reason"]
     run = project.command("fuzz", project.write("case.yaml", text), "--backend", "cpu", "--time", "1s")
     assert run.status == 0 and any("was left out" in note for note in run.case["notes"])
+
+
+def test_a_time_out_is_a_hang_if_a_quarter_of_the_size_takes_no_time(project):
+    finding = project.check(case("stuck"), "--timeout", 6, examples=2).finding("hang")
+    assert "although it is quick with" in finding["message"]
 
 
 def test_jobs_take_turns(project):

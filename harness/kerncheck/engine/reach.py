@@ -36,15 +36,19 @@ class Reach:
         self._tops = Tops(case, settings.seed, settings.budget)
         self._aims = {name: self._tops.example(name).params for name in self._tops.ends}  # the latest for each range
         self._obstacles: dict[str, _Obstacle] = {}
+        self._timed_out: tuple[Example, Example] | None = None  # a huge example that is no top, and a smaller one
 
     def is_oversize(self, example: Example) -> bool:
-        """Whether only a range's top takes the example past the budget, so that its size may excuse a failure."""
-        return example.params in self._aims.values() and self._size(example) > self._tops.ordinary
+        """Whether only the search for the top takes it past the budget, so that its size may excuse a failure."""
+        is_ours = example.params in self._aims.values() or example in (self._timed_out or ())
+        return is_ours and self._size(example) > self._tops.ordinary
 
     def note(self, example: Example, error: UnsupportedError) -> bool:
         """Returns whether the example that could not run is a range's top."""
         names = [name for name, params in self._aims.items() if params == example.params]
         self._obstacles |= dict.fromkeys(names, _Obstacle(example, error))
+        if not names and isinstance(error, TooSlowError) and self._timed_out is None:
+            self._timed_out = example, self._tops.smaller(example, _STEP)
         return bool(names)
 
     def step_back(self, worker: Worker, examine: Callable[[Example], object]) -> None:
@@ -62,6 +66,9 @@ class Reach:
                     if is_timed:
                         self._look_for_hang(obstacle.example, example, worker.longest_execution)
                     break
+        if self._timed_out is not None:
+            examine(self._timed_out[1])
+            self._look_for_hang(*self._timed_out, worker.longest_execution)
 
     def shortfalls(self) -> list[str]:
         """A line for each range whose highest admitted value no example had."""
@@ -74,9 +81,10 @@ class Reach:
 
     def _look_for_hang(self, slow: Example, quick: Example, seconds: float) -> None:
         """Size does not explain a time-out if an example that is little smaller takes next to no time."""
-        limit, verdict = self._settings.timeout, self._tally.runs[-1][1]
+        limit = self._settings.timeout
+        has_finished = any(example is quick and verdict.output_digests for example, verdict in self._tally.runs[-1:])
         is_near = self._size(slow) <= (_STEP + 1) * self._size(quick)
-        if is_near and verdict.output_digests and seconds * _SLOWER_AT_MOST < limit:
+        if is_near and has_finished and seconds * _SLOWER_AT_MOST < limit:
             message = f"does not finish within {limit:g} s, although it is quick with {quick.describe_params()}"
             finding = Finding(Kind.HANG, message)
             self._tally.add(slow, Verdict("failed", (finding,), frozenset({Kind.CRASH, Kind.HANG}), fatal=True))

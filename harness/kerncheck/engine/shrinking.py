@@ -42,10 +42,11 @@ def shrink_sighting(case: Case, sighting: Sighting, examiner: Examiner, settings
         return sighting
     left, backend = _EXECUTIONS, settings.backend
     examine: Callable[[Example], Verdict] = examiner
+    is_hang = sighting.finding.kind == Kind.HANG  # a large candidate's time-out would prove nothing
     if sighting.position is not None and is_huge(case, sighting.example.params, settings.budget):  # audits are cheap
-        examine = _sparing(case, sighting.example, examiner, settings.budget)
+        examine = _sparing(case, sighting.example, examiner, settings.budget, 0 if is_hang else _HUGE_EXECUTIONS)
     elif sighting.position is not None and elements(case, sighting.example.params) > settings.budget.elements:
-        allowed = 0 if sighting.finding.kind == Kind.HANG else _OVERSIZE_EXECUTIONS  # their time-outs prove nothing
+        allowed = 0 if is_hang else _OVERSIZE_EXECUTIONS
         examine = _sparing_oversize(case, examiner, Tops(case, settings.seed, settings.budget).ordinary, allowed)
     seen: list[tuple[Example, Finding]] = []
     repeats = _CONFIRMATIONS if backend == "cuda" and sighting.finding.kind in _CHANCY else 1
@@ -103,10 +104,9 @@ def _sparing_oversize(case: Case, examine: Examiner, ordinary: int, left: int) -
 
 
 def _sparing(
-    case: Case, first: Example, examine: Callable[[Example], Verdict], budget: Budget
+    case: Case, first: Example, examine: Callable[[Example], Verdict], budget: Budget, left: int
 ) -> Callable[[Example], Verdict]:
-    """For a finding in a huge example: it runs small candidates, and a few huge ones that may still overflow."""
-    left = _HUGE_EXECUTIONS
+    """For a finding in a huge example: it runs small candidates, and `left` huge ones that may still overflow."""
 
     def may_overflow(example: Example) -> bool:
         name, count = largest_tensor(case, example.params)

@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 from kerncheck.case.expressions import Value
 from kerncheck.case.model import Case
@@ -31,6 +32,18 @@ class Tops:
         """The plain example with the range's highest value that `where` admits within `cap` elements, or `most`."""
         params = self.highest(name, self.most if cap is None else cap)
         return sample(themed(self._case, params, None, None), random.Random(f"top/{self._seed}/{name}"))
+
+    def smaller(self, example: Example, factor: int) -> Example:
+        """The example with one size cut by about `factor`: the one that comes nearest to cutting its elements so."""
+        space, params = self._space, example.params
+        cut = (
+            space.repair({**params, name: value}, (), random.Random(0))
+            for name in space.sizing
+            for value in space.domains[name].around([number_of(params[name]) // factor])
+        )
+        wanted = space.size(params) / factor
+        nearest = min(filter(None, cut), key=lambda each: abs(space.size(each) - wanted), default=self._least)
+        return replace(example, params=nearest)
 
     def missing(self, examples: Iterable[Example]) -> Iterator[Example]:
         """One for each range whose top these examples lack, or have only beside other sizes that are larger."""

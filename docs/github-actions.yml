@@ -49,9 +49,11 @@ jobs:
 
       - name: Check the head
         run: |
+          # Where there is a base, head runs its examples too, and the diff decides about bits and findings.
+          replay=()
+          if [ -f reports/base/results.json ]; then replay=(--baseline reports/base --allow-bits '*'); fi
           status=0
-          kerncheck run --backend "$BACKEND" --out reports/head || status=$?
-          # Where there is a base, the diff decides about findings.
+          kerncheck run --backend "$BACKEND" --out reports/head "${replay[@]}" || status=$?
           if [ "$status" = 1 ] && [ -f reports/base/results.json ]; then status=0; fi
           exit "$status"
 

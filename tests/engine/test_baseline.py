@@ -5,8 +5,8 @@ import json
 import pytest
 
 CASE = """
-params: {{n: {{min: 1, max: {most}}}, dtype: [{dtypes}]}}
-inputs: {{x: {{shape: [n], dtype: dtype, layout: contiguous}}}}
+params: {{n: {{min: 1, max: {most}}}, dtype: [{dtypes}]{params}}}
+inputs: {{x: {{shape: [n], dtype: dtype, layout: contiguous{inputs}}}}}
 target: {{expr: "{target}"}}
 reference: {{expr: x / 3}}
 {more}
@@ -14,8 +14,9 @@ reference: {{expr: x / 3}}
 DIVIDED, MULTIPLIED = "x / torch.full_like(x, 3)", "x * (1 / 3)"
 
 
-def run(project, *options, target=DIVIDED, most=300, dtypes="float32", more=""):
-    case = project.write("case.yaml", CASE.format(target=target, most=most, dtypes=dtypes, more=more))
+def run(project, *options, **edits):
+    keys = {"target": DIVIDED, "most": 300, "dtypes": "float32", "params": "", "inputs": "", "more": ""}
+    case = project.write("case.yaml", CASE.format(**keys | edits))
     return project.command("run", case, "--backend", "cpu", *options)
 
 
@@ -88,18 +89,81 @@ def test_what_has_no_like_in_the_baseline_is_named_as_not_compared(project, base
     file = base.out / "results.json"
     text = file.read_text().replace(base.case["runs"][3]["inputs"], "0" * 16)
     file.write_text(text.replace('"outputs": {', '"outputs": {"gone": "0", '))
-    said = run(project, "--baseline", base.out).text
-    assert "In 1 example the inputs are not the baseline's" in said and "gone, which the target no longer" in said
+    head = run(project, "--baseline", base.out)
+    assert "In 1 example the inputs are not the baseline's" in head.text
+    assert "gone, which the target no longer" in head.finding("bitwise")["message"]
     file.write_text(text.replace(' CPU"', ' other"'))
     elsewhere = run(project, "--baseline", base.out, target=MULTIPLIED)
-    elsewhere.passes()
-    assert elsewhere.case["checks"]["bitwise"].startswith("not run: the baseline is from cpu")
+    assert elsewhere.status == 2 and "keep a baseline for each" in elsewhere.text
 
 
-def test_bits_that_are_not_promised_are_not_compared(project, base):
+def test_bits_that_were_never_promised_are_not_compared(project):
+    base = run(project, "--examples", 9, more="deterministic: false")
     head = run(project, "--baseline", base.out, target=MULTIPLIED, more="deterministic: false")
     head.passes()
     assert head.case["checks"]["bitwise"].startswith("not run") and "No bits could be compared" in head.text
+    assert project.command("diff", base.out, head.out).status == 0
+
+
+@pytest.mark.parametrize(
+    ("edit", "said"),
+    [
+        ({"more": "deterministic: false"}, "head declares it `deterministic: false`"),
+        ({"dtypes": "float64"}, "head did not run them"),
+        ({"inputs": ", range: [1, 2]"}, "the inputs differ"),
+    ],
+)
+def test_bits_that_can_no_longer_be_compared_fail_until_that_is_accepted(project, base, edit, said):
+    head = run(project, "--baseline", base.out, "--examples", 9, **edit)
+    assert said in head.finding("bitwise")["message"] and "--allow-bits case" in head.text
+    allowed = run(project, "--baseline", base.out, "--examples", 9, "--allow-bits", "case", **edit)
+    allowed.passes()
+    for each in (head, allowed):
+        diff = project.command("diff", base.out, each.out)
+        assert diff.status != 0 and said in diff.text and "--allow-bits case" in diff.text
+        assert project.command("diff", base.out, each.out, "--allow-bits", "case").status == 0
+
+
+def test_a_known_entry_does_not_accept_moved_bits(project, base):
+    run(project, "--baseline", base.out, target=MULTIPLIED, more="known: [{kind: bitwise, reason: old}]").finding(
+        "bitwise"
+    )
+
+
+def test_a_case_that_is_now_skipped_leaves_the_run_incomplete(project, base):
+    assert run(project, "--baseline", base.out, more="requires: cuda").case["incomplete"]
+
+
+@pytest.mark.parametrize(("kind", "wrong"), [("accuracy", "x"), ("crash", "x.nope()")])
+def test_a_known_finding_may_shrink_but_not_spread(project, kind, wrong):
+    def wrong_past(n, *options):
+        target, known = f"{wrong} if n > {n} else {DIVIDED}", f"known: [{{kind: {kind}, reason: old}}]"
+        return run(project, "--examples", 16, *options, target=target, more=known)
+
+    narrow, wide = wrong_past(200), wrong_past(30)
+    diff = project.command("diff", narrow.out, wide.out)
+    assert diff.status == 1 and "has spread to" in diff.text and "--allow-bits case" in diff.text
+    assert project.command("diff", narrow.out, wide.out, "--allow-bits", "case").status == 0
+    assert project.command("diff", wide.out, narrow.out).status == 0
+    baseline = project.command("report", narrow.out, "--baseline-only").out
+    wrong_past(200, "--baseline", baseline).passes()
+    assert kind in wrong_past(30, "--baseline", baseline).kinds
+
+
+def test_a_new_param_with_one_value_keeps_the_examples_paired(project):
+    base = run(project, "--examples", 20)
+    edit = {"params": ", unit: 1", "target": "x * (unit / 3)"}
+    diff = project.command("diff", base.out, run(project, "--examples", 20, **edit).out)
+    assert diff.status == 1 and "The bits changed in" in diff.text and "1 case, 20 examples" in diff.text
+    assert "other bits" in run(project, "--baseline", base.out, **edit).finding("bitwise")["message"]
+    run(project, "--baseline", base.out, params=", unit: 1").passes()
+
+
+def test_a_listed_example_that_was_filled_in_otherwise_is_replayed_with_its_data(project):
+    listed = "draw: false\nexamples: [{n: 3, data: {x: [5, 7, 10]}}]"
+    base = run(project, more=listed)
+    run(project, "--baseline", base.out, "--seed", 1, more=listed).passes()
+    assert "other bits" in run(project, "--baseline", base.out, "--seed", 1, more=listed, target=MULTIPLIED).text
 
 
 def test_a_wider_case_gets_its_new_examples_and_the_old_ones(project, base):

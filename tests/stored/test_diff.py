@@ -132,6 +132,32 @@ def test_unlike_examples_are_named_and_not_compared(stored, changes):
     assert "in the part that could be compared. Compared 1 case, 2 examples" in run.text
 
 
+def test_a_few_examples_in_common_are_not_enough_unless_head_only_ran_fewer(stored):
+    run = stored.diff(stored.case(), stored.case(runs=[stored.example(n) for n in (1, 8, 9)]))
+    assert run.status == 1 and ("lost", "op", "y") in run.changes and "run --baseline base" in run.text
+    assert stored.diff(stored.case(), stored.case(runs=[stored.example(1)])).status == 0
+
+
+@pytest.mark.parametrize(("backend", "examples", "status"), [("cpu", 2, 1), ("cuda", 2, 0), ("cuda", 14, 1)])
+def test_a_known_race_that_shows_by_chance_must_spread_clearly(stored, backend, examples, status):
+    def side(name, racing):
+        runs = [stored.example(n, outcome="failed" if n < racing else "passed") for n in range(40)]
+        return stored.save(name, stored.case(known=[stored.finding("race")], runs=runs), backend=backend)
+
+    assert stored.diff(side("before", 1), side("after", examples)).status == status
+
+
+@pytest.mark.parametrize(("buffer", "status"), [("x", 0), (None, 0), ("y", 1)])
+def test_a_stray_access_from_another_buffer_is_new(stored, buffer, status):
+    base, head = (stored.case(findings=[stored.finding("out-of-bounds", buffer=each)]) for each in (buffer, "x"))
+    assert stored.diff(base, head).status == status
+
+
+def test_a_stricter_judgement_of_the_same_bits_is_no_spread(stored):
+    runs = [stored.example(1), stored.example(2, outcome="failed"), stored.example(3)]
+    assert stored.diff(stored.case(), stored.case(known=[stored.finding("accuracy", "y")], runs=runs)).status == 0
+
+
 def test_nothing_to_compare_is_not_a_pass(stored):
     assert stored.diff(stored.case(), stored.case(runs=[stored.example(7)])).status == 2
     assert stored.diff([], []).status == 2

@@ -30,21 +30,26 @@ def check(
     seed: int | None = None,
     timeout: float | None = None,
     require: Names | None = None,
+    allow_skip: bool | None = None,
     out: str | PathLike[str] | None = None,
     **case: Unpack[CaseKeys],
 ) -> CaseResult:
     """Checks `target` as `kerncheck run` checks a case with these keys, and returns the result if it passed.
 
     `count` is the number of examples. Results go to `out`, or else to a temporary folder that stays only if there are
-    findings. Raises CheckFailed on findings, CheckSkipped if the case cannot be checked here, and KerncheckError for a
-    bad case, a reference that raises, or a check in `require` that did not run.
+    findings. Raises CheckFailed on findings, CheckSkipped if something in `requires` is absent, and KerncheckError for
+    a bad case, a reference that raises, a check in `require` that did not run, or any other skip without `allow_skip`.
     """
     __tracebackhide__ = True
     caller = sys._getframe(1)
     place = f"{display_path(Path(caller.f_code.co_filename))}:{caller.f_lineno}"
     if isinstance(case.get("examples"), int):
         raise CaseError(f"{place}: `examples` lists examples that always run. For how many to draw, give `count`")
-    options = options_with(backend=backend, examples=count, seed=seed, timeout=timeout, require=require)
+    options = options_with(
+        backend=backend, examples=count, seed=seed, timeout=timeout, require=require, allow_skip=allow_skip
+    )
+    if allow_skip is False and options["skips"] == "all":
+        options["skips"] = "asked"
     for key in ("baseline", "corpus"):  # these belong to the project's case files
         options.pop(key, None)
     name = _name_of(target, caller.f_code.co_name)
@@ -58,7 +63,7 @@ def check(
             results = run_case(Entry(loaded, loaded.name), options, folder)
         (result,) = results.cases
         keeps |= bool(result.findings)
-        raise_unless_passed(result, results.backend, path, options["require"])
+        raise_unless_passed(results, path)
         return result
     except CheckFailed as failure:
         raise failure.with_traceback(None) from None

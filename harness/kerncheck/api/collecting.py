@@ -14,7 +14,7 @@ from kerncheck.case.model import BadCase, Case
 from kerncheck.errors import KerncheckError
 from kerncheck.results.summary import printable
 
-_OPTIONS = ("backend", "examples", "seed", "timeout", "require")
+_OPTIONS = ("backend", "examples", "seed", "timeout", "require", "allow_skip")
 
 
 class CaseFile(pytest.File):
@@ -64,13 +64,13 @@ class CaseTest(pytest.Item):
         from kerncheck.results.folder import ResultsFolder
 
         self._outcome = None
-        options = options_with([case], **{key: self.config.getoption(f"kerncheck_{key}") for key in _OPTIONS})
+        options = options_with([case], **{key: self.config.getoption(f"kerncheck_{key}", None) for key in _OPTIONS})
         with ResultsFolder(self._folder()) as folder:
             results = run_case(Entry(case, case.name), options, folder)
         (result,) = results.cases
         self._limits = limits_of(result)
         try:
-            raise_unless_passed(result, results.backend, folder.path, options["require"])
+            raise_unless_passed(results, folder.path)
         except (CheckFailed, CheckSkipped) as outcome:
             self._outcome = outcome
 

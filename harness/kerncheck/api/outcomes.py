@@ -2,13 +2,11 @@
 
 import textwrap
 import unittest
-from collections.abc import Sequence
 from pathlib import Path
 
 from kerncheck.errors import KerncheckError
-from kerncheck.kinds import Kind
 from kerncheck.results import summary
-from kerncheck.results.model import CaseResult
+from kerncheck.results.model import CaseResult, Results
 
 
 class CheckFailed(AssertionError):
@@ -23,16 +21,18 @@ class CheckFailed(AssertionError):
 
 
 class CheckSkipped(unittest.SkipTest):
-    """The case was not checked. pytest and unittest report a skip with this reason; a script stops."""
+    """The case was skipped, which is accepted. pytest and unittest report a skip with this reason; a script stops."""
 
 
-def raise_unless_passed(result: CaseResult, backend: str, folder: Path, required: Sequence[Kind]) -> None:
+def raise_unless_passed(results: Results, folder: Path) -> None:
+    """`results` hold one case. A skip that is not accepted is an error: a SkipTest would leave the tests green."""
+    (result,) = results.cases
     findings = [
-        f"{result.name}: {summary.describe_kind(finding)}, on the {backend} back end\n"
+        f"{result.name}: {summary.describe_kind(finding)}, on the {results.backend} back end\n"
         + textwrap.indent(summary.finding_text(folder, finding), "  ")
         for finding in result.findings
     ]
-    if errors := [result.reason] if result.status == "error" else summary.unmet(result, required):
+    if errors := [result.reason] if result.status == "error" else summary.shortfalls(results, result):
         raise KerncheckError(summary.printable("\n".join([*errors, *findings])))
     if findings:
         raise CheckFailed(summary.printable("\n".join(findings)), result, folder)
@@ -43,5 +43,5 @@ def raise_unless_passed(result: CaseResult, backend: str, folder: Path, required
 def limits_of(result: CaseResult) -> list[str]:
     """What a pass does not say."""
     lines = [f"Not checked: {', '.join(kinds)}: {reason}" for reason, kinds in summary.gaps(result).items()]
-    lines += [f"Known: {summary.describe_kind(finding)} ({finding.reason})" for finding in result.known]
+    lines += [f"Known: {summary.known_text(result, finding)}" for finding in result.known]
     return [summary.printable(line) for line in (*lines, *result.notes)]

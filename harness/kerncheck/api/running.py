@@ -8,7 +8,7 @@ from typing import Any, get_args
 
 from kerncheck.case.model import Case
 from kerncheck.cli import quantities
-from kerncheck.cli.preparation import Cases, Given, Options, adopt_baseline, settings_of
+from kerncheck.cli.preparation import Cases, Given, Options, adopt_baseline, demands_of, settings_of
 from kerncheck.engine.environment import Choice, Wanted, choose_backend
 from kerncheck.engine.run import Entry, run_cases
 from kerncheck.engine.settings import Settings
@@ -43,8 +43,10 @@ def run_case(entry: Entry, options: Options, folder: ResultsFolder) -> Results:
         choice = _backend(options["backend"], settings.cuda_home)
         choice = replace(choice, settings=replace(settings, backend=choice.settings.backend))
         if baseline is not None:
-            baseline.require_like(choice.settings.backend, choice.environment["arch"])
-        return run_cases([entry], choice, folder, lambda event: None, baseline=baseline, corpus=corpus)
+            baseline.require_like(choice.settings.backend, choice.environment)
+        return run_cases(
+            [entry], choice, folder, lambda event: None, demands=demands_of(options), baseline=baseline, corpus=corpus
+        )
 
 
 @cache

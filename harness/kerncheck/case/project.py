@@ -51,6 +51,8 @@ _READERS: dict[str, Callable[[Node], object]] = {
     "seed": Node.integer,
     "timeout": _seconds,
     "require": lambda node: tuple(word.member(Kind) for word in node.words()),
+    "allow_skip": Node.flag,
+    "fail_on_skip": Node.flag,
     "allow_bits": lambda node: tuple(item.text() for item in node.items()),
     # The command line parses these, as it does the options of the same names.
     "devices": _joined,

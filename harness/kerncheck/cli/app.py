@@ -28,7 +28,8 @@ def _root(
 ) -> None:
     """Finds what allclose on random data misses in GPU kernels.
 
-    Exit status: 0 if all is well, 1 for findings, 2 for a bad case, bad usage or a broken environment.
+    Exit status: 0 if all is well, 1 for findings, 2 for a bad case, bad usage, a broken environment
+    or an incomplete run.
     """
 
 
@@ -45,6 +46,7 @@ def run(
     allow_bits: options.AllowBits = None,
     corpus: options.Replayed = None,
     require: options.Require = None,
+    allow_skip: options.AllowSkip = False,
     fail_on_skip: options.FailOnSkip = False,
     jobs: options.Jobs = None,
     devices: options.Devices = None,
@@ -66,7 +68,7 @@ def run(
     from kerncheck.cli import commands
     from kerncheck.cli.preparation import Given
 
-    raise typer.Exit(commands.run(cases, Given.among(locals()), fail_on_skip))
+    raise typer.Exit(commands.run(cases, Given.among(locals())))
 
 
 @app.command()
@@ -80,6 +82,7 @@ def fuzz(
     out: options.Out = None,
     seed: options.FuzzSeed = None,
     require: options.Require = None,
+    allow_skip: options.AllowSkip = False,
     fail_on_skip: options.FailOnSkip = False,
     jobs: options.Jobs = None,
     devices: options.Devices = None,
@@ -93,7 +96,7 @@ def fuzz(
     from kerncheck.cli import commands, selection
     from kerncheck.cli.preparation import Given
 
-    raise typer.Exit(commands.fuzz(selection.select(paths, bundled, keyword), Given.among(locals()), fail_on_skip))
+    raise typer.Exit(commands.fuzz(selection.select(paths, bundled, keyword), Given.among(locals())))
 
 
 @app.command()
@@ -105,6 +108,7 @@ def faults(
     out: options.FaultsOut = None,
     examples: options.Examples = None,
     seed: options.Seed = None,
+    allow_skip: options.AllowSkip = False,
     fail_on_skip: options.FailOnSkip = False,
     jobs: options.Jobs = None,
     devices: options.Devices = None,
@@ -118,7 +122,7 @@ def faults(
     from kerncheck.cli import commands, selection
     from kerncheck.cli.preparation import Given
 
-    raise typer.Exit(commands.faults(selection.select(paths, bundled, keyword), Given.among(locals()), fail_on_skip))
+    raise typer.Exit(commands.faults(selection.select(paths, bundled, keyword), Given.among(locals())))
 
 
 @app.command()
@@ -129,6 +133,8 @@ def audit(
     archs: options.Archs = None,
     backend: options.NoGpu = None,
     out: options.Out = None,
+    allow_skip: options.AllowSkip = False,
+    fail_on_skip: options.FailOnSkip = False,
     jobs: options.Jobs = None,
     shard: options.Shard = None,
     ray: options.Ray = None,

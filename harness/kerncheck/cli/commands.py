@@ -8,37 +8,43 @@ from pathlib import Path
 from kerncheck.case.model import BadCase, Case
 from kerncheck.cli import quantities
 from kerncheck.cli.fuzz_display import FuzzDisplay
-from kerncheck.cli.preparation import Cases, Given, Options, adopt_baseline, prepared, results_folder, share_of
+from kerncheck.cli.preparation import (
+    Cases,
+    Given,
+    Options,
+    adopt_baseline,
+    demands_of,
+    prepared,
+    results_folder,
+    share_of,
+)
 from kerncheck.cli.progress import showing_progress
 from kerncheck.cli.terminal import Terminal
 from kerncheck.compile.limits import limits_of
 from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.faults import run_faults
 from kerncheck.engine.fuzz.campaign import Campaign
-from kerncheck.engine.run import identified, results_of, run_cases, store
+from kerncheck.engine.run import Demands, identified, results_of, run_cases
 from kerncheck.engine.search import Search
 from kerncheck.errors import SetupError, display_path
-from kerncheck.kinds import Kind
 from kerncheck.results.corpus import Corpus
 from kerncheck.results.folder import ResultsFolder
-from kerncheck.results.model import Results
-from kerncheck.results.summary import exit_status, unmet
+from kerncheck.results.summary import all_shortfalls, exit_status
 
 
-def run(cases: Cases, given: Given, fail_on_skip: bool) -> int:
+def run(cases: Cases, given: Given) -> int:
     options, terminal = given.over_defaults(cases), Terminal()
-    required, baseline = quantities.kinds(options.get("require", ())), adopt_baseline(options)
+    demands, baseline = demands_of(options), adopt_baseline(options)
     if given.corpus is not None and not given.corpus.is_dir():
         raise SetupError(f"--corpus: no such folder: {display_path(given.corpus)}")
     corpus = Corpus(options["corpus"]) if "corpus" in options else None
     ResultsFolder.prepare_reports()  # while the workers' server is still importing torch
-    results = _check(cases, options, terminal, Search.run, baseline, corpus)
-    return _status(results, required, fail_on_skip, terminal)
+    return _check(cases, options, demands, terminal, Search.run, baseline, corpus)
 
 
-def fuzz(cases: Cases, given: Given, fail_on_skip: bool) -> int:
+def fuzz(cases: Cases, given: Given) -> int:
     options, terminal = given.over_defaults(cases), Terminal()
-    required, seconds = quantities.kinds(options.get("require", ())), quantities.seconds(options.get("time", "10m"))
+    demands, seconds = demands_of(options), quantities.seconds(options.get("time", "10m"))
     options["seed"] = secrets.randbits(31) if given.seed is None else given.seed
     entries, corpus = share_of(identified(cases), options), Corpus(options.get("corpus", Path("reports/corpus")))
     with results_folder(cases, options) as folder, corpus.claimed(), prepared(options, terminal) as choice:
@@ -46,7 +52,7 @@ def fuzz(cases: Cases, given: Given, fail_on_skip: bool) -> int:
         campaign = Campaign(entries, choice, corpus, seconds, display.found)
         with display.showing(campaign):
             campaign.run()
-        results = results_of(campaign.results(folder), choice)
+        results = results_of(campaign.results(folder), choice, demands)
         try:
             folder.write(results)
         except SetupError:
@@ -55,7 +61,7 @@ def fuzz(cases: Cases, given: Given, fail_on_skip: bool) -> int:
     terminal.results(results, folder.path)
     if campaign.storage_error is not None:
         raise campaign.storage_error
-    return _status(results, required, fail_on_skip, terminal)
+    return exit_status(results)
 
 
 def audit(cases: Cases, given: Given, archs: Sequence[str] | None) -> int:
@@ -65,10 +71,10 @@ def audit(cases: Cases, given: Given, archs: Sequence[str] | None) -> int:
             limits_of(arch)
         cases = [case.model_copy(update={"archs": named}) if isinstance(case, Case) else case for case in cases]
     options = given.on_the_cpu("the audit runs nothing on a GPU, and needs none").over_defaults(cases)
-    return exit_status(_check(cases, options, Terminal(shows_kernels=True), Search.audit))
+    return _check(cases, options, Demands(options["skips"]), Terminal(shows_kernels=True), Search.audit)
 
 
-def faults(cases: Cases, given: Given, fail_on_skip: bool) -> int:
+def faults(cases: Cases, given: Given) -> int:
     options, terminal = given.over_defaults(cases), Terminal()
     faulty = [case for case in cases if isinstance(case, BadCase) or case.faults]
     if not faulty:
@@ -78,36 +84,30 @@ def faults(cases: Cases, given: Given, fail_on_skip: bool) -> int:
     with ResultsFolder(given.out) if given.out else nullcontext() as folder, prepared(options, terminal) as choice:
         with showing_progress(terminal) as listener:
             results = run_faults(share, choice, listener)
+        stored = results_of([result.stored() for result in results], choice, Demands(options["skips"]))
         if folder is not None:
-            store([result.stored() for result in results], choice, folder)
+            folder.write(stored)
     terminal.faults(results)
-    statuses = {result.status for result in results}
-    if "error" in statuses or statuses == {"skipped"} or (fail_on_skip and "skipped" in statuses):
-        return 2
-    return 1 if "missed" in statuses else 0
+    terminal.incomplete(all_shortfalls(stored))
+    return exit_status(stored)
 
 
 def _check(
     cases: Cases,
     options: Options,
+    demands: Demands,
     terminal: Terminal,
     work: Callable[[Search], None],
     baseline: Baseline | None = None,
     corpus: Corpus | None = None,
-) -> Results:
+) -> int:
     entries = share_of(identified(cases), options)
     with results_folder(cases, options) as folder, prepared(options, terminal) as choice:
         if baseline is not None:
-            baseline.require_like(choice.settings.backend, choice.environment["arch"])
+            baseline.require_like(choice.settings.backend, choice.environment)
         with showing_progress(terminal) as listener:
-            results = run_cases(entries, choice, folder, listener, work, baseline=baseline, corpus=corpus)
+            results = run_cases(
+                entries, choice, folder, listener, work, demands=demands, baseline=baseline, corpus=corpus
+            )
     terminal.results(results, folder.path)
-    return results
-
-
-def _status(results: Results, required: Sequence[Kind], fail_on_skip: bool, terminal: Terminal) -> int:
-    errors = [message for case in results.cases for message in unmet(case, required)]
-    if fail_on_skip:
-        errors += [f"{case.name} was skipped: {case.reason}" for case in results.cases if case.status == "skipped"]
-    terminal.errors(errors)
-    return 2 if errors else exit_status(results)
+    return exit_status(results)

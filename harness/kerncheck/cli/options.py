@@ -34,7 +34,8 @@ FuzzSeed = Annotated[
 Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Cases to check at once.", show_default="cores, up to 8")]
 Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The limit for one execution.", show_default="60")]
 Require = Annotated[str | None, Option(metavar="KINDS", help="Exit 2 unless these checks ran, such as race,launch.")]
-FailOnSkip = Annotated[bool, Option("--fail-on-skip", help="Exit 2 if a case is skipped.")]
+AllowSkip = Annotated[bool, Option("--allow-skip", help="Accept a skip that the case did not ask for with `requires`.")]
+FailOnSkip = Annotated[bool, Option("--fail-on-skip", help="Exit 2 for any skip, even one that the case asked for.")]
 CudaHome = Annotated[Path | None, Option(metavar="DIR", help="The CUDA toolkit whose nvcc is used.")]
 Archs = Annotated[list[str] | None, Option("--arch", metavar="SM", help="Audit these instead of the case's `archs`.")]
 MaxMemory = Annotated[

@@ -16,6 +16,7 @@ from kerncheck.compile.toolkit import require_toolkit
 from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.cluster import connected
 from kerncheck.engine.environment import Choice, choose_backend, choose_devices
+from kerncheck.engine.run import Demands
 from kerncheck.engine.settings import Settings
 from kerncheck.engine.spares import keeping_spares
 from kerncheck.engine.stopping import stopping_on_signals
@@ -49,6 +50,8 @@ class Given:
     allow_bits: Sequence[str] | None = None
     corpus: Path | None = None
     time: str | None = None
+    allow_skip: bool | None = None
+    fail_on_skip: bool | None = None
 
     @classmethod
     def among(cls, arguments: Mapping[str, Any]) -> "Given":
@@ -60,6 +63,7 @@ class Given:
         chosen = {**_defaults(cases), **{key: each for key, each in asdict(self).items() if each is not None}}
         if self.backend == "cpu" and self.devices is None:  # the project's GPUs are for its other runs
             chosen.pop("devices", None)
+        chosen["skips"] = quantities.skips(asdict(self), _defaults(cases)) or "asked"
         return own | chosen | {"scales_jobs": "jobs" not in chosen, "names_seed": self.seed is not None}
 
     def on_the_cpu(self, why: str) -> "Given":
@@ -96,6 +100,10 @@ def settings_of(options: Options) -> Settings:
     return Settings(
         "cpu", **chosen, max_memory=quantities.size(options["max_memory"]) if "max_memory" in options else None
     )
+
+
+def demands_of(options: Options) -> Demands:
+    return Demands(options["skips"], tuple(quantities.kinds(options.get("require", ()))))
 
 
 def share_of(work: Sequence[T], options: Options) -> Sequence[T]:

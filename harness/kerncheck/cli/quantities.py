@@ -1,10 +1,11 @@
 """Reads the values of options that are more than a number."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from kerncheck.errors import SetupError, suggestion
 from kerncheck.kinds import Kind
+from kerncheck.results.model import Skips
 
 _NUMBER = r"(\d{1,15}(?:\.\d*)?|\.\d+)"
 _SECONDS = {"": 1, "s": 1, "sec": 1, "second": 1, "m": 60, "min": 60, "minute": 60}
@@ -59,3 +60,11 @@ def kinds(required: str | Sequence[str]) -> list[Kind]:
         if word not in list(Kind):
             raise SetupError(f"--require: there is no check {word!r}.{suggestion(word, map(str, Kind))}")
     return list(map(Kind, words))
+
+
+def skips(*sources: Mapping[str, object]) -> Skips | None:
+    """Which skips a run accepts, by the first of these sets of options that says."""
+    for options in sources:
+        if options.get("fail_on_skip") or options.get("allow_skip"):
+            return "none" if options.get("fail_on_skip") else "all"
+    return None

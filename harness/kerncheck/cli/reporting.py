@@ -1,11 +1,12 @@
 """What `report` does."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import cast
 
 from kerncheck.case.project import project_defaults
+from kerncheck.cli import quantities
 from kerncheck.cli.terminal import Terminal
 from kerncheck.errors import SetupError, display_path
 from kerncheck.results.baseline import BaselineFolder
@@ -13,32 +14,40 @@ from kerncheck.results.carrying import carry_reproducers
 from kerncheck.results.folder import ResultsFolder
 from kerncheck.results.json_report import RESULTS
 from kerncheck.results.merge import merge
+from kerncheck.results.model import Results
 from kerncheck.results.source import Source
-from kerncheck.results.summary import exit_status, tally
+from kerncheck.results.summary import all_shortfalls, exit_status, tally
 
 
-def report(paths: Sequence[Path], out: Path | None) -> int:
+def report(paths: Sequence[Path], out: Path | None, flags: Mapping[str, bool]) -> int:
     out, sources = out or _default("out", "reports/latest"), _read(paths)
     in_place = any(source.folder.resolve() == out.resolve() for source in sources)
     with ResultsFolder(out, keep_reproducers=in_place) as folder:
-        results = merge(sources, partial(carry_reproducers, folder))
+        results = _under(flags, merge(sources, partial(carry_reproducers, folder)))
         folder.write(results)
     Terminal().results(results, folder.path)
     return exit_status(results)
 
 
-def baseline(paths: Sequence[Path], out: Path | None) -> int:
-    """Findings may stand in a baseline. A case in error may not: later runs would be compared with nothing."""
-    results = merge(_read(paths), lambda _, case: case)
+def baseline(paths: Sequence[Path], out: Path | None, flags: Mapping[str, bool]) -> int:
+    """Findings may stand in a baseline. What was not checked may not: later runs would be compared with nothing."""
+    results = _under(flags, merge(_read(paths), lambda _, case: case))
     if exit_status(results) == 2:
         causes = [f"{case.name}: {case.reason}" for case in results.cases if case.status == "error"]
-        Terminal().errors(causes or ["nothing was checked"])
+        Terminal().errors(causes + all_shortfalls(results) or ["nothing was checked"])
         raise SetupError("no baseline was written, since these results are not complete")
     with BaselineFolder(out or _default("baseline", "reports/baseline")) as folder:
         folder.write(results)
     file = folder.path / RESULTS
     print(f"{tally(results)}.\nBaseline: {display_path(file)} ({file.stat().st_size / 1000:,.0f} kB)")
     return 0
+
+
+def _under(flags: Mapping[str, bool], results: Results) -> Results:
+    """Which skips are accepted is up to the command line, then to the options of the runs, then to the project."""
+    stored = {"allow_skip": results.skips == "all", "fail_on_skip": results.skips == "none"}
+    skips = quantities.skips(flags, stored, project_defaults(Path.cwd()))
+    return results.model_copy(update={"skips": skips or results.skips})
 
 
 def _read(paths: Sequence[Path]) -> list[Source]:

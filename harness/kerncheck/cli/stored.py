@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from kerncheck.cli import options
+
 app = typer.Typer()
 
 
@@ -19,7 +21,8 @@ def diff(
 ) -> None:
     """Show what changed between two runs.
 
-    Exit status: 1 for a new finding, a lost case or changed bits; 2 if the runs cannot be compared.
+    Exit status: 1 for a finding that is new or has spread, for changed bits, and for a case or bits that head has
+    lost; 2 if the runs cannot be compared.
     """
     from kerncheck.cli import diffing
 
@@ -38,8 +41,11 @@ def report(
     baseline_only: Annotated[
         bool, typer.Option("--baseline-only", help="Write only a slim results.json, to commit as a baseline.")
     ] = False,
+    allow_skip: options.AllowSkip = False,
+    fail_on_skip: options.FailOnSkip = False,
 ) -> None:
     """Merge results folders, and render their reports again."""
     from kerncheck.cli import reporting
 
-    raise typer.Exit(reporting.baseline(folders, out) if baseline_only else reporting.report(folders, out))
+    write = reporting.baseline if baseline_only else reporting.report
+    raise typer.Exit(write(folders, out, {"allow_skip": allow_skip, "fail_on_skip": fail_on_skip}))

@@ -20,7 +20,7 @@ from kerncheck.results.model import CaseResult, Results, StoredFinding
 from kerncheck.results.summary import counted, printable
 
 _STYLES = {"passed": "green", "caught": "green", "failed": "red", "missed": "red", "error": "red", "skipped": "yellow"}
-_STYLES["found"] = "red"
+_STYLES |= {"found": "red", "incomplete": "red"}
 _LOG_WIDTH = 200
 
 
@@ -91,6 +91,7 @@ class Terminal:
             self._print("\nNot checked:")
         for (kinds, reason), cases in gaps.items():
             self._print(f"  {kinds} in {cases[0].name if len(cases) == 1 else counted(len(cases), 'case')}: {reason}")
+        self.incomplete(summary.all_shortfalls(results))
         style = "bold green" if summary.exit_status(results) == 0 else "bold red"
         self._print(f"\n{summary.verdict(results)}. {summary.tally(results)}.", style)
         self._print(f"Report: {display_path(folder / 'report.html')}")
@@ -114,6 +115,13 @@ class Terminal:
             "bold green" if caught == len(results) else "bold red",
         )
 
+    def incomplete(self, shortfalls: Sequence[str]) -> None:
+        if shortfalls:
+            self._print("")
+        for message in shortfalls:
+            title, _, body = message.partition("\n")
+            self._headline("incomplete", title, body)
+
     def errors(self, messages: Sequence[str]) -> None:
         for message in messages:
             self._headline("error", message)
@@ -126,11 +134,11 @@ class Terminal:
         for finding in case.findings:
             command = summary.reproduce_command(folder, finding) if folder else None
             title = f"{case.name}: {summary.describe_kind(finding)} ({summary.describe_example(finding)})"
-            self._headline(
-                "failed", title.removesuffix(" ()"), finding.message + (f"\nReproduce: {command}" if command else "")
-            )
+            worst = summary.describe_worst(finding)
+            lines = (finding.message, worst and f"Worst: {worst}", command and f"Reproduce: {command}")
+            self._headline("failed", title.removesuffix(" ()"), "\n".join(filter(None, lines)))
         for finding in case.known:
-            self._headline("known", f"{case.name}: {summary.describe_kind(finding)} ({finding.reason})")
+            self._headline("known", f"{case.name}: {summary.known_text(case, finding)}")
         if case.notes:
             self._headline("note", case.name, "\n".join(case.notes))
 

@@ -5,16 +5,18 @@ from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from kerncheck.case.digests import Digests
-from kerncheck.case.model import Case
-from kerncheck.engine.promises import UNSTEADY, Promises, unlike_platform
-from kerncheck.engine.replay import all_restored, key_of
+from kerncheck.case.model import Case, GivenExample
+from kerncheck.engine.promises import Promises, unlike_platform
+from kerncheck.engine.replay import all_restored, key_of, restored, scalars, stored_example
 from kerncheck.engine.settings import Settings
 from kerncheck.engine.tally import Tally
 from kerncheck.errors import SetupError, display_path
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements
+from kerncheck.results.diff.losses import acceptance, is_steady, lost_bits, spread_findings
+from kerncheck.results.diff.pairing import ExamplePair, pair_examples
 from kerncheck.results.likeness import platform_keys
-from kerncheck.results.model import MOVED, CaseResult, Results, StoredExample
+from kerncheck.results.model import CaseResult, Results, StoredExample, StoredFinding, finding_id
 from kerncheck.results.summary import counted
 
 
@@ -29,79 +31,112 @@ class CaseBaseline:
     def examples(
         self, case: Case, planned: Sequence[Example], huge: Sequence[Example], settings: Settings
     ) -> tuple[list[Example], list[str]]:
-        """What to run in place of the plan, and notes. For an unchanged case, that is what the baseline ran.
+        """What to run in place of the plan, and notes: the plan, and each of the baseline's examples that it lacks.
 
-        The `huge` examples run afterwards, whether or not they fitted then.
+        For an unchanged case, that is what the baseline ran. The `huge` examples run afterwards in any case.
         """
         earlier = self.earlier
-        if earlier is None or not case.draw:
+        if earlier is None:
             return list(planned), []
         later = set(map(key_of, huge))
         runs = [run for run in earlier.runs if key_of(run) not in later]
-        if settings.examples is None and earlier.status == "passed" and runs:
-            left_out = sum(entry.requires_cuda and settings.backend != "cuda" for entry in case.examples)
-            planned = planned[: max(len(runs), len(case.examples) - left_out)]
-        keys = set(map(key_of, planned))
-        others, notes = all_restored(case, (run for run in runs if key_of(run) not in keys), settings, "the baseline")
-        return [*planned, *others], notes
+        entries = [entry for entry in case.examples if not entry.requires_cuda or settings.backend == "cuda"]
+        if settings.examples is None and earlier.status == "passed" and len(runs) > len(entries):
+            start = planned[: len(runs)]
+            planned = start if list(map(key_of, start)) == list(map(key_of, runs)) else planned
+        keys, theirs = set(map(key_of, planned)), set(map(key_of, runs))
+        runs = [run for run in runs if key_of(run) not in keys]
+        listed = []
+        for entry, example in zip(entries, planned, strict=False):  # what an entry leaves open was drawn otherwise
+            run = next((run for run in runs if _is_from(entry, run)), None)
+            if run is not None and key_of(example) not in theirs:
+                runs.remove(run)
+                listed.append(restored(case, run, settings, entry.data))
+        others, notes = all_restored(case, runs if case.draw else (), settings, "the baseline")
+        return [*planned, *(each for each in (*listed, *others) if each and key_of(each) not in keys)], notes
 
     def compare(self, tally: Tally, promises: Promises, here: Mapping[str, str]) -> list[str]:
         """Adds a finding for each output that changed. `here` is as for `Promises.hold`. Returns notes."""
-        if self.earlier is None:
+        earlier = self.earlier
+        if earlier is None:
             return ["The baseline does not have this case, so no bits were compared with it."]
-        if difference := unlike_platform(self.platform, here):  # processors of two families, say
+        if difference := unlike_platform(self.platform, here):  # a cluster's node with a processor of another family
             promises.obstacle = promises.obstacle or f"the baseline is {difference}"
             return [f"No bits were compared: the baseline is {difference}."]
-        pairs, unlike = self._pairs(self.earlier, tally)
-        compared, changed = 0, dict[str, list[tuple[int, StoredExample]]]()
-        for position, run in pairs:
-            verdict = tally.runs[position][1]
-            explained = {finding.output for finding in verdict.findings if finding.key in tally.findings}
-            for name in [name for name in verdict.output_digests if name in run.outputs]:
-                if tally.case.is_deterministic(name) and name not in self.earlier.nondeterministic:
+        pairs = pair_examples(earlier.runs, [stored_example(*run) for run in tally.runs])
+        pairs = [pair for pair in pairs if pair.base.outputs and pair.head.outputs]
+        compared, changed = 0, dict[str, list[ExamplePair]]()
+        for pair in pairs:
+            if pair.base.inputs != pair.head.inputs or not (is_steady(pair.base) and is_steady(pair.head)):
+                continue
+            explained = {output for kind, output in pair.head.found if (kind, output) in tally.findings}
+            for name in [name for name in pair.head.outputs if name in pair.base.outputs]:
+                if tally.case.is_deterministic(name) and name not in earlier.nondeterministic:
                     compared += 1
-                    if run.outputs[name] != verdict.output_digests[name] and name not in explained:
-                        changed.setdefault(name, []).append((position, run))
+                    if pair.base.outputs[name] != pair.head.outputs[name] and name not in explained:
+                        changed.setdefault(name, []).append(pair)
         promises.compared += compared
         notes = []
         if not compared:
             notes.append("No bits could be compared with the baseline: no example has its inputs and steady results.")
-        elif unlike:
+        elif unlike := sum(pair.base.inputs != pair.head.inputs for pair in pairs):
             notes.append(
                 f"In {counted(unlike, 'example')} the inputs are not the baseline's, so no bits were compared."
             )
-        given = {name for position, _ in pairs for name in tally.runs[position][1].output_digests}
-        if lost := dict.fromkeys(name for _, run in pairs for name in run.outputs if name not in given):
-            notes.append(f"The baseline has {', '.join(lost)}, which the target no longer gives.")
-        for name, places in changed.items():
-            message = f"{name} {MOVED}, in {counted(len(places), 'example')}"
+        for name, moved in changed.items():
+            message = f"{name} has other bits than in the baseline, in {counted(len(moved), 'example')}"
             if self.allows_change:
                 notes.append(f"{message}. --allow-bits accepts that.")
                 continue
-            for position, run in sorted(places, key=lambda each: elements(tally.case, tally.runs[each[0]][0].params)):
-                expected = Digests(**self.platform, inputs=run.inputs, outputs=run.outputs)
-                promises.report(tally, position, name, message, expected)
+            message += f"\n{acceptance(earlier)}"
+            for pair in sorted(moved, key=lambda each: elements(tally.case, tally.runs[each.number - 1][0].params)):
+                expected = Digests(**self.platform, inputs=pair.base.inputs, outputs=pair.base.outputs)
+                promises.report(tally, pair.number - 1, name, message, expected, by_baseline=True)
         return notes
 
-    @staticmethod
-    def _pairs(earlier: CaseResult, tally: Tally) -> tuple[list[tuple[int, StoredExample]], int]:
-        """The steady examples that both ran, by their place in the tally; and how many others got unlike inputs."""
-        was_unsteady = any(finding.kind in UNSTEADY for finding in (*earlier.findings, *earlier.known))
-        runs = {
-            (key_of(run), run.inputs): run
-            for run in earlier.runs
-            if run.outputs and not (was_unsteady and run.outcome == "failed")
-        }
-        drawn = {key for key, _ in runs}
-        pairs, unlike = [], 0
-        for position, (example, verdict) in enumerate(tally.runs):
-            if not verdict.output_digests or any(finding.kind in UNSTEADY for finding in verdict.findings):
-                continue
-            if run := runs.get((key_of(example), verdict.input_digest)):
-                pairs.append((position, run))
-            else:
-                unlike += key_of(example) in drawn
-        return pairs, unlike
+    def with_losses(self, result: CaseResult, identity: str) -> CaseResult:
+        """Adds a finding for each known one that has spread, and for bits that can no longer be compared."""
+        earlier = self.earlier
+        if earlier is None or earlier.status not in ("passed", "failed") or result.status == "error":
+            return result
+        if result.status == "skipped":  # whatever it `requires` now, the baseline's machine could check it
+            if self.allows_change or result.incomplete:
+                return result
+            reason = f"{result.reason}. The baseline has results for it, which were not compared"
+            return result.model_copy(update={"incomplete": True, "reason": reason})
+        pairs = pair_examples(earlier.runs, result.runs)
+        losses = [
+            *spread_findings(earlier, result, pairs, self.platform["backend"]),
+            *lost_bits(earlier, result, pairs, replayed=True),
+        ]
+        if self.allows_change:
+            notes = (f"{loss.detail} --allow-bits accepts that." for loss in losses)
+            return result.model_copy(update={"notes": (*result.notes, *notes)})
+        findings = {finding.key: finding for finding in result.findings}
+        for loss in losses:
+            first = loss.pairs[0] if loss.pairs else None
+            finding = StoredFinding(
+                id=finding_id(identity, loss.kind, loss.output),
+                kind=loss.kind,
+                output=loss.output,
+                message=f"{loss.detail}\n{acceptance(result)}",
+                params=first.head.params if first else {},
+                first_example=first.number if first else 1,
+                occurrences=len(loss.pairs) or 1,
+                against_baseline=True,
+            )
+            findings.setdefault(finding.key, finding)
+        return result.model_copy(update={"status": "failed", "findings": tuple(findings.values())} if losses else {})
+
+
+def _is_from(entry: GivenExample, run: StoredExample) -> bool:
+    """Whether the stored example has all that this entry of `examples` gives."""
+    return (
+        all(run.params.get(name, value) == value for name, value in scalars(entry.params).items())
+        and entry.seed in (None, run.seed)
+        and all(run.values.get(name, regime) == regime for name, regime in entry.values.items())
+        and all(run.layout.get(name, layout) == layout for name, layout in entry.layout.items())
+    )
 
 
 @dataclass(frozen=True)
@@ -109,16 +144,12 @@ class Baseline:
     results: Results
     allow_bits: Sequence[str] = ()
 
-    def require_like(self, backend: str, arch: str) -> None:
-        theirs = self.results.backend, self.results.environment.get("arch")
-        if theirs != (backend, arch):
-            raise SetupError(
-                f"--baseline is from the {theirs[0]} back end on {theirs[1]}, and this run is on {backend}, {arch}. "
-                "Their bits cannot be compared: keep a baseline for each"
-            )
+    def require_like(self, backend: str, environment: Mapping[str, str]) -> None:
+        if difference := unlike_platform(platform_keys(self.results), {**environment, "backend": backend}):
+            raise SetupError(f"--baseline is {difference}. Their bits cannot be compared: keep a baseline for each")
 
     def of(self, case: Case) -> CaseBaseline:
         named = [each for each in self.results.cases if each.name == case.name]
         named = named if len(named) == 1 else [each for each in named if each.file == display_path(case.file)]
-        allowed = any(fnmatchcase(case.name, glob) for glob in self.allow_bits)
+        allowed = any(case.name == glob or fnmatchcase(case.name, glob) for glob in self.allow_bits)
         return CaseBaseline(named[0] if named else None, allowed, platform_keys(self.results))

@@ -2,15 +2,18 @@
 
 from collections import Counter
 
-from kerncheck.checks.verdict import NOTHING_TO_COMPARE
+from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Verdict
 from kerncheck.engine.search import Search
 from kerncheck.kinds import Kind
-from kerncheck.results.model import RAN, RAN_AGAINST
+from kerncheck.results.migration import status_in
+from kerncheck.results.model import CheckStatus
 
 _NO_KERNEL = "the target launches no CUDA source through kerncheck"
+_OF_A_WHOLE_RESULT = (Kind.ACCURACY, Kind.SIGNATURE)
+_OF_SOME_ELEMENTS = (Kind.NONFINITE, Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.BITWISE)
 
 
-def checks_of(search: Search) -> dict[Kind, str]:
+def checks_of(search: Search) -> dict[Kind, CheckStatus]:
     verdicts = [verdict for _, verdict in search.tally.runs]
     ran = {kind for verdict in verdicts for kind in verdict.ran}
     ran |= {kind for kind, _ in search.tally.findings}
@@ -19,20 +22,41 @@ def checks_of(search: Search) -> dict[Kind, str]:
     excuses = {kind: why for verdict in reversed(verdicts) for kind, why in verdict.unchecked.items()}
     excuses |= _by_design(search) if verdicts else {}
     fallback = "no example got that far" if verdicts else "no example ran"
-    checks = {kind: RAN if kind in ran else f"not run: {excuses.get(kind, fallback)}" for kind in Kind}
+    checks = {
+        kind: CheckStatus(extent="full") if kind in ran else _not_run(excuses.get(kind, fallback)) for kind in Kind
+    }
     if Kind.LAUNCH in ran and (
         unplanned := next((audit.unplanned for audit in search.audits if audit.unplanned), None)
     ):
-        checks[Kind.LAUNCH] = f"ran, but only executed launches were audited: on meta tensors, {unplanned}"
+        checks[Kind.LAUNCH] = _partial(f"only executed launches were audited: on meta tensors, {unplanned}")
     sees_accesses = Kind.RACE in ran or any(verdict.launches for verdict in verdicts)
     if Kind.OUT_OF_BOUNDS in ran and search.settings.backend == "cpu" and not sees_accesses:
-        checks[Kind.OUT_OF_BOUNDS] = "ran, but only around inputs: on the CPU, what the target allocates has no guard"
-    checks[Kind.RACE] = search.race_check or checks[Kind.RACE]
+        checks[Kind.OUT_OF_BOUNDS] = _partial("only around inputs: on the CPU, what the target allocates has no guard")
+    if search.race_check:
+        checks[Kind.RACE] = CheckStatus(**status_in(search.race_check))
     if search.promises.compared and not any(Kind.BITWISE in verdict.ran for verdict in verdicts):
-        checks[Kind.BITWISE] = f"{RAN_AGAINST} {'the baseline' if search.baseline else '`digests`'} only"
+        checks[Kind.BITWISE] = CheckStatus(extent="baseline" if search.baseline else "digests")
     if is_blind(search):
-        checks[Kind.ACCURACY] = f"not run: {why_blind(search)}"
+        checks[Kind.ACCURACY] = _not_run(why_blind(search))
+    if limits := _limits(search):
+        for kind, status in checks.items():
+            if status.extent in ("full", "partial") and not (kind == Kind.LAUNCH and search.audits):
+                checks[kind] = _partial("; ".join(filter(None, (status.why, *limits))))
     return checks
+
+
+def _not_run(why: str) -> CheckStatus:
+    return CheckStatus(extent="none", why=why)
+
+
+def _partial(why: str) -> CheckStatus:
+    return CheckStatus(extent="partial", why=why)
+
+
+def _limits(search: Search) -> list[str]:
+    """What no check saw, because its examples did not run."""
+    unsupported = [f"{len(search.unsupported):,} of the examples cannot run here"] if search.unsupported else []
+    return [*(search.unreached if search.settings.examples is None else ()), *unsupported]
 
 
 def unseen_known(search: Search) -> list[str]:
@@ -43,7 +67,7 @@ def unseen_known(search: Search) -> list[str]:
     for entry, known in enumerate(search.case.known):
         if entry in occurred or not known.holds_on(search.settings.backend):
             continue
-        if not checks[known.kind].startswith(RAN):
+        if not checks[known.kind].ran:
             fate = f"was not looked for: the {known.kind} check did not run"
         elif entry in tally.met or (known.kind == Kind.LAUNCH and is_audited):
             fate = "no longer occurs"
@@ -66,6 +90,29 @@ def untold_outputs(search: Search) -> dict[str, bool]:
 def is_blind(search: Search) -> bool:
     untold = untold_outputs(search)
     return bool(untold) and all(untold.values()) and not search.tally.findings and not search.tally.known
+
+
+def is_all_excused(search: Search) -> bool:
+    """Whether `known` leaves no result of any example to judge."""
+    tally, has_reference = search.tally, search.case.reference is not None
+    if tally.findings or not any(verdict.findings for _, verdict in tally.runs):
+        return False
+    return not any(_has_judged_result(verdict, has_reference) for _, verdict in tally.runs)
+
+
+def _has_judged_result(verdict: Verdict, has_reference: bool) -> bool:
+    """Whether some result passed its checks, in an example whose findings are all known."""
+    if has_reference:
+        names = [name for name, telling in verdict.telling.items() if telling]
+    else:
+        stopped = any(finding.kind in (Kind.CRASH, Kind.HANG) for finding in verdict.findings)
+        names = [] if stopped else list(verdict.output_digests)
+    for name in names:
+        kinds = {finding.kind for finding in verdict.findings if finding.output in (None, name)}
+        # An RMS error shows that elements were left beside those that the finding is about.
+        if kinds.isdisjoint(_OF_A_WHOLE_RESULT) and (kinds.isdisjoint(_OF_SOME_ELEMENTS) or name in verdict.rms_error):
+            return True
+    return False
 
 
 def why_blind(search: Search) -> str:

@@ -9,9 +9,7 @@ from kerncheck.checks.verdict import Finding, Verdict
 from kerncheck.engine.tally import Key, Tally
 from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
-
-# With one of these, an example's bits are a matter of chance.
-UNSTEADY = (Kind.RACE, Kind.NONDETERMINISTIC, Kind.UNINITIALIZED, Kind.OUT_OF_BOUNDS)
+from kerncheck.results.likeness import UNSTEADY
 
 
 @dataclass
@@ -21,13 +19,20 @@ class Promises:
     compared: int = 0  # outputs
     obstacle: str = ""  # why the first bits that could not be compared were not
     broken: dict[Key, Digests] = field(default_factory=dict)  # for each finding, what its reproducer must expect
+    moved: set[Key] = field(default_factory=set)  # the findings that are there only because of the baseline
 
-    def report(self, tally: Tally, position: int, name: str, message: str, expected: Digests) -> None:
-        """Adds the finding that output `name` of `tally.runs[position]` is not as expected."""
+    def report(
+        self, tally: Tally, position: int, name: str, message: str, expected: Digests, *, by_baseline: bool = False
+    ) -> None:
+        """Adds the finding that output `name` of `tally.runs[position]` is not as expected.
+
+        A `known` entry is about the case's own promises, so it does not accept a change from the baseline.
+        """
         finding = Finding(Kind.BITWISE, message, name)
         is_first = finding.key not in tally.findings
-        if tally.note(finding, tally.runs[position][0], position + 1) and is_first:
+        if tally.note(finding, tally.runs[position][0], position + 1, excusable=not by_baseline) and is_first:
             self.broken[finding.key] = expected.model_copy(update={"outputs": {name: expected.outputs[name]}})
+            self.moved |= {finding.key} if by_baseline else set()
 
     def hold(
         self, tally: Tally, listed: Sequence[tuple[GivenExample, Example]], here: Mapping[str, str], allowed: bool

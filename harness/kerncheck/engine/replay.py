@@ -5,9 +5,11 @@ import json
 import math
 from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import Any
 
 from kerncheck.case.expressions import Value
 from kerncheck.case.model import BadCase, Case, Choices, Layout, Regime
+from kerncheck.checks.verdict import Verdict
 from kerncheck.engine.settings import Settings
 from kerncheck.errors import CaseError, display_path
 from kerncheck.examples.example import Example
@@ -38,32 +40,62 @@ def scalar(value: Value) -> Scalar:
     return value if isinstance(value, bool | int | float | None) else str(value)
 
 
+def scalars(params: Mapping[str, Value]) -> dict[str, Scalar]:
+    return {name: scalar(value) for name, value in params.items()}
+
+
+def rounded(figure: float) -> float:
+    return float(f"{figure:.3g}")
+
+
+def drawn_fields(example: Example) -> dict[str, Any]:
+    """What every stored form of an example has."""
+    return {
+        "params": scalars(example.params),
+        "seed": example.seed,
+        "values": {name: str(regime) for name, regime in example.values.items()},
+        "layout": {name: str(layout) for name, layout in example.layout.items()},
+    }
+
+
 def key_of(example: Example | StoredExample | KeptExample) -> str:
     """Equal for an example and its stored forms."""
-    params = {name: scalar(value) for name, value in example.params.items()}
-    return json.dumps([params, example.seed, example.values, example.layout], sort_keys=True)
+    return json.dumps([scalars(example.params), example.seed, example.values, example.layout], sort_keys=True)
 
 
 def kept(example: Example, backend: str) -> KeptExample:
-    return KeptExample(
-        params={name: scalar(value) for name, value in example.params.items()},
-        seed=example.seed,
-        values={name: str(regime) for name, regime in example.values.items()},
-        layout={name: str(layout) for name, layout in example.layout.items()},
-        data=_digest(example.data),
-        backend=backend,
+    return KeptExample(**drawn_fields(example), data=_digest(example.data), backend=backend)
+
+
+def stored_example(example: Example, verdict: Verdict) -> StoredExample:
+    return StoredExample(
+        **drawn_fields(example),
+        outcome=verdict.outcome,
+        inputs=verdict.input_digest,
+        outputs=dict(verdict.output_digests),
+        error_ratio={name: rounded(ratio) for name, ratio in verdict.error_ratio.items()},
+        rms_error={name: rounded(error) for name, error in verdict.rms_error.items()},
+        found=tuple(dict.fromkeys(finding.key for finding in verdict.findings)),
     )
 
 
-def restored(case: Case, stored: StoredExample | KeptExample, settings: Settings) -> Example | None:
-    """None if the case no longer allows it, or if it is too large for this back end."""
+def restored(
+    case: Case, stored: StoredExample | KeptExample, settings: Settings, data: Mapping[str, object] | None = None
+) -> Example | None:
+    """None if the case no longer allows it, or if it is too large for this back end.
+
+    A param that the case has gained since takes its value, if it has only one. One that the case has lost is dropped.
+    `data` is that of the entry of `examples` from which it came, for a stored form that does not say.
+    """
     wanted = stored.data if isinstance(stored, KeptExample) else ""
-    data = next((each for each in ({}, *(entry.data for entry in case.examples)) if _digest(each) == wanted), None)
-    if data is None or stored.params.keys() != case.params.keys() or not _allows_dress(case, stored):
+    if data is None:
+        data = next((each for each in ({}, *(entry.data for entry in case.examples)) if _digest(each) == wanted), None)
+    if data is None or not _allows_dress(case, stored):
         return None
     params: dict[str, Value] = {}
     for name in case.params:
-        if not (found := _values(case, name, stored.params[name], bool(data))):
+        found = _values(case, name, stored.params[name], bool(data)) if name in stored.params else _sole(case, name)
+        if not found:
             return None
         params[name] = found[0]
     listed = any(entry.params and entry.params.items() <= params.items() for entry in case.examples)
@@ -107,6 +139,13 @@ def _values(case: Case, name: str, stored: Scalar, from_data: bool) -> list[Valu
         fits = param.min <= stored <= param.max and not (param.multiple_of and stored % param.multiple_of)
         allowed += [stored] if fits else []
     return [value for value in allowed if repr(scalar(value)) == repr(stored)]
+
+
+def _sole(case: Case, name: str) -> list[Value]:
+    """The param's value, if it has only one."""
+    param = case.params[name]
+    values = param.values if isinstance(param, Choices) else tuple({param.min, param.max, *param.also})
+    return list(values) if len(values) == 1 else []
 
 
 def _allows_dress(case: Case, stored: StoredExample | KeptExample) -> bool:

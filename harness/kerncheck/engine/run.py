@@ -17,9 +17,10 @@ from kerncheck.engine.search import Search
 from kerncheck.engine.settings import Settings
 from kerncheck.engine.storing import bad_case_result, case_result, with_reproducers
 from kerncheck.errors import KerncheckError, display_path
+from kerncheck.kinds import Kind
 from kerncheck.results.corpus import Corpus
 from kerncheck.results.folder import ResultsFolder, read_results
-from kerncheck.results.model import CaseResult, Results
+from kerncheck.results.model import DRAWS, CaseResult, Results, Skips
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,14 @@ class Entry:
 
     case: Case | BadCase
     identity: str
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a run must have checked to be complete."""
+
+    skips: Skips = "asked"
+    required: tuple[Kind, ...] = ()
 
 
 def identified(cases: Sequence[Case | BadCase]) -> list[Entry]:
@@ -42,6 +51,7 @@ def run_cases(
     listener: Listener,
     work: Callable[[Search], None] = Search.run,
     *,
+    demands: Demands,
     baseline: Baseline | None = None,
     corpus: Corpus | None = None,
 ) -> Results:
@@ -62,7 +72,8 @@ def run_cases(
             search.error = error
         search.case = case
         searches[position] = search
-        return case_result(search, identity, time.monotonic() - started)
+        result = case_result(search, identity, time.monotonic() - started)
+        return search.baseline.with_losses(result, identity) if search.baseline else result
 
     order = _longest_first(entries, folder) if 1 < choice.settings.jobs < len(entries) else range(len(entries))
     jobs = [(entries[position].case.name, partial(check, position)) for position in order]
@@ -71,20 +82,24 @@ def run_cases(
         with_reproducers(result, searches[position], folder) if position in searches else result
         for position, result in sorted(results.items())
     ]
-    return store(checked, choice, folder)
+    stored = results_of(checked, choice, demands)
+    folder.write(stored)
+    return stored
 
 
-def results_of(cases: Sequence[CaseResult], choice: Choice) -> Results:
+def results_of(cases: Sequence[CaseResult], choice: Choice, demands: Demands) -> Results:
     compilers = sorted({kernel.compiler for case in cases for kernel in case.kernels})
     environment = choice.environment | ({"compiler": ", ".join(compilers)} if compilers else {})
     settings = choice.settings
-    return Results(backend=settings.backend, seed=settings.seed, environment=environment, cases=tuple(cases))
-
-
-def store(cases: Sequence[CaseResult], choice: Choice, folder: ResultsFolder) -> Results:
-    results = results_of(cases, choice)
-    folder.write(results)
-    return results
+    return Results(
+        backend=settings.backend,
+        seed=settings.seed,
+        draws=DRAWS,
+        skips=demands.skips,
+        required=demands.required,
+        environment=environment,
+        cases=tuple(cases),
+    )
 
 
 def _longest_first(entries: Sequence[Entry], folder: ResultsFolder) -> list[int]:

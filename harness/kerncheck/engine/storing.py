@@ -1,14 +1,14 @@
 """Turns what a search found into the stored format."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, replace
 
-from kerncheck.case.expressions import Value
 from kerncheck.case.model import BadCase, CudaTarget
 from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Verdict
 from kerncheck.engine.coverage import (
     checks_of,
     compares_nothing,
+    is_all_excused,
     is_blind,
     only_nan_counts,
     unseen_known,
@@ -17,24 +17,25 @@ from kerncheck.engine.coverage import (
 )
 from kerncheck.engine.excerpts import Sources
 from kerncheck.engine.refusals import refusal_notes
-from kerncheck.engine.replay import scalar
+from kerncheck.engine.replay import drawn_fields, rounded, scalars, stored_example
 from kerncheck.engine.reproducing import reproducer_of
 from kerncheck.engine.search import Search
 from kerncheck.engine.tally import Sighting
-from kerncheck.errors import UnsupportedError, display_path
+from kerncheck.errors import UnmetRequirementError, UnsupportedError, display_path
 from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import Ulps
 from kerncheck.results.folder import ResultsFolder
 from kerncheck.results.model import (
     CaseResult,
-    Scalar,
+    CheckStatus,
+    Clue,
     Status,
-    StoredExample,
     StoredFinding,
     StoredKernel,
     StoredMap,
     StoredUlps,
+    check_fields,
     finding_id,
 )
 
@@ -42,8 +43,8 @@ _MOST_LEFT_OUT = 6  # examples that get a note each
 
 
 def bad_case_result(bad: BadCase) -> CaseResult:
-    checks = dict.fromkeys(Kind, "not run: the case does not load")
-    return CaseResult(name=bad.name, file=display_path(bad.file), status="error", reason=str(bad.error), checks=checks)
+    checks = check_fields(dict.fromkeys(Kind, CheckStatus(extent="none", why="the case does not load")))
+    return CaseResult(name=bad.name, file=display_path(bad.file), status="error", reason=str(bad.error), **checks)
 
 
 def case_result(search: Search, identity: str, seconds: float) -> CaseResult:
@@ -59,10 +60,16 @@ def case_result(search: Search, identity: str, seconds: float) -> CaseResult:
         description=case.description,
         status=status,
         reason=reason,
+        incomplete=status == "skipped" and not _asked_to_skip(search),
         examples=len(tally.runs),
         seconds=round(seconds, 2),
-        checks=checks_of(search),
-        findings=tuple(stored_finding(identity, sighting, sources) for sighting in tally.findings.values()),
+        **check_fields(checks_of(search)),
+        findings=tuple(
+            stored_finding(identity, sighting, sources).model_copy(
+                update={"against_baseline": key in search.promises.moved}
+            )
+            for key, sighting in tally.findings.items()
+        ),
         known=tuple(
             stored_finding(identity, sighting, sources).model_copy(update={"reason": case.known[entry].reason})
             for (entry, _), sighting in tally.known.items()
@@ -72,14 +79,18 @@ def case_result(search: Search, identity: str, seconds: float) -> CaseResult:
         nondeterministic=tuple(name for name in outputs if not case.is_deterministic(name)),
         kernels=tuple(StoredKernel(**asdict(row)) for row in kernels.values()),
         ulps=_stored_ulps(verdict for _, verdict in tally.runs),
-        runs=tuple(_stored_example(example, verdict) for example, verdict in tally.runs),
+        runs=tuple(stored_example(example, verdict) for example, verdict in tally.runs),
     )
 
 
 def with_reproducers(result: CaseResult, search: Search, folder: ResultsFolder) -> CaseResult:
+    """A finding that compares the whole case with a baseline has no example, and gets none."""
+    sightings = search.tally.findings
     findings = tuple(
-        finding.model_copy(update={"reproducer": _add_reproducer(search, sighting, folder)})
-        for finding, sighting in zip(result.findings, search.tally.findings.values(), strict=True)
+        finding.model_copy(update={"reproducer": _add_reproducer(search, sightings[finding.key], folder)})
+        if finding.key in sightings
+        else finding
+        for finding in result.findings
     )
     return result.model_copy(update={"findings": findings})
 
@@ -91,15 +102,31 @@ def stored_finding(identity: str, sighting: Sighting, sources: Sources | None = 
         kind=finding.kind,
         output=finding.output,
         message=finding.message,
-        params=_scalars(example.params),
+        params=scalars(example.params),
         values={name: str(regime) for name, regime in example.values.items() if regime != "normal"},
         layout={name: str(layout) for name, layout in example.layout.items() if layout != "contiguous"},
-        first_params=_scalars(sighting.first.params),
+        first_params=scalars(sighting.first.params),
         first_example=sighting.position,
         occurrences=sighting.occurrences,
         source=sources.named_in(finding.message) if sources else (),
         map=_stored_map(sighting),
+        buffer=finding.buffer,
+        worst=_worst(sighting),
+        largest=_clue(sighting.largest[0], elements=sighting.largest[1]) if sighting.largest else None,
     )
+
+
+def _worst(sighting: Sighting) -> Clue | None:
+    """Shrinking may have come upon a larger error than the search did."""
+    if sighting.worst is None:
+        return None
+    shrunk = sighting.example, sighting.finding.excess or 0.0
+    example, excess = max(sighting.worst, shrunk, key=lambda each: each[1])
+    return _clue(example, excess=rounded(excess))
+
+
+def _clue(example: Example, *, elements: int | None = None, excess: float | None = None) -> Clue:
+    return Clue(**drawn_fields(example), elements=elements, excess=excess)
 
 
 def _sources(search: Search) -> Sources:
@@ -115,7 +142,7 @@ def _stored_map(sighting: Sighting) -> StoredMap | None:
     if best.mapped is None:
         return None
     example, drawn = best.mapped
-    return StoredMap(**asdict(drawn), params=_scalars(example.params))
+    return StoredMap(**asdict(drawn), params=scalars(example.params))
 
 
 def _stored_ulps(verdicts: Iterable[Verdict]) -> tuple[StoredUlps, ...]:
@@ -131,7 +158,7 @@ def _stored_ulps(verdicts: Iterable[Verdict]) -> tuple[StoredUlps, ...]:
             counts=_trimmed(ulps.counts),
             near_zero=_trimmed(ulps.near_zero),
             left_out=ulps.left_out,
-            largest=float(f"{ulps.largest:.3g}"),
+            largest=rounded(ulps.largest),
         )
         for (name, dtype), ulps in sorted(totals.items())
     )
@@ -170,10 +197,19 @@ def _status(search: Search) -> tuple[Status, str]:
         return "skipped", "checked nothing: `rejects` holds for every example"
     if not search.case.draw and search.promises.obstacle and not search.promises.compared:
         return "skipped", f"no bits could be compared: {search.promises.obstacle}"
+    if is_all_excused(search):
+        return "skipped", "checked nothing: `known` covers every result of every example"
     # A listed example may be there to show that a NaN comes through, as the reproducer of a `nonfinite` finding is.
     if is_blind(search) and (search.case.draw or not only_nan_counts(search)):
         return "skipped", f"checked nothing: {why_blind(search)}"
     return "passed", ""
+
+
+def _asked_to_skip(search: Search) -> bool:
+    """Whether a skipped case lacks only what it `requires`, or was audited and has nothing that the audit is for."""
+    if search.error is not None or search.unsupported or search.too_large or search.tally.runs:
+        return isinstance(search.error, UnmetRequirementError)
+    return bool(search.audits) and not any(audit.unplanned or audit.notes for audit in search.audits)
 
 
 def _notes(search: Search) -> tuple[str, ...]:
@@ -205,25 +241,3 @@ def _notes(search: Search) -> tuple[str, ...]:
     if search.error is None and tally.runs:
         notes += unseen_known(search)
     return tuple(dict.fromkeys(notes))
-
-
-def _stored_example(example: Example, verdict: Verdict) -> StoredExample:
-    return StoredExample(
-        params=_scalars(example.params),
-        seed=example.seed,
-        values={name: str(regime) for name, regime in example.values.items()},
-        layout={name: str(layout) for name, layout in example.layout.items()},
-        outcome=verdict.outcome,
-        inputs=verdict.input_digest,
-        outputs=dict(verdict.output_digests),
-        error_ratio=_rounded(verdict.error_ratio),
-        rms_error=_rounded(verdict.rms_error),
-    )
-
-
-def _rounded(figures: Mapping[str, float]) -> dict[str, float]:
-    return {name: float(f"{figure:.3g}") for name, figure in figures.items()}
-
-
-def _scalars(params: Mapping[str, Value]) -> dict[str, Scalar]:
-    return {name: scalar(value) for name, value in params.items()}

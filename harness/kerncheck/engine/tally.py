@@ -1,16 +1,20 @@
 """Adds up the verdicts on a case's examples."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field
+from operator import itemgetter
 
 from kerncheck.case.model import Case
 from kerncheck.checks.known import accepted_by, meets
 from kerncheck.checks.verdict import Finding, Verdict
 from kerncheck.examples.example import Example
+from kerncheck.examples.sizes import elements
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import ErrorMap
+from kerncheck.results.model import Key
 
-Key = tuple[Kind, str | None]
+__all__ = ["Key", "Sighting", "Tally"]
 
 
 @dataclass
@@ -24,6 +28,16 @@ class Sighting:
     occurrences: int = 1
     mapped: tuple[Example, ErrorMap] | None = None  # the map with the most to see: a shrunk example is too small
     earlier: tuple[Example, ...] = ()  # what the same process must run first, for the finding to show
+    worst: tuple[Example, float] | None = None  # the example with the largest error, as a multiple of its bound
+    largest: tuple[Example, int] | None = None  # the example with the most elements
+
+    def absorb(self, other: "Sighting") -> None:
+        """Counts more occurrences of the same finding, and keeps the examples that say most about it."""
+        self.occurrences += other.occurrences
+        self.worst = max(filter(None, (self.worst, other.worst)), key=itemgetter(1), default=None)
+        self.largest = max(filter(None, (self.largest, other.largest)), key=itemgetter(1), default=None)
+        if other.mapped is not None:
+            self.offer_map(*other.mapped)
 
     def offer_map(self, example: Example, drawn: ErrorMap | None) -> None:
         if drawn is not None and (self.mapped is None or drawn.detail > self.mapped[1].detail):
@@ -53,14 +67,17 @@ class Tally:
         elif new and verdict.fatal:
             self.losses["worker"] += 1
 
-    def note(self, finding: Finding, example: Example, position: int | None) -> bool:
-        """Returns False if the finding is a known one."""
-        known = accepted_by(self.case, finding, example, self.backend)
-        fresh = Sighting(finding, example, example, position, occurrences=0)
+    def note(self, finding: Finding, example: Example, position: int | None, *, excusable: bool = True) -> bool:
+        """Returns False if the finding is a known one, which only an `excusable` one can be."""
+        known = accepted_by(self.case, finding, example, self.backend) if excusable else None
+        seen = Sighting(finding, example, example, position, largest=(example, elements(self.case, example.params)))
+        seen.offer_map(example, finding.map)
+        if finding.excess is not None and not math.isnan(finding.excess):
+            seen.worst = example, finding.excess
         if known is None:
-            sighting = self.findings.setdefault(finding.key, fresh)
+            sighting = self.findings.setdefault(finding.key, seen)
         else:
-            sighting = self.known.setdefault((self.case.known.index(known), finding.key), fresh)
-        sighting.occurrences += 1
-        sighting.offer_map(example, finding.map)
+            sighting = self.known.setdefault((self.case.known.index(known), finding.key), seen)
+        if sighting is not seen:
+            sighting.absorb(seen)
         return known is None

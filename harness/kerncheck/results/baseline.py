@@ -6,8 +6,8 @@ from kerncheck.results.json_report import RESULTS, render_packed
 from kerncheck.results.model import CaseResult, Results, StoredFinding
 
 # No timings, so that the file changes only when the results do.
-_OF_A_CASE = ("name", "file", "status", "reason", "examples", "checks", "nondeterministic", "kernels")
-_OF_A_FINDING = ("id", "kind", "output", "message", "params", "first_example", "reason")
+_NOT_OF_A_CASE = ("description", "seconds", "notes", "printed", "ulps")
+_OF_A_FINDING = ("id", "kind", "output", "buffer", "message", "params", "first_example", "occurrences", "reason")
 
 
 class BaselineFolder(ClaimedFolder):
@@ -29,13 +29,12 @@ class BaselineFolder(ClaimedFolder):
 
 
 def _slim_case(case: CaseResult) -> CaseResult:
-    return CaseResult(
-        **{key: getattr(case, key) for key in _OF_A_CASE},
-        findings=tuple(map(_slim_finding, case.findings)),
-        known=tuple(map(_slim_finding, case.known)),
-        runs=tuple(run.model_copy(update={"error_ratio": {}}) for run in case.runs),
-    )
+    kept = {key: value for key, value in case if key not in _NOT_OF_A_CASE}
+    kept |= {key: tuple(map(_slim_finding, kept[key])) for key in ("findings", "known")}
+    return CaseResult(**kept | {"runs": tuple(run.model_copy(update={"error_ratio": {}}) for run in case.runs)})
 
 
 def _slim_finding(finding: StoredFinding) -> StoredFinding:
-    return StoredFinding(**{key: getattr(finding, key) for key in _OF_A_FINDING})
+    return StoredFinding(
+        **{key: getattr(finding, key) for key in _OF_A_FINDING}, against_baseline=finding.against_baseline
+    )

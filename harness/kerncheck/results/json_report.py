@@ -14,6 +14,7 @@ RESULTS = "results.json"
 MAX_BYTES = 256 * 2**20
 
 _ONE_A_LINE = ("runs", "kernels", "ulps", "source", "columns", "rows")
+_INLINE = ("statuses", "worst", "largest")
 _PACKED = {"runs": ("params", "values", "layout"), "kernels": ()}  # with the mappings that a record must have
 _LEAST_RECORD = 64  # bytes that any record takes, beside those that `unpack` counts
 
@@ -35,7 +36,8 @@ def _format(value: object, indent: str | None) -> str:
     inner = None if indent is None else indent + " "
     if isinstance(value, dict):
         members = [
-            f"{json.dumps(key)}: {_rows(entry, inner) if key in _ONE_A_LINE else _format(entry, inner)}"
+            f"{json.dumps(key)}: "
+            + (_rows(entry, inner) if key in _ONE_A_LINE else _format(entry, None if key in _INLINE else inner))
             for key, entry in value.items()
         ]
         return _enclose("{}", members, indent)

@@ -6,7 +6,7 @@ from pathlib import Path
 from xml.etree import ElementTree
 
 from kerncheck.results.model import CaseResult, Results
-from kerncheck.results.summary import describe_kind, finding_text, gaps, printable, shortened
+from kerncheck.results.summary import describe_kind, finding_text, gaps, known_text, printable, shortened, shortfalls
 
 _LONGEST_TEXT = 20_000
 _LONGEST_ATTRIBUTE = 400
@@ -22,7 +22,8 @@ def render_junit(results: Results, folder: Path) -> str:
         group, name = _class_name(case.file), shortened(case.name, _LONGEST_ATTRIBUTE - 20)
         seen[group, name] += 1
         name += f" ({seen[group, name]})" if seen[group, name] > 1 else ""
-        _add_outcome(_add(suite, "testcase", "", name=name, classname=group, time=f"{case.seconds:.3f}"), case, folder)
+        test = _add(suite, "testcase", "", name=name, classname=group, time=f"{case.seconds:.3f}")
+        _add_outcome(test, case, [case.reason] if case.status == "error" else shortfalls(results, case), folder)
     totals = {
         "tests": str(len(results.cases)),
         "failures": str(len(suite.findall("testcase/failure"))),
@@ -40,18 +41,18 @@ def _class_name(file: str) -> str:
     return ".".join(re.findall(r"[^./\\]+", re.sub(r"\.ya?ml$", "", file))) or "cases"
 
 
-def _add_outcome(test: ElementTree.Element, case: CaseResult, folder: Path) -> None:
+def _add_outcome(test: ElementTree.Element, case: CaseResult, errors: list[str], folder: Path) -> None:
     findings = [f"{describe_kind(finding)}: {finding_text(folder, finding)}" for finding in case.findings]
     # Many readers show only a test's first failure, so all of a case's findings share one.
-    if case.status == "error":
-        _add(test, "error", "\n\n".join([case.reason, *findings]), message=case.reason.partition("\n")[0], type="error")
+    if errors:
+        _add(test, "error", "\n\n".join([*errors, *findings]), message=errors[0].partition("\n")[0], type="error")
     elif findings or case.status == "failed":
         kinds = ", ".join(map(describe_kind, case.findings))
         _add(test, "failure", "\n\n".join(findings) or case.reason, message=kinds or case.reason, type="finding")
     elif case.status == "skipped":
         _add(test, "skipped", case.reason, message=case.reason.partition("\n")[0])
     remarks = [
-        *(f"Known: {describe_kind(finding)}: {finding.reason}" for finding in case.known),
+        *(f"Known: {known_text(case, finding)}" for finding in case.known),
         *(f"Not checked: {', '.join(kinds)}: {reason}" for reason, kinds in gaps(case).items()),
         *case.notes,
         *([f"Printed:\n{case.printed}"] if case.printed.strip() else []),

@@ -1,8 +1,13 @@
 """When two runs, or two examples, are alike enough to be compared or merged."""
 
 import json
+from collections.abc import Collection
 
+from kerncheck.kinds import Kind
 from kerncheck.results.model import Results, StoredExample
+
+# With one of these, an example's bits are a matter of chance.
+UNSTEADY = (Kind.RACE, Kind.NONDETERMINISTIC, Kind.UNINITIALIZED, Kind.OUT_OF_BOUNDS)
 
 
 def platform_keys(results: Results) -> dict[str, str]:
@@ -17,6 +22,7 @@ def platform_of(results: Results) -> str:
     return f"{backend} ({', '.join(details)})" if details else backend
 
 
-def example_key(example: StoredExample) -> str:
-    """Equal for examples that were drawn alike."""
-    return json.dumps([example.params, example.seed, example.values, example.layout], sort_keys=True)
+def example_key(example: StoredExample, ignored: Collection[str] = ()) -> str:
+    """Equal for examples that were drawn alike, but for the `ignored` params."""
+    params = {name: value for name, value in example.params.items() if name not in ignored}
+    return json.dumps([params, example.seed, example.values, example.layout], sort_keys=True)

@@ -6,8 +6,10 @@ from pathlib import Path
 from kerncheck.results.markdown import MAX_CHARACTERS, block, span
 from kerncheck.results.model import Results
 from kerncheck.results.summary import (
+    all_shortfalls,
     counted,
     describe_kind,
+    describe_reach,
     finding_text,
     gaps_by_reason,
     tally,
@@ -25,6 +27,7 @@ def render_markdown(results: Results, folder: Path) -> str:
     room = MAX_CHARACTERS - 1000
     sections = {
         "Errors": [f"{span(case.name)}\n\n{block(case.reason)}" for case in results.cases if case.status == "error"],
+        "Incomplete": list(map(block, all_shortfalls(results))),
         "Findings": [
             f"{span(case.name)}: {span(describe_kind(finding))}\n\n{block(finding_text(folder, finding))}"
             for case in results.cases
@@ -37,7 +40,8 @@ def render_markdown(results: Results, folder: Path) -> str:
         ],
         "Not checked": list(_not_checked(results)),
         "Known findings": [
-            f"- {span(case.name)}: {span(describe_kind(finding))}, accepted as {span(finding.reason or '')}"
+            f"- {span(case.name)}: {span(describe_kind(finding))}, accepted as {span(finding.reason or '')}: "
+            f"{span(describe_reach(case, finding))}"
             for case in results.cases
             for finding in case.known
         ],

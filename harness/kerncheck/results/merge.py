@@ -3,12 +3,13 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from itertools import zip_longest
+from typing import get_args
 
 from kerncheck.errors import SetupError
 from kerncheck.kinds import Kind
 from kerncheck.results import shards
 from kerncheck.results.likeness import example_key, platform_of
-from kerncheck.results.model import RAN, CaseResult, Results, StoredFinding, StoredUlps
+from kerncheck.results.model import CaseResult, CheckStatus, Results, Skips, StoredFinding, StoredUlps, check_fields
 from kerncheck.results.source import Source
 
 _MISSING = "missing shards"  # the name of the case that stands in for them, so that every report shows an error
@@ -35,8 +36,8 @@ def merge(sources: Sequence[Source], carry: Callable[[Source, CaseResult], CaseR
             seen[case.name, case.file] += 1
             key = (case.name, case.file, seen[case.name, case.file])
             if key in cases:
-                found = {(each.kind, each.output) for each in cases[key].findings}
-                fresh = tuple(each for each in case.findings if (each.kind, each.output) not in found)
+                found = {each.key for each in cases[key].findings}
+                fresh = tuple(each for each in case.findings if each.key not in found)
                 cases[key] = _combined(cases[key], carry(source, case.model_copy(update={"findings": fresh})), source)
             else:
                 cases[key] = carry(source, case)
@@ -46,7 +47,15 @@ def merge(sources: Sequence[Source], carry: Callable[[Source, CaseResult], CaseR
         cases[_MISSING, "", 0] = _stand_in(held)
     if len(seeds := dict.fromkeys(str(source.results.seed) for source in sources)) > 1:
         environment["seeds"] = ", ".join(seeds)
-    return first.results.model_copy(update={"environment": environment, "cases": tuple(cases.values())})
+    return first.results.model_copy(
+        update={
+            "draws": min(source.results.draws for source in sources),
+            "skips": min((source.results.skips for source in sources), key=get_args(Skips).index),
+            "required": tuple(kind for kind in Kind if any(kind in source.results.required for source in sources)),
+            "environment": environment,
+            "cases": tuple(cases.values()),
+        }
+    )
 
 
 def _held_shards(sources: Sequence[Source]) -> shards.Shards | None:
@@ -67,9 +76,9 @@ def _stand_in(held: shards.Shards) -> CaseResult:
     named = ", ".join(f"{number}/{held.total}" for number in held.missing[:_SHARDS_NAMED])
     more = " and more" if held.missing[_SHARDS_NAMED:] else ""
     subject = f"Shards {named}{more} are" if held.missing[1:] else f"Shard {named} is"
-    checks = dict.fromkeys(Kind, "not run: the shard is missing")
+    checks = check_fields(dict.fromkeys(Kind, CheckStatus(extent="none", why="the shard is missing")))
     reason = f"{subject} missing, so some cases were not checked."
-    return CaseResult(name=_MISSING, file="", status="error", reason=reason, checks=checks)
+    return CaseResult(name=_MISSING, file="", status="error", reason=reason, **checks)
 
 
 def _environment(sources: Sequence[Source]) -> dict[str, str]:
@@ -98,13 +107,13 @@ def _combined(first: CaseResult, second: CaseResult, source: Source) -> CaseResu
 
     def union(ours: Iterable[StoredFinding], theirs: Iterable[StoredFinding]) -> tuple[StoredFinding, ...]:
         kept = list(ours)
-        found = {(each.kind, each.output) for each in kept}
+        found = {each.key for each in kept}
         return (
             *kept,
             *(
                 each.model_copy(update={"first_example": moved.get(each.first_example or 0, each.first_example)})
                 for each in theirs
-                if (each.kind, each.output) not in found
+                if each.key not in found
             ),
         )
 
@@ -116,14 +125,14 @@ def _combined(first: CaseResult, second: CaseResult, source: Source) -> CaseResu
         ulps = second.ulps if len(runs) == len(second.runs) else _added(first.ulps, second.ulps)
         if len(second.runs) < len(runs) < len(first.runs) + len(second.runs):
             note += " Examples that both ran count twice in the ulps."
-    worst = min(first, second, key=lambda case: _WORST_FIRST.index(case.status))
-    ran = {kind: state for kind, state in second.checks.items() if state.startswith(RAN)}
+    worst = min(first, second, key=lambda case: (_WORST_FIRST.index(case.status), not case.incomplete))
+    ran = {kind: status for kind, status in second.statuses.items() if status.ran}
     kernels = {(each.name, each.arch, each.options): each for each in (*second.kernels, *first.kernels)}
     return worst.model_copy(
         update={
             "examples": len(runs),
             "seconds": max(first.seconds, second.seconds),
-            "checks": first.checks | ran,
+            **check_fields(first.statuses | ran),
             "findings": union(first.findings, second.findings),
             "known": union(first.known, second.known),
             "notes": tuple(dict.fromkeys((*first.notes, *second.notes, note))),

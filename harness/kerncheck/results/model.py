@@ -2,17 +2,18 @@
 
 import hashlib
 import re
+from collections.abc import Mapping
 from itertools import pairwise
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from kerncheck.kinds import Kind
+from kerncheck.results.migration import migrated
 
 FORMAT = 1
 RAN = "ran"
-RAN_AGAINST = "ran, against"  # starts the state of a `bitwise` check that had only bits from elsewhere to go by
-MOVED = "has other bits than in the baseline"  # in the message of a finding of `run --baseline`
+DRAWS = 1  # goes up whenever a case and a seed come to give other examples
 REPRODUCER = re.compile(r"repro/\w[\w.-]{0,254}\.yaml")  # the names that a finding's `reproducer` may have
 ULP_BINS = 13  # up to 1/2 ulp, up to 1, 2, 4, … 1,024, and more
 _MOST_CELLS = 64  # along each side of a map
@@ -20,6 +21,8 @@ _MOST_CELLS = 64  # along each side of a map
 Scalar = bool | int | float | str | None
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Status = Literal["passed", "failed", "skipped", "error"]
+Skips = Literal["none", "asked", "all"]  # those that a run accepts, strictest first
+Key = tuple[Kind, str | None]  # tells a case's findings apart: the kind, and the output or the buffer
 
 
 def finding_id(case: str, kind: Kind, output: str | None) -> str:
@@ -29,6 +32,31 @@ def finding_id(case: str, kind: Kind, output: str | None) -> str:
 
 class Stored(BaseModel):
     model_config = ConfigDict(frozen=True, ser_json_inf_nan="strings")
+
+
+class CheckStatus(Stored):
+    """How far a case looked for one kind of finding. `baseline` and `digests` had only those bits to go by."""
+
+    extent: Literal["full", "partial", "baseline", "digests", "none"]
+    why: str = ""  # for `partial` and `none`
+
+    @property
+    def ran(self) -> bool:
+        return self.extent != "none"
+
+    def __str__(self) -> str:
+        return {
+            "full": "ran",
+            "partial": f"ran, but {self.why}",
+            "baseline": "ran, against the baseline only",
+            "digests": "ran, against `digests` only",
+            "none": f"not run: {self.why}",
+        }[self.extent]
+
+
+def check_fields(statuses: Mapping[Kind, CheckStatus]) -> dict[str, Any]:
+    """A case's `statuses`, and its `checks`, which say the same in words."""
+    return {"statuses": dict(statuses), "checks": {kind: str(status) for kind, status in statuses.items()}}
 
 
 class StoredExample(Stored):
@@ -43,6 +71,7 @@ class StoredExample(Stored):
     outputs: dict[str, str] = {}
     error_ratio: dict[str, float] = {}  # by output: the largest error over the bound that it was held to
     rms_error: dict[str, float] = {}  # by output: the RMS of its error over the RMS of the reference
+    found: tuple[Key, ...] = ()  # its findings, known ones included
 
 
 class StoredMap(Stored):
@@ -87,6 +116,17 @@ class StoredUlps(Stored):
     largest: float = 0.0  # among `counts`
 
 
+class Clue(Stored):
+    """An example that says more about a finding than the shrunk one can."""
+
+    params: dict[str, Scalar]
+    seed: int = 0
+    values: dict[str, str] = {}
+    layout: dict[str, str] = {}
+    elements: int | None = None  # of all its tensors
+    excess: float | None = None  # its error, as a multiple of the bound
+
+
 class StoredFinding(Stored):
     id: str
     kind: Kind
@@ -102,6 +142,14 @@ class StoredFinding(Stored):
     reason: str | None = None  # why a known finding is accepted
     source: tuple[StoredLine, ...] = ()
     map: StoredMap | None = None
+    buffer: str | None = None  # for a stray access: the buffer that it strayed from
+    worst: Clue | None = None  # the example with the largest error, if the finding has one
+    largest: Clue | None = None  # the example with the most elements
+    against_baseline: bool = False  # only `run --baseline` makes it a finding
+
+    @property
+    def key(self) -> Key:
+        return self.kind, self.output or self.buffer
 
 
 class StoredKernel(Stored):
@@ -124,9 +172,11 @@ class CaseResult(Stored):
     description: str = ""
     status: Status
     reason: str = ""  # for `skipped` and `error`
+    incomplete: bool = False  # it was skipped, and did not ask for that
     examples: Count = 0
     seconds: float = Field(0.0, ge=0, lt=1e12)
-    checks: dict[Kind, str] = {}  # "ran", or "not run: why"
+    checks: dict[Kind, str] = {}  # `statuses` in words
+    statuses: dict[Kind, CheckStatus] = {}
     findings: tuple[StoredFinding, ...] = ()
     known: tuple[StoredFinding, ...] = ()
     notes: tuple[str, ...] = ()  # limits of what was checked, and `known` entries that no longer occur
@@ -136,10 +186,22 @@ class CaseResult(Stored):
     ulps: tuple[StoredUlps, ...] = ()
     runs: tuple[StoredExample, ...] = ()
 
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: object) -> object:
+        return migrated(stored) if isinstance(stored, dict) else stored
+
+    def ran(self, kind: Kind) -> bool:
+        """Whether that check ran at all."""
+        return kind in self.statuses and self.statuses[kind].ran
+
 
 class Results(Stored):
     format: int = FORMAT
     backend: str
     seed: int = 0
+    draws: int = 0  # `DRAWS` of the kerncheck that drew the examples
+    skips: Skips = "asked"
+    required: tuple[Kind, ...] = ()  # checks that must run in every case
     environment: dict[str, str] = {}
     cases: tuple[CaseResult, ...]

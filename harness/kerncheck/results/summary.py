@@ -7,8 +7,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from kerncheck.errors import display_path
-from kerncheck.kinds import Kind
-from kerncheck.results.model import RAN, RAN_AGAINST, REPRODUCER, CaseResult, Results, Scalar, StoredFinding
+from kerncheck.results.model import REPRODUCER, CaseResult, Clue, Results, Scalar, StoredExample, StoredFinding
 
 WORST_FIRST = ("error", "failed", "skipped", "passed")
 
@@ -17,10 +16,10 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 
 def exit_status(results: Results) -> int:
-    """2 for an error or if nothing was checked, else 1 for findings, else 0."""
-    if any(case.status == "error" for case in results.cases):
+    """2 for an error, for an incomplete run or if nothing was checked, else 1 for findings, else 0."""
+    if any(case.status == "error" or shortfalls(results, case) for case in results.cases):
         return 2
-    if any(case.findings or case.status == "failed" for case in results.cases):
+    if _has_failed(results):
         return 1
     return 0 if any(case.status == "passed" for case in results.cases) else 2
 
@@ -29,7 +28,37 @@ def verdict(results: Results) -> str:
     """The exit status in a word or three."""
     if any(case.status == "error" for case in results.cases):
         return "Error"
-    return ("Passed", "Failed", "Nothing was checked")[exit_status(results)]
+    is_incomplete = any(shortfalls(results, case) for case in results.cases)
+    if _has_failed(results):
+        return "Failed and incomplete" if is_incomplete else "Failed"
+    if not any(case.status == "passed" for case in results.cases):
+        return "Nothing was checked"
+    return "Incomplete" if is_incomplete else "Passed"
+
+
+def _has_failed(results: Results) -> bool:
+    return any(case.findings or case.status == "failed" for case in results.cases)
+
+
+def shortfalls(results: Results, case: CaseResult) -> list[str]:
+    """A message for each way in which the case makes the run incomplete. A case in error has its own."""
+    if case.status == "error":
+        return []
+    unmet = [
+        f"{case.name}: the {kind} check is required, but was {case.checks.get(kind, 'not run')}"
+        for kind in results.required
+        if not case.ran(kind)
+    ]
+    if case.status == "skipped" and results.skips == "none":
+        return [f"{case.name} was skipped: {case.reason}", *unmet]
+    if case.status == "skipped" and results.skips == "asked" and case.incomplete:
+        advice = "The case did not ask for that with `requires`. To accept it, give --allow-skip."
+        return [f"{case.name} was skipped: {case.reason}\n{advice}", *unmet]
+    return unmet
+
+
+def all_shortfalls(results: Results) -> list[str]:
+    return [message for case in results.cases for message in shortfalls(results, case)]
 
 
 def tally(results: Results) -> str:
@@ -67,6 +96,42 @@ def describe_example(finding: StoredFinding) -> str:
     return "; ".join(str(part) for part in parts if part)
 
 
+def describe_drawn(example: StoredExample | Clue) -> str:
+    """All that decides an example's inputs, without the plain regimes and layouts."""
+    values = {name: regime for name, regime in example.values.items() if regime != "normal"}
+    layout = {name: choice for name, choice in example.layout.items() if choice != "contiguous"}
+    parts = (
+        describe_params(example.params),
+        f"values {describe_params(values)}" if values else "",
+        f"layout {describe_params(layout)}" if layout else "",
+        f"seed {example.seed}",
+    )
+    return "; ".join(filter(None, parts))
+
+
+def describe_worst(finding: StoredFinding) -> str:
+    """The largest error that any example showed, and that example. Empty for a finding that has no size."""
+    worst = finding.worst
+    if worst is None or worst.excess is None:
+        return ""
+    regime = "values normal; " if set(worst.values.values()) == {"normal"} else ""
+    return f"{worst.excess:.3g} times the bound ({regime}{describe_drawn(worst)})"
+
+
+def describe_reach(case: CaseResult, finding: StoredFinding) -> str:
+    """How much a known finding covered: its count of examples, its worst error and its largest example."""
+    if finding.first_example is None:
+        count = f"{counted(finding.occurrences, 'example')} of the launch audit"
+    else:
+        count = f"{finding.occurrences:,} of {counted(case.examples, 'example')}"
+    worst, largest = describe_worst(finding), describe_params(finding.largest.params) if finding.largest else ""
+    return ", ".join(filter(None, (count, worst and f"at worst {worst}", largest and f"the largest with {largest}")))
+
+
+def known_text(case: CaseResult, finding: StoredFinding) -> str:
+    return f"{describe_kind(finding)} ({finding.reason}): {describe_reach(case, finding)}"
+
+
 def describe_kind(finding: StoredFinding) -> str:
     return f"{finding.kind} in {finding.output}" if finding.output else str(finding.kind)
 
@@ -86,30 +151,20 @@ def finding_text(folder: Path, finding: StoredFinding) -> str:
     """A finding's cause, source lines, example and command, for reports that are plain text."""
     example, command = describe_example(finding), reproduce_command(folder, finding)
     source = (f"{line.file}:{line.line} | {line.text.strip()}" for line in finding.source if line.named)
-    lines = (finding.message, *source, example and f"Example: {example}", command and f"Reproduce: {command}")
-    return "\n".join(filter(None, lines))
-
-
-def unmet(case: CaseResult, required: Iterable[Kind]) -> list[str]:
-    """A message for each required check that did not run. A case in error has its own."""
-    missing = [kind for kind in required if case.status != "error" and not case.checks[kind].startswith(RAN)]
-    return [f"{case.name}: the {kind} check is required, but was {case.checks[kind]}" for kind in missing]
+    labelled = {"Example": example, "Worst": describe_worst(finding), "Reproduce": command}
+    return "\n".join([finding.message, *source, *(f"{label}: {text}" for label, text in labelled.items() if text)])
 
 
 def checks_that_ran(case: CaseResult) -> list[str]:
-    return [str(kind) for kind, state in case.checks.items() if _ran_fully(state)]
-
-
-def _ran_fully(state: str) -> bool:
-    return state == RAN or state.startswith(RAN_AGAINST)
+    return [str(kind) for kind, status in case.statuses.items() if status.extent not in ("partial", "none")]
 
 
 def gaps(case: CaseResult) -> dict[str, list[str]]:
-    """The kinds of finding that were not looked for, by the reason."""
+    """The kinds of finding that were looked for only in part or not at all, by the reason."""
     by_reason: dict[str, list[str]] = {}
-    for kind, state in case.checks.items():
-        if not _ran_fully(state):
-            by_reason.setdefault(state.removeprefix("not run: "), []).append(str(kind))
+    for kind, status in case.statuses.items():
+        if status.extent in ("partial", "none"):
+            by_reason.setdefault(str(status) if status.ran else status.why, []).append(str(kind))
     return by_reason
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 import pandas as pd
 
 from kerncheck.results.model import CaseResult, Results, StoredFinding, StoredKernel
-from kerncheck.results.summary import describe_params, gaps, printable, reproduce_command
+from kerncheck.results.summary import describe_drawn, describe_params, gaps, printable, reproduce_command
 
 CASE_COLUMNS = [
     "name",
@@ -22,6 +22,7 @@ CASE_COLUMNS = [
     "not_checked",
     "reason",
     "description",
+    "incomplete",
 ]
 FINDING_COLUMNS = [
     "id",
@@ -38,6 +39,9 @@ FINDING_COLUMNS = [
     "reason",
     "reproducer",
     "command",
+    "worst_excess",
+    "worst_example",
+    "largest_example",
 ]
 
 
@@ -67,6 +71,9 @@ def findings_table(results: Results, folder: Path) -> pd.DataFrame:
             "file": case.file,
             "known": known,
             "command": reproduce_command(folder, finding),
+            "worst_excess": finding.worst and finding.worst.excess,
+            "worst_example": finding.worst and describe_drawn(finding.worst),
+            "largest_example": finding.largest and describe_drawn(finding.largest),
         }
         for known in (False, True)
         for case in results.cases

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from kerncheck.kinds import Kind
+from kerncheck.results.diff.losses import acceptance
 from kerncheck.results.diff.model import Change, Entry
 from kerncheck.results.diff.pairing import ExamplePair
 from kerncheck.results.model import CaseResult
@@ -31,8 +32,6 @@ def compare_bits(
     unpromised = unpromised_outputs(base, head, pairs)
     for output in _outputs(pairs):
         both = [pair for pair in pairs if output in pair.head.outputs and output in pair.base.outputs]
-        if not both:
-            yield Entry(Change.LOST, label, output, "Base has this output, and head has not.")
         if output in unpromised:
             continue
         before, now = _kinds(base, output), _kinds(head, output)
@@ -48,8 +47,7 @@ def compare_bits(
                 changed.append(pair)
         if changed:
             detail = f"The bits changed in {len(changed):,} of {counted(len(both), 'example')}."
-            if allowed_by is not None:
-                detail += f" --allow-bits {allowed_by} accepts that."
+            detail += f" {acceptance(head, allowed_by)}"
             change = Change.BITS if allowed_by is None else Change.ALLOWED
             yield Entry(change, label, output, detail, tuple(map(str, changed)))
         if repaired:

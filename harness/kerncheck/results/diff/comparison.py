@@ -1,5 +1,6 @@
 """Compares two runs, like with like, and says what it could not compare."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
@@ -10,10 +11,11 @@ from kerncheck.results.diff.accuracy import compare_accuracy
 from kerncheck.results.diff.bits import compare_bits, unpromised_outputs
 from kerncheck.results.diff.findings import compare_findings
 from kerncheck.results.diff.kernels import compare_kernels, pair_kernels
+from kerncheck.results.diff.losses import Loss, acceptance, lost_bits, spread_findings, why_unlike
 from kerncheck.results.diff.model import FAILING, Change, Compared, Diff, Entry
 from kerncheck.results.diff.pairing import CasePair, ExamplePair, pair_cases, pair_examples
 from kerncheck.results.likeness import platform_of
-from kerncheck.results.model import RAN, CaseResult
+from kerncheck.results.model import CaseResult
 from kerncheck.results.source import Source
 from kerncheck.results.summary import counted, describe_kind
 
@@ -37,6 +39,9 @@ class _Comparison:
         self._entries: list[Entry] = []
         self._notes: list[Entry] = []
         self._counts = Counter[str]()
+        self._other_draws = _other_draws(base, head)
+        self._undrawn: list[str] = []  # the cases that cannot be compared for that reason
+        self._unpaired = 0  # failing entries that say only that head ran other examples
         self._ran_examples = any(case.runs for source in (base, head) for case in source.results.cases)
 
     def add(self, pair: CasePair) -> None:
@@ -78,14 +83,26 @@ class _Comparison:
                 f"Base ran on {platform_of(self._base.results)} and head on {platform_of(self._head.results)}. "
                 "Findings, bits and accuracy can be compared only on one back end and architecture."
             )
-        if any(entry.change in FAILING for entry in self._entries):
+        failing = sum(entry.change in FAILING for entry in self._entries)
+        if failing > (0 if compared.examples else self._unpaired):  # with no example in common, that is all to say
             return ""
+        if self._undrawn:
+            cases = self._undrawn[0] if len(self._undrawn) == 1 else counted(len(self._undrawn), "case")
+            return f"Too few examples of {cases} are in both runs, because {self._other_draws}. {self._replay_advice}"
         # A fix may leave no example to compare: those of base crashed.
-        if compared.examples or any(entry.change == Change.FIXED for entry in self._entries):
+        if compared.examples or (
+            not failing and any(each.change in (Change.FIXED, Change.ALLOWED) for each in self._entries)
+        ):
             return ""
         if compared.cases and not self._ran_examples:  # two audits
             return ""
-        return "No example gave results in both runs. Run both with the same cases, --seed and --examples."
+        return f"No example gave results in both runs. {self._replay_advice}"
+
+    @property
+    def _replay_advice(self) -> str:
+        return (
+            f"Make head with `kerncheck run --baseline {shlex.quote(self._base.name)}`, which replays base's examples."
+        )
 
     def _gone(self, label: str, base: CaseResult) -> None:
         if self._head_shards is not None and self._head_shards.missing:
@@ -97,7 +114,7 @@ class _Comparison:
             self._notes.append(Entry(Change.UNCOMPARED, label, "", f"It is not in head. In base it {_state(base)}"))
 
     def _both(self, label: str, base: CaseResult, head: CaseResult) -> None:
-        pairs = pair_examples(base, head)
+        pairs = pair_examples(base.runs, head.runs)
         self._entries += compare_findings(label, base, head, pairs, self._head, self._allowed_by(head))
         if base.status not in _CHECKED:
             entry = Entry(Change.UNCOMPARED, label, "", f"In base it {_state(base)}\nIn head it {_state(head)}")
@@ -109,6 +126,7 @@ class _Comparison:
         self._counts["cases"] += 1
         self._checks(label, base, head)
         self._kernels(label, base, head)
+        self._losses(label, base, head, pairs)
         pairs = self._comparable(label, base, head, pairs)
         self._counts["examples"] += len(pairs)
         for output, reason in unpromised_outputs(base, head, pairs).items():
@@ -116,16 +134,35 @@ class _Comparison:
         self._entries += compare_bits(label, base, head, pairs, self._allowed_by(head))
         self._entries += compare_accuracy(label, pairs)
 
+    def _losses(self, label: str, base: CaseResult, head: CaseResult, pairs: list[ExamplePair]) -> None:
+        allowed_by = self._allowed_by(head)
+
+        def say(change: Change, loss: Loss, subject: str, advice: str = "") -> None:
+            detail = " ".join(filter(None, (loss.detail, advice, acceptance(head, allowed_by))))
+            change = change if allowed_by is None else Change.ALLOWED
+            self._entries.append(Entry(change, label, subject, detail, tuple(map(str, loss.pairs))))
+
+        for loss in spread_findings(base, head, pairs, self._head.results.backend):
+            say(Change.SPREAD, loss, f"{loss.kind} in {loss.output}" if loss.output else loss.kind)
+        for loss in lost_bits(base, head, pairs, replayed=False):
+            if loss.is_unpaired and self._other_draws and allowed_by is None:  # which is no fault of head's
+                self._undrawn += [label] if label not in self._undrawn else []
+            else:
+                self._unpaired += loss.is_unpaired and allowed_by is None
+                say(Change.LOST, loss, loss.output or "", self._replay_advice if loss.is_unpaired else "")
+
     def _allowed_by(self, case: CaseResult) -> str | None:
         return next((pattern for pattern in self._allow_bits if _matches(case.name, pattern)), None)
 
     def _checks(self, label: str, base: CaseResult, head: CaseResult) -> None:
         by_reason = defaultdict(list)
-        for kind, state in base.checks.items():
-            if kind == Kind.BITWISE and "baseline" in state:  # a matter of the command line, and done here anyway
+        for kind, status in base.statuses.items():
+            if status.extent == "baseline":  # a matter of the command line, and done here anyway
                 continue
-            if state.startswith(RAN) and not (now := head.checks.get(kind, "not run")).startswith(RAN):
-                by_reason[now].append(kind)
+            if kind == Kind.NONDETERMINISTIC and set(head.nondeterministic) - set(base.nondeterministic):
+                continue  # reported with the bits that this loses
+            if status.ran and not head.ran(kind):
+                by_reason[head.checks.get(kind, "not run")].append(kind)
         for reason, kinds in by_reason.items():
             self._say(Change.LOST, label, f"Checked in base. In head, {reason}.", ", ".join(kinds))
         audited = {kernel.arch for kernel in head.kernels}
@@ -147,14 +184,14 @@ class _Comparison:
         """The examples that gave results from equal inputs in both runs. The others get an entry."""
         if unpaired := len(base.runs) - len(pairs):
             detail = f"Head did not run {unpaired:,} of base's {counted(len(base.runs), 'example')}."
-            self._say(Change.UNCOMPARED, label, detail)
+            self._say(Change.UNCOMPARED, label, f"{detail} {self._replay_advice}")
         elif unpaired := len(head.runs) - len(pairs):
             detail = f"Base did not run {unpaired:,} of head's {counted(len(head.runs), 'example')}."
             self._say(Change.UNCOMPARED, label, detail)
         by_reason = defaultdict(list)
         for pair in pairs:
             if pair.base.outputs or pair.head.outputs:
-                by_reason[_unlike(pair)].append(pair)
+                by_reason[why_unlike(pair)].append(pair)
         for reason, unlike in by_reason.items():
             if reason:
                 detail = f"In {counted(len(unlike), 'example')}, {reason}."
@@ -165,14 +202,11 @@ class _Comparison:
         self._entries.append(Entry(change, label, subject, detail))
 
 
-def _unlike(pair: ExamplePair) -> str:
-    """Why the example's results cannot be compared, or nothing."""
-    for side, example, other in (("base", pair.base, pair.head), ("head", pair.head, pair.base)):
-        if not example.outputs:
-            return f"{side} gave no results"
-        if example.outcome == "refused" and other.outcome not in ("refused", "failed"):
-            return f"only {side} refused the layout"
-    return "" if pair.base.inputs == pair.head.inputs else "the inputs differ, although they were drawn alike"
+def _other_draws(base: Source, head: Source) -> str:
+    """Why an unchanged case gets other examples in the two runs, or nothing."""
+    if base.results.draws != head.results.draws:
+        return "the two versions of kerncheck draw differently"
+    return "" if base.results.seed == head.results.seed else "the seeds differ"
 
 
 def _matches(name: str, pattern: str) -> bool:

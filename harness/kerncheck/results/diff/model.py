@@ -11,6 +11,7 @@ class Change(StrEnum):
 
     NEW = "new"
     LOST = "lost"
+    SPREAD = "spread"
     BITS = "bits"
     UNCOMPARED = "not-compared"
     WORSE = "accuracy-worse"
@@ -36,11 +37,12 @@ class Change(StrEnum):
         return "passed" if self in (Change.FIXED, Change.BETTER) else "skipped"
 
 
-FAILING = (Change.NEW, Change.LOST, Change.BITS)
+FAILING = (Change.NEW, Change.LOST, Change.SPREAD, Change.BITS)
 
 _HEADINGS = {
     Change.NEW: "New findings",
-    Change.LOST: "Lost cases and checks",
+    Change.LOST: "Lost cases, checks and bits",
+    Change.SPREAD: "Known findings that spread",
     Change.BITS: "Changed bits",
     Change.UNCOMPARED: "Not compared",
     Change.WORSE: "Worse accuracy",

@@ -2,14 +2,14 @@
 
 import os
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
 from operator import attrgetter
 
 from kerncheck.results.likeness import example_key
 from kerncheck.results.model import CaseResult, StoredExample
-from kerncheck.results.summary import describe_params
+from kerncheck.results.summary import describe_drawn
 
 _MOST_NAMESAKES = 300  # past this many cases of one name, they are paired in the order of their paths
 
@@ -30,15 +30,7 @@ class ExamplePair:
     head: StoredExample
 
     def __str__(self) -> str:
-        values = {name: regime for name, regime in self.head.values.items() if regime != "normal"}
-        layout = {name: choice for name, choice in self.head.layout.items() if choice != "contiguous"}
-        parts = (
-            describe_params(self.head.params),
-            f"values {describe_params(values)}" if values else "",
-            f"layout {describe_params(layout)}" if layout else "",
-            f"seed {self.head.seed}",
-        )
-        return f"example {self.number}: {'; '.join(filter(None, parts))}"
+        return f"example {self.number}: {describe_drawn(self.head)}"
 
 
 def pair_cases(base: Sequence[CaseResult], head: Sequence[CaseResult]) -> Iterator[CasePair]:
@@ -76,27 +68,42 @@ def _pair_namesakes(
     ]
 
 
-def pair_examples(base: CaseResult, head: CaseResult) -> list[ExamplePair]:
-    """Listed examples may differ only in their data, so those with equal inputs are paired first."""
-    exact = dict(_numbered(base.runs, by_inputs=True))
+def pair_examples(base: Sequence[StoredExample], head: Sequence[StoredExample]) -> list[ExamplePair]:
+    """Pairs the examples that were drawn alike. A constant that only one side has does not tell them apart.
+
+    Listed examples may differ only in their data, so those with equal inputs are paired first.
+    """
+    ignored = _own_constants(base, head) | _own_constants(head, base)
+    exact = dict(_numbered(base, ignored, by_inputs=True))
     pairs, unpaired = [], []
-    for number, (key, new) in enumerate(_numbered(head.runs, by_inputs=True), 1):
+    for number, (key, new) in enumerate(_numbered(head, ignored, by_inputs=True), 1):
         if key in exact:
             pairs.append(ExamplePair(number, exact.pop(key), new))
         else:
             unpaired.append((number, new))
-    loose = dict(_numbered(list(exact.values()), by_inputs=False))
-    keyed = _numbered([new for _, new in unpaired], by_inputs=False)
+    loose = dict(_numbered(list(exact.values()), ignored, by_inputs=False))
+    keyed = _numbered([new for _, new in unpaired], ignored, by_inputs=False)
     for (number, _), (key, new) in zip(unpaired, keyed, strict=True):
         if key in loose:
             pairs.append(ExamplePair(number, loose[key], new))
     return sorted(pairs, key=lambda pair: pair.number)
 
 
-def _numbered(examples: Sequence[StoredExample], by_inputs: bool) -> Iterator[tuple[tuple[str, int], StoredExample]]:
+def _own_constants(ours: Sequence[StoredExample], theirs: Sequence[StoredExample]) -> set[str]:
+    """The params that have one value in our examples, and that theirs lack."""
+    values = defaultdict(set)
+    for run in ours:
+        for name, value in run.params.items():
+            values[name].add(repr(value))
+    return {name for name in values if len(values[name]) == 1} - {name for run in theirs for name in run.params}
+
+
+def _numbered(
+    examples: Sequence[StoredExample], ignored: Collection[str], by_inputs: bool
+) -> Iterator[tuple[tuple[str, int], StoredExample]]:
     """Each example under a key of its own, even if it ran twice."""
     seen = Counter[str]()
     for example in examples:
-        key = example_key(example) + (example.inputs if by_inputs else "")
+        key = example_key(example, ignored) + (example.inputs if by_inputs else "")
         seen[key] += 1
         yield (key, seen[key]), example

@@ -4,6 +4,7 @@ import inspect
 import random
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -13,11 +14,12 @@ from kerncheck.case.model import Regime
 from kerncheck.dtypes import DType
 from kerncheck.examples.floats import Floats
 from kerncheck.examples.generator import Stream
-from kerncheck.oracle.oracle import Judgement, Oracle, Precision
+from kerncheck.oracle.oracle import MOST_DRAWS, Judgement, Oracle, Precision, ResultType
 
 F64, F32, F16, BF16 = DType.FLOAT64, DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16
 HALVES = (F16, BF16)
-REGIMES = tuple(regime for regime in Regime if regime not in (Regime.EXTREME, Regime.SPECIAL))
+REGIMES = tuple(regime for regime in Regime if regime.family not in (Regime.EXTREME, Regime.SPECIAL))
+_FAMILIES = tuple(regime for regime in REGIMES if regime is regime.family)
 WIDTHS = (1, 2, 3, 7, 24, 33, 64, 100, 257, 768, 1000, 4096, 10_007, 65_536)
 _ELEMENTS = 16_384  # rows × width stays near this
 
@@ -26,7 +28,7 @@ _ELEMENTS = 16_384  # rows × width stays near this
 class Pair:
     """`shapes` gives each parameter of the functions a shape in r (rows), n (width) and numbers: "r n, n".
 
-    A shape that ends in `<k` is an index tensor with values below k.
+    A shape that ends in `<k` is an index tensor with values below k, and one that ends in `float32` keeps that type.
     """
 
     name: str
@@ -67,19 +69,20 @@ def floats(
     return Floats(stream, dtype, regime, bounds).bits(words).view(dtype.as_torch).view(tuple(shape))
 
 
-def _inputs(pair: Pair, trial: Trial) -> dict[str, Tensor]:
+def _inputs(pair: Pair, trial: Trial, seed: int) -> dict[str, Tensor]:
     draw = random.Random(trial.seed)
     sizes = {"n": trial.width, "r": max(1, min(draw.choice((1, 3, 17, 64)), _ELEMENTS // trial.width))}
     inputs: dict[str, Tensor] = {}
     for name, text in zip(inspect.signature(pair.reference).parameters, pair.shapes.split(","), strict=False):
-        extents, _, below = text.partition("<")
+        extents, _, below = text.removesuffix("float32").partition("<")
         shape = [sizes.get(each) or int(each) for each in extents.split()]
         if below:
-            generator = torch.Generator().manual_seed(trial.seed)
+            generator = torch.Generator().manual_seed(seed)
             inputs[name] = torch.randint(sizes.get(below) or int(below), shape, generator=generator)
         else:
-            regime = draw.choice((trial.regime, Regime.NORMAL, draw.choice(REGIMES))) if inputs else trial.regime
-            inputs[name] = floats(shape, trial.dtype, regime, Stream(trial.seed, name), pair.ranges.get(name))
+            regime = draw.choice((trial.regime, Regime.NORMAL, draw.choice(_FAMILIES))) if inputs else trial.regime
+            dtype = F32 if text.endswith("float32") else trial.dtype
+            inputs[name] = floats(shape, dtype, regime, Stream(seed, name), pair.ranges.get(name))
     return inputs
 
 
@@ -96,17 +99,27 @@ def _results(function: Callable[..., Any], inputs: Mapping[str, Any], *, grad: b
     return results
 
 
+def _drawn(pair: Pair, trial: Trial, turn: int, thorough: bool) -> tuple[Oracle, dict[str, Tensor]]:
+    """The oracle and the target's results, on the trial's sizes and regimes with the values of another turn."""
+    inputs, target = _inputs(pair, trial, trial.seed + turn), pair.target or pair.reference
+    if pair.grad:
+        first = _results(target, inputs, grad=False)["out0"]
+        regime = random.Random(-trial.seed - 1).choice((Regime.NORMAL,) * 4 + _FAMILIES)
+        dtype = DType.parse(first.dtype) or trial.dtype
+        inputs["upstream"] = floats(first.shape, dtype, regime, Stream(trial.seed + turn, "upstream"))
+    got = _results(target, inputs, grad=pair.grad)
+    types = {name: ResultType(each.dtype, name.startswith("grad_")) for name, each in got.items()}
+    reference = partial(_results, pair.reference, grad=pair.grad)
+    return Oracle(reference, inputs, seed=trial.seed + turn, thorough=thorough, results=types), got
+
+
 def judge(pair: Pair, trial: Trial, *, thorough: bool = False) -> tuple[dict[str, Judgement], Oracle]:
     """With `thorough`, every ratio is taken against the bound that a failure would meet."""
-    inputs = _inputs(pair, trial)
-    target = pair.target or pair.reference
-    if pair.grad:
-        shape = _results(target, inputs, grad=False)["out0"].shape
-        regime = random.Random(-trial.seed - 1).choice((Regime.NORMAL,) * 4 + REGIMES)
-        inputs["upstream"] = floats(shape, trial.dtype, regime, Stream(trial.seed, "upstream"))
-    oracle = Oracle(
-        lambda wide: _results(pair.reference, wide, grad=pair.grad), inputs, seed=trial.seed, thorough=thorough
-    )
-    precision = pair.precision if pair.precision and trial.dtype is not F64 else trial.dtype
-    got = _results(target, inputs, grad=pair.grad)
-    return {name: oracle.judge(name, each, precision=precision, tolerance=None) for name, each in got.items()}, oracle
+    drawn = cache(lambda turn: _drawn(pair, trial, turn, thorough))
+    oracle, got = drawn(0)
+    precision = pair.precision if trial.dtype is not F64 else None
+    judgements = {
+        name: oracle.judge(name, each, precision=precision, tolerance=None, draws=map(drawn, range(1, MOST_DRAWS)))
+        for name, each in got.items()
+    }
+    return judgements, oracle

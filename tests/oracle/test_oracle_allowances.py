@@ -7,7 +7,6 @@ import torch
 import torch.nn.functional as F
 
 from benchmarks.oracle_trials import BF16, F16, F32
-from kerncheck.case.model import Tolerance
 from kerncheck.kinds import Kind
 from tests.oracle.conftest import normal, oracle_of
 
@@ -28,19 +27,10 @@ def balance(x, y):
     return torch.stack([x, y]).sum(0) - y
 
 
-def test_an_overflow_on_the_way_to_a_result_near_the_largest_float16_passes_with_a_note():
-    inputs = halves(40_000, 1), halves(40_000, 1)
-    judgement = judged(balance, inputs, balance(*inputs), F16)
-    assert not judgement.problems
-    assert judgement.notes == ("Where y nears float16's largest value, overflows on the way were not judged.",)
-
-
-def test_an_overflow_passes_where_rounding_alone_could_reach_the_largest_float16():
-    def product(x, y):
-        return (x * y - x * y) * y
-
-    inputs = halves(3000), halves(3000)
-    assert kinds(product, inputs, product(*inputs), F16) == []
+@pytest.mark.parametrize("precision", [F16, F32, "exact", None])
+def test_an_overflow_on_the_way_to_a_result_that_fits_is_caught_however_near_the_limit(precision):
+    inputs = halves(60_000, 1), halves(40_000, 1)
+    assert kinds(balance, inputs, balance(*inputs), precision) == [Kind.NONFINITE]
 
 
 def test_a_large_result_excuses_no_overflow_where_nothing_is_summed():
@@ -49,17 +39,6 @@ def test_a_large_result_excuses_no_overflow_where_nothing_is_summed():
 
     inputs = halves(40_000, 1), halves(40_000, 1)
     assert kinds(mean, inputs, mean(*inputs), F16) == [Kind.NONFINITE]
-
-
-def test_an_overflow_on_the_way_to_a_modest_result_is_caught():
-    inputs = halves(10_000, 1), halves(60_000, 1)
-    assert kinds(balance, inputs, balance(*inputs), F16) == [Kind.NONFINITE]
-
-
-@pytest.mark.parametrize(("precision", "tolerance"), [(F32, None), ("exact", None), (F16, Tolerance(rtol=0.1))])
-def test_no_overflow_passes_if_the_case_promises_more_than_float16(precision, tolerance):
-    inputs = halves(40_000, 1), halves(40_000, 1)
-    assert kinds(balance, inputs, balance(*inputs), precision, tolerance) == [Kind.NONFINITE]
 
 
 def test_an_overflow_that_the_reference_avoids_is_caught_on_a_large_result():
@@ -74,22 +53,28 @@ def test_a_sum_past_the_range_keeps_its_sign_unless_the_opposite_terms_overflow_
     assert kinds(torch.sum, (x,), halves(got)[0], F16) == found
 
 
-@pytest.mark.parametrize(("other", "kind"), [(math.nan, Kind.NONFINITE), (2.0, Kind.ACCURACY)])
+def total(x):
+    return x.sum(-1)
+
+
+PAST_THE_RANGE = [-40_000, -40_000, 60_000, 60_000, 60_000]
+
+
+@pytest.mark.parametrize(("other", "kind"), [(math.nan, Kind.NONFINITE), (20_000.0, Kind.ACCURACY)])
 def test_the_elements_beside_an_excused_overflow_are_still_judged(other, kind):
-    x = halves([40_000, 40_000], [1, 1])
-    assert kinds(balance, (x, x), halves([math.inf, math.inf], [1, other]), F16) == [kind]
+    assert kinds(total, (halves(PAST_THE_RANGE, [1] * 5),), halves(math.nan, other), F16) == [kind]
 
 
-def test_an_example_with_nothing_but_excused_overflows_tells_nothing():
-    x = halves(40_000, 50_000)
-    judgement = judged(balance, (x, x), balance(x, x), F16)
+def test_an_example_with_nothing_but_excused_overflows_tells_nothing_and_says_so():
+    judgement = judged(total, (halves(PAST_THE_RANGE),), halves(math.nan), F16)
     assert (judgement.problems, judgement.telling, judgement.conclusive) == ((), False, False)
+    assert judgement.notes == ("Where y is too large for float16, NaN passed for its infinity.",)
 
 
-@pytest.mark.parametrize(("x", "agree"), [(40_000, True), (10_000, False)])
-def test_two_runs_may_differ_in_an_excused_overflow_only(x, agree):
-    oracle = oracle_of(balance, halves(x), halves(60_000))
-    assert oracle.agree("y", halves(x), halves(math.nan), precision=F16, tolerance=None) == agree
+@pytest.mark.parametrize(("last", "got", "agree"), [(60_000, math.inf, True), (0, 40_000, False)])
+def test_two_runs_may_differ_in_an_excused_overflow_only(last, got, agree):
+    oracle = oracle_of(total, halves([*PAST_THE_RANGE[:-1], last]))
+    assert oracle.agree("y", halves(got), halves(math.nan), precision=F16, tolerance=None) == agree
 
 
 def gradient(function, position):
@@ -178,7 +163,7 @@ def test_a_sample_at_a_pixel_may_take_either_slope_but_one_between_pixels_may_no
 def test_a_half_type_failure_takes_few_float32_runs():
     x = normal(4, 64).bfloat16()
     oracle = oracle_of(torch.exp, x)
-    assert oracle.judge("y", x.exp() * 1.5, precision=BF16, tolerance=None).problems
+    assert oracle.judge("y", x.exp() * 4, precision=BF16, tolerance=None).problems
     assert oracle.noisy_runs == 16 + 4  # in bfloat16, and in float32
 
 
@@ -238,3 +223,55 @@ def test_a_short_product_may_be_made_in_two_rounded_parts_but_not_lose_a_term():
     first, second = x[:, :8] @ weight[:8], x[:, 8:] @ weight[8:]
     assert kinds(torch.mm, (x, weight), first + second, BF16) == []
     assert kinds(torch.mm, (x, weight), x[:, :9] @ weight[:9], BF16) == [Kind.ACCURACY]
+
+
+def test_a_convolution_may_leave_rounding_errors_where_no_pixel_meets_a_tap():
+    x, weight = torch.zeros(1, 1, 11, 8), torch.zeros(1, 1, 3, 3)
+    x[..., 0, :], weight[..., 2, :] = normal(8), normal(3)
+    got = by_fft(x, weight)
+    assert got.any() and not F.conv2d(x, weight).any()
+    assert kinds(F.conv2d, (x, weight), got, F32) == []
+    assert kinds(F.conv2d, (x, weight), got + 1e-5, F32) == [Kind.ACCURACY]
+
+
+@pytest.mark.parametrize("level", [0.0, -10.0, -40.0])
+@pytest.mark.parametrize(
+    ("reference", "target"),
+    [
+        (torch.sigmoid, lambda x: (x / 2).tanh() / 2 + 0.5),
+        (lambda x: 1 / (1 + torch.exp(-x)), lambda x: (x / 2).tanh() / 2 + 0.5),
+        (lambda x: x / (1 + torch.exp(-x)), lambda x: x / 2 * (x / 2).tanh() + x / 2),
+        (F.silu, lambda x: x / 2 * (x / 2).tanh() + x / 2),
+        (lambda x: torch.erfc(-x), lambda x: 1 + torch.erf(x)),
+        (lambda x: x.exp().log1p(), lambda x: (1 + x.exp()).log()),
+    ],
+)
+def test_a_tail_may_have_the_error_of_the_function_that_it_is_made_from_and_no_more(reference, target, level):
+    x = normal(4, 64) + level
+    assert kinds(reference, (x,), target(x), F32) == []
+    assert kinds(reference, (x,), target(x) + 2e-4, F32) == [Kind.ACCURACY]
+
+
+def test_a_tail_far_below_the_other_values_may_be_lost_but_a_small_tensor_may_not():
+    x = torch.tensor([[0.0, 1.0], [-30.0, -31.0]])
+    assert kinds(torch.exp, (x,), x.expm1() + 1, F32) == []
+    assert kinds(torch.exp, (x[1],), x[1].expm1() + 1, F32) == [Kind.ACCURACY]
+
+
+@pytest.mark.parametrize(("dtype", "residue", "fault"), [(F32, 3e-6, 1e-3), (BF16, 1e-2, 0.5)], ids=str)
+def test_a_zero_beside_sums_may_hold_what_cancellation_leaves(dtype, residue, fault):
+    def earlier(x):
+        return F.pad(x.cumsum(0), (0, 0, 1, -1))
+
+    x = normal(8, 4).to(dtype.as_torch)
+    got = earlier(x.float())
+    for value, found in ((residue, []), (fault, [Kind.ACCURACY])):
+        got[0] = value
+        assert kinds(earlier, (x,), got.to(x.dtype), dtype) == found
+
+
+@pytest.mark.parametrize("dtype", [F16, BF16], ids=str)
+def test_an_exponential_may_round_its_argument_but_not_scale_it_wrongly(dtype):
+    x = torch.linspace(-8, 8, 4096).to(dtype.as_torch)
+    assert kinds(torch.exp, (x,), torch.exp2(x * torch.tensor(math.log2(math.e), dtype=x.dtype)), dtype) == []
+    assert kinds(torch.exp, (x,), torch.exp2(x.float() * 1.42).to(x.dtype), dtype) == [Kind.ACCURACY]

@@ -265,3 +265,18 @@ def test_a_shortage_of_host_memory_is_raised_and_does_not_change_the_bound(faili
     x = torch.linspace(1, 2, 8)
     with pytest.raises(RuntimeError, match="can't allocate memory"):
         oracle_of(reference, x).judge("y", x * 4, precision=DType.FLOAT32, tolerance=None)
+
+
+def test_a_run_for_a_cause_that_fails_is_noted_and_excuses_nothing():
+    calls = []
+
+    def reference(x):
+        calls.append(None)
+        if len(calls) > 1:
+            raise ValueError("only once")
+        return x.exp().log()
+
+    x = torch.tensor([-200.0])
+    oracle = oracle_of(reference, x)
+    assert not passes(oracle, x.exp().log())
+    assert "the reference fails when it is run without subnormal values (ValueError: only once)" in oracle.notes

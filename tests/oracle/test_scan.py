@@ -14,6 +14,7 @@ from kerncheck.checks.examine import examine
 from kerncheck.checks.subject import Subject
 from kerncheck.dtypes import DType
 from kerncheck.engine.settings import Settings
+from kerncheck.errors import SetupError
 from kerncheck.examples.plan import plan
 from kerncheck.oracle.measures import _in_one_pass, measure_each
 from kerncheck.oracle.oracle import Oracle
@@ -103,10 +104,11 @@ def test_a_last_cast_and_a_result_of_zeros_are_judged_alike(backend, both_ways):
     assert z == plain_z and not z.telling
 
 
-def test_kernels_that_get_the_sample_wrong_are_not_used(monkeypatch):
+def test_kernels_that_get_the_sample_wrong_stop_the_run(monkeypatch):
     monkeypatch.setattr(kernels, "DEVICE_TYPES", ("cpu",))
     monkeypatch.setattr(kernels, "checksums", lambda parts: [0])
-    assert not kernels.runs_on.__wrapped__(torch.device("cpu"))
+    with pytest.raises(SetupError, match="get a sample of three numbers wrong"):
+        kernels.runs_on.__wrapped__(torch.device("cpu"))
 
 
 @pytest.mark.parametrize("backend", ["cpu"])

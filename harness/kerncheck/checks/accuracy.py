@@ -1,32 +1,59 @@
 """Are the values as close to the reference's as the target's arithmetic explains?"""
 
-from collections.abc import Mapping
-from typing import Literal
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 import torch
 
+from kerncheck.backends.conditions import AGAIN
 from kerncheck.checks.bits import same_form
 from kerncheck.checks.examination import Examination
 from kerncheck.dtypes import DType
 from kerncheck.errors import KerncheckError, MemoryLimitError, is_out_of_memory
+from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.functions import describe_exception
-from kerncheck.execution.naming import Results
+from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.execution.reference import Reference
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import Ulps
+from kerncheck.oracle.formats import format_of
 from kerncheck.oracle.maps import map_of
 from kerncheck.oracle.measures import measure_each
-from kerncheck.oracle.oracle import Oracle
+from kerncheck.oracle.oracle import MOST_DRAWS, Draw, Oracle, Precision, ResultType
+
+_LARGEST_REDRAWN = 2**18  # elements in the inputs
+
+
+def oracle_for(reference: Reference) -> Oracle:
+    """The oracle at the reference's example. Raises KerncheckError if the reference fails there."""
+    case = reference.stimulus.case
+    chosen_by_target = reference.results.keys() - {*case.outputs, *case.inplace}
+    results = {
+        name: ResultType(tensor.dtype, name not in chosen_by_target or name.startswith(gradient_name("")))
+        for name, tensor in reference.results.items()
+        if tensor is not None
+    }
+    seed = reference.stimulus.example.seed
+    oracle = Oracle(reference, reference.inputs, seed=seed, with_numbers=reference.with_numbers, results=results)
+    try:
+        _ = oracle.expected
+    except KerncheckError:
+        raise
+    except (Exception, SystemExit) as error:
+        if is_out_of_memory(error):
+            raise MemoryLimitError(f"the reference does not fit in memory: {describe_exception(error)}") from None
+        raise reference.error(f"the reference raises {describe_exception(error)}") from None
+    return oracle
 
 
 class Judge:
     """The oracle for one example, with the case's `precision` and `tolerance`. It runs the reference when made."""
 
     def __init__(self, exam: Examination, reference: Reference) -> None:
-        self._exam = exam
-        self._oracle = Oracle(
-            reference, reference.inputs, seed=exam.stimulus.example.seed, with_numbers=reference.with_numbers
-        )
+        self._exam, self._reference = exam, reference
+        self._oracle = oracle_for(reference)
+        self._draws: list[Draw] = []
+        self.expected: Mapping[str, torch.Tensor | None] = self._oracle.expected
         self.ratios: dict[str, float] = {}
         self.rms_errors: dict[str, float] = {}
         self.ulps: dict[str, Ulps] = {}
@@ -34,14 +61,6 @@ class Judge:
         self.only_nan: set[str] = set()
         self.checksums: list[tuple[torch.Tensor, int]] = []  # those that came with a judgement
         self.conclusive = True
-        try:
-            self.expected: Mapping[str, torch.Tensor | None] = self._oracle.expected
-        except KerncheckError:
-            raise
-        except (Exception, SystemExit) as error:
-            if is_out_of_memory(error):
-                raise MemoryLimitError(f"the reference does not fit in memory: {describe_exception(error)}") from None
-            raise reference.error(f"the reference raises {describe_exception(error)}") from None
 
     def check(self, results: Results, names: list[str]) -> None:
         exam = self._exam
@@ -50,19 +69,23 @@ class Judge:
             assert got is not None
             if ignore is not None and (ignore.shape != got.shape or bool(ignore.all())):
                 continue
+            if self._is_too_narrow(name, got):
+                continue
             judgement = self._oracle.judge(
                 name,
                 got,
-                precision=self._precision(name, got),
+                precision=self._precision(name),
                 tolerance=exam.stimulus.case.tolerance_of(name),
                 ignore=ignore,
+                draws=self._other_draws() if ignore is None else (),
             )
             exam.ran |= {Kind.ACCURACY, Kind.NONFINITE}
             if judgement.checksum is not None:
                 self.checksums.append((got, judgement.checksum))
             for kind, message in judgement.problems:
                 excess = judgement.ratio if kind == Kind.ACCURACY else None
-                exam.report(kind, message, name, map_of(name, judgement.wrong[kind]), excess=excess)
+                where = map_of(name, judgement.wrong[kind]) if kind in judgement.wrong else None
+                exam.report(kind, message, name, where, excess=excess)
             self.ratios[name] = max(judgement.ratio, self.ratios.get(name, 0.0))
             self.telling[name] = judgement.telling and judgement.conclusive and not judgement.only_nan
             self.conclusive &= judgement.conclusive and not judgement.only_nan
@@ -93,17 +116,43 @@ class Judge:
     def agree(self, name: str, first: torch.Tensor, second: torch.Tensor) -> bool:
         """Whether two results differ by no more than rounding in another order could make them."""
         tolerance = self._exam.stimulus.case.tolerance_of(name)
-        precision = self._precision(name, first)
+        precision = self._precision(name)
         return same_form(first, second) and self._oracle.agree(
             name, first, second, precision=precision, tolerance=tolerance
         )
 
-    def _precision(self, name: str, got: torch.Tensor) -> DType | Literal["tf32", "exact"]:
-        stimulus = self._exam.stimulus
-        if (declared := stimulus.case.precision_of(name, stimulus.scope)) is not None:
-            return declared
-        floating = [
-            tensor.dtype for tensor in stimulus.inputs.values() if tensor is not None and tensor.is_floating_point()
-        ]
-        floating = floating or [got.dtype if got.is_floating_point() else torch.float32]
-        return DType.parse(max(floating, key=lambda dtype: torch.finfo(dtype).eps)) or DType.FLOAT32
+    def _precision(self, name: str) -> Precision | None:
+        return self._exam.stimulus.case.precision_of(name, self._exam.stimulus.scope)
+
+    def _is_too_narrow(self, name: str, got: torch.Tensor) -> bool:
+        """Reports a result whose type only the target chose, and that loses digits which the data has."""
+        stimulus, cast = self._exam.stimulus, self._oracle.last_cast(name)
+        if stimulus.case.outputs or name in stimulus.case.inplace or name.startswith(gradient_name("")):
+            return False
+        inputs = (*stimulus.inputs.values(), *self._reference.code.values.values())
+        types = [each.dtype for each in inputs if each is not None and each.is_floating_point()]
+        if isinstance(stated := self._precision(name), DType) and stated.is_floating:
+            types.append(stated.as_torch)
+        if cast is None or not types or not got.is_floating_point():
+            return False
+        own, allowed = format_of(got.dtype), max(cast, *map(format_of, types), key=lambda each: each.eps)
+        if own.eps <= allowed.eps:
+            return False
+        message = f"{name} is {own.name}, although neither an input nor the reference is narrower than {allowed.name}"
+        self._exam.report(Kind.SIGNATURE, f"{message}\nIf that is intended, declare its dtype under `outputs`.", name)
+        return True
+
+    def _other_draws(self) -> Iterator[Draw]:
+        """The example with other seeds, for a result that has too few independent errors to be judged alone."""
+        exam, stimulus = self._exam, self._reference.stimulus
+        size = sum(each.numel() for each in stimulus.inputs.values() if each is not None)
+        if stimulus is not exam.stimulus or stimulus.example.data or not 0 < size <= _LARGEST_REDRAWN:
+            return
+        for turn in range(MOST_DRAWS - 1):
+            if turn == len(self._draws):
+                example = replace(stimulus.example, seed=(stimulus.example.seed + turn + 1) % 2**64)
+                inputs = make_inputs(stimulus.case, example, exam.subject.backend.device)
+                other = replace(stimulus, example=example, inputs=inputs, upstream={})
+                results = exam.accept(exam.attempt(AGAIN, stimulus=other), f"This was a run with seed {example.seed}.")
+                self._draws.append((oracle_for(replace(self._reference, stimulus=other, results=results)), results))
+            yield self._draws[turn]

@@ -1,26 +1,25 @@
 """Runs of the reference with the errors that honest arithmetic may have."""
 
 import math
-from collections import deque
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from kerncheck.oracle import allowances
 from kerncheck.oracle.formats import FLOAT32, FLOAT64, Format, format_of
 from kerncheck.oracle.fused import is_norm, steps_of
 from kerncheck.oracle.noise import JITTER_GAIN, Noise, rounding_gain
 from kerncheck.oracle.numbers import Number
 from kerncheck.oracle.ops import Role, argument, is_resampler, is_sampler, name_of
+from kerncheck.oracle.precision import RealType, RealTypes, StepFormats, computed_in, narrowest
 from kerncheck.oracle.stepwise import UNROUNDED, Stepwise, flush
 from kerncheck.oracle.sums import contraction_sizes, pixel_sum_size, sum_size, unseen_size
 from kerncheck.oracle.widening import Args, Kwargs, Widening, map_tensors
 
 _NUMBER_GAIN = 2.0  # less than a step on tensors gets: `1 - beta` magnifies it a thousandfold
 _SHORT_ROW = 16
-_SPLIT_FROM = 9  # cuBLAS has been seen to round 10 terms as 8 and 2
-_WILDEST = 80.0  # of an error in an exponent: float32 holds no more
 
 
 def _is_inexact(value: object) -> bool:
@@ -31,39 +30,87 @@ def _parts(result: Any) -> list[Any]:
     return list(result) if isinstance(result, list | tuple) else [result]
 
 
-def _rms(values: Tensor, dim: int | None) -> Tensor:
-    squares = values.abs().nan_to_num(0.0, 0.0).square()
-    return (squares.mean() if dim is None else squares.mean(dim, keepdim=True)).sqrt()
+class Noisy(Stepwise):
+    """What all noisy runs share: each step's format, casts, constants, ties, and softmax's gradient."""
 
-
-def _makes(left: Tensor, right: Tensor, values: Tensor) -> bool:
-    """Whether the values may come from this matrix product."""
-    return left.is_floating_point() and left.shape[:-1].numel() * right.shape[-1] == values.numel()
-
-
-class _Noisy(Stepwise):
-    """What both kinds of noisy run share: casts, constants, ties, and softmax's gradient."""
-
-    def __init__(self, to: Format, noise: Noise, size: float) -> None:
+    def __init__(self, formats: StepFormats, noise: Noise) -> None:
         super().__init__()
-        self.format = to
+        self.format = formats.everywhere  # of the step at hand
         self.noise = noise
-        self.size = size  # of one rounding, relative to the value
         self.score_errors: list[Tensor] = []  # for each softmax, how far off a usual row's largest score may be
-        self._products: deque[Args] = deque(maxlen=2)  # the operands of the latest matrix products
-        self._product_errors: dict[torch.Size, Tensor] = {}  # of the latest scores of each shape
+        self._types = None if formats.is_uniform else RealTypes(formats)
+        self._attention = allowances.FusedAttention(noise)
+        self._tails = allowances.Tails()
+
+    @property
+    def size(self) -> float:
+        """One rounding in the step at hand, relative to the value."""
+        raise NotImplementedError
+
+    def held(self, values: Tensor, own: Format) -> Tensor:
+        """Values of another format, as the step at hand holds them."""
+        fits = own.eps >= self.format.eps and own.tiny >= self.format.tiny
+        return values if fits else self.disturb(values)
+
+    def rounded_step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
+        raise NotImplementedError
+
+    def enter(self, wide: Tensor, dtype: torch.dtype) -> Tensor:
+        wide = self.held(wide, format_of(dtype))
+        if self._types is not None:
+            self._types.enter(wide, dtype)
+        return wide
 
     def cast(self, values: Tensor, to: Format) -> Tensor:
         if to.is_float8:  # quantising is the operator's point, so the grid is the real one
-            return to.round(values).clamp_(-to.largest, to.largest)
+            return to.convert(values)
         return self.noise.round(values, to) if to.eps > self.format.eps else values
 
+    def carry(self, source: Tensor, copy: Tensor) -> None:
+        if self._types is not None and (named := self.named_type(copy)) is not None:
+            to = format_of(named)
+            is_half = to.eps > FLOAT32.eps and not to.is_float8
+            self._types.set(copy, RealType(self._types.of(source).data, to if is_half else None))
+
+    def as_type_of(self, values: Tensor, other: Tensor) -> Tensor:
+        if self._types is None or (real := self._types.of(other)).format is None:
+            return values
+        if narrowest([self._types.of(values).format, self.format]).eps >= real.format.eps:
+            return values
+        with torch._C._DisableTorchDispatch():
+            plain = values.detach()
+            result = values + (self.cast(plain, real.format) - plain).nan_to_num_(0.0, 0.0, 0.0)
+        self._types.set(result, real)
+        return result
+
+    def step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
+        operands = args
+        if (types := self._types) is not None and role is not Role.EXACT:
+            operands = map_tensors(lambda each: self.held(each, types.of(each).format or FLOAT64), args)
+        result = self.rounded_step(op, role, operands, kwargs)
+        if _is_inexact(result) and (error := self._tails.error(op, args, result, self.size)) is not None:
+            result = self.noise.shift(result, error)
+        self._tails.note(op, args, result)
+        return result
+
     def apply(self, op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
+        if self._types is None:
+            return self._with_allowances(op, args, kwargs)
+        real, outer = self._types.promoted(op, args, kwargs), self.format
+        self.format = self._types.format_for(op, real, self.position)
+        try:
+            result = self._with_allowances(op, args, kwargs)
+        finally:
+            self.format = outer
+        self._types.note(op, args, kwargs, result, real)
+        return result
+
+    def _with_allowances(self, op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
         name = name_of(op)
         if op._schema.is_mutable or not (args and isinstance(args[0], Tensor) and args[0].numel()):
             return super().apply(op, args, kwargs)
         if name in ("mm", "bmm"):
-            self._products.append(args)
+            self._attention.note_product(args)
         if name == "_softmax_backward_data":
             return self._softmax_gradient(*args[:3])
         if name in ("topk", "sort", "kthvalue") and not kwargs.get("stable"):
@@ -71,38 +118,17 @@ class _Noisy(Stepwise):
         if name in ("floor_divide", "fmod", "remainder", "histc") or kwargs.get("rounding_mode"):
             args = (map_tensors(self.disturb, args[0]), *args[1:])  # the quotient is rounded before it is cut
         if is_sampler(op) and not steps_of(op):
-            # Kernels add 1 to a coordinate before they scale it, which may tip it into the next pixel.
-            grid: Any = argument(op, args, kwargs, "grid")
-            args = tuple(
-                self.noise.shift(each, (1 + each.abs()) * self.size) if each is grid else each for each in args
-            )
+            args = allowances.sampler_coordinates(op, args, kwargs, self.noise, self.size)
         if name == "_softmax":
             self.score_errors.append(args[0].amax(args[1]).abs().nan_to_num_(0.0, 0.0).median() * self.size)
         result = super().apply(op, args, kwargs)
         if name == "_log_softmax" or (name == "_softmax" and self.format.eps <= FLOAT32.eps):
-            # Kernels subtract a rounded log-sum-exp, whose error the normalisation then never cancels.
-            peak = args[0].amax(args[1], keepdim=True).nan_to_num_(0.0, 0.0, 0.0)
-            error = self.noise.draw(peak) * peak * (self.size / 2)
+            error = allowances.saved_log_sum_exp(args[0], args[1], self.noise, self.size)
             if name == "_log_softmax":
                 return result + error
-            return self._recomputed(result * error.clamp_(max=1.0).exp_(), self._note_product_error(args[0]))
+            self._attention.note_scores(args[0], self.size)
+            return self._attention.recomputed(result * error.clamp_(max=1.0).exp_())
         return result
-
-    def _note_product_error(self, scores: Tensor) -> Tensor | None:
-        """How far off each score may be, if a matrix product made them. It is kept for the softmax's gradient."""
-        for left, right in reversed(self._products):
-            if _makes(left, right, scores):
-                product = (left @ right).view(scores.shape)
-                length = (left.square() @ right.square()).sqrt_().view(scores.shape)
-                scale = (_rms(scores, None) / _rms(product * scores.isfinite(), None)).clamp(max=1.0)
-                size = (product.abs() + length) * scale * (unseen_size(left.shape[-1], drifts=False) * self.size / 2)
-                self._product_errors[scores.shape] = size.nan_to_num_(0.0, 0.0)
-                return self._product_errors[scores.shape]
-        return None
-
-    def _recomputed(self, softmax: Tensor, size: Tensor | None) -> Tensor:
-        """Fused attention's backward makes the scores again, and their new errors do not match the log-sum-exp."""
-        return softmax if size is None else softmax * (size * self.noise.draw(softmax)).clamp_(max=_WILDEST).exp_()
 
     def constants(self, op: OpOverload, args: Args) -> Args:
         """Python numbers as the target may hold them."""
@@ -142,31 +168,32 @@ class _Noisy(Stepwise):
         return chosen, order.gather(dim, index.unsqueeze(dim)).squeeze(dim)
 
     def _softmax_gradient(self, upstream: Tensor, softmax: Tensor, dim: int) -> Tensor:
-        # Fused attention gets the inner sum by another route, from its rounded output. Its error then goes with the
-        # terms of the product that gave the upstream values, even where one probability is 1 and the gradient is 0.
-        scale = _rms(upstream, dim)
-        for left, right in self._products:
-            if _makes(left, right, upstream):
-                scale = scale.maximum(_rms((left.square() @ right.square()).sqrt().view(upstream.shape), dim))
         with self:
             inner = (upstream * softmax).sum(dim, keepdim=True)
-        inner = self.noise.shift(inner, scale * self.size)
-        softmax = self._recomputed(softmax, self._product_errors.get(softmax.shape))
+        inner = self.noise.shift(inner, self._attention.inner_sum_scale(upstream, dim) * self.size)
+        softmax = self._attention.recomputed(softmax)
         with self:
             return (softmax * (upstream - inner)).contiguous()
 
 
-class Jitter(_Noisy):
+class Jitter(Noisy):
     """float32 or float64 arithmetic: a small random error at every step."""
 
-    def __init__(self, to: Format, noise: Noise, *, flushes: bool) -> None:
-        self.unit = to.eps if to == FLOAT64 else to.unit  # in float64 the reference errs as much as the target
-        super().__init__(to, noise, self.unit * JITTER_GAIN)
+    def __init__(self, formats: StepFormats, noise: Noise, *, flushes: bool) -> None:
+        super().__init__(formats, noise)
         self._flushes = flushes
 
-    def enter(self, wide: Tensor, dtype: torch.dtype) -> Tensor:
-        wide = self._flush(wide)
-        return self.disturb(wide) if format_of(dtype).eps < self.format.eps else wide
+    @property
+    def unit(self) -> float:
+        # In float64 the reference errs as much as the target. What is narrower than float32 has runs of its own.
+        return FLOAT64.eps if self.format == FLOAT64 else FLOAT32.unit
+
+    @property
+    def size(self) -> float:
+        return self.unit * JITTER_GAIN
+
+    def held(self, values: Tensor, own: Format) -> Tensor:
+        return self.disturb(values) if own.eps < self.format.eps else self._flush(values)
 
     def number(self, value: float) -> float:
         return Number(value, lambda each: self._rounded(each, self.unit * _NUMBER_GAIN))
@@ -175,9 +202,9 @@ class Jitter(_Noisy):
         return self._flush(self.noise.scale(values, self.size))
 
     def _flush(self, values: Tensor) -> Tensor:
-        return flush(values, self.format.tiny * 2) if self._flushes else values
+        return flush(values, min(self.format.tiny, FLOAT32.tiny) * 2) if self._flushes else values
 
-    def step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
+    def rounded_step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
         if role is not Role.EXACT or name_of(op).startswith(("clamp", "hardtanh")):
             args = self.constants(op, args)
         if role in UNROUNDED:
@@ -196,6 +223,11 @@ class Jitter(_Noisy):
                 sizes = [sum_size(op, args, kwargs, result, self.noise, self.unit)]
             case Role.CONTRACTION | Role.AVERAGE:
                 sizes = contraction_sizes(op, role, args, kwargs, parts)
+                mixed = allowances.transformed_convolution(op, args, kwargs, parts)
+                sizes = [
+                    size if more is None or size is None else size + more
+                    for size, more in zip(sizes, mixed, strict=True)
+                ]
             case Role.PRODUCT:
                 return self._flush(self.noise.scale(result, self.size * max(1, *args[0].shape, 1) ** 0.5))
             case _:
@@ -212,7 +244,9 @@ class Jitter(_Noisy):
     def _divided(self, op: OpOverload, args: Args, result: Tensor) -> Tensor:
         """A quotient may be a product with the reciprocal, and that may underflow."""
         if self._flushes and name_of(op) == "div" and _is_inexact(args[1]):
-            return torch.where((args[1].abs() > 0.5 / self.format.tiny) & result.isfinite(), 0.0, result)
+            return torch.where(
+                (args[1].abs() > 0.5 / min(self.format.tiny, FLOAT32.tiny)) & result.isfinite(), 0.0, result
+            )
         return result
 
     def _added(self, args: Args, kwargs: Kwargs, result: Tensor) -> Tensor:
@@ -236,24 +270,22 @@ class Jitter(_Noisy):
         if role is Role.UNKNOWN:  # it may sum along any dimension
             longest = max((n for each in (*args, result) if isinstance(each, Tensor) for n in each.shape), default=1)
             if size.numel() and is_resampler(op):
-                # Weights come from rounded coordinates, so even a small one is off by as much as a large one.
-                return size + size.nan_to_num(0.0, 0.0).max() * (longest / 4)
-            return (size + _rms(result, None)) * unseen_size(longest, drifts=True)
+                return allowances.resampler_weights(size, longest)
+            return (size + allowances.rms(result)) * unseen_size(longest, drifts=True)
         return size
 
 
-class Rounding(_Noisy):
+class Rounding(Noisy):
     """A type narrower than float32: each step's result is rounded to it, but a sum only at its end."""
 
-    def __init__(self, to: Format, noise: Noise, *, dithers: bool, splits: bool) -> None:
-        super().__init__(to, noise, to.unit * rounding_gain(to))
-        self._dithers = dithers and not to.is_float8
+    def __init__(self, formats: StepFormats, noise: Noise, *, dithers: bool, splits: bool) -> None:
+        super().__init__(formats, noise)
+        self._dithers = dithers and not formats.narrowest.is_float8
         self._splits = splits
 
-    def enter(self, wide: Tensor, dtype: torch.dtype) -> Tensor:
-        own = format_of(dtype)
-        fits = own.eps >= self.format.eps and own.tiny >= self.format.tiny
-        return wide if fits else self.disturb(wide)
+    @property
+    def size(self) -> float:
+        return self.format.unit * rounding_gain(self.format)
 
     def disturb(self, values: Tensor) -> Tensor:
         if not self._dithers or values.is_complex():
@@ -263,7 +295,7 @@ class Rounding(_Noisy):
         size = (magnitude * self.size).maximum((magnitude * 2).clamp_(max=subnormal))
         return self.format.round(self.noise.shift(values, size))
 
-    def step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
+    def rounded_step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
         if role in (Role.STEP, Role.ADDITION, Role.FUNCTION):
             args = self.constants(op, args)
         result = op(*args, **kwargs)
@@ -272,28 +304,13 @@ class Rounding(_Noisy):
         if role is Role.SUM and any(map(is_norm, self.inside)):
             # A fused norm's mean is rounded once at most. The full gain would hide a wrong variance behind it.
             return self.noise.round(result, self.format, share=0.5)
-        if self._splits and _is_made_in_parts(op, args):
-            result = self._from_rounded_parts(op, args, result)
+        if self._splits and allowances.is_made_in_parts(op, args):
+            result = allowances.from_rounded_parts(op, args, result, self.noise, self.size / 2)
         # A sum's terms may be rounded too. In a long row, the neighbours' spread stands for that.
-        if role is Role.UNKNOWN or (role in (Role.SUM, Role.CONTRACTION, Role.AVERAGE) and _has_short_rows(result)):
+        sums_few = role in (Role.SUM, Role.CONTRACTION, Role.AVERAGE) and _has_short_rows(result)
+        if role is Role.UNKNOWN or sums_few or (self._splits and allowances.has_scaled_argument(op, self.inside)):
             result = self.on_rounded_operands(op, args, kwargs, result)
         return map_tensors(self.disturb, result)
-
-    def _from_rounded_parts(self, op: OpOverload, args: Args, result: Any) -> Any:
-        """Where the parts cancel, their roundings far outweigh the result's."""
-        squares = op(*map_tensors(lambda each: each.abs().square(), args))
-        moved = [
-            self.noise.shift(part, square.sqrt() * (self.size / 2)) if _is_inexact(part) else part
-            for part, square in zip(_parts(result), _parts(squares), strict=True)
-        ]
-        return tuple(moved) if isinstance(result, tuple) else moved[0]
-
-
-def _is_made_in_parts(op: OpOverload, args: Args) -> bool:
-    """cuBLAS splits a product, and a convolution may add up one product for each tap or image."""
-    if name_of(op) in ("mm", "bmm"):
-        return bool(args[0].shape[-1] >= _SPLIT_FROM)
-    return name_of(op) in ("convolution", "convolution_backward")
 
 
 def _has_short_rows(result: Any) -> bool:
@@ -304,9 +321,17 @@ def _has_short_rows(result: Any) -> bool:
 class Outside(Widening):
     """For a reference whose steps cannot be seen: an error on each input, and later one on each result."""
 
-    def __init__(self, noise: Noise, size: float) -> None:
+    def __init__(self, formats: StepFormats, noise: Noise, size: float) -> None:
+        """`size` is for the narrowest format. An input of a wider type gets less, in proportion."""
         super().__init__()
-        self._noise, self._size = noise, size
+        self._formats, self._noise, self._size = formats, noise, size
 
     def enter(self, wide: Tensor, dtype: torch.dtype) -> Tensor:
-        return self._noise.scale(wide, self._size)
+        return self._moved(wide, computed_in(dtype) if self._formats.products else None)
+
+    def leave(self, results: dict[str, Tensor]) -> dict[str, Tensor]:
+        return {name: self._moved(each, None) if each.is_floating_point() else each for name, each in results.items()}
+
+    def _moved(self, values: Tensor, own: Format | None) -> Tensor:
+        share = narrowest([self._formats.everywhere, own]).eps / self._formats.narrowest.eps
+        return self._noise.scale(values, self._size * min(1.0, share))

@@ -1,7 +1,7 @@
 """How far each element of one output may be from the reference."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -15,6 +15,8 @@ from kerncheck.oracle.noise import MARGIN
 from kerncheck.oracle.spread import Spread, distance, over_rows, root_mean_square
 
 _BENEFIT_OF_DOUBT = 8.0  # with no digits left, errors no longer grow in step with the noise
+_TAIL_ROUNDINGS = 4.0
+_MOST_RANKED = 2**16
 
 
 @dataclass(frozen=True)
@@ -27,6 +29,8 @@ class Output:
     final_cast: Format | None
     is_index: bool  # an integer result may come from argmax or its kin
     choice: Choice | None = None  # if it is known to, unchanged
+    is_elementwise: bool = False
+    largest_term: Callable[[], float] = float  # that a kernel's own formula may have, and cancel
 
     @property
     def stored(self) -> Format | None:
@@ -35,6 +39,12 @@ class Output:
     @cached_property
     def magnitude(self) -> Tensor:
         return self.expected.double().abs().nan_to_num_(0.0, 0.0)
+
+
+def _quantile(values: Tensor, share: float) -> Tensor:
+    """Of those that are finite."""
+    some = values.flatten()[:: values.numel() // _MOST_RANKED | 1]
+    return some.nan_to_num(math.nan, math.nan).nanquantile(share, interpolation="higher").nan_to_num_(0.0)
 
 
 def rounded_once(output: Output, values: Tensor) -> Tensor:
@@ -82,8 +92,7 @@ class Terms:
     def of(output: Output, spreads: Sequence[Spread]) -> "Terms":
         stored, cast = output.stored, output.final_cast
         assert stored is not None
-        # Each spread is at least what the last step's noise would show, which needs no run.
-        noise = tuple((spread.size / 2, spread.pooled(output.name)) for spread in spreads)
+        noise = tuple((spread.least, spread.pooled(output.name)) for spread in spreads)
         return Terms(stored, cast if cast != stored else None, 2 * spreads[-1].format.tiny, noise)
 
 
@@ -106,14 +115,32 @@ class Derived:
         return self._arithmetic().add_(self._storage)
 
     def lenient(self) -> Tensor:
-        """The bound before a failure is reported: wider in rows that have no significant digits left."""
+        """The bound before a failure is reported: wider in rows with no significant digits left, and in tails."""
         noise = self._arithmetic()
         if not self._is_whole:
             if any(spread.is_erratic for spread in self._spreads):
                 noise = noise.maximum(over_rows(noise, root_mean_square).max())
             lost = over_rows(noise, root_mean_square) > over_rows(self._output.magnitude, root_mean_square)
             noise = torch.where(lost, noise * _BENEFIT_OF_DOUBT, noise)
+            noise = noise.maximum(self._residue(noise))
         return noise.add_(self._storage)
+
+    def _residue(self, noise: Tensor) -> Tensor:
+        """What a kernel's own cancellation may leave where the reference has next to nothing.
+
+        Any element may be off by a few float32 roundings of the result's large values. In a result with sums, a zero
+        that no rounding moves may have any bound of the others, and the error of the largest terms.
+        """
+        output, widest = self._output, self._spreads[-1]
+        residue = _quantile(output.magnitude, 0.9) * (_TAIL_ROUNDINGS * widest.formats.everywhere.unit)
+        moved = widest.largest(output.name)
+        if output.is_elementwise or moved is None:
+            return residue
+        zeros = (output.expected == 0) & (moved == 0)
+        if not zeros.any():
+            return residue
+        usual = _quantile(noise.masked_fill(zeros, math.nan), 0.5)
+        return residue + zeros * (usual + MARGIN * widest.size * output.largest_term())
 
     def _arithmetic(self) -> Tensor:
         output = self._output

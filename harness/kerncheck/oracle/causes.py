@@ -1,40 +1,37 @@
 """What would explain wrong values. Each guess is tested on the reference before it is made."""
 
+import math
+
 import torch
 from torch import Tensor
 
 from kerncheck.oracle.bounds import Derived, Output
 from kerncheck.oracle.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Format
+from kerncheck.oracle.precision import StepFormats
 from kerncheck.oracle.runs import Runs
 from kerncheck.oracle.spread import distance
 from kerncheck.oracle.stepwise import Flushing, Overflowing, Spilling
 
 _EXPLAINING_RUNS = 2
-_HEADROOM = 4.0  # honest partial sums and terms are often this much larger than their result
 
 
 def underflow(runs: Runs, output: Output, got: Tensor) -> Tensor:
     """Where the reference gives what the target does, but only once float32's subnormal values are zero."""
-    flushed = runs.variant("flushes", Flushing(FLOAT32.tiny), output)
+    flushed = runs.variant("without subnormal values", Flushing(FLOAT32.tiny), output)
     alike = distance(got, flushed) == 0
-    return alike & (distance(got, runs.variant("steps", Flushing(0.0), output)) > 0) if alike.any() else alike
+    return alike & (distance(got, runs.variant("step by step", Flushing(0.0), output)) > 0) if alike.any() else alike
 
 
-def no_headroom(runs: Runs, output: Output, suspect: Tensor) -> Tensor:
-    """The suspects at which float16 steps overflow, if the right result, or its bound, all but does too.
+def spilled(runs: Runs, output: Output, got: Tensor) -> Tensor:
+    """Where the true result is past float16's range, and a float16 value on the way to it overflows the other way.
 
-    Such an example is too large for the type, whatever the kernel. A fault's overflow shows on smaller results too.
-    Where nothing is summed, the size of a result excuses nothing: a kernel can always take the steps in float32.
+    Such an element has no right answer but an infinity, and honest arithmetic may make that a NaN.
     """
+    suspect = ~got.isfinite() & output.expected.isfinite() & (output.magnitude > FLOAT16.largest)
+    suspect &= got.double() != output.expected.sign() * math.inf
     if not suspect.any():
         return suspect
-    is_elementwise = runs.clean.is_elementwise
-    if is_elementwise or output.magnitude.max() * _HEADROOM < FLOAT16.largest:
-        spreads = runs.spreads(FLOAT16)
-        spreads[0].sample_until(_EXPLAINING_RUNS)
-        bound = Derived(output, spreads).now().nan_to_num_(0.0, 0.0)
-        suspect = suspect & ((bound if is_elementwise else bound.max()) >= FLOAT16.largest)
-    return suspect & runs.variant("spills", Spilling(FLOAT16), output).isnan() if suspect.any() else suspect
+    return suspect & runs.variant("with float16's overflows on the way", Spilling(FLOAT16), output).isnan()
 
 
 def overflow(runs: Runs, output: Output, got: Tensor, wrong: Tensor, claimed: Format | None) -> str | None:
@@ -45,7 +42,7 @@ def overflow(runs: Runs, output: Output, got: Tensor, wrong: Tensor, claimed: Fo
     ours, right = got.double()[wrong], output.expected.double()[wrong]
     for inside_sums in (False, True):
         mode = Overflowing(to, inside_sums=inside_sums)
-        theirs = runs.variant(f"overflows {to.name} {inside_sums}", mode, output).double()[wrong]
+        theirs = runs.variant(f"with {to.name}'s overflows{' inside sums' * inside_sums}", mode, output).double()[wrong]
         alike = torch.where(ours.isfinite(), (ours - theirs).abs() < (ours - right).abs() / 2, ~theirs.isfinite())
         if alike.float().mean() > 0.5:
             return f"an intermediate value here is too large for {to.name}, and no `precision` excuses an overflow"
@@ -57,7 +54,7 @@ def narrower_arithmetic(runs: Runs, output: Output, error: Tensor, claimed: Form
     if output.stored is None:
         return None
     for narrower in (each for each in (FLOAT32, FLOAT16, BFLOAT16) if claimed is None or each.eps > claimed.eps):
-        spreads = runs.spreads(narrower)
+        spreads = runs.spreads(StepFormats.uniform(narrower))
         for spread in spreads:
             spread.sample_until(_EXPLAINING_RUNS)
         bound = Derived(output, spreads).now()

@@ -13,7 +13,8 @@ from kerncheck.case.model import Tolerance
 from kerncheck.kinds import Kind
 from kerncheck.oracle import causes, messages
 from kerncheck.oracle.bounds import Derived, Output, Terms, declared, error_of, rounded_once
-from kerncheck.oracle.formats import FLOAT16, FLOAT32, FLOAT64, Format
+from kerncheck.oracle.formats import FLOAT16, FLOAT32, FLOAT64
+from kerncheck.oracle.precision import StepFormats
 from kerncheck.oracle.runs import Runs
 from kerncheck.oracle.scan import kernels
 from kerncheck.oracle.spread import Spread, distance, over_rows
@@ -47,7 +48,7 @@ def _ratios(error: Tensor, bound: Tensor) -> Tensor:
 class Comparison:
     runs: Runs
     output: Output
-    precision: Format | None  # None: exact
+    precision: StepFormats | None  # None: exact
     tolerance: Tolerance | None
     thorough: bool
 
@@ -64,9 +65,9 @@ class Comparison:
             bound, ratio = self._bound(error, got)
             significant, broken = output.magnitude > bound, None
         else:
-            if (spilled := self._spilled(got, error)).any():
+            if (spilled := self._spilled(got)).any():
                 error.masked_fill_(spilled, 0.0)
-                notes = (f"Where {output.name} nears float16's largest value, overflows on the way were not judged.",)
+                notes = (f"Where {output.name} is too large for float16, NaN passed for its infinity.",)
             # No bound excuses a NaN where the reference is finite, and only a finite bound excuses an infinity.
             finite = output.expected.double().isfinite()
             suspect = finite & ~got.double().isfinite() & (error > 0)
@@ -92,15 +93,13 @@ class Comparison:
         if output.stored is not None:  # one may have overflowed where the other just did not
             apart = torch.minimum(apart, error_of(output, a, output.expected) + error_of(output, b, output.expected))
             apart /= 2
-            apart.masked_fill_(self._spilled(a, apart) | self._spilled(b, apart), 0.0)
+            apart.masked_fill_(self._spilled(a) | self._spilled(b), 0.0)
         return self._bound(apart)[1] <= 1
 
-    def _spilled(self, got: Tensor, error: Tensor) -> Tensor:
-        """The overflows that float16 arithmetic cannot avoid."""
-        if self.tolerance is not None or not self.precision == self.output.stored == FLOAT16:
-            return torch.zeros_like(error, dtype=torch.bool)
-        suspect = ~got.isfinite() & self.output.expected.isfinite() & (error > 0)
-        return causes.no_headroom(self.runs, self.output, suspect)
+    def _spilled(self, got: Tensor) -> Tensor:
+        if self.tolerance is None and self.precision and self.precision.narrowest == self.output.stored == FLOAT16:
+            return causes.spilled(self.runs, self.output, got)
+        return torch.zeros_like(got, dtype=torch.bool)
 
     def _plain_pass(self, got: Tensor) -> kernels.Scan | None:
         """If all is finite, telling and within the bound after few runs, as most is. It samples as `_bound` would."""
@@ -130,7 +129,7 @@ class Comparison:
         # Neither has room for a rounding, so the reference is rounded for them: with its own casts, or without.
         candidates = [output.expected]
         if self.runs.clean.named:
-            cast = self.runs.variant("casts", Casting(), output)
+            cast = self.runs.variant("with its casts made", Casting(), output)
             candidates.append(output.final_cast.round(cast) if output.final_cast else cast)
         errors = [] if tolerance is None else [error_of(output, got, output.expected)]
         for nearest in (rounded_once(output, each) for each in candidates):
@@ -160,7 +159,7 @@ class Comparison:
 
     def _is_idle(self, spread: Spread, error: Tensor, bound: Tensor) -> bool:
         """Whether these are the float32 runs beside a narrower precision's, and far too little to close any gap."""
-        if spread.format == self.precision or spread.runs < _FEW_RUNS or self.thorough:
+        if (self.precision and spread.format == self.precision.narrowest) or spread.runs < _FEW_RUNS or self.thorough:
             return False
         pooled = spread.pooled(self.output.name)
         if pooled is None or self.runs.has_ties:  # only they part equal values
@@ -178,7 +177,8 @@ class Comparison:
     def _problems(
         self, got: Tensor, error: Tensor, bound: Tensor, broken: Tensor | None
     ) -> tuple[tuple[tuple[Kind, str], ...], float, dict[Kind, Tensor]]:
-        runs, output, precision = self.runs, self.output, self.precision
+        runs, output = self.runs, self.output
+        precision, promised = (self.precision.narrowest, self.precision.everywhere) if self.precision else (None, None)
         name, expected, ratios = output.name, output.expected, _ratios(error, bound)
         finite = got.double().isfinite() & expected.double().isfinite()
         inaccurate, nonfinite = finite & (ratios > 1), ~finite & (ratios > 1)
@@ -194,7 +194,7 @@ class Comparison:
             headline = messages.inaccurate(name, got, expected, inaccurate, ratios, claim=self._claim())
             cause = causes.overflow(runs, output, got, inaccurate, precision)
             if cause is None and self.tolerance is None:
-                cause = causes.narrower_arithmetic(runs, output, error.masked_fill(~finite, 0.0), precision)
+                cause = causes.narrower_arithmetic(runs, output, error.masked_fill(~finite, 0.0), promised)
             found.append((Kind.ACCURACY, [headline, messages.pattern(got, expected, inaccurate), cause]))
         ratio = min(float(ratios.masked_fill_(~finite, 0.0).max()), FLOAT64.largest)
         problems = tuple((kind, "\n".join(filter(None, lines))) for kind, lines in found)

@@ -41,6 +41,10 @@ class Format:
         rounded = self.round(values)
         return torch.where(rounded.abs() > self.largest, rounded * math.inf, rounded)
 
+    def convert(self, values: Tensor) -> Tensor:
+        """Rounds as a kernel's conversion does: one to float8 saturates, and the others overflow."""
+        return self.round(values).clamp_(-self.largest, self.largest) if self.is_float8 else self.store(values)
+
 
 @cache
 def format_of(dtype: torch.dtype) -> Format:

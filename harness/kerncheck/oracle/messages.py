@@ -7,6 +7,7 @@ from torch import Tensor
 
 from kerncheck.oracle.formats import format_of
 from kerncheck.oracle.where import describe, index_of
+from kerncheck.oracle.whole import Evidence
 
 
 def _number(value: Tensor, digits: int = 9) -> str:
@@ -36,6 +37,22 @@ def inaccurate(name: str, got: Tensor, expected: Tensor, wrong: Tensor, ratios: 
         sizes += [f"{_amount(float(ratios[index]))} times the bound"] if ratios[index].isfinite() else []
     detail = f" ({', '.join(sizes)})" if sizes else ""
     return f"{name} is {claim} in {describe(wrong)}\n{values}{detail}"
+
+
+def rounded_one_way(name: str, direction: str) -> str:
+    return f"{name} is rounded {direction} instead of to the nearest value, which biases all of it"
+
+
+def wrong_throughout(name: str, evidence: Evidence, arithmetic: str) -> str:
+    if evidence.is_a_factor:
+        way = "large" if evidence.gain > 0 else "small"
+        headline = (
+            f"{name} is {abs(evidence.gain):.2%} too {way} throughout, which {arithmetic} arithmetic does not explain"
+        )
+    else:
+        headline = f"{name} has {evidence.size:.1f} times the error that {arithmetic} arithmetic explains, throughout"
+    draws = f", in this example and {evidence.draws - 1} with other seeds" if evidence.draws > 1 else ""
+    return f"{headline}\nNo element alone is past its bound, but all of them together are{draws}."
 
 
 def nonfinite(name: str, got: Tensor, expected: Tensor, wrong: Tensor) -> str:

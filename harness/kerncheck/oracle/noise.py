@@ -64,6 +64,10 @@ class Noise:
         """Adds ± `size` to each value. A size that is not finite belongs to a value that is not, and is left out."""
         return torch.addcmul(values, size.nan_to_num(0.0, 0.0, 0.0), self.draw(values))
 
+    def round_once(self, values: Tensor, to: Format) -> Tensor:
+        """Rounds with the errors of the real type, on a grid that is stretched at random."""
+        return self.round(values, to, 1 / rounding_gain(to))
+
     def round(self, values: Tensor, to: Format, share: float = 1.0) -> Tensor:
         """Really rounds, on a coarser grid that is stretched at random: equal values stay equal, small ones vanish."""
         if values.is_complex():

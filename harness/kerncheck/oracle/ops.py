@@ -101,6 +101,11 @@ def role_of(op: OpOverload, args: tuple[object, ...], kwargs: dict[str, object])
     return _listed_role(op)
 
 
+def is_matrix_product(op: OpOverload) -> bool:
+    """Whether tensor cores may compute it."""
+    return name_of(op) in ("mm", "bmm", "mv", "dot", "vdot", "convolution", "convolution_backward", "_trilinear")
+
+
 def is_sampler(op: OpOverload) -> bool:
     """Whether it reads an image at the coordinates in its `grid`. Its gradient jumps from pixel to pixel."""
     return "grid_sampler" in name_of(op)

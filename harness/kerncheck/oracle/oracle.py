@@ -1,5 +1,7 @@
 """Judges a target's outputs against the reference, with a bound measured from the reference itself."""
 
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Literal
 
 import torch
@@ -7,16 +9,23 @@ from torch import Tensor
 
 from kerncheck.case.model import Tolerance
 from kerncheck.dtypes import DType
+from kerncheck.kinds import Kind
+from kerncheck.oracle import messages
 from kerncheck.oracle.bounds import Output
 from kerncheck.oracle.comparison import Comparison, Judgement
 from kerncheck.oracle.formats import FLOAT32, TF32, Format, format_of
 from kerncheck.oracle.ops import Role
+from kerncheck.oracle.precision import ResultType, StepFormats, computed_in, following_data, narrowest
 from kerncheck.oracle.reference import Compute, Reference, Tensors, WithNumbers
 from kerncheck.oracle.runs import Runs
+from kerncheck.oracle.whole import Evidence, HonestRuns, Whole
 
-__all__ = ["Compute", "Judgement", "Oracle", "Precision"]
+__all__ = ["MOST_DRAWS", "Compute", "Draw", "Judgement", "Oracle", "Precision", "ResultType"]
+
+MOST_DRAWS = 16  # of one example, whose evidence is pooled
 
 Precision = DType | Literal["tf32", "exact"]
+Draw = tuple["Oracle", Tensors]  # the same example with another seed, and the target's results there
 
 
 class Oracle:
@@ -30,9 +39,18 @@ class Oracle:
         seed: int,
         thorough: bool = False,
         with_numbers: WithNumbers | None = None,
+        results: Mapping[str, ResultType] | None = None,
     ) -> None:
         """With `thorough`, a pass takes as many noisy runs as a failure, so that its ratio shows the true margin."""
-        self._runs = Runs(Reference(compute, inputs, seed, with_numbers), seed)
+        self._results = dict(results or {})
+        self._reference = Reference(
+            compute, inputs, seed, with_numbers, [each.dtype for each in self._results.values()]
+        )
+        self._runs = Runs(self._reference, seed)
+        self._inputs = {
+            computed_in(each.dtype) for each in inputs.values() if each is not None and each.is_floating_point()
+        }
+        self._honest: dict[StepFormats, HonestRuns] = {}
         self._thorough = thorough
 
     @property
@@ -49,24 +67,79 @@ class Oracle:
         """What limits the judgements so far."""
         return self._runs.notes
 
+    def last_cast(self, name: str) -> Format | None:
+        """The type that the reference last named on its way to a floating result, or else float64."""
+        return self._runs.clean.last_casts.get(name)
+
     def judge(
-        self, name: str, got: Tensor, *, precision: Precision, tolerance: Tolerance | None, ignore: Tensor | None = None
+        self,
+        name: str,
+        got: Tensor,
+        *,
+        precision: Precision | None,
+        tolerance: Tolerance | None,
+        ignore: Tensor | None = None,
+        draws: Iterable[Draw] = (),
     ) -> Judgement:
-        """Holds one output against the reference. Elements under `ignore` are already explained."""
+        """Holds each element against the reference, and then all of them together.
+
+        With no `precision` it follows the data. Elements under `ignore` are already explained. `draws` are taken only
+        while the whole result is suspect, and neither right nor wrong beyond doubt.
+        """
         if not got.numel():
             return Judgement((), 0.0, conclusive=True, telling=False)
         comparison = self._comparison(name, got.dtype, precision, tolerance)
-        return comparison.judge(got.detach().to(comparison.output.expected.device), ignore)
+        got = got.detach().to(comparison.output.expected.device)
+        judgement = comparison.judge(got, ignore)
+        if judgement.problems or not judgement.telling or (whole := self._whole(comparison, got, ignore)) is None:
+            return judgement
+        if whole.is_rounded_once:
+            return judgement
+        if (direction := whole.one_sided_rounding()) is not None:
+            return replace(judgement, problems=((Kind.ACCURACY, messages.rounded_one_way(name, direction)),), ratio=2.0)
+        evidence = None if not self._thorough and whole.is_plainly_honest() else whole.evidence()
+        others = iter(draws)
+        while evidence is not None and not evidence.is_settled and (draw := next(others, None)):
+            more = draw[0]._evidence(name, draw[1].get(name), precision)
+            evidence = evidence if more is None else evidence + more
+        if evidence is None or evidence.excess <= 1:
+            return replace(judgement, ratio=max(judgement.ratio, evidence.excess if evidence else 0.0))
+        assert comparison.precision is not None
+        message = messages.wrong_throughout(name, evidence, comparison.precision.name)
+        return replace(judgement, problems=((Kind.ACCURACY, message),), ratio=evidence.excess)
 
-    def agree(self, name: str, a: Tensor, b: Tensor, *, precision: Precision, tolerance: Tolerance | None) -> bool:
+    def agree(
+        self, name: str, a: Tensor, b: Tensor, *, precision: Precision | None, tolerance: Tolerance | None
+    ) -> bool:
         """Whether two runs of a target are no further apart than two that are both within the bound can be."""
         if not a.numel():
             return True
         comparison = self._comparison(name, a.dtype, precision, tolerance)
         return comparison.agree(*(each.detach().to(comparison.output.expected.device) for each in (a, b)))
 
+    def _evidence(self, name: str, got: Tensor | None, precision: Precision | None) -> Evidence | None:
+        expected = self.expected.get(name)
+        if got is None or expected is None or got.shape != expected.shape:
+            return None
+        whole = self._whole(self._comparison(name, got.dtype, precision, None), got.detach().to(expected.device), None)
+        return None if whole is None else whole.evidence()
+
+    def _whole(self, comparison: Comparison, got: Tensor, ignore: Tensor | None) -> Whole | None:
+        """None where the bound for each element leaves no room to hide in: no step may round to a half type."""
+        output, formats = comparison.output, comparison.precision
+        if formats is None or comparison.tolerance or not (output.stored and output.expected.is_floating_point()):
+            return None
+        to = narrowest(
+            [formats.narrowest, *(each for each in map(format_of, self._runs.clean.named) if not each.is_float8)]
+        )
+        if to.eps <= FLOAT32.eps or to.is_float8:
+            return None
+        if formats not in self._honest:
+            self._honest[formats] = HonestRuns(self._runs, formats, to.unit)
+        return Whole(output, got, ignore, self._honest[formats], to)
+
     def _comparison(
-        self, name: str, dtype: torch.dtype, precision: Precision, tolerance: Tolerance | None
+        self, name: str, dtype: torch.dtype, precision: Precision | None, tolerance: Tolerance | None
     ) -> Comparison:
         clean = self._runs.clean
         expected = clean.results[name]
@@ -74,14 +147,49 @@ class Oracle:
             raise ValueError(f"the reference gives no {name}")
         choice = clean.choices.get(name)
         is_index = choice is not None or (Role.CHOICE in clean.jumps and expected.dtype in (torch.int64, torch.int32))
-        output = Output(name, expected, dtype, clean.final_casts.get(name), is_index, choice)
-        return Comparison(self._runs, output, _format(precision), tolerance, self._thorough)
+        output = Output(
+            name,
+            expected,
+            dtype,
+            clean.final_casts.get(name),
+            is_index,
+            choice,
+            clean.is_elementwise,
+            self._largest_term,
+        )
+        return Comparison(self._runs, output, self._formats(name, dtype, precision), tolerance, self._thorough)
+
+    def _largest_term(self) -> float:
+        """The largest result, or its product with the largest input, such as an upstream gradient."""
+        result, factor = map(_largest, (self.expected, self._reference.inputs))
+        return min(result * max(1.0, factor), FLOAT32.largest)
+
+    def _formats(self, name: str, dtype: torch.dtype, precision: Precision | None) -> StepFormats | None:
+        clean = self._runs.clean
+        if precision == "exact":
+            return None
+        if precision is None:
+            results = {
+                each: replace(result, is_declared=True) if _is(result.dtype, clean.final_casts.get(each)) else result
+                for each, result in {name: ResultType(dtype, False), **self._results}.items()
+            }
+            formats = following_data(name, self._inputs, results, clean.lineage)
+        elif precision == "tf32":
+            formats = StepFormats.uniform(TF32)
+        else:
+            stated = DType(precision)
+            formats = StepFormats.uniform(format_of(stated.as_torch) if stated.is_floating else FLOAT32)
+        # After a cast that must be made, the reference's own steps are in that type until it casts again.
+        made = (each for each in map(format_of, clean.named) if each.eps > self._reference.coarsest)
+        return replace(
+            formats, narrowest=narrowest([formats.narrowest, *(each for each in made if not each.is_float8)])
+        )
 
 
-def _format(precision: Precision) -> Format | None:
-    if precision == "exact":
-        return None
-    if precision == "tf32":
-        return TF32
-    dtype = DType(precision)
-    return format_of(dtype.as_torch) if dtype.is_floating else FLOAT32
+def _largest(tensors: Tensors) -> float:
+    floating = (each.double() for each in tensors.values() if each is not None and each.is_floating_point())
+    return max((float(each.abs().nan_to_num_(0.0, 0.0).max()) for each in floating if each.numel()), default=0.0)
+
+
+def _is(dtype: torch.dtype, to: Format | None) -> bool:
+    return dtype.is_floating_point and format_of(dtype) == to

@@ -1,6 +1,7 @@
 """Calls the reference in float64, and leaves torch's global state as it was."""
 
-from collections.abc import Callable, Iterator, Mapping
+import math
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,8 +12,9 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kerncheck.errors import is_out_of_memory
 from kerncheck.oracle.choices import Choice, scores_name
-from kerncheck.oracle.formats import Format, format_of
+from kerncheck.oracle.formats import FLOAT32, Format, format_of
 from kerncheck.oracle.ops import Role
+from kerncheck.oracle.precision import Lineage, Tracing
 from kerncheck.oracle.widening import Watching, Widening, widen
 
 Tensors = Mapping[str, Tensor | None]
@@ -36,6 +38,8 @@ class CleanRun:
     traceable: bool  # whether it runs under a dispatch mode
     is_elementwise: bool
     choices: Mapping[str, Choice]  # behind the results that are indices
+    last_casts: Mapping[str, Format]  # for each result, the narrowest that the reference itself may have given
+    lineage: Lineage | None  # if the types are mixed and the steps can be seen
 
     @property
     def watched(self) -> Tensors:
@@ -44,18 +48,29 @@ class CleanRun:
 
 
 class Reference:
-    def __init__(self, compute: Compute, inputs: Tensors, seed: int, with_numbers: WithNumbers | None = None) -> None:
+    def __init__(
+        self,
+        compute: Compute,
+        inputs: Tensors,
+        seed: int,
+        with_numbers: WithNumbers | None = None,
+        result_types: Collection[torch.dtype] = (),
+    ) -> None:
         self._with_numbers = with_numbers or (lambda _: compute)
-        self._inputs = dict(inputs)
+        self.inputs = dict(inputs)
         self._seed = seed % 2**63
         tensors = [each for each in inputs.values() if each is not None]
         self.device = next((each.device for each in tensors if each.device != _CPU), _CPU)
         self.longest = max((extent for each in tensors for extent in each.shape), default=1)
+        types = {each for each in (*(each.dtype for each in tensors), *result_types) if each.is_floating_point}
+        self._is_mixed = len(types) > 1
+        # A cast to a type that is narrower than every input and result is the point of the operator.
+        self.coarsest = max([FLOAT32.eps, *(format_of(each).eps for each in types)]) if result_types else math.inf
 
     @cached_property
     def has_level_input(self) -> bool:
         """Whether some input's values lie so close together that a sum's errors would all point one way."""
-        tensors = [each.double() for each in self._inputs.values() if each is not None and each.is_floating_point()]
+        tensors = [each.double() for each in self.inputs.values() if each is not None and each.is_floating_point()]
         return any(each.numel() > 1 and bool(each.mean().abs() > 2 * each.std()) for each in tensors)
 
     def clean(self) -> CleanRun:
@@ -71,16 +86,33 @@ class Reference:
         return self._clean(*last)
 
     def _clean(self, device: torch.device, traced: bool) -> CleanRun:
-        mode = Widening()
+        mode = Tracing() if self._is_mixed else Widening()
         raw = self._call(mode, device, traced)
         named = {name: mode.named_type(each) for name, each in raw.items() if each is not None}
         casts = {name: format_of(dtype) for name, dtype in named.items() if dtype is not None}
+        last = {
+            name: format_of(named[name] or mode.last_named or each.dtype)
+            for name, each in raw.items()
+            if each is not None and each.is_floating_point()
+        }
+        casts = {name: each for name, each in casts.items() if each.eps <= self.coarsest}  # the others are made
         results = {name: None if each is None else self._finish(each) for name, each in raw.items()}
         jumps, types = frozenset(mode.jumps), frozenset(mode.named)
         is_elementwise = traced and not (mode.combines or mode.leaves_torch)
-        choices = self._choices(mode, raw)
+        is_seen = traced and not mode.leaves_torch
         return CleanRun(
-            results, casts, jumps, types, mode.leaves_torch, device, mode.steps, traced, is_elementwise, choices
+            results=results,
+            final_casts=casts,
+            jumps=jumps,
+            named=types,
+            leaves_torch=mode.leaves_torch,
+            device=device,
+            steps=mode.steps,
+            traceable=traced,
+            is_elementwise=is_elementwise,
+            choices=self._choices(mode, raw),
+            last_casts=last,
+            lineage=mode.lineage(raw) if isinstance(mode, Tracing) and is_seen else None,
         )
 
     def run(self, mode: Widening, clean: CleanRun) -> dict[str, Tensor]:
@@ -104,7 +136,8 @@ class Reference:
                 return mode.enter(tensor.detach().to(device, torch.float64, copy=True), tensor.dtype)
             return tensor.to(device, copy=True)
 
-        inputs = {name: None if each is None else fresh(each) for name, each in self._inputs.items()}
+        mode.coarsest = self.coarsest
+        inputs = {name: None if each is None else fresh(each) for name, each in self.inputs.items()}
         with _float64_on(device, self._seed), ExitStack() as modes:
             if traced:
                 modes.enter_context(Watching(mode))

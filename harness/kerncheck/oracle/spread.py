@@ -8,8 +8,9 @@ from torch import Tensor
 
 from kerncheck.errors import is_out_of_memory
 from kerncheck.oracle.arithmetic import Jitter, Outside, Rounding
-from kerncheck.oracle.formats import FLOAT32, Format
+from kerncheck.oracle.formats import FLOAT32
 from kerncheck.oracle.noise import JITTER_GAIN, Noise, rounding_gain
+from kerncheck.oracle.precision import StepFormats
 from kerncheck.oracle.reference import CleanRun, Reference
 from kerncheck.oracle.sums import unseen_size
 
@@ -48,15 +49,18 @@ def _typical(rows: Tensor) -> Tensor:
 class Spread:
     """The noisy runs in one format. Every output shares them."""
 
-    def __init__(self, reference: Reference, clean: CleanRun, to: Format, seed: int) -> None:
-        self._reference, self._clean, self.format, self._seed = reference, clean, to, seed
+    def __init__(self, reference: Reference, clean: CleanRun, formats: StepFormats, seed: int) -> None:
+        self._reference, self._clean, self.formats, self._seed = reference, clean, formats, seed
+        self.format = to = formats.narrowest
         self._narrow = to.eps > FLOAT32.eps
         self.size = to.unit * (rounding_gain(to) if self._narrow else JITTER_GAIN)  # of one step's relative error
+        self.least = self.size / 2 if formats.is_uniform else 0.0  # what the last step's noise shows with no run
         self._largest: dict[str, Tensor] = {}
         self._pooled: dict[str, Tensor] = {}
         self._score_errors: list[Tensor] = []
         self.runs = 0
         self.obstacle: str | None = None  # why noise could not go inside the reference
+        self.refuses_noise = False  # even on its inputs
 
     def largest(self, name: str) -> Tensor | None:
         """Each element's largest move so far."""
@@ -66,7 +70,7 @@ class Spread:
         """The same, but at least what is usual in its row: a few runs leave some elements in place by chance."""
         if name in self._largest and name not in self._pooled:
             largest = self._largest[name]
-            usual = over_rows(largest, root_mean_square if self._narrow or self._is_opaque else _typical)
+            usual = over_rows(largest, root_mean_square if self._narrow or self.is_opaque else _typical)
             self._pooled[name] = torch.maximum(largest, usual)
         return self._pooled.get(name)
 
@@ -76,7 +80,7 @@ class Spread:
         return any(bool(error > 1) for error in self._score_errors)
 
     @property
-    def _is_opaque(self) -> bool:
+    def is_opaque(self) -> bool:
         return self._clean.leaves_torch or not self._clean.traceable or self.obstacle is not None
 
     def sample_until(self, runs: int) -> None:
@@ -94,27 +98,29 @@ class Spread:
                 if is_out_of_memory(error):
                     raise
                 self.obstacle = f"{type(error).__name__}: {error}".splitlines()[0]
-        if self._is_opaque:
+        if self.is_opaque:
             self._add(self._outside(noise))
 
     def _inside(self, noise: Noise) -> dict[str, Tensor]:
         if self._narrow:
-            rounding = Rounding(self.format, noise, dithers=self.runs > 2 and noise.coherent, splits=self.runs > 2)
+            rounding = Rounding(self.formats, noise, dithers=self.runs > 2 and noise.coherent, splits=self.runs > 2)
             self._score_errors = rounding.score_errors
             return self._reference.run(rounding, self._clean)
-        return self._reference.run(Jitter(self.format, noise, flushes=self.runs % 4 in (0, 3)), self._clean)
+        return self._reference.run(Jitter(self.formats, noise, flushes=self.runs % 4 in (0, 3)), self._clean)
 
     def _outside(self, noise: Noise) -> dict[str, Tensor]:
         size = self.size
         if not self._narrow:  # the unseen steps may hold a sum along any dimension
             size *= 2 * unseen_size(self._reference.longest, self._reference.has_level_input)
+        outside = Outside(self.formats, noise, size)
         try:
-            results = self._reference.run(Outside(noise, size), self._clean)
+            results = self._reference.run(outside, self._clean)
         except Exception as error:  # it insists on something that noise spoils, such as probabilities that sum to 1
             if is_out_of_memory(error):
                 raise
+            self.refuses_noise = True
             results = {name: each for name, each in self._clean.watched.items() if each is not None}
-        return {name: noise.scale(each, size) if each.is_floating_point() else each for name, each in results.items()}
+        return outside.leave(results)
 
     def _add(self, results: dict[str, Tensor]) -> None:
         for name, expected in self._clean.watched.items():

@@ -65,7 +65,7 @@ class Casting(Widening):
     """The reference with its casts really made, and no other error."""
 
     def cast(self, values: Tensor, to: Format) -> Tensor:
-        return to.round(values).clamp_(-to.largest, to.largest) if to.is_float8 else to.round(values)
+        return to.convert(values) if to.is_float8 else to.round(values)
 
 
 class Flushing(Stepwise):

@@ -80,8 +80,7 @@ def contraction_sizes(op: OpOverload, role: Role, args: Args, kwargs: Kwargs, re
         length = torch.fmin((square / count if role is Role.AVERAGE else square).sqrt(), total)
         # Errors drift if the total keeps growing one way: all terms have one sign, or at least a clear mean.
         one_sided = (value / total).nan_to_num_(0.0).maximum((value > 5 * length) * 0.3)
-        size = _walk(value + length, count) + value * one_sided * (count * _WORST_DRIFT_SHARE)
-        sizes.append(size + _over_plane(length) if result.dim() > 2 and _may_be_transformed(op, args, kwargs) else size)
+        sizes.append(_walk(value + length, count) + value * one_sided * (count * _WORST_DRIFT_SHARE))
     return sizes
 
 
@@ -91,17 +90,6 @@ def pixel_sum_size(op: OpOverload, args: Args, kwargs: Kwargs, result: Tensor) -
     weights = op(*(torch.ones_like(each) if each is upstream else each for each in args), **kwargs)
     count: Tensor = (weights[0] if isinstance(weights, tuple) else weights).abs().nan_to_num_(0.0, 0.0)
     return _walk(result.abs(), count) + result.abs() * (count * _WORST_DRIFT_SHARE)
-
-
-def _may_be_transformed(op: OpOverload, args: Args, kwargs: Kwargs) -> bool:
-    """Winograd's method and the FFT mix neighbouring pixels, so that even an exact zero gets their errors."""
-    weight = argument(op, args, kwargs, "weight") if name_of(op).startswith("convolution") else None
-    return isinstance(weight, Tensor) and weight.shape[2:].numel() > 1
-
-
-def _over_plane(lengths: Tensor) -> Tensor:
-    """The root mean square over each channel of each image."""
-    return lengths.nan_to_num(0.0, 0.0).square().mean(list(range(2, lengths.dim())), keepdim=True).sqrt()
 
 
 def _window(op: OpOverload, args: Args, kwargs: Kwargs, result: Tensor) -> int:

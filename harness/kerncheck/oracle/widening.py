@@ -1,5 +1,6 @@
 """Keeps a reference in float64 whatever types it names, and notes what it does on the way."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -56,8 +57,12 @@ class Widening(TorchDispatchMode):
         self.leaves_torch = False
         self.combines = False  # whether some op may make one element out of many
         self.steps = 0
+        self.position = 0  # among the ops that the reference itself calls, which is the same in every run
+        self.last_named: torch.dtype | None = None
+        self.coarsest = math.inf  # a cast to a type with a larger epsilon is the operator's point, and is really made
         self.step_limit: int | None = None  # set for every run but the clean one
         self._casts = WeakIdKeyDictionary()  # by storage, so that views share an entry
+        self._depth = 0
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -72,7 +77,14 @@ class Widening(TorchDispatchMode):
         return value
 
     def cast(self, values: Tensor, to: Format) -> Tensor:
-        """What a cast that the reference wrote makes of float64 values."""
+        """What a cast that the target may leave out makes of float64 values."""
+        return values
+
+    def carry(self, source: Tensor, copy: Tensor) -> None:
+        """Hears that a cast has put the values of `source` into `copy`."""
+
+    def as_type_of(self, values: Tensor, other: Tensor) -> Tensor:
+        """What `values.to(other.dtype)` gives. In float64 torch takes no step for it."""
         return values
 
     def apply(self, op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
@@ -131,20 +143,34 @@ class Widening(TorchDispatchMode):
             if "dtype" in kwargs:
                 kwargs = {**kwargs, "dtype": wide_type(named)}
         args = map_tensors(widen, args)
-        result = self.apply(op, args, kwargs)
+        result = self._counted(op, args, kwargs)
         self.choices.note(op, role, args, kwargs, result)
         if named is not None and named.is_floating_point and named != torch.float64 and isinstance(result, Tensor):
             return self._note_cast(result, named, filled="empty" not in name_of(op))
         return result
 
+    def _counted(self, op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
+        self.position += not self._depth
+        self._depth += 1
+        try:
+            return self.apply(op, args, kwargs)
+        finally:
+            self._depth -= 1
+
+    def _cast(self, values: Tensor, to: Format) -> Tensor:
+        return to.convert(values) if to.eps > self.coarsest else self.cast(values, to)
+
     def _note_cast(self, values: Tensor, dtype: torch.dtype, *, filled: bool) -> Tensor:
         if values.dtype != torch.float64 or values.layout != torch.strided:
             return values
         self.named.add(dtype)
-        result = self.cast(values, format_of(dtype)) if filled else values
+        self.last_named, to = dtype, format_of(dtype)
+        result = self._cast(values, to) if filled else values
         if result is not values:
             result = torch.empty_like(values).copy_(result)
-        self._casts[result.untyped_storage()] = _Cast(dtype, None if result is values else values)
+        is_undone = result is not values and to.eps <= self.coarsest
+        self._casts[result.untyped_storage()] = _Cast(dtype, values if is_undone else None)
+        self.carry(values, result)
         return result
 
     def _mutate(self, op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
@@ -152,27 +178,36 @@ class Widening(TorchDispatchMode):
         args = map_tensors(lambda each: each if any(each is target for target in targets) else widen(each), args)
         if isinstance(kwargs.get("dtype"), torch.dtype):
             kwargs = {**kwargs, "dtype": wide_type(kwargs["dtype"])}
-        result = self.apply(op, args, kwargs)
+        result = self._counted(op, args, kwargs)
         for target in targets:
             if (named := self.named_type(target)) is not None:
                 self._casts[target.untyped_storage()] = _Cast(named, None)
                 if name_of(op) == "copy":
-                    target.copy_(self.cast(target, format_of(named)))
+                    target.copy_(self._cast(target, format_of(named)))
         return result
 
 
 class Watching(TorchFunctionMode):
-    """Sees what never reaches the dispatcher: values that leave torch, and a cast's gradient."""
+    """Sees what never reaches the dispatcher: values that leave torch, `.to(x.dtype)`, and a cast's gradient."""
 
     def __init__(self, mode: Widening) -> None:
         super().__init__()
         self._mode = mode
+        self._asked: Tensor | None = None  # the floating tensor whose dtype was read last
 
     def __torch_function__(self, function: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
         mode = self._mode
-        if getattr(function, "__name__", "") in _EXITS and args[0].is_floating_point():
+        name = getattr(function, "__name__", "")
+        if name in _EXITS and args[0].is_floating_point():
             mode.leaves_torch = True
         result = function(*args, **(kwargs or {}))
+        if name == "__get__" and result is torch.float64:
+            self._asked = args[0]
+        elif name in ("to", "type", "type_as") and result is args[0] and result.is_floating_point():
+            given = (*args[1:], *(kwargs or {}).values())
+            like = [self._asked if each is torch.float64 else each for each in given]
+            if (other := next((each for each in like if isinstance(each, Tensor)), None)) is not None:
+                return mode.as_type_of(result, other)
         if isinstance(result, Tensor) and mode.named and type(result.grad_fn).__name__ == "ToCopyBackward0":
             named = mode.named_type(result)
             if named is not None and not format_of(named).is_float8:

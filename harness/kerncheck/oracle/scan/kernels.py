@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from kerncheck.errors import KerncheckError
+from kerncheck.errors import SetupError
 from kerncheck.module import Module
 from kerncheck.oracle.bounds import Terms
 from kerncheck.oracle.formats import FLOAT32, format_of
@@ -44,19 +44,20 @@ class Scan:
 
 @cache
 def runs_on(device: torch.device) -> bool:
-    """Where the kernels cannot be built or get a small sample wrong, torch and NumPy give the same answers slowly."""
+    """Whether the kernels serve this device. Raises SetupError if they get a small sample wrong there."""
     if device.type not in DEVICE_TYPES:
         return False
     sample, expected = torch.tensor([[1, -2, 3], [1, -2, 4]], dtype=torch.float32, device="cpu")
     checksum = checksum_on_host(sample)
-    try:
-        found = compare(sample.to(device), expected.to(device), Terms(FLOAT32, None, 2.0, ((0.0, None),)))
-        sums = checksums([(sample.to(device), 0)])
-        flags = differ([(sample.to(device), other.to(device)) for other in (sample, expected)])
-    except (KerncheckError, RuntimeError):
-        return False
-    right = Scan(checksum, True, True, True, 1 / (2 + 2 * FLOAT32.eps))
-    return (found, sums, flags) == (right, [checksum], [False, True])
+    found = compare(sample.to(device), expected.to(device), Terms(FLOAT32, None, 2.0, ((0.0, None),)))
+    sums = checksums([(sample.to(device), 0)])
+    flags = differ([(sample.to(device), other.to(device)) for other in (sample, expected)])
+    if (found, sums, flags) != (Scan(checksum, True, True, True, 1 / (2 + 2 * FLOAT32.eps)), [checksum], [False, True]):
+        raise SetupError(
+            f"kerncheck's own kernels get a sample of three numbers wrong on {device}, so no verdict from it can be "
+            "trusted. Suspect the compiler, the driver or the GPU: `kerncheck doctor` tests them"
+        )
+    return True
 
 
 def compare(got: Tensor, expected: Tensor, terms: Terms) -> Scan:

@@ -1,0 +1,119 @@
+"""Runs of the reference whose errors are as large as an honest kernel's, and no larger.
+
+The bound for one element needs runs that reach beyond any kernel. A whole result is held against these instead.
+"""
+
+import math
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch._ops import OpOverload
+
+from kerncheck.oracle import allowances
+from kerncheck.oracle.arithmetic import Jitter, Noisy
+from kerncheck.oracle.formats import TF32, Format
+from kerncheck.oracle.ops import Role, is_matrix_product, name_of
+from kerncheck.oracle.stepwise import UNROUNDED
+from kerncheck.oracle.widening import Args, Kwargs, map_tensors
+
+_FUNCTIONS = (Role.FUNCTION, Role.INTRINSIC)
+
+
+class Honest(Noisy):
+    """Each step's operands and result are rounded once, since a kernel may regroup the steps."""
+
+    @property
+    def size(self) -> float:
+        return self.format.unit
+
+    def disturb(self, values: Tensor) -> Tensor:
+        return self.noise.round_once(values, self.format)
+
+    def cast(self, values: Tensor, to: Format) -> Tensor:
+        return to.convert(values) if to.is_float8 else self.noise.round_once(values, to)
+
+    def rounded_step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
+        result = op(*args, **kwargs)
+        if role in UNROUNDED:
+            return result
+        if role is not Role.SCALING:
+            result = self.on_rounded_operands(op, args, kwargs, result)
+        if allowances.is_made_in_parts(op, args):
+            result = allowances.from_rounded_parts(op, args, result, self.noise, self.size)
+        if role in _FUNCTIONS:  # a kernel builds it from a few steps of its own
+            result = map_tensors(lambda each: self.noise.scale(each, self.size), result)
+        return map_tensors(self.disturb, result)
+
+
+class OnTheGrid(Noisy):
+    """Each step's result is rounded on the type's real grid, where a small term may always be lost in a large one."""
+
+    @property
+    def size(self) -> float:
+        return 0.0
+
+    def disturb(self, values: Tensor) -> Tensor:
+        return values if values.is_complex() else self.format.round(values)
+
+    def cast(self, values: Tensor, to: Format) -> Tensor:
+        return to.convert(values)
+
+    def rounded_step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
+        result = op(*args, **kwargs)
+        return result if role in UNROUNDED else map_tensors(self.disturb, result)
+
+
+class RoundedConstants(Noisy):
+    """No value is rounded, but each constant is, up or down. Those errors are the same in every element."""
+
+    @property
+    def size(self) -> float:
+        return 0.0
+
+    def disturb(self, values: Tensor) -> Tensor:
+        return values
+
+    def cast(self, values: Tensor, to: Format) -> Tensor:
+        return values
+
+    def rounded_step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
+        if role in (Role.SCALING, Role.ADDITION, *_FUNCTIONS):
+            is_factor = name_of(op) in ("mul", "div")
+            args = tuple(
+                each * self._error(each, is_factor) if _is_constant(each, parameter) else each
+                for each, parameter in zip(args, op._schema.arguments, strict=False)
+            )
+            if _is_constant(alpha := kwargs.get("alpha", ""), None):
+                kwargs = {**kwargs, "alpha": alpha * self._error(alpha, True)}
+        if role in _FUNCTIONS and name_of(op) != "pow":  # a kernel scales the argument, as by log2(e)
+            args = (map_tensors(lambda each: each * self._either_way(self.format.unit / 2), args[0]), *args[1:])
+        result = op(*args, **kwargs)
+        if name_of(op) == "mean" and result.numel():
+            return result * self._error(args[0].numel() / result.numel(), True)
+        if self.format == TF32 and is_matrix_product(op):  # tensor cores cut off both operands
+            return map_tensors(lambda each: each * (1 - 2 * TF32.unit), result)
+        return result
+
+    def _error(self, value: Any, is_factor: bool) -> float:
+        """What rounding multiplies a constant by. A factor may be held as its reciprocal, or folded into another."""
+        if not value or not math.isfinite(value):
+            return 1
+        scaled = [math.frexp(each)[0] * 2 / self.format.eps for each in (value, 1 / value)[: 1 + is_factor]]
+        error = max(abs(round(each) / each - 1) for each in scaled)
+        return self._either_way(max(error, self.format.unit / 2)) if error else 1
+
+    def _either_way(self, error: float) -> float:
+        return 1 + self.noise.random.choice((error, -error))
+
+
+def _is_constant(value: object, parameter: torch.Argument | None) -> bool:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    return is_number and (parameter is None or str(parameter.type) in ("Tensor", "number"))
+
+
+class Float32Only(Jitter):
+    """The errors of float32 arithmetic, without those of the casts that the reference names."""
+
+    def cast(self, values: Tensor, to: Format) -> Tensor:
+        return values

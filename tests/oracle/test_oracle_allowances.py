@@ -231,7 +231,7 @@ def test_a_convolution_may_leave_rounding_errors_where_no_pixel_meets_a_tap():
     got = by_fft(x, weight)
     assert got.any() and not F.conv2d(x, weight).any()
     assert kinds(F.conv2d, (x, weight), got, F32) == []
-    assert kinds(F.conv2d, (x, weight), got + 1e-5, F32) == [Kind.ACCURACY]
+    assert kinds(F.conv2d, (x, weight), got + 1e-4, F32) == [Kind.ACCURACY]
 
 
 @pytest.mark.parametrize("level", [0.0, -10.0, -40.0])

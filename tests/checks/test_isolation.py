@@ -1,6 +1,11 @@
 """A target cannot change what the reference computes, and keeps its own changes."""
 
+import shutil
+import subprocess
+from pathlib import Path
+
 import pytest
+import torch
 
 PRELUDE = """
 import functools, math, types
@@ -131,3 +136,21 @@ def test_what_cannot_be_undone_is_an_error(project):
     code = "mode = torch.inference_mode()\nmode.__enter__()\ntarget = reference = lambda x: 2 * x"
     run = check(project, code)
     assert run.case["status"] == "error" and "inference_mode" in run.case["reason"]
+
+
+@pytest.mark.skipif(not shutil.which("c++"), reason="it needs a C++ compiler")
+def test_so_is_a_native_kernel_in_place_of_torchs(project):
+    project.write(
+        "k.cpp",
+        """
+        #include <ATen/core/Tensor.h>
+        #include <torch/library.h>
+        static at::Tensor thrice(const at::Tensor& x) { return x.mul(3); }
+        TORCH_LIBRARY_IMPL(aten, CPU, m) { m.impl("tanh", thrice); }
+        """,
+    )
+    home = Path(torch.__file__).parent
+    flags = ["-std=c++20", "-shared", "-fPIC", f"-I{home}/include", f"-L{home}/lib", "-ltorch_cpu", "-lc10"]
+    subprocess.run(["c++", "k.cpp", *flags, "-o", "libk.so"], check=True)
+    run = check(project, "torch.ops.load_library('libk.so')\ntarget = reference = lambda x: x.tanh()")
+    assert run.case["status"] == "error" and "replaces aten::tanh" in run.case["reason"]

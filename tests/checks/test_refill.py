@@ -85,6 +85,8 @@ SILENT = {
     "reuses": case("ops.py:one_buffer", more="reuses: out"),
     "view": case("x[:, :1]", "x[:, :1]", more="grad: x"),
     "passed-on gradient": case("x + 1", "x + 1", more="grad: x"),
+    "hook": case("(x.register_hook(lambda g: 2 * g), x + x.detach())[1]", more="grad: x"),
+    "input that joins the graph": two_inputs("x + w + 0 * w.mul_(x[0]).clone()") + "grad: x\ndestroys: w",
     "freed input": case("(2 * x, x.resize_(0))[0]", more="destroys: x"),
 }
 

@@ -121,7 +121,8 @@ def _with_other_values(exam: Examination) -> Stimulus:
     example = replace(stimulus.example, seed=(stimulus.example.seed + 1) % 2**64)
     inputs = make_inputs(case, example, exam.subject.backend.device)
     tied = {name for key, spec in case.inputs.items() if spec.derived for name in (key, *spec.derived.names)}
-    free = [name for name in inputs if name not in (*tied, *case.inplace, *case.destroys)]
+    changing = {*case.inplace, *case.destroys, *(each.output for each in exam.findings.values())}
+    free = [name for name in inputs if name not in tied | changing]
     draw = random.Random(example.seed)
     if free and len(inputs) + bool(case.grad) > 1 and draw.random() < 0.5:
         name = draw.choice(free)

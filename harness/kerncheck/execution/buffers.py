@@ -54,6 +54,10 @@ class Buffers:
             tensor = old.tensor  # which a target that destroys it may have reshaped or freed
             if (tensor.dtype, tensor.shape, tensor.stride(), tensor.data_ptr(), storage.nbytes()) == wanted:
                 self._keep(storage, region)
+                if not tensor.is_leaf:  # an update in place made it part of the earlier call's graph
+                    tensor.detach_()
+                if tensor._backward_hooks:
+                    tensor._backward_hooks.clear()
                 if values is not old.values:
                     renew_version(tensor.detach().copy_(values))
                 self.copies[name] = Copy(values, tensor)

@@ -23,7 +23,10 @@ _NO_DEVICE = re.compile(
     r"|no CUDA-capable device|libcuda\.so|lib(?:cu|nv|c10_cuda|torch_cuda)[\w.-]*: cannot open shared object"
     r"|Cannot access accelerator device|pin_memory allocator|instantiate dummy base class"
 )
-_WRONG_DEVICE = re.compile(r"\b(?:is_cuda|k?CUDA|GPU)\b|from the 'CPU' backend|cpu tensor\?", re.IGNORECASE)
+_WRONG_DEVICE = re.compile(
+    r"\b(?:is_cuda|k?CUDA|GPU)\b|from the 'CPU' backend|cpu tensor\?"
+    r"|(?i:\b(?:cuda|gpu) (?:tensor|device)|(?:be|on|supports?) (?:an? |the )?(?:cuda|gpu)\b)"
+)
 _OWN_ALLOCATOR = re.compile(r"CUDAPluggableAllocator|stream is capturing|error during capture")
 _FOR_GPUS = re.compile(r"(?:torch\.cuda|torch\.accelerator|cupy|cupy_backends)(?:\.|$)")  # modules
 
@@ -50,7 +53,7 @@ def _lacks_a_device(error: BaseException) -> bool:
         return True
     if not is_deliberate(error) or (is_from_a_statement(error) and is_raised_by_user(error)):
         return False
-    return bool(_FOR_GPUS.match(module_that_raised(error)) or _WRONG_DEVICE.search(str(error)))
+    return bool(_FOR_GPUS.match(module_that_raised(error)) or _WRONG_DEVICE.search(Raised.of(error).summary))
 
 
 def _may_be_a_guard(error: BaseException) -> bool:

@@ -49,7 +49,7 @@ class Reference:
         with (
             during(Phase.REFERENCE),
             torch.enable_grad(),
-            code.scope.references_tensors(),
+            code.scope.for_reference(),
             code.weights.replaced(weights),
         ):
             parameters = {gradient: weights[name] for gradient, name in code.trained.items()}

@@ -64,6 +64,9 @@ class Overrides:
         vars(torch.ops).pop("load_library", None)
         for library in list(self._libraries):
             library.take_out()
+
+    def require_undone(self) -> None:
+        """Raises CaseError if some kernel stays in force outside."""
         if self._native:
             advice = "Register the kernel from Python, or as an op of your own"
             raise CaseError(f"a C++ library replaces {min(self._native)} for the reference too. {advice}")

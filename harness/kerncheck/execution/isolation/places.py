@@ -22,13 +22,13 @@ class Place(ABC):
 
     def changes_since(self, before: State) -> State:
         now = self.read()
-        if len(now) == len(before) and all(map(operator.is_, now.values(), before.values())) and [*now] == [*before]:
+        if now is before:
             return {}
-        values = ((key, now.get(key, ABSENT)) for key in before | now)
-        return {key: value for key, value in values if self._is_change(key, before.get(key, ABSENT), value)}
+        pairs = ((key, before.get(key, ABSENT), now.get(key, ABSENT)) for key in before | now)
+        return {key: new for key, old, new in pairs if old is not new and self._is_change(key, old, new)}
 
     def _is_change(self, key: Any, old: Any, new: Any) -> bool:
-        return old is not new
+        return True
 
 
 class Entries(Place):
@@ -49,17 +49,25 @@ class Entries(Place):
                 self._entries[key] = value
 
     def _is_change(self, key: Any, old: Any, new: Any) -> bool:
-        return old is not new and not (old is ABSENT and isinstance(new, ModuleType))  # which an import binds once
+        return not (old is ABSENT and isinstance(new, ModuleType))  # which an import binds once
 
 
 class Attributes(Place):
     """Those of a module or a class. A new one that hides nothing is no change: the reference may need it too."""
 
     def __init__(self, owner: ModuleType | type) -> None:
-        self.owner = owner
+        self.owner, self._live = owner, vars(owner)
+        self._last = self._live.copy()
 
     def read(self) -> State:
-        return vars(self.owner).copy()
+        """Torch has thousands, and they seldom change, so they are not copied again while they compare equal."""
+        try:
+            is_stale = self._live != self._last
+        except (RuntimeError, ValueError):  # one array has replaced another
+            is_stale = True
+        if is_stale:
+            self._last = self._live.copy()
+        return self._last
 
     def write(self, changes: State) -> None:
         for key, value in changes.items():
@@ -70,7 +78,7 @@ class Attributes(Place):
 
     def _is_change(self, key: Any, old: Any, new: Any) -> bool:
         bases = self.owner.__bases__ if isinstance(self.owner, type) else ()
-        return old is not new and (old is not ABSENT or any(hasattr(base, key) for base in bases))
+        return old is not ABSENT or any(hasattr(base, key) for base in bases)
 
 
 class Setting(Place):

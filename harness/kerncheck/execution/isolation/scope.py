@@ -47,8 +47,9 @@ class Scope:
                         place.write({key: old.get(key, ABSENT) for key in changes})
 
     @contextmanager
-    def references_tensors(self) -> Iterator[None]:
-        """The tensors that the reference reads hold its own values only in here, as a result may be a view of one."""
+    def for_reference(self) -> Iterator[None]:
+        """Gives the tensors that the reference reads its own values. Elsewhere, a result may be a view of one."""
+        self._overrides.require_undone()
         with _unobserved():
             theirs = {place: changes for place, own in self._tensors.items() if (changes := place.changes_since(own))}
             for place in theirs:

@@ -2,10 +2,11 @@ from pathlib import Path
 
 import pytest
 
-from kerncheck.compile import output
+from kerncheck.compile import output, toolkit
 from kerncheck.compile.audit import audit
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Geometry, Source
+from kerncheck.compile.nvrtc import known_archs
 from kerncheck.errors import CompileError, SetupError
 
 L2_NORMALIZE = Source(Path(__file__).parents[1] / "samples/cuda/l2_normalize.cu")
@@ -51,6 +52,70 @@ def test_what_cannot_be_audited_is_said(source):
     assert result.unaudited[0].startswith("k on sm_80: it does not compile:")
     assert "requires .target sm_90" in result.unaudited[0]
     assert "is a cubin for sm_90, which cannot run on sm_80" in result.unaudited[1]
+
+
+ARCHS = ("sm_80", "sm_90", "sm_100", "sm_120")
+WGMMA = 'asm volatile("wgmma.fence.sync.aligned;");'
+
+
+def only_if(condition, code):
+    return f"__global__ void k() {{\n#if {condition}\n{code}\n#endif\n}}"
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "blamed", "excused"),
+    [
+        (only_if("__CUDA_ARCH__ >= 1000", "mistake;"), (), ["sm_100", "sm_120"], []),
+        (only_if("__CUDA_ARCH__ == 900", "mistake;"), (), ["sm_90"], []),
+        (only_if("__CUDA_ARCH__ == 1200", 'asm("mistake;");'), (), ["sm_120"], []),
+        (only_if("__CUDA_ARCH__ == 1200", "#error no tile size"), (), ["sm_120"], []),
+        (only_if("__CUDA_ARCH__ < 900", "only_in_hopper();"), (), [], ["sm_80"]),
+        (only_if("__CUDA_ARCH__ >= 1000", WGMMA), (), [], ["sm_100", "sm_120"]),
+        (only_if(1, WGMMA), ("-arch=sm_90a",), [], ["sm_80", "sm_100", "sm_120"]),
+        (only_if(1, WGMMA), ("-arch=sm_90a", "-gencode=arch=compute_100,code=sm_100"), ["sm_100"], ["sm_80", "sm_120"]),
+    ],
+)
+def test_which_architecture_is_excused_for_not_compiling(source, text, options, blamed, excused):
+    launches = [(source(text, *options), "k", block(32))]
+    result = audit(launches, ARCHS)
+    assert [each.arch for each in result.violations] == blamed
+    assert [note.split()[2].rstrip(":") for note in result.unaudited] == excused
+    named = audit(launches, ARCHS, named=True)
+    assert ({each.arch for each in named.violations}, named.unaudited) == ({*blamed, *excused}, ())
+
+
+@pytest.mark.parametrize("archs", ["", "archs: [sm_100]"])
+def test_a_run_reports_source_that_does_not_compile(project, archs):
+    project.write("k.cu", only_if("__CUDA_ARCH__ == 1000", "mistake;").replace("k() {", "k(float* y) { *y = 1;"))
+    # With `sm_count`, each architecture is audited on its own.
+    target = 'target: {cuda: k.cu, compiler: nvrtc, kernel: k, grid: "min(sm_count, 1)", block: 1, args: [y]}'
+    project.write("k.yaml", f"outputs: {{y: {{shape: [1]}}}}\n{target}\n{archs}")
+    run = project.command("run", "k.yaml", "--backend", "cpu", "--examples", "1")
+    assert run.status == 1, run.text
+    assert "k on sm_100: it does not compile: " in run.text
+    assert "mistake" in run.text
+
+
+def test_an_architecture_that_the_compiler_does_not_know_is_no_fault(source):
+    unknown = next(arch for arch in ("sm_70", "sm_110") if arch not in known_archs())
+    result = audit([(source("__global__ void k() {}"), "k", block(32))], ["sm_90", unknown], named=True)
+    assert result.violations == ()
+    assert f"does not know the architecture {unknown}" in result.unaudited[0]
+
+
+@pytest.mark.nvcc
+def test_an_old_nvcc_neither_hides_a_mistake_nor_makes_one(source, tmp_path):
+    script = f"""#!/bin/sh
+case "$*" in *sm_100*) echo "nvcc fatal   : Unsupported gpu architecture 'compute_100'"; exit 1;; esac
+exec {toolkit.find_nvcc()} "$@"
+"""
+    source(script, file="old/bin/nvcc").path.chmod(0o755)
+    toolkit.use_cuda_home(tmp_path / "old")
+    wrong = source(only_if("__CUDA_ARCH__ == 1000", "mistake;"), compiler="auto")
+    right = source("#include <map>\n__global__ void k() {}", compiler="auto", file="host.cu")
+    result = audit([(wrong, "k", block(32)), (right, "k", block(32))], ["sm_90", "sm_100"])
+    assert [(each.arch, each.index) for each in result.violations] == [("sm_100", 0)]
+    assert result.unaudited == ("k on sm_100: the installed nvcc does not know the architecture sm_100",)
 
 
 def test_a_kernel_that_compiles_nowhere_is_an_error(source):

@@ -18,7 +18,7 @@ from kerncheck.compile.kernel import Source
 real = nvrtc._attempt
 nvrtc._attempt = lambda *arguments: print("compiled") or real(*arguments)
 print(build(Source(Path(sys.argv[1])), "k", "sm_90").binary.name)
-print([name for name in ("cuda.bindings.nvrtc", "torch", "cupy", "numpy") if name in sys.modules])
+print([name for name in ("cuda.pathfinder", "torch", "cupy", "numpy") if name in sys.modules])
 """
 
 

@@ -83,6 +83,9 @@ def test_the_three_views_of_the_register_limit_agree():
 
 def test_every_architecture_of_the_compiler_has_limits():
     assert all(limits_of(arch).sm_count > 0 for arch in known_archs())
+    # Those that only CUDA 12.8, or only 13.5, compiles for.
+    assert all(limits_of(f"sm_{number}").sm_count > 0 for number in (50, 52, 53, 60, 61, 62, 70, 72, 101, 107))
+    assert (register_limit("sm_52", 1024), register_limit("sm_53", 1024)) == (64, 32)
     assert limits_of("sm_90a") == limits_of("sm_90")
     with pytest.raises(UnsupportedError, match="sm_999"):
         limits_of("sm_999")

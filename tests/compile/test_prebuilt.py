@@ -34,7 +34,7 @@ def as_form(source, kernel, form):
     return source(kernel.ptx if form == "ptx" else kernel.binary.read_bytes(), file=f"k.{form}", form=form)
 
 
-@pytest.mark.parametrize("arch", ["sm_75", "sm_80", "sm_90", "sm_100", "sm_110", "sm_120"])
+@pytest.mark.parametrize("arch", sorted({"sm_75", "sm_80", "sm_90", "sm_100", "sm_110", "sm_120"} & {*known_archs()}))
 @pytest.mark.parametrize("form", ["ptx", "cubin"])
 def test_a_built_file_gives_what_its_source_gave(source, form, arch):
     for name in (TILE, "plain", "large"):
@@ -76,13 +76,11 @@ def test_an_extern_c_kernel_has_only_what_its_file_says(source):
     assert {each.kind for each in build(as_form(source, original, "cubin"), "plain", "sm_90").parameters} == {"opaque"}
 
 
-@pytest.mark.parametrize(
-    ("form", "runs_on"), [("ptx", known_archs()[2:]), ("cubin", ("sm_86", "sm_87", "sm_88", "sm_89"))]
-)
+@pytest.mark.parametrize(("form", "runs_on"), [("ptx", range(86, 1000)), ("cubin", range(86, 90))])
 def test_where_a_built_file_runs(source, form, runs_on):
     built = as_form(source, build(source("__global__ void k() {}"), "k", "sm_86"), form)
     for arch in known_archs():
-        if arch in runs_on:
+        if int(arch[3:]) in runs_on:
             assert build(built, "k", arch).arch == arch
         else:
             with pytest.raises(UnsupportedError, match=f"for sm_86, which cannot run on {arch}"):

@@ -1,12 +1,14 @@
 """The launch audit: would a case's launches start on every architecture that it names?"""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import torch
 
 from kerncheck.backends.conditions import Conditions
 from kerncheck.backends.planner import Planner
 from kerncheck.case.model import Case, CudaTarget
+from kerncheck.case.options import DEFAULT_ARCHS
 from kerncheck.checks.subject import Subject
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord
 from kerncheck.compile.audit import AuditRow, audit
@@ -38,12 +40,13 @@ def audit_examples(
                 launches[position] = executed[position]
             elif len(failures) < _MOST_UNPLANNED or len(launches) > len(failures):
                 launches[position] = _plan(subject, example, archs[0], failures)
-        whole = audit(list(dict.fromkeys(record for records in launches.values() for record in records)), archs)
+        held = partial(audit, archs=archs, named=case.archs != DEFAULT_ARCHS, others=(*case.archs, *DEFAULT_ARCHS))
+        whole = held(dict.fromkeys(record for records in launches.values() for record in records))
         rows += whole.rows
         notes += whole.unaudited
         if whole.violations:
             for position, records in launches.items():
-                problems.setdefault(position, []).extend(found.message for found in audit(records, archs).violations)
+                problems.setdefault(position, []).extend(found.message for found in held(records).violations)
     findings = {
         position: Finding(Kind.LAUNCH, "\n".join(lines)) for position, lines in sorted(problems.items()) if lines
     }

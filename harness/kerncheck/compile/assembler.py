@@ -9,8 +9,8 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerncheck.compile import cache, nvrtc, toolkit
-from kerncheck.compile.output import RejectedError
+from kerncheck.compile import cache, toolkit, wheels
+from kerncheck.compile.output import RejectedError, require_known_arch
 from kerncheck.errors import SetupError
 
 
@@ -37,7 +37,9 @@ def stamp() -> str:
 def _ptxas() -> Path:
     ptxas = toolkit.find_ptxas()
     if ptxas is None:
-        raise SetupError("ptxas is not installed. Install nvidia-cuda-nvcc, or name a CUDA toolkit with --cuda-home")
+        raise SetupError(
+            f"ptxas is not installed. Name a CUDA toolkit with --cuda-home, or: {wheels.install_command('nvcc')}"
+        )
     return ptxas
 
 
@@ -48,8 +50,8 @@ def _run(ptx: str, arch: str, flags: tuple[str, ...]) -> tuple[cache.Record, byt
         lines = ["-lineinfo"] if ".loc" in ptx else []
         try:
             log = toolkit.run(_ptxas(), ["PTX", "-o", "cubin", f"-arch={arch}", "-v", *lines, *flags], stage)
-        except RejectedError:
-            nvrtc.check_arch(arch)
+        except RejectedError as error:
+            require_known_arch(str(error), "ptxas", arch)
             raise
         version = re.search(r", V([\d.]+)", toolkit.run(_ptxas(), ["--version"], stage))
         return {"log": log, "by": f"ptxas {version[1]}" if version else "ptxas"}, (stage / "cubin").read_bytes()

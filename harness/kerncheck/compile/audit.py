@@ -3,14 +3,15 @@
 import math
 import os
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from kerncheck.compile import limits
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Geometry, Kernel, Source
-from kerncheck.compile.output import SharedMemoryError
+from kerncheck.compile.options import parse_options, split_arch
+from kerncheck.compile.output import LackingInstructionError, OtherArchError, SharedMemoryError, UnknownArchError
 from kerncheck.errors import CompileError, UnsupportedError
 
 _MOST_THREADS = 8  # each compile takes up to a few hundred megabytes
@@ -49,12 +50,21 @@ class Audit:
     unaudited: tuple[str, ...]
 
 
-def audit(launches: Iterable[tuple[Source, str, Geometry]], archs: Iterable[str]) -> Audit:
+def audit(
+    launches: Iterable[tuple[Source, str, Geometry]],
+    archs: Iterable[str],
+    *,
+    named: bool = False,
+    others: Sequence[str] = (),
+) -> Audit:
     """Builds each launched instantiation for each architecture, and holds its launches against the limits there.
 
-    A kernel that compiles for none of `archs` is a CompileError.
+    A kernel that does not build for one of `archs` is a violation, unless the user has not `named` them and it is
+    plainly not for that one. A kernel that compiles for none of them, nor for any of `others`, is a CompileError.
     """
     archs = tuple(dict.fromkeys(archs))
+    for arch in archs:
+        split_arch(arch)  # a misspelt architecture is an error, and no fault of a kernel's
     plans: dict[tuple[Source, str], dict[Geometry, int]] = defaultdict(dict)
     for index, (source, name, geometry) in enumerate(launches):
         plans[source, name].setdefault(geometry, index)
@@ -62,23 +72,28 @@ def audit(launches: Iterable[tuple[Source, str, Geometry]], archs: Iterable[str]
 
     rows, violations, unaudited = [], [], []
     for (source, name), plan in plans.items():
-        outcomes = [built[source, name, arch] for arch in archs]
-        errors = [outcome for outcome in outcomes if type(outcome) is CompileError]
-        if errors and not any(isinstance(outcome, Kernel | SharedMemoryError) for outcome in outcomes):
+        outcomes = {arch: built[source, name, arch] for arch in archs}
+        errors = [each for each in outcomes.values() if isinstance(each, CompileError)]
+        oldest = _oldest_built(source, name, (*archs, *others)) if errors else 0
+        if oldest is None:
             raise errors[-1]
-        for arch, outcome in zip(archs, outcomes, strict=True):
+        for arch, outcome in outcomes.items():
             if isinstance(outcome, Kernel):
                 rows.append(_row(outcome, plan))
                 violations += _first_violation(outcome, plan)
             elif isinstance(outcome, SharedMemoryError):
                 violations.append(Violation(arch, min(plan.values()), outcome.cause))
-            else:
+            elif _is_excused(outcome, source, arch, named, oldest):
                 unaudited.append(f"{name} on {arch}: {_reason(outcome)}")
+            else:
+                cure = "if it is not meant for that architecture, list those that it is for in `archs`"
+                violations.append(Violation(arch, min(plan.values()), f"{name} on {arch}: {_reason(outcome)}; {cure}"))
     return Audit(tuple(rows), tuple(sorted(violations, key=lambda each: each.index)), tuple(unaudited))
 
 
 _Job = tuple[Source, str, str]
-_Outcome = Kernel | CompileError | UnsupportedError
+_Failure = CompileError | UnsupportedError | UnknownArchError
+_Outcome = Kernel | _Failure
 
 
 def _build_all(jobs: list[_Job]) -> dict[_Job, _Outcome]:
@@ -95,7 +110,31 @@ def _build(job: _Job) -> _Outcome:
         limits.limits_of(kernel.arch)
     except (CompileError, UnsupportedError) as error:
         return error
+    except UnknownArchError as error:
+        try:
+            limits.limits_of(job[2])
+        except UnsupportedError:
+            raise error from None  # nobody knows it, so it is most likely mistyped
+        return error
     return kernel
+
+
+def _oldest_built(source: Source, name: str, archs: Iterable[str]) -> int | None:
+    """The number of the oldest of `archs` for which the kernel's code compiles."""
+    for arch in sorted(set(archs), key=split_arch):
+        if isinstance(_build((source, name, arch)), Kernel | SharedMemoryError):
+            return split_arch(arch)[0]
+    return None
+
+
+def _is_excused(failure: _Failure, source: Source, arch: str, named: bool, oldest: int) -> bool:
+    """Whether the failure is the tools' doing, or the kernel is plainly not for an architecture that nobody named."""
+    if not isinstance(failure, CompileError | OtherArchError):
+        return True
+    number = split_arch(arch)[0]
+    if named or any(number == built for built, _ in parse_options(source).archs):
+        return False
+    return isinstance(failure, LackingInstructionError | OtherArchError) or number < oldest
 
 
 def _row(kernel: Kernel, plan: dict[Geometry, int]) -> AuditRow:
@@ -120,9 +159,9 @@ def _first_violation(kernel: Kernel, plan: dict[Geometry, int]) -> list[Violatio
     return []
 
 
-def _reason(error: CompileError | UnsupportedError) -> str:
+def _reason(error: _Failure) -> str:
     """The error on one line."""
-    if isinstance(error, UnsupportedError):
+    if not isinstance(error, CompileError):
         return error.cause
     first = next((line for line in error.cause.splitlines()[1:] if "error" in line), error.cause.splitlines()[-1])
     return f"it does not compile: {first.strip()}"

@@ -10,7 +10,7 @@ from kerncheck.compile.includes import Unit
 from kerncheck.compile.kernel import Kernel, Parameter, Resources, Source
 from kerncheck.compile.names import demangle, no_such_kernel, qualified
 from kerncheck.compile.options import parse_options, split_arch
-from kerncheck.compile.output import Output, RejectedError, SharedMemoryError
+from kerncheck.compile.output import LackingInstructionError, Output, RejectedError, SharedMemoryError, UnknownArchError
 from kerncheck.dtypes import DType
 from kerncheck.errors import CompileError, display_path
 
@@ -46,7 +46,8 @@ def rejected(subject: str, arch: str, log: str) -> CompileError:
         cure = "declare it `extern __shared__` and give its size in the launch's `shared`"
         sizes = f"{size:,} bytes of static shared memory > {limit:,} on {arch}"
         return SharedMemoryError(f"{demangle(symbol)[0]}: {sizes}; {cure}")
-    return CompileError(f"{subject} does not compile for {arch}.\n{log}")
+    kind = LackingInstructionError if output.lacks_instruction(log) else CompileError
+    return kind(f"{subject} does not compile for {arch}.\n{log}")
 
 
 def _compile(unit: Unit, source: Source, name: str, arch: str) -> Output:
@@ -61,9 +62,15 @@ def _compile(unit: Unit, source: Source, name: str, arch: str) -> Output:
             return _assembled(_COMPILERS[compiler](unit, name, target), unit, target, arch)
         except RejectedError as error:
             log = str(error)
+        except UnknownArchError:
+            if compiler == "nvrtc" and source.compiler == "auto" and toolkit.find_nvcc():
+                continue
+            if logs and _suits_nvrtc(unit, name):  # so what NVRTC said is about this architecture
+                break
+            raise
         log = re.sub(r' in the compilation of "[^"]*"', "", log)  # it would name the file that wraps the user's
         logs.insert(0, f"{compiler}:\n{log}")  # nvcc's comes first: it says nothing about code that only NVRTC lacks
-        if output.excess_shared(log):
+        if output.excess_shared(log) or output.lacks_instruction(log):
             break
         if _only_the_name_failed(log):
             stem = qualified(name)[1]
@@ -74,6 +81,15 @@ def _compile(unit: Unit, source: Source, name: str, arch: str) -> Output:
                 f"If it is overloaded, add its parameters' types, as in `{stem}(const float*, int)`.\n"
             )
     raise rejected(f"{name} in {display_path(source.path)}", arch, hint + "\n\n".join(logs))
+
+
+def _suits_nvrtc(unit: Unit, name: str) -> bool:
+    """Whether NVRTC compiles the kernel for an architecture that every supported release knows."""
+    try:
+        nvrtc.compile_kernel(unit, name, "sm_90")
+    except RejectedError:
+        return False
+    return True
 
 
 def _only_the_name_failed(log: str) -> bool:

@@ -1,23 +1,24 @@
 """Gathers a source file with the user's headers.
 
 The compilers see these texts and none of the user's folders. So what is hashed is what is compiled, and an overlay
-reaches every header.
+reaches every header. A header of the user's that has the name of an installed one is offered under that name too, since
+the installed headers must find it first, as they do with `-I`.
 """
 
 import hashlib
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from kerncheck.compile import overlay
+from kerncheck.compile import overlay, toolkit, torch_extension
 from kerncheck.compile.options import Options
 
 _COMMENT_OR_STRING = r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
 _INCLUDE = re.compile(
-    r"""(?P<directive>\#(?:[ \t]|\\\n)*include(?:[ \t]|\\\n)*|__has_include\s*\(\s*)(?P<name>"[^"\n]+"|<[^>\n]+>)|"""
-    + _COMMENT_OR_STRING,
+    r"""(?P<directive>\#(?:[ \t]|\\\n)*include(?P<next>_next)?(?:[ \t]|\\\n)*|__has_include\s*\(\s*)"""
+    r"""(?P<name>"[^"\n]+"|<[^>\n]+>)|""" + _COMMENT_OR_STRING,
     re.DOTALL,
 )
 _COMPUTED_INCLUDE = re.compile(r"#[ \t]*include[ \t]+\w")
@@ -35,24 +36,27 @@ class Unit:
         self.computed: dict[str, Path] = {}  # headers that a macro names, by that name
         self._folders = [folder for folder in options.folders if folder not in self.libraries]
         self._links: dict[Path, dict[str, Path | None]] = {}
+        self._next: dict[Path, dict[str, Path | None]] = {}  # the same for `#include_next`
         self.main = self._add(path.absolute())
         self.pre_includes = [self._find(f'"{name}"', path.absolute().parent) or name for name in options.pre_includes]
+        # The names of the included headers that are not the user's.
+        self.external = {name[1:-1] for links in self._links.values() for name, to in links.items() if to is None}
+        self.external |= {name for name in self.pre_includes if isinstance(name, str)}
+        installed = (*toolkit.header_folders(), *torch_extension.folders(self.external)) if self._folders else ()
+        names = {name for own in self._folders for other in installed for name in _in_both(own, other)}
+        # The user's headers that have the name of an installed one, by that name.
+        self.overrides = {name: found for name in sorted(names) if (found := self._find(f"<{name}>"))}
 
     @cached_property
     def digest(self) -> str:
         """Of everything that the scan found. It leaves out what `add_computed` adds later."""
-        content = repr((self.texts, self._links, self.pre_includes))
+        content = repr((self.texts, self._links, self._next, self.overrides, self.pre_includes))
         return hashlib.sha256(content.encode(errors="backslashreplace")).hexdigest()
 
     @property
     def code(self) -> str:
         """All the text, without comments and strings."""
         return re.sub(_COMMENT_OR_STRING, " ", "\n".join(self.texts.values()), flags=re.DOTALL)
-
-    @property
-    def external(self) -> set[str]:
-        """Names of the included headers that are not the user's."""
-        return {name[1:-1] for links in self._links.values() for name, path in links.items() if path is None}
 
     def add_computed(self, name: str) -> bool:
         """Adds the header that a compiler missed because a macro names it. False if that changes nothing."""
@@ -62,12 +66,19 @@ class Unit:
             self.computed[name] = found
         return found is not None
 
-    def linked(self, path: Path, place: Callable[[Path], str]) -> str:
-        """The text of `path`, in which each of the user's headers is included by the name that `place` gives it."""
+    def linked(self, path: Path, place: Callable[[Path], str], installed: Sequence[Path]) -> str:
+        """The text of `path`, in which each of the user's headers is included by the name that `place` gives it.
+
+        `installed` is the compiler's own include path, where an `#include_next` may end.
+        """
 
         def relink(match: re.Match[str]) -> str:
-            header = self._links[path].get(match["name"])
-            return f'{match["directive"]}"{place(header)}"' if header else match[0]
+            header = (self._next if match["next"] else self._links)[path].get(match["name"])
+            if not match["next"]:
+                return f'{match["directive"]}"{place(header)}"' if header else match[0]
+            files = (f'"{file}"' for folder in installed if (file := folder / match["name"][1:-1]).is_file())
+            target = f'"{place(header)}"' if header else next(files, f"<{match['name'][1:-1]}>")
+            return match["directive"].replace("_next", "") + target
 
         # Two newlines, since the last line may end in a backslash.
         return _INCLUDE.sub(relink, self.texts[path]) + "\n\n"
@@ -80,15 +91,34 @@ class Unit:
         path = spelled.resolve()
         if path not in self.texts:
             self.texts[path] = overlay.read_text(path)
-            names = [match["name"] for match in _INCLUDE.finditer(self.texts[path]) if match["name"]]
-            self._links[path] = {name: self._find(name, spelled.parent, path.parent) for name in names}
+            found = [(match["name"], match["next"]) for match in _INCLUDE.finditer(self.texts[path]) if match["name"]]
+            beside = spelled.parent, path.parent
+            self._links[path] = {name: self._find(name, *beside) for name, is_next in found if not is_next}
+            self._next[path] = {name: self._find_next(name, path) for name, is_next in found if is_next}
         return path
+
+    def _find_next(self, name: str, includer: Path) -> Path | None:
+        """The user's header of that name which comes after `includer` on the include path."""
+        files = list(dict.fromkeys(file.resolve() for each in self._folders if (file := each / name[1:-1]).is_file()))
+        later = files[files.index(includer) + 1 :] if includer in files else files
+        return self._add(later[0]) if later else None
 
     def _find(self, name: str, *beside: Path) -> Path | None:
         for folder in (*(beside if name.startswith('"') else ()), *self._folders):
             if os.path.isfile(folder / name[1:-1]):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
                 return self._add(folder / name[1:-1])
         return None
+
+
+def _in_both(own: Path, other: Path) -> Iterator[str]:
+    """The relative paths of the files that both folders hold."""
+    if not os.access(own, os.R_OK) or not own.is_dir() or not other.is_dir() or own.samefile(other):
+        return
+    for name in {entry.name for entry in own.iterdir()} & {entry.name for entry in other.iterdir()}:
+        if (own / name).is_file():
+            yield name
+        else:
+            yield from (f"{name}/{rest}" for rest in _in_both(own / name, other / name))
 
 
 def _is_library(folder: Path) -> bool:

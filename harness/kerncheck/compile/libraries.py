@@ -2,6 +2,8 @@
 
 import re
 
+from kerncheck.compile import wheels
+
 
 def _handles(library: str, *handles: str) -> str:
     types = "".join(f"typedef struct {handle}Context* {handle}Handle_t;\n" for handle in handles)
@@ -24,5 +26,6 @@ _LACKING = re.compile(
 
 def advice(log: str) -> str:
     """A line on what to install, if nvcc's `log` shows that the file needs more than the stand-ins."""
-    wheels = " ".join(dict.fromkeys(f"nvidia-{name.lower()}" for name in _LACKING.findall(log)))
-    return f"\nIf this library's headers are not installed: pip install {wheels}" if wheels else ""
+    suffix = "-cu12" if wheels.release()[0] == 12 else ""
+    names = " ".join(dict.fromkeys(f"nvidia-{name.lower()}{suffix}" for name in _LACKING.findall(log)))
+    return f"\nIf this library's headers are not installed: pip install {names}" if names else ""

@@ -23,16 +23,26 @@ class Limits:
     shared_reserved: int  # what the driver adds to each block
     threads_per_sm: int
     blocks_per_sm: int
+    shared_per_sm: int | None = None  # where it is more than one block may have
     threads_per_block: int = 1024
     block: Dim3 = (1024, 1024, 64)
     grid: Dim3 = (2**31 - 1, 65535, 65535)
-    registers_per_block: int = 65536  # also those of a multiprocessor
+    registers_per_block: int = 65536
+    registers_per_sm: int = 65536
     registers_per_thread: int = 255
     register_step: int = 8  # a thread's registers are allocated in multiples of this
     partitions: int = 4  # each holds whole warps, and an equal part of the registers
 
 
 _LIMITS = {
+    50: Limits(5, 48 * _KIB, 0, 2048, 32, shared_per_sm=64 * _KIB),  # M10
+    52: Limits(24, 48 * _KIB, 0, 2048, 32, shared_per_sm=96 * _KIB),  # M40
+    53: Limits(2, 48 * _KIB, 0, 2048, 32, shared_per_sm=64 * _KIB, registers_per_block=32768),  # Jetson TX1
+    60: Limits(56, 48 * _KIB, 0, 2048, 32, shared_per_sm=64 * _KIB),  # P100
+    61: Limits(30, 48 * _KIB, 0, 2048, 32, shared_per_sm=96 * _KIB),  # P40
+    62: Limits(2, 48 * _KIB, 0, 2048, 32, shared_per_sm=64 * _KIB, registers_per_block=32768),  # Jetson TX2
+    70: Limits(80, 96 * _KIB, 0, 2048, 32),  # V100
+    72: Limits(8, 96 * _KIB, 0, 2048, 32),  # Jetson AGX Xavier
     75: Limits(40, 64 * _KIB, 0, 1024, 16),  # T4
     80: Limits(108, 163 * _KIB, _KIB, 2048, 32),  # A100
     86: Limits(84, 99 * _KIB, _KIB, 1536, 16),  # A40
@@ -41,7 +51,9 @@ _LIMITS = {
     89: Limits(142, 99 * _KIB, _KIB, 1536, 24),  # L40S
     90: Limits(132, 227 * _KIB, _KIB, 2048, 32),  # H100 SXM
     100: Limits(148, 227 * _KIB, _KIB, 2048, 32),  # B200
+    101: Limits(20, 227 * _KIB, _KIB, 1536, 24),  # CUDA 12's name for sm_110
     103: Limits(148, 227 * _KIB, _KIB, 2048, 32),  # B300
+    107: Limits(148, 227 * _KIB, _KIB, 1024, 16),  # the count is a guess: that of sm_100
     110: Limits(20, 227 * _KIB, _KIB, 1536, 24),  # Jetson Thor
     120: Limits(170, 99 * _KIB, _KIB, 1536, 24),  # RTX 5090
     121: Limits(48, 99 * _KIB, _KIB, 1536, 24),  # GB10
@@ -66,7 +78,7 @@ def register_limit(arch: str, threads: int) -> int:
 def max_threads(kernel: Kernel) -> int:
     """The largest block that the kernel can be launched with, as the driver would report it."""
     limits = limits_of(kernel.arch)
-    most = min(_threads_by_registers(kernel, limits), limits.threads_per_block)
+    most = min(_threads_by_registers(kernel, limits, limits.registers_per_block), limits.threads_per_block)
     return min(most, kernel.resources.max_threads or most)
 
 
@@ -112,7 +124,7 @@ def _threads(kernel: Kernel, block: Dim3, limits: Limits) -> list[str]:
     if needs.max_threads and threads > needs.max_threads:
         bound = f"`__launch_bounds__({needs.max_threads})`"
         return [f"{threads:,} threads > the kernel's {bound}; raise the bound, or use a smaller block"]
-    most = _threads_by_registers(kernel, limits)
+    most = _threads_by_registers(kernel, limits, limits.registers_per_block)
     if threads <= most:
         return []
     demand = f"{needs.registers} registers × {threads:,} threads"
@@ -138,8 +150,8 @@ def _residency(kernel: Kernel, geometry: Geometry, limits: Limits, sm_count: int
     shared = _round_up(kernel.resources.static_shared + geometry.shared + limits.shared_reserved, 128)
     resident = min(
         limits.blocks_per_sm,
-        min(limits.threads_per_sm, _threads_by_registers(kernel, limits)) // threads,
-        (limits.shared_per_block + limits.shared_reserved) // max(shared, 1),
+        min(limits.threads_per_sm, _threads_by_registers(kernel, limits, limits.registers_per_sm)) // threads,
+        (limits.shared_per_sm or limits.shared_per_block + limits.shared_reserved) // max(shared, 1),
     )
     if blocks <= resident * sm_count:
         return []
@@ -147,11 +159,11 @@ def _residency(kernel: Kernel, geometry: Geometry, limits: Limits, sm_count: int
     return [f"a cooperative launch of {blocks:,} blocks > {room}; size the grid from `sm_count`"]
 
 
-def _threads_by_registers(kernel: Kernel, limits: Limits) -> int:
-    """The threads of this kernel whose registers fit in one multiprocessor."""
+def _threads_by_registers(kernel: Kernel, limits: Limits, available: int) -> int:
+    """The threads of this kernel that `available` registers can serve."""
     registers = _round_up(max(kernel.resources.registers, 1), limits.register_step)
     step = limits.partitions * _WARP
-    return limits.registers_per_block // (registers * step) * step
+    return available // (registers * step) * step
 
 
 def _round_up(value: int, step: int) -> int:

@@ -1,46 +1,48 @@
-"""Compiles with NVRTC, which needs no toolkit, driver or GPU."""
+"""Compiles with NVRTC, which needs no toolkit, driver or GPU.
 
+It is called through ctypes: cuda-bindings takes whichever release is loaded or newest, which may not be torch's.
+"""
+
+import ctypes
 import re
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from kerncheck.compile import prelude, probe, stand_ins, toolkit
+from kerncheck.compile import prelude, probe, stand_ins, toolkit, wheels
 from kerncheck.compile.includes import Unit, line_directive
-from kerncheck.compile.options import split_arch
-from kerncheck.compile.output import Output, RejectedError, release
+from kerncheck.compile.output import Output, RejectedError, release, require_known_arch
 from kerncheck.errors import SetupError
 
 _MISSING = re.compile(r'catastrophic error: (?:cannot|could not) open source file "([^"]+)"')
-_FLAGS = (
-    "--no-cache",  # its own cache starts CUDA, and gives no register counts
-    "-lineinfo",
-    "-Xptxas=-v",
-    "-device-int128",
-    "-w",
-)
+_OLDEST = (12, 8)
+_FLAGS = ("-lineinfo", "-Xptxas=-v", "-device-int128", "-w", toolkit.MIXED_WHEELS)
 
 
 def stamp() -> str:
     """Changes whenever NVRTC or its headers do."""
     headers = [toolkit.file_stamp(folder / "cuda_fp16.h") for folder in toolkit.header_folders()]
-    return repr((toolkit.nvrtc_wheels() or _library().nvrtcVersion()[1:], toolkit.header_folders(), headers))
+    return repr((wheels.stamp() or _version(_library()), toolkit.header_folders(), headers))
 
 
 @cache
 def known_archs() -> tuple[str, ...]:
     """The architectures that NVRTC compiles for, oldest first."""
-    return tuple(f"sm_{number}" for number in _library().nvrtcGetSupportedArchs()[1])
+    count = ctypes.c_int()
+    _library().nvrtcGetNumSupportedArchs(ctypes.byref(count))
+    numbers = (ctypes.c_int * count.value)()
+    _library().nvrtcGetSupportedArchs(numbers)
+    return tuple(f"sm_{number}" for number in numbers)
 
 
-def check_arch(arch: str) -> None:
-    if f"sm_{split_arch(arch)[0]}" not in known_archs():
-        raise SetupError(f"the compiler does not know the architecture {arch}. It knows {', '.join(known_archs())}")
+def install_command() -> str:
+    return wheels.install_command("nvrtc", "runtime", "crt", "cccl")
 
 
 def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
     """One instantiation's PTX and cubin. After a failure that a change of prelude may cure, it tries again."""
-    check_arch(arch)
     own: frozenset[str] = frozenset()
     implicit = ""
     extra: tuple[str, ...] = ()
@@ -49,6 +51,7 @@ def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
             return _attempt(unit, name, arch, prelude.prelude(without=own) + implicit, extra)
         except RejectedError as error:
             log = str(error)
+            require_known_arch(log, "NVRTC", arch, known_archs())
             if (missing := _MISSING.search(log)) and unit.add_computed(missing[1]):
                 continue
             if clashes := {each for each in prelude.declared_in(unit.code) - own if re.search(rf"\b{each}\b", log)}:
@@ -57,36 +60,54 @@ def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
                 implicit = stand_ins.IMPLICIT
             elif not extra and not missing and "-default-device" in log:
                 extra = ("-default-device",)  # for a helper with no __device__, such as a constexpr function
+            elif missing and toolkit.missing_headers(toolkit.header_folders()):
+                raise RejectedError(f"{log}\nSome of CUDA's headers are not installed: {install_command()}") from None
             else:
                 raise
 
 
 def _attempt(unit: Unit, name: str, arch: str, opening: str, extra: tuple[str, ...]) -> Output:
     nvrtc = _library()
-    options = unit.options
-    headers = {_place(path): line_directive(path) + unit.linked(path, _place) for path in unit.texts}
+    options, installed = unit.options, toolkit.header_folders()
+    headers = {_place(path): line_directive(path) + unit.linked(path, _place, installed) for path in unit.texts}
     headers |= {spelling: f'#include "{_place(path)}"\n' for spelling, path in unit.computed.items()}
     headers = stand_ins.STAND_INS | headers
     text = opening + probe.type_headers(" ".join(options.flags)) + unit.preamble(_place)
     text += f'#include "{_place(unit.main)}"\n' + probe.probe(name, with_symbol=False)
     flags = [f"-arch={arch}", f"-std=c++{options.standard or 17}", *_FLAGS, *extra, *options.flags]
-    flags += [f"-I{folder}" for folder in toolkit.header_folders()]
+    if _version(nvrtc) >= (12, 9):
+        flags.append("--no-cache")  # its own cache starts CUDA, and gives no register counts
 
     address = _bytes(probe.address(name))
-    _, program = nvrtc.nvrtcCreateProgram(
-        _bytes(text), b"<prelude>", len(headers), list(map(_bytes, headers.values())), list(map(_bytes, headers))
-    )
+    program, symbol = ctypes.c_void_p(), ctypes.c_char_p()
+    texts, names = _strings(headers.values()), _strings(headers)
+    nvrtc.nvrtcCreateProgram(ctypes.byref(program), _bytes(text), b"<prelude>", len(headers), texts, names)
     try:
         nvrtc.nvrtcAddNameExpression(program, address)
-        (status,) = nvrtc.nvrtcCompileProgram(program, len(flags), list(map(_bytes, flags)))
+        with _overriding(unit) as first:
+            flags += [f"-I{folder}" for folder in (*first, *installed)]
+            status = nvrtc.nvrtcCompileProgram(program, len(flags), _strings(flags))
         log = _text(_fetch(program, "ProgramLog"))
-        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
-            raise RejectedError(log.strip() or status.name)
+        if status:
+            raise RejectedError(log.strip() or _text(nvrtc.nvrtcGetErrorString(status)))
         ptx = _text(_fetch(program, "PTX"))
-        symbol = nvrtc.nvrtcGetLoweredName(program, address)[1].decode()
-        return Output(ptx, symbol, _fetch(program, "CUBIN"), log, f"NVRTC {release(ptx)}")
+        nvrtc.nvrtcGetLoweredName(program, address, ctypes.byref(symbol))
+        return Output(ptx, _text(symbol.value or b""), _fetch(program, "CUBIN"), log, f"NVRTC {release(ptx)}")
     finally:
-        nvrtc.nvrtcDestroyProgram(program)
+        nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
+
+
+@contextmanager
+def _overriding(unit: Unit) -> Iterator[tuple[str, ...]]:
+    """A folder that leads to the unit's `overrides`, if any. In memory they would also beat a header's neighbours."""
+    if not unit.overrides:
+        yield ()
+        return
+    with tempfile.TemporaryDirectory(prefix="kerncheck-") as folder:
+        for name, path in unit.overrides.items():
+            Path(folder, name).parent.mkdir(parents=True, exist_ok=True)
+            Path(folder, name).write_bytes(_bytes(f'#include "{_place(path)}"\n'))
+        yield (folder,)
 
 
 def _place(path: Path) -> str:
@@ -94,11 +115,18 @@ def _place(path: Path) -> str:
     return "<memory>" + re.sub(r'["\\]', "_", str(path))
 
 
-def _fetch(program: object, part: str) -> bytes:
-    content = bytes(getattr(_library(), f"nvrtcGet{part}Size")(program)[1])
-    if len(content) > 1:  # Python shares its shorter byte strings, so nothing may write into one
+def _fetch(program: ctypes.c_void_p, part: str) -> bytes:
+    size = ctypes.c_size_t()
+    getattr(_library(), f"nvrtcGet{part}Size")(program, ctypes.byref(size))
+    content = ctypes.create_string_buffer(size.value)
+    if size.value:
         getattr(_library(), f"nvrtcGet{part}")(program, content)
-    return content
+    return content.raw
+
+
+def _strings(texts: Iterable[str]) -> "ctypes.Array[ctypes.c_char_p]":
+    encoded = list(map(_bytes, texts))
+    return (ctypes.c_char_p * len(encoded))(*encoded)
 
 
 def _bytes(text: str) -> bytes:
@@ -109,12 +137,29 @@ def _text(content: bytes) -> str:
     return content.rstrip(b"\0").decode(errors="replace")
 
 
-@cache
-def _library() -> Any:
-    try:
-        from cuda.bindings import nvrtc
+def _version(library: ctypes.CDLL) -> tuple[int, int]:
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    library.nvrtcVersion(ctypes.byref(major), ctypes.byref(minor))
+    return major.value, minor.value
 
-        nvrtc.nvrtcVersion()
+
+@cache
+def _library() -> ctypes.CDLL:
+    try:
+        from cuda.pathfinder import load_nvidia_dynamic_lib
+
+        path = wheels.nvrtc_library()
+        for builtins in path.parent.glob("libnvrtc-builtins.so.*") if path else ():
+            ctypes.CDLL(str(builtins))  # NVRTC opens it by name, and does not always look beside itself
+        library = ctypes.CDLL(str(path) if path else load_nvidia_dynamic_lib("nvrtc").abs_path)
     except (ImportError, RuntimeError, OSError) as error:
-        raise SetupError(f"NVRTC does not load; install nvidia-cuda-nvrtc. {error}") from None
-    return nvrtc
+        raise SetupError(f"NVRTC does not load: {error}\nTo install it: {install_command()}") from None
+    library.nvrtcGetErrorString.restype = ctypes.c_char_p
+    version = _version(library)
+    if version < _OLDEST:
+        raise SetupError("NVRTC {}.{} is too old. Use a build of torch for CUDA 12.8 or later".format(*version))
+    if version[0] != wheels.release()[0]:
+        raise SetupError(
+            f"NVRTC is that of CUDA {version[0]}, which is not torch's. To install that: {install_command()}"
+        )
+    return library

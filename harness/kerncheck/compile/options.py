@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerncheck.compile.kernel import Source
-from kerncheck.errors import CompileError, UnsupportedError
+from kerncheck.compile.output import OtherArchError
+from kerncheck.errors import CompileError
 
 _SHORT = {
     "--include-path": "-I",
@@ -65,7 +66,7 @@ class Options:
             return "sm_{}{}".format(*max(usable))
         if self.archs:
             named_archs = ", ".join(f"sm_{named}{suffix}" for named, suffix in self.archs)
-            raise UnsupportedError(f"the options build for {named_archs}, which cannot run on {arch}")
+            raise OtherArchError(f"the options build for {named_archs}, which cannot run on {arch}")
         return arch
 
 

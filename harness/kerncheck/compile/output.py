@@ -2,16 +2,26 @@
 
 import math
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from kerncheck.compile.kernel import Dim3, Parameter, Resources
 from kerncheck.dtypes import DType
-from kerncheck.errors import CompileError, SetupError
+from kerncheck.errors import CompileError, SetupError, UnsupportedError
 
 _COMMENT = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\n]*"', re.DOTALL)
 _ENTRY = re.compile(r"\.entry\s+([\w$%]+)\s*(?:\(([^()]*)\))?([^{};]*)\{")
 _TYPE = re.compile(r"\.([busf])(8|16|32|64|128)\b")
 _FLOATS = {2: DType.FLOAT16, 4: DType.FLOAT32, 8: DType.FLOAT64}
+_LACKING = re.compile(
+    r"^ptxas.*(?:error|fatal).*(?:not supported on \.target|requires \.target|cannot be compiled for architecture"
+    r"|Unresolved extern function '\w*_(?:not|only)_supported_(?:before|on)_SM)",  # the last is libcu++'s way to say it
+    re.MULTILINE,
+)
+_UNKNOWN_ARCH = re.compile(
+    r"Unsupported gpu architecture|is not defined for option '(?:gpu-name|gpu-architecture)'"
+    r"|invalid value for --gpu-architecture"
+)
 _TOO_MUCH_SHARED = re.compile(r"'([^']+)' uses too much shared data \((0x[0-9a-f]+) bytes, (0x[0-9a-f]+) max\)")
 
 
@@ -33,6 +43,18 @@ class RejectedError(Exception):
 
 class SharedMemoryError(CompileError):
     """A kernel declares more static shared memory than the architecture allows."""
+
+
+class LackingInstructionError(CompileError):
+    """A kernel uses an instruction that the architecture does not have."""
+
+
+class OtherArchError(UnsupportedError):
+    """A file, or its options, were made for architectures whose code cannot run on this one."""
+
+
+class UnknownArchError(SetupError):
+    """The installed compiler does not know the architecture."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +93,18 @@ def excess_shared(log: str) -> tuple[str, int, int] | None:
     """The symbol, its static shared memory and the limit, if that is why ptxas failed."""
     match = _TOO_MUCH_SHARED.search(log)
     return (match[1], int(match[2], 16), int(match[3], 16)) if match else None
+
+
+def lacks_instruction(log: str) -> bool:
+    """Whether ptxas failed because the architecture lacks something that the code uses."""
+    return _LACKING.search(log) is not None
+
+
+def require_known_arch(log: str, tool: str, arch: str, known: Sequence[str] = ()) -> None:
+    """Raises if `tool` failed because it does not know `arch`."""
+    if _UNKNOWN_ARCH.search(log):
+        choices = f". It knows {', '.join(known)}" if known else ""
+        raise UnknownArchError(f"the installed {tool} does not know the architecture {arch}{choices}")
 
 
 def release(ptx: str) -> str:

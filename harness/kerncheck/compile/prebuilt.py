@@ -7,7 +7,7 @@ from kerncheck.compile.cubin import Cubin
 from kerncheck.compile.from_source import rejected
 from kerncheck.compile.kernel import Kernel, Source
 from kerncheck.compile.options import parse_options, runs_on, split_arch
-from kerncheck.errors import CompileError, UnsupportedError, display_path
+from kerncheck.errors import CompileError, display_path
 
 
 def from_ptx(source: Source, name: str, arch: str) -> Kernel:
@@ -18,7 +18,7 @@ def from_ptx(source: Source, name: str, arch: str) -> Kernel:
         raise CompileError(f"{shown} is not PTX: it has no .target line")
     built, (number, _) = split_arch(target[1]), split_arch(arch)
     if not runs_on(built, number):
-        raise UnsupportedError(f"{shown} is PTX for {target[1]}, which cannot run on {arch}")
+        raise output.OtherArchError(f"{shown} is PTX for {target[1]}, which cannot run on {arch}")
     entries = output.entries(ptx)
     symbol = names.find_symbol(name, entries, source.path)
     try:
@@ -42,7 +42,7 @@ def from_cubin(source: Source, name: str, arch: str) -> Kernel:
     symbol = names.find_symbol(name, cubin.kernels, source.path)
     # Machine code also runs on later members of its own generation.
     if not runs_on((cubin.number, "f"), split_arch(arch)[0]):
-        raise UnsupportedError(f"{shown} is a cubin for sm_{cubin.number}, which cannot run on {arch}")
+        raise output.OtherArchError(f"{shown} is a cubin for sm_{cubin.number}, which cannot run on {arch}")
     declared, resources = cubin.kernels[symbol]
     parameters = names.typed(symbol, declared)
     return Kernel(

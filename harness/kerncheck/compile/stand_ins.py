@@ -63,11 +63,12 @@ template <class T_> __device__ constexpr const T_& clamp(const T_& x, const T_& 
   return x < low ? low : high < x ? high : x;
 }
 }"""
-# The rest of CUB launches kernels from the host.
+# The rest of CUB launches kernels from the host. The loads come first: in CUDA 12, once the sorts have brought in
+# Thrust's version, they would ask for its iterators, which are host code.
 _CUB = (
-    "block/block_adjacent_difference block/block_discontinuity block/block_exchange block/block_histogram "
-    "block/block_load block/block_merge_sort block/block_radix_rank block/block_radix_sort block/block_reduce "
-    "block/block_scan block/block_shuffle block/block_store warp/warp_exchange warp/warp_load warp/warp_merge_sort "
+    "block/block_load warp/warp_load block/block_adjacent_difference block/block_discontinuity block/block_exchange "
+    "block/block_histogram block/block_merge_sort block/block_radix_rank block/block_radix_sort block/block_reduce "
+    "block/block_scan block/block_shuffle block/block_store warp/warp_exchange warp/warp_merge_sort "
     "warp/warp_reduce warp/warp_scan warp/warp_store thread/thread_load thread/thread_operators thread/thread_reduce "
     "thread/thread_store util_math util_ptx util_type"
 )

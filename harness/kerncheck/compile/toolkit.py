@@ -4,15 +4,17 @@ import os
 import re
 import shutil
 import subprocess
-import sys
+from collections.abc import Iterable, Sequence
 from functools import cache
 from pathlib import Path
 
+from kerncheck.compile import wheels
 from kerncheck.compile.output import RejectedError
 from kerncheck.errors import SetupError
 
-_MAJOR = 13
-_HEADER_SETS = ("cuda_fp16.h", "crt/host_defines.h", "cccl/cuda/std/version")  # one from each wheel
+_HEADER_SETS = {"runtime": "cuda_fp16.h", "crt": "crt/host_defines.h", "cccl": "cuda/std/version"}  # by wheel
+# CCCL refuses a compiler and headers of different minor releases, which pip readily installs side by side.
+MIXED_WHEELS = "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"
 _cuda_home: Path | None = None
 
 
@@ -35,7 +37,7 @@ def find_nvcc() -> Path | None:
 
 def find_ptxas() -> Path | None:
     """As `find_nvcc`, but a wheel's comes before a toolkit that was not named: an old one cannot read NVRTC's PTX."""
-    return _find("ptxas", (_cuda_home, *_wheel_roots()))
+    return _find("ptxas", (_cuda_home, *wheels.roots()))
 
 
 def find_sanitizer(cuda_home: Path | None) -> Path | None:
@@ -65,27 +67,27 @@ def run(tool: Path, arguments: list[str], stage: Path) -> str:
 
 @cache
 def header_folders() -> tuple[Path, ...]:
-    """NVRTC's include path: the wheels' headers or, if some are missing, a whole toolkit's of the same release."""
-    folders = [root / "include" for root in _wheel_roots()]
-    if not _complete(folders):
-        nvcc = find_nvcc()
-        homes = [nvcc.resolve().parent.parent] if nvcc else []
-        toolkits = (
-            folder
-            for home in (*homes, Path("/usr/local/cuda"))
-            for folder in (home / "include", *home.glob("targets/*/include"))
-        )
-        folders = next(([each] for each in toolkits if _complete([each]) and _major(each) == _MAJOR), folders)
-    return tuple(each for folder in folders for each in (folder, folder / "cccl") if each.is_dir())
+    """NVRTC's include path: the wheels' headers or, if some are missing, a whole toolkit's of the same release.
+
+    Failing that, CUDA 13's wheels fill the gaps in those of CUDA 12.
+    """
+    folders = _with_cccl(root / "include" for root in wheels.roots())
+    if not missing_headers(folders):
+        return folders
+    nvcc = find_nvcc()
+    homes = [nvcc.resolve().parent.parent] if nvcc else []
+    toolkits = (
+        _with_cccl([folder])
+        for home in (*homes, Path("/usr/local/cuda"))
+        for folder in (home / "include", *home.glob("targets/*/include"))
+    )
+    whole = (each for each in toolkits if not missing_headers(each) and _major(each[0]) == wheels.release()[0])
+    return next(whole, tuple(dict.fromkeys(folders + _with_cccl(root / "include" for root in wheels.roots(13)))))
 
 
-@cache
-def nvrtc_wheels() -> str | None:
-    """Changes whenever the wheel of NVRTC or of its headers does. None if NVRTC is in no wheel."""
-    sizes = [file.stat().st_size for root in _wheel_roots() for file in sorted(root.glob("lib/libnvrtc.so*"))]
-    records = (record.name for root in _wheel_roots() for record in sorted(root.parents[1].glob("nvidia_*.dist-info")))
-    versions = [name for name in records if re.match(r"nvidia_cuda_(nvrtc|runtime|crt|cccl)-", name)]
-    return repr((versions, sizes)) if sizes else None
+def missing_headers(folders: Sequence[Path]) -> list[str]:
+    """The parts of CUDA whose headers are in none of `folders`."""
+    return [part for part, header in _HEADER_SETS.items() if not any((each / header).is_file() for each in folders)]
 
 
 def file_stamp(path: Path) -> str:
@@ -97,21 +99,15 @@ def file_stamp(path: Path) -> str:
     return f"{status.st_size} {status.st_mtime_ns}"
 
 
-@cache
-def _wheel_roots() -> tuple[Path, ...]:
-    roots = (Path(entry, "nvidia", f"cu{_MAJOR}").absolute() for entry in sys.path)
-    return tuple(dict.fromkeys(root for root in roots if os.access(root, os.X_OK)))
-
-
 def _find(tool: str, first: tuple[Path | None, ...]) -> Path | None:
     candidates = [Path(home, "bin", tool) for home in (*first, os.environ.get("CUDA_HOME")) if home]
     candidates += [Path(found)] if (found := shutil.which(tool)) else []
-    candidates += [Path(home, "bin", tool) for home in (Path("/usr/local/cuda"), *_wheel_roots())]
+    candidates += [Path(home, "bin", tool) for home in (Path("/usr/local/cuda"), *wheels.roots(), *wheels.roots(13))]
     return next((candidate.absolute() for candidate in candidates if os.access(candidate, os.F_OK)), None)
 
 
-def _complete(folders: list[Path]) -> bool:
-    return all(any((folder / header).is_file() for folder in folders) for header in _HEADER_SETS)
+def _with_cccl(folders: Iterable[Path]) -> tuple[Path, ...]:
+    return tuple(each for folder in folders for each in (folder, folder / "cccl") if each.is_dir())
 
 
 def _major(folder: Path) -> int | None:

@@ -46,7 +46,7 @@ bench: $(READY)
 
 setup: $(READY)
 
-.venv/ready-%: pyproject.toml scripts/make-venv $(wildcard requirements/*.txt)
+.venv/ready-%: pyproject.toml scripts/make-venv scripts/cuda_requirements.py $(wildcard requirements/*.txt)
 	rm -f .venv/ready-*
 	sh scripts/make-venv .venv $*
 	touch $@

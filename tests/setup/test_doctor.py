@@ -78,6 +78,16 @@ def test_a_broken_torch_leaves_no_back_end(package, capsys, monkeypatch):
     assert "Traceback" not in text
 
 
+@pytest.mark.nvcc
+def test_an_nvcc_that_does_not_fit_its_headers_is_broken(package, tmp_path):
+    header = tmp_path / "mixed/include/cub/block/block_reduce.cuh"
+    header.parent.mkdir(parents=True)
+    header.write_text("#error compiler and headers are incompatible")
+    found = examination.try_tool("nvcc", tmp_path, [], {"NVCC_PREPEND_FLAGS": f"-I{header.parents[2]}"})
+    assert (found.state, "incompatible" in found.detail) == ("broken", True)
+    assert "pip install 'nvidia-cuda-nvcc" in found.remedy
+
+
 def test_a_package_that_hangs_is_given_up(package, tmp_path, monkeypatch):
     package("ray", "import time; time.sleep(60)")
     monkeypatch.setattr(diagnosis, "SECONDS", 0.3)

@@ -10,7 +10,7 @@ from kerncheck.engine.doctor import tools
 from kerncheck.engine.doctor.detectors import try_backend
 from kerncheck.engine.doctor.diagnosis import Diagnosis, run_module
 
-_CUDA_BUILD = "Install a build of torch for CUDA 13"
+_CUDA_BUILD = "Install a build of torch for CUDA 12.8 or 13"
 
 
 def diagnoses(cuda_home: Path | None) -> Iterator[Diagnosis]:

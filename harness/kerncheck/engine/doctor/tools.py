@@ -14,14 +14,26 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
+from kerncheck.compile import wheels
 from kerncheck.engine.doctor.diagnosis import cause_of, last_line
 from kerncheck.errors import KerncheckError
 
 _ARCH = "sm_90"
+_OLDEST_TORCH = "2.10"
 _EMPTY_PTX = ".version 8.0\n.target sm_90\n.address_size 64\n.visible .entry nothing() { ret; }\n"
+# These headers are the first to fail where a compiler meets those of another release.
+_DEVICE_CODE = """#include <cub/block/block_reduce.cuh>
+#include <cuda_fp16.h>
+__global__ void fill(__half* x) {
+  __shared__ cub::BlockReduce<float, 64>::TempStorage storage;
+  *x = __float2half(cub::BlockReduce<float, 64>(storage).Sum(1.0f));
+}
+"""
 _HOST_CODE = """#include <vector>
-__global__ void fill(int* x) { *x = 1; }
-void launch(std::vector<int*>& all) { fill<<<1, 1>>>(all[0]); }
+#if __has_include(<c10/util/complex.h>)
+#include <c10/util/complex.h>
+#endif
+void launch(std::vector<__half*>& all) { fill<<<1, 64>>>(all[0]); }
 """
 _TRITON = """import torch, triton, triton.language as tl
 @triton.jit
@@ -46,17 +58,18 @@ def _torch() -> str:
     import torch
 
     torch.ones(2).sum().item()
+    if torch.__version__ < _OLDEST_TORCH:
+        raise KerncheckError(f"{torch.__version__} is older than {_OLDEST_TORCH}")
     return f"{torch.__version__}, built {f'for CUDA {torch.version.cuda}' if torch.version.cuda else 'without CUDA'}"
 
 
 def _nvrtc() -> str:
-    _require("cuda")
     from kerncheck.compile import nvrtc
     from kerncheck.compile.build import build
     from kerncheck.compile.kernel import Source
 
     source = Path("half.cu")
-    source.write_text("#include <cuda_fp16.h>\n__global__ void fill(__half* x) { *x = __float2half(1); }\n")
+    source.write_text(_DEVICE_CODE)
     kernel = build(Source(source.absolute(), compiler="nvrtc"), "fill", _ARCH)
     return f"{kernel.compiler.removeprefix('NVRTC ')}; knows {', '.join(nvrtc.known_archs())}"
 
@@ -71,9 +84,9 @@ def _nvcc() -> str:
     if not any(map(shutil.which, ("g++", "c++", "gcc", os.environ.get("NVCC_CCBIN", "g++")))):
         raise AbsentError(f"{toolkit.find_nvcc()} has no host C++ compiler on PATH")
     source = Path("host.cu")
-    source.write_text(_HOST_CODE)
+    source.write_text(_DEVICE_CODE + _HOST_CODE)
     kernel = build(Source(source.absolute(), compiler="nvcc"), "fill", _ARCH)
-    return f"{kernel.compiler.removeprefix('nvcc ')} at {toolkit.find_nvcc()}; takes host code"
+    return f"{kernel.compiler.removeprefix('nvcc ')} at {toolkit.find_nvcc()}; takes host code, CUB and torch's headers"
 
 
 def _ptxas() -> str:
@@ -121,8 +134,8 @@ def _gpu() -> str:
     names = (ok(cu.cuDeviceGetName(256, ok(cu.cuDeviceGet(at)))) for at in range(ok(cu.cuDeviceGetCount())))
     found = ", ".join(name.partition(b"\0")[0].decode(errors="replace") for name in names)
     text = f"{found}; driver for CUDA {version // 1000}.{version % 1000 // 10}"
-    if version < 13000:
-        raise KerncheckError(f"{text}, which is too old")
+    if version // 1000 < wheels.release()[0]:
+        raise KerncheckError(f"{text}, which cannot load what CUDA {wheels.release()[0]} compiles")
     return text
 
 
@@ -163,25 +176,31 @@ def _triton() -> str:
 
 class Tool(NamedTuple):
     attempt: Callable[[], str]
-    remedy: str
+    advice: str
+    parts: tuple[str, ...] = ()  # of CUDA, whose pip command goes in place of the advice's {}
+
+    @property
+    def remedy(self) -> str:
+        return self.advice.format(wheels.install_command(*self.parts))
 
 
 CACHE, GPU = "compile cache", "GPU and driver"
 TOOLS = {
-    "torch": Tool(_torch, "Everything needs it: pip install --force-reinstall torch"),
-    "NVRTC": Tool(
-        _nvrtc,
-        "CUDA source needs it: pip install --force-reinstall 'cuda-bindings==13.*' 'nvidia-cuda-nvrtc==13.*' "
-        "'nvidia-cuda-runtime==13.*' 'nvidia-cuda-crt==13.*' 'nvidia-cuda-cccl==13.*'",
+    "torch": Tool(_torch, f"Everything needs torch {_OLDEST_TORCH} or later, built for your driver's CUDA or the CPU"),
+    "NVRTC": Tool(_nvrtc, "CUDA source needs it: {}", ("nvrtc", "runtime", "crt", "cccl")),
+    "nvcc": Tool(
+        _nvcc,
+        "Files with host code need it and g++. Name a CUDA toolkit with --cuda-home or CUDA_HOME. "
+        "CUDA 13 also has it in wheels, which must be of one release: {}",
+        ("nvcc", "nvvm", "crt", "runtime", "cccl"),
     ),
-    "nvcc": Tool(_nvcc, "Files with host code need it and g++. Name a CUDA toolkit with --cuda-home, or set CUDA_HOME"),
-    "ptxas": Tool(_ptxas, "PTX targets and races on a GPU need it: pip install 'nvidia-cuda-nvcc==13.*'"),
-    "compute-sanitizer": Tool(
-        _sanitizer, "On a GPU, races in targets without PTX need it: pip install 'nvidia-cuda-sanitizer-api==13.*'"
-    ),
+    "ptxas": Tool(_ptxas, "PTX targets and races on a GPU need it: {}", ("nvcc",)),
+    "compute-sanitizer": Tool(_sanitizer, "On a GPU, races in targets without PTX need it: {}", ("sanitizer-api",)),
     CACHE: Tool(_cache, "Set KERNCHECK_CACHE to a folder that you can write"),
-    GPU: Tool(_gpu, "The cuda back end needs an NVIDIA GPU and a driver for CUDA 13. See also CUDA_VISIBLE_DEVICES"),
-    "CuPy": Tool(_cupy, "The cuda back end needs it: pip install --force-reinstall cupy-cuda13x"),
+    GPU: Tool(
+        _gpu, "The cuda back end needs an NVIDIA GPU and a driver for torch's CUDA. See also CUDA_VISIBLE_DEVICES"
+    ),
+    "CuPy": Tool(_cupy, "Only CuPy targets need it: install one of cupy-cuda12x and cupy-cuda13x, as torch's CUDA is"),
     "Ray": Tool(_ray, "Only --ray needs it: pip install ray"),
     "Triton": Tool(_triton, "Only Triton targets need it: pip install triton"),
 }

@@ -1,0 +1,54 @@
+"""A hook of the build, which asks for the CUDA wheels that fit the environment being installed into.
+
+No fixed list can: CuPy and other libraries load CUDA 13's NVRTC wherever they find it, even beside a CUDA 12 torch.
+"""
+
+import os
+import re
+import subprocess
+import sys
+from typing import Any
+
+from hatchling.metadata.plugin.interface import MetadataHookInterface
+
+# Prints the CUDA release of the installed torch or, with a CPU build, that of CuPy. It imports neither.
+_PROBE = """
+import importlib.metadata, importlib.util, pathlib, re
+torch = importlib.util.find_spec("torch")
+text = pathlib.Path(torch.origin).with_name("version.py").read_text() if torch else ""
+built = re.search(r"(?m)^cuda\\b.*?(\\d+\\.\\d+)", text)
+print(built[1] if built else "12" if any(importlib.metadata.distributions(name="cupy-cuda12x")) else "")
+"""
+
+
+class CudaRequirements(MetadataHookInterface):
+    def update(self, metadata: dict[str, Any]) -> None:
+        release = os.environ.get("KERNCHECK_CUDA") or installed_release(sys.executable)
+        metadata["dependencies"] = [*self.config["dependencies"], *cuda_requirements(release)]
+
+
+def installed_release(python: str) -> str:
+    """Such as `12.8`, or nothing. pip hides the installed packages from a build, by means of two variables."""
+    variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
+    done = subprocess.run([python, "-P", "-c", _PROBE], env=variables, capture_output=True, text=True, check=False)
+    return done.stdout.strip()
+
+
+def cuda_requirements(release: str) -> list[str]:
+    """NVRTC, the headers, ptxas and, for CUDA 13, nvcc: all of `release`, or else of any CUDA 13.
+
+    They are named one by one. Given extras of `cuda-toolkit`, pip takes an older torch to suit the newest toolkit.
+    """
+    if not re.fullmatch(r"(\d+(\.\d+)?)?", release):
+        raise ValueError(f"KERNCHECK_CUDA must be a release of CUDA, such as 12.8, not {release!r}")
+    major = release.partition(".")[0]
+    if major == "12":
+        parts = ("cccl", "nvcc", "nvrtc", "runtime")
+        return ["cuda-bindings==12.*", *(f"nvidia-cuda-{part}-cu12=={release}.*" for part in parts)]
+    if major not in ("", "13"):
+        return []  # none would suit that torch, and Python targets need none
+    names = ("nvidia-cuda-crt", "nvidia-cuda-nvcc", "nvidia-cuda-nvrtc", "nvidia-cuda-runtime", "nvidia-nvvm")
+    cccl = f"nvidia-cuda-cccl>=13,<={release}.999" if "." in release else "nvidia-cuda-cccl==13.*"
+    # A torch that is installed along with kerncheck may ask for the bindings of CUDA 12.
+    bindings = "cuda-bindings==13.*" if release else "cuda-bindings>=12.8,<14"
+    return [bindings, cccl, *(f"{name}=={release or 13}.*" for name in names)]

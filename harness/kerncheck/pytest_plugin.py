@@ -19,6 +19,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add("--kerncheck-timeout", type=float, metavar="SECONDS", help="the limit for one example")
     add("--kerncheck-require", metavar="KINDS", help="checks that must have run, such as race,launch")
     add("--kerncheck-out", default="reports/pytest", metavar="DIR", help="gets a results folder for each case")
+    add("--kerncheck-allow-skip", action="store_true", help="accept a skip that a case did not ask for")
     add("--kerncheck-fail-on-skip", action="store_true", help="fail a case, or a kerncheck.check, that is skipped")
 
 

@@ -101,6 +101,14 @@ def test_a_skip_can_be_made_a_failure(project):
     del sys.modules["test_in_python"]
 
 
+def test_a_skip_that_the_case_did_not_ask_for_is_an_error(project):
+    project.write(
+        "void.yaml", "inputs: {x: {shape: [1]}}\ntarget: {expr: x.nope()}\nknown: [{kind: crash, reason: old}]"
+    )
+    assert Session(".").outcomes == {"void": "error"}
+    assert Session(".", "--kerncheck-allow-skip").outcomes == {"void": "skipped"}
+
+
 def test_only_cases_that_were_asked_for_are_collected(project, capsys):
     for name in ("cases/a.yaml", "cases/deep/b.yml", "cases/a.orig.yaml", "cases/.hidden.yaml", "other/c.yaml"):
         project.write(name, CASE)

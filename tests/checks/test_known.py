@@ -17,7 +17,7 @@ def check(project, narrowing, layout="transposed", values="normal", backend="cpu
 
 
 def test_an_entry_holds_on_its_own_back_end_only(project, backend):
-    run = check(project, f"backend: {backend}", backend=backend)
+    run = check(project, f"backend: {backend}", layout="[contiguous, transposed]", backend=backend)
     run.passes("accuracy")
     assert [each["reason"] for each in run.case["known"]] == ["old"]
 

@@ -1,8 +1,11 @@
 """What a finding says beside its shrunk example, and how much a `known` entry may cover."""
 
 import csv
+from dataclasses import replace
 
 import pytest
+
+from kerncheck.engine import settings
 
 CASE = """
 params: {{n: {{min: 1, max: 40}}}}
@@ -35,6 +38,15 @@ def test_a_known_finding_is_shown_with_its_count_and_size(project):
         assert f"{len(sizes)} of 20 examples, at worst " in text and f"the largest with n={max(sizes)}" in text
     (row,) = csv.DictReader((run.out / "findings.csv").read_text().splitlines())
     assert row["largest_example"].startswith(f"n={max(sizes)};") and float(row["worst_excess"]) > 1
+
+
+def test_checks_say_how_far_a_range_got(project, monkeypatch):
+    monkeypatch.setitem(
+        settings._BUDGETS, "cpu", replace(settings._BUDGETS["cpu"], elements=2**9, typical=2**8, reach=2**12)
+    )
+    run = project.check(CASE.format(target="2 * x", reference="x + x", known="").replace("40", "10**6"), examples=85)
+    assert run.status == 0 and run.case["checks"]["accuracy"].startswith("ran, but n was tried up to ")
+    assert run.case["statuses"]["accuracy"]["extent"] == "partial" and "n was tried up to" in run.text
 
 
 @pytest.mark.parametrize(

@@ -74,7 +74,6 @@ def test_a_fault_near_the_top_is_found_and_shrunk_in_few_large_examples(search, 
     [
         ({}, None),
         ({"top": 10**6}, "n was tried up to 8,192 of 1,000,000: a larger one takes more than this back end's 16,384"),
-        ({"examples": 3}, "of 8,000: --examples leaves out the rest"),
         ({"target": '{python: "ops.py:slow"}', "timeout": 2}, "2,000 of 8,000: with n=8000, it does not finish"),
         ({"target": '{python: "ops.py:greedy"}'}, "2,000 of 8,000: with n=8000, the example does not fit in memory"),
         ({"reference": '{python: "ops.py:limited"}'}, "too long for the reference"),
@@ -84,6 +83,11 @@ def test_size_alone_is_no_finding_and_a_shortfall_is_said(search, options, line)
     done = search(**options)
     assert not (done.tally.findings or done.unsupported)
     assert [line in each for each in done.unreached] == ([True] if line else []), done.unreached
+
+
+def test_a_short_list_gets_only_a_note(search):
+    done = search(examples=3)
+    assert not done.unreached and any("of 8,000: --examples leaves out the rest" in note for note in done.notes)
 
 
 def test_a_time_out_that_size_does_not_explain_is_a_hang(search):

@@ -10,6 +10,7 @@ CASE = "name: {name}\nparams: {{n: [1, 2, 3]}}\ninputs: {{x: {{shape: [n]}}}}\nr
 RIGHT = "target: {expr: 2 * x}\n"
 SKIPS = {
     "asked": RIGHT + "requires: cuda",
+    "module": RIGHT + "requires: no_such_module",
     "unasked": "target: {expr: x.nope()}\nknown: [{kind: crash, reason: old}]",
     "partly": "target: {python: 'ops.py:double'}",
 }
@@ -33,7 +34,7 @@ def run(project, skip, *options):
     return project.command("run", cases(project, skip), "--backend", "cpu", "--examples", 12, *options)
 
 
-@pytest.mark.parametrize(("skip", "status"), [("asked", 0), ("unasked", 2), ("partly", 2)])
+@pytest.mark.parametrize(("skip", "status"), [("asked", 0), ("module", 0), ("unasked", 2), ("partly", 2)])
 def test_only_a_skip_that_the_case_asked_for_is_free(project, skip, status):
     ran = run(project, skip)
     assert (ran.status, [case["status"] for case in ran.cases]) == (status, ["passed", "skipped"])

@@ -64,7 +64,7 @@ class CaseTest(pytest.Item):
         from kerncheck.results.folder import ResultsFolder
 
         self._outcome = None
-        options = options_with([case], **{key: self.config.getoption(f"kerncheck_{key}", None) for key in _OPTIONS})
+        options = options_with([case], **{key: self.config.getoption(f"kerncheck_{key}") for key in _OPTIONS})
         with ResultsFolder(self._folder()) as folder:
             results = run_case(Entry(case, case.name), options, folder)
         (result,) = results.cases

@@ -5,7 +5,6 @@ from collections import Counter
 from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Verdict
 from kerncheck.engine.search import Search
 from kerncheck.kinds import Kind
-from kerncheck.results.migration import status_in
 from kerncheck.results.model import CheckStatus
 
 _NO_KERNEL = "the target launches no CUDA source through kerncheck"
@@ -32,8 +31,7 @@ def checks_of(search: Search) -> dict[Kind, CheckStatus]:
     sees_accesses = Kind.RACE in ran or any(verdict.launches for verdict in verdicts)
     if Kind.OUT_OF_BOUNDS in ran and search.settings.backend == "cpu" and not sees_accesses:
         checks[Kind.OUT_OF_BOUNDS] = _partial("only around inputs: on the CPU, what the target allocates has no guard")
-    if search.race_check:
-        checks[Kind.RACE] = CheckStatus(**status_in(search.race_check))
+    checks[Kind.RACE] = search.race_check or checks[Kind.RACE]
     if search.promises.compared and not any(Kind.BITWISE in verdict.ran for verdict in verdicts):
         checks[Kind.BITWISE] = CheckStatus(extent="baseline" if search.baseline else "digests")
     if is_blind(search):
@@ -56,7 +54,7 @@ def _partial(why: str) -> CheckStatus:
 def _limits(search: Search) -> list[str]:
     """What no check saw, because its examples did not run."""
     unsupported = [f"{len(search.unsupported):,} of the examples cannot run here"] if search.unsupported else []
-    return [*(search.unreached if search.settings.examples is None else ()), *unsupported]
+    return [*search.unreached, *unsupported]
 
 
 def unseen_known(search: Search) -> list[str]:

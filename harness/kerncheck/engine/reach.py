@@ -70,14 +70,18 @@ class Reach:
             examine(self._timed_out[1])
             self._look_for_hang(*self._timed_out, worker.longest_execution)
 
-    def shortfalls(self) -> list[str]:
-        """A line for each range whose highest admitted value no example had."""
-        lines = []
+    def shortfalls(self) -> tuple[list[str], list[str]]:
+        """A line for each range whose top no example had. Those that only `--examples` cut short come second."""
+        unreached, unasked = [], []
         for name in self._tops.ends:
             top, reached = number_of(self._tops.highest(name)[name]), self._reached(name)
             if -math.inf < reached < top:
-                lines.append(f"{name} was tried up to {reached:,} of {top:,}: {self._why(name, reached)}")
-        return lines
+                line = f"{name} was tried up to {reached:,} of {top:,}"
+                if why := self._why(name, reached):
+                    unreached.append(f"{line}: {why}")
+                else:
+                    unasked.append(f"{line}: --examples leaves out the rest.")
+        return unreached, unasked
 
     def _look_for_hang(self, slow: Example, quick: Example, seconds: float) -> None:
         """Size does not explain a time-out if an example that is little smaller takes next to no time."""
@@ -94,7 +98,7 @@ class Reach:
             return f"with {obstacle.example.describe_params()}, {str(obstacle.error).splitlines()[0].rstrip('.')}"
         if reached >= number_of(self._aims[name][name]):
             return f"a larger one takes more than this back end's {self._tops.most:,} elements"
-        return "the run ended early" if self._settings.examples is None else "--examples leaves out the rest"
+        return "the run ended early" if self._settings.examples is None else ""
 
     def _reached(self, name: str) -> float:
         return self._tops.reached(name, (example for example, _ in self._tally.runs))

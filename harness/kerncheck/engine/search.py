@@ -37,6 +37,7 @@ from kerncheck.examples.huge import huge_examples
 from kerncheck.examples.plan import left_out, plan, survey
 from kerncheck.examples.sizes import is_huge, largest_tensor
 from kerncheck.kinds import Kind
+from kerncheck.results.model import CheckStatus
 
 # A case that keeps hanging or losing its worker is cut short: each further example would cost seconds and say no more.
 _MOST_HANGS = 2
@@ -58,7 +59,7 @@ class Search:
 
     def __post_init__(self) -> None:
         self.tally = Tally(self.case, self.settings.backend)
-        self.race_check: str | None = None  # what came of asking compute-sanitizer
+        self.race_check: CheckStatus | None = None  # what came of asking compute-sanitizer
         self.audits: list[AuditVerdict] = []
         self.notes: list[str] = []
         self.unsupported: list[str] = []  # for each example that cannot run here, why
@@ -151,7 +152,8 @@ class Search:
         if reach is not None:
             if not self.should_stop():
                 reach.step_back(worker, lambda example: self.examine(worker, example, False, reach))
-            self.unreached = reach.shortfalls()
+            self.unreached, unasked = reach.shortfalls()
+            self.notes += unasked
         self.require_named_outputs()
         if surveying is not None:
             self.notify("auditing", len(examples), len(examples), len(tally.findings))
@@ -203,6 +205,8 @@ class Search:
                 what = f"The example with {example.describe_params()} was left out"
                 self.too_large.append(f"{what}, so nothing was checked with {name} at {count:,} elements: {error}.")
             return False
+        except UnmetRequirementError:  # no other example will run either
+            raise
         except UnsupportedError as error:  # another instantiation may well run
             if reach is not None:
                 reach.note(example, error)

@@ -215,8 +215,8 @@ def _asked_to_skip(search: Search) -> bool:
 def _notes(search: Search) -> tuple[str, ...]:
     tally, total = search.tally, len(search.tally.runs)
     notes = [
-        *search.notes,
         *search.too_large[:_MOST_LEFT_OUT],
+        *search.notes,
         *(note for _, verdict in tally.runs for note in verdict.notes),
     ]
     notes += [f"Not audited: {note}" for audit in search.audits for note in audit.notes]

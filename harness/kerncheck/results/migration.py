@@ -17,7 +17,7 @@ def migrated(case: Record) -> Record:
     checks = case.get("checks")
     if "statuses" in case or not isinstance(checks, dict):
         return case
-    added: Record = {"statuses": {kind: status_in(str(text)) for kind, text in checks.items()}}
+    added: Record = {"statuses": {kind: _status_in(str(text)) for kind, text in checks.items()}}
     if case.get("status") == "skipped":
         added["incomplete"] = case.get("incomplete", not str(case.get("reason")).startswith(_ASKED_FOR))
     if findings := _records(case, "findings"):
@@ -30,7 +30,7 @@ def migrated(case: Record) -> Record:
     return case | added
 
 
-def status_in(text: str) -> Record:
+def _status_in(text: str) -> Record:
     """The fields of a check's status, from its text in `checks`."""
     if text == "ran":
         return {"extent": "full"}

@@ -12,7 +12,6 @@ from kerncheck.kinds import Kind
 from kerncheck.results.migration import migrated
 
 FORMAT = 1
-RAN = "ran"
 DRAWS = 1  # goes up whenever a case and a seed come to give other examples
 REPRODUCER = re.compile(r"repro/\w[\w.-]{0,254}\.yaml")  # the names that a finding's `reproducer` may have
 ULP_BINS = 13  # up to 1/2 ulp, up to 1, 2, 4, … 1,024, and more

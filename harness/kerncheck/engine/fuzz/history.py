@@ -24,7 +24,7 @@ from kerncheck.examples.example import Example
 from kerncheck.examples.plan import DEFAULT_COUNT
 from kerncheck.kinds import Kind
 from kerncheck.results.corpus import CaseCorpus, Corpus, Failure, NearMiss
-from kerncheck.results.model import RAN, CaseResult, finding_id
+from kerncheck.results.model import CaseResult, CheckStatus, check_fields, finding_id
 from kerncheck.results.summary import counted
 
 K = TypeVar("K")
@@ -179,10 +179,11 @@ class History:
             search.notes.append(f"{gap}.")
         result = case_result(search, self.identity, seconds)
         update: dict[str, object] = {"examples": self.examples}
-        if result.checks[Kind.LAUNCH] == RAN:
-            update["checks"] = result.checks | {Kind.LAUNCH: f"{RAN}, but `fuzz` leaves out the launch audit"}
+        if result.statuses[Kind.LAUNCH].extent == "full":
+            unaudited = CheckStatus(extent="partial", why="`fuzz` leaves out the launch audit")
+            update |= check_fields(result.statuses | {Kind.LAUNCH: unaudited})
         if result.status == "passed" and missed and not self.case.draw:
-            update |= {"status": "skipped", "reason": f"the run ended early: {gap}"}
+            update |= {"status": "skipped", "incomplete": True, "reason": f"the run ended early: {gap}"}
         if result.status == "skipped" and not (search.error or search.unsupported or self.examples):
             update["reason"] = "checked nothing: the run ended before this case had a turn"
         return result.model_copy(update=update)
@@ -230,6 +231,6 @@ class History:
 def _merge(ours: dict[K, Sighting], theirs: dict[K, Sighting], earlier: int) -> None:
     for key, sighting in theirs.items():
         if key in ours:
-            ours[key].occurrences += sighting.occurrences
+            ours[key].absorb(sighting)
         else:
             ours[key] = replace(sighting, position=earlier + (sighting.position or 0))

@@ -14,6 +14,7 @@ from kerncheck.engine.worker import Worker
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements, is_huge
 from kerncheck.kinds import Kind
+from kerncheck.results.model import CheckStatus
 
 BACKEND = "cuda"  # the other one sees every access itself
 _MOST_EXAMPLES = 6
@@ -28,7 +29,7 @@ class Sanitizer:
     tally: Tally
     notes: list[str]  # which it adds to
 
-    def look_for_races(self) -> str | None:
+    def look_for_races(self) -> CheckStatus | None:
         """Gives the state of the race check, or None if some example's threads were delayed, or none finished.
 
         A race goes into the tally, at the smallest example that has one.
@@ -56,10 +57,11 @@ class Sanitizer:
         ][:1]
         troubles = [log.trouble for log in logs.values() if not _is_telling(log)]
         if not checked:
-            return f"not run: without the target's PTX it needs compute-sanitizer, and {troubles[0]}"
+            why = f"without the target's PTX it needs compute-sanitizer, and {troubles[0]}"
+            return CheckStatus(extent="none", why=why)
         count = sum(len(groups[entries]) for entries in checked)
-        state = f"ran, but only on shared memory, under compute-sanitizer, for {count} of the examples"
-        return f"{state}; for others {troubles[0]}" if troubles else state
+        why = f"only on shared memory, under compute-sanitizer, for {count} of the examples"
+        return CheckStatus(extent="partial", why=f"{why}; for others {troubles[0]}" if troubles else why)
 
     def locate_strays(self) -> None:
         """Adds the kernel, the source line and the thread to findings about memory."""

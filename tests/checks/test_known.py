@@ -113,3 +113,9 @@ def test_a_kernel_that_is_named_like_a_buffer_excuses_nothing(project, backend):
         known: [{kind: out-of-bounds, output: w, reason: padded}]
     """
     project.check(text, backend=backend, examples=1).finding("out-of-bounds")
+
+
+@pytest.mark.parametrize(("named", "status"), [("tiny", 0), ("tiny_rows", 0), ("sparse", 1)])
+def test_an_entry_for_a_regime_holds_for_its_rows_too(project, named, status):
+    run = check(project, f"values: {named}", layout="[contiguous, transposed]", values="tiny_rows")
+    assert (run.status, bool(run.case["known"])) == (status, not status), run.text

@@ -21,7 +21,7 @@ def meets(case: Case, known: Known, example: Example, backend: str) -> bool:
     return (
         known.holds_on(backend)
         and (not known.layout or any(each in known.layout for each in example.layout.values()))
-        and (not known.values or any(each in known.values for each in example.values.values()))
+        and (not known.values or any(each.is_among(known.values) for each in example.values.values()))
         and (known.when is None or known.when.holds(case.scope(example.params)))
     )
 

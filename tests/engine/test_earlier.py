@@ -107,6 +107,7 @@ def test_fuzz_writes_the_earlier_calls_too(project):
         assert listed(run, run.finding("accuracy")) == [(1, "fill"), (1, "read")]
         (stored,) = (corpus / "repro").iterdir()
         project.command("run", stored, "--backend", "cpu").finding("accuracy")
+    project.check(case("after_fill"), "--corpus", corpus, examples=0).finding("accuracy")
 
 
 def test_a_fault_is_not_caught_by_what_earlier_calls_do_without_it(project):

@@ -115,7 +115,7 @@ def _add_corpus(search: Search, corpus: Corpus, identity: str) -> None:
     kept = kept_for(search.case, identity, corpus)
     if not kept.turns and corpus.path.is_dir():
         search.notes.append(f"The corpus in {display_path(corpus.path)} has nothing for this case.")
-    stored = [each for failure in kept.failures for each in (failure.example, failure.first)]
+    stored = [each for failure in kept.failures for each in (*failure.earlier, failure.example, failure.first)]
     stored += [near.example for near in kept.near_misses]
     search.replayed, notes = all_restored(search.case, stored, search.settings, "the corpus")
     search.notes += notes

@@ -34,6 +34,7 @@ class Failure(Stored):
     message: str
     example: KeptExample  # the smallest so far
     first: KeptExample
+    earlier: tuple[KeptExample, ...] = ()  # what the same process must run before `example`
     shrunk: bool = False
     steady: bool = False  # it recurred each time that it was tried, so its absence means that it is fixed
     sources: str = ""  # a digest of the code and the environment in which it was last seen

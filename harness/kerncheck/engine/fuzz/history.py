@@ -131,8 +131,9 @@ class History:
                 message=sighting.finding.message,
                 example=kept(sighting.example, backend),
                 first=kept(sighting.first, backend),
-                shrunk=smallest is not None and not sighting.earlier,
-                steady=steady and not sighting.earlier,
+                earlier=tuple(kept(each, backend) for each in sighting.earlier),
+                shrunk=smallest is not None and not sighting.earlier,  # the next run works out anew what it needs
+                steady=steady,
                 sources=self._circumstances(key[0]),
             )
         self._failures[key] = failure
@@ -192,7 +193,7 @@ class History:
         case, settings = self.case, self._settings
         self._stored = stored = kept_for(case, self.identity, self._corpus)
         self._failures = {(failure.kind, failure.output): failure for failure in stored.failures}
-        examples = [each for failure in stored.failures for each in (failure.example, failure.first)]
+        examples = [each for failure in stored.failures for each in (*failure.earlier, failure.example, failure.first)]
         failing, notes = all_restored(case, examples, settings, "the corpus")
         near, _ = all_restored(case, (each.example for each in stored.near_misses), settings, "the corpus")
         self._listed = self.search.runnable(given_examples(case, settings.seed, settings.budget))
@@ -211,11 +212,14 @@ class History:
         finding = Finding(failure.kind, failure.message, failure.output)
         if example is None or accepted_by(self.case, finding, example, self._settings.backend):
             return
+        earlier, _ = all_restored(self.case, failure.earlier, self._settings, "the corpus")
         was_replayed = example in self._replayed
-        if failure.sources == self._circumstances(failure.kind) and not (failure.steady and was_replayed):
+        is_disproved = failure.steady and was_replayed and not earlier  # other replays may have changed the state
+        if failure.sources == self._circumstances(failure.kind) and not is_disproved:
             message = f"{failure.message}\nAn earlier run saw this, and the code has not changed since."
             first = restored(self.case, failure.first, self._settings) or example
-            self.search.tally.findings[finding.key] = Sighting(replace(finding, message=message), example, first, 1)
+            sighting = Sighting(replace(finding, message=message), example, first, 1, earlier=tuple(earlier))
+            self.search.tally.findings[finding.key] = sighting
         else:
             what = f"{failure.kind} in {failure.output}" if failure.output else failure.kind
             fate = "no longer occurs" if was_replayed else "was not replayed"

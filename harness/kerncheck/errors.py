@@ -1,10 +1,14 @@
 """Problems that are not findings: they say that something could not be checked."""
 
 import difflib
+import re
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+
+# How the driver and libraries that have no exception type for it say that memory ran out.
+_NO_MEMORY = re.compile(r"out.of.memory|ALLOC_FAILED|bad_alloc|MemoryAllocation|can't allocate memory", re.IGNORECASE)
 
 
 def display_path(path: Path) -> str:
@@ -79,10 +83,14 @@ class TooLargeError(UnsupportedError):
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Call it only in a worker: it imports torch, whose CPU allocator raises a plain RuntimeError."""
+    """Whether memory ran out, in this error or behind one of ours. Call it only in a worker: it imports torch."""
     import torch
 
-    return isinstance(error, MemoryError | torch.OutOfMemoryError) or "can't allocate memory" in str(error)
+    if isinstance(error, MemoryLimitError | MemoryError | torch.OutOfMemoryError):
+        return True
+    if isinstance(error, KerncheckError):
+        return error.__context__ is not None and is_out_of_memory(error.__context__)
+    return bool(_NO_MEMORY.search(str(error)))
 
 
 def own_failure() -> SetupError:

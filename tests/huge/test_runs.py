@@ -112,7 +112,7 @@ def test_an_example_that_another_jobs_huge_one_leaves_no_memory_waits_for_it(pro
     text = case("{python: 'ops.py:twice'}", "examples: [{rows: 2, cols: 2}]\ndraw: false")
     project.check(text).passes("accuracy")
     project.write("ops.py", source.replace("'hog'", "'.'"))
-    assert project.check(text).status == (1 if "CUBLAS" in error else 2)
+    assert project.check(text).status == 2
 
 
 def test_one_whose_derived_input_does_not_fit_is_left_out(project):

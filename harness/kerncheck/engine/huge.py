@@ -3,7 +3,6 @@
 import fcntl
 import hashlib
 import os
-import re
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,15 +14,13 @@ from kerncheck.checks.verdict import Verdict
 from kerncheck.engine.process import Death
 from kerncheck.engine.settings import Settings
 from kerncheck.engine.stopping import raise_if_cancelled
-from kerncheck.errors import KerncheckError, MemoryLimitError, TooLargeError
+from kerncheck.errors import TooLargeError
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import largest_tensor
-from kerncheck.kinds import Kind
 from kerncheck.phases import Phase
 
 _POLL = 0.05  # seconds
-_NO_MEMORY = re.compile(r"out.of.memory|ALLOC_FAILED|bad_alloc|MemoryAllocation|can't allocate memory", re.IGNORECASE)
 
 
 class TooSlowError(TooLargeError):
@@ -58,24 +55,8 @@ def excuse_death(death: Death) -> None:
         raise TooLargeError(f"it {death.what}")
 
 
-def shortage_behind(error: KerncheckError) -> str | None:
-    """The words which say that memory ran out, be that in the driver, in a library or in a `from` expression."""
-    if isinstance(error, MemoryLimitError):
-        return error.cause
-    return next(filter(_NO_MEMORY.search, reversed(error.cause.splitlines())), None)
-
-
-def shortage_in(verdict: Verdict) -> str | None:
-    """The line in which the target's exception, or a failed launch, says that memory ran out."""
-    lines = [each.message.partition("\n")[0] for each in verdict.findings if each.kind == Kind.CRASH]
-    lines += [line for each in verdict.findings if each.kind == Kind.LAUNCH for line in each.message.splitlines()]
-    return next(filter(_NO_MEMORY.search, lines), None)
-
-
 def reviewed(verdict: Verdict, case: Case, example: Example, huge: Huge) -> Verdict:
-    """The verdict with advice in its findings. Raises TooLargeError if a library in the target ran out of memory."""
-    if shortage := shortage_in(verdict):
-        raise TooLargeError(f"the target {shortage}")
+    """The verdict with advice in its findings."""
     name, count = largest_tensor(case, example.params)
     if count <= huge.offset:
         return verdict

@@ -17,7 +17,7 @@ from kerncheck.engine.capacity import require_room_for_huge
 from kerncheck.engine.hosting import Host
 from kerncheck.engine.protocol import Assign, Assignment, Audit, Describe, Reply, Request, Sanitize
 from kerncheck.engine.sanitizer.tool import sanitize
-from kerncheck.errors import KerncheckError, MemoryLimitError, SetupError, is_out_of_memory, own_failure
+from kerncheck.errors import KerncheckError, MemoryLimitError, is_out_of_memory, own_failure
 from kerncheck.execution import sources
 
 
@@ -31,7 +31,7 @@ def serve(connection: Connection, assignment: Assignment) -> None:
         try:
             server.reply(server.answer(request))
         except KerncheckError as error:
-            server.reply(error=error)
+            server.reply(error=MemoryLimitError(error.cause, error.where) if is_out_of_memory(error) else error)
         except Exception as error:
             if is_out_of_memory(error):
                 server.reply(error=MemoryLimitError(f"the example does not fit in memory: {error}"))
@@ -42,7 +42,6 @@ def serve(connection: Connection, assignment: Assignment) -> None:
 class _Server:
     def __init__(self, connection: Connection, assignment: Assignment) -> None:
         self._connection = connection
-        self._no_room: type[SetupError] = SetupError
         self._host = Host(assignment, self._give_up)
 
     def answer(self, request: Request) -> object:
@@ -64,7 +63,6 @@ class _Server:
         self._host.backend.insists = request.insist
         if request.huge is None:
             return examine(self._host.subject, request.example, request.insist)
-        self._no_room = MemoryLimitError
         subject, device = self._host.subject, self._host.backend.device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
         require_room_for_huge(subject.case, request.example, self._host.assignment.settings, request.huge, free)
@@ -74,5 +72,5 @@ class _Server:
         self._connection.send(Reply(value, error, build.files_read() | sources.edited_files_read))
 
     def _give_up(self, reason: str) -> NoReturn:
-        self.reply(error=self._no_room(reason))
+        self.reply(error=MemoryLimitError(reason))
         os._exit(1)

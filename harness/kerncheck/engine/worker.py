@@ -9,7 +9,7 @@ from typing import Self, cast
 from kerncheck.case.model import Case
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord, Verdict
 from kerncheck.engine import spares
-from kerncheck.engine.huge import alone_on_device, excuse_death, reviewed, shortage_behind, shortage_in
+from kerncheck.engine.huge import alone_on_device, excuse_death, reviewed
 from kerncheck.engine.process import Death, Process
 from kerncheck.engine.protocol import Assignment, Audit, Describe, Examine, Reply, Request, Sanitize
 from kerncheck.engine.sanitizer.log import Log
@@ -78,10 +78,8 @@ class Worker:
         with alone_on_device(settings):
             try:
                 verdict = self._examine_and_locate(Examine(example, insist, huge=huge if is_sliced else None), True)
-            except KerncheckError as error:
-                if shortage := shortage_behind(error):
-                    raise TooLargeError(shortage) from None
-                if oversize and isinstance(error, CaseError):  # such as a reference with a limit of its own
+            except (MemoryLimitError, CaseError) as error:
+                if oversize or isinstance(error, MemoryLimitError):  # a reference may have a limit of its own
                     raise TooLargeError(error.cause) from None
                 raise
             finally:
@@ -92,11 +90,9 @@ class Worker:
         """Another job's huge example may hold the device's memory. One that finds none runs again when that is over."""
         settings = self._assignment.settings
         try:
-            verdict = self._examine_and_locate(Examine(example, insist))
-            if not (settings.budget.huge.drawn and shortage_in(verdict)):
-                return verdict
-        except KerncheckError as error:
-            if not (settings.budget.huge.drawn and shortage_behind(error)):
+            return self._examine_and_locate(Examine(example, insist))
+        except MemoryLimitError:
+            if not settings.budget.huge.drawn:
                 raise
         self.restart()
         with alone_on_device(settings):

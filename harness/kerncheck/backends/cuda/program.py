@@ -13,6 +13,7 @@ from kerncheck.backends.launch import KernelError
 from kerncheck.compile.kernel import Geometry, Kernel
 from kerncheck.compile.limits import violations
 from kerncheck.compile.reach import variables_used
+from kerncheck.errors import MemoryLimitError, is_out_of_memory
 from kerncheck.kinds import Kind
 
 _DEFAULT_SHARED = 48 * 1024
@@ -55,6 +56,8 @@ class Program:
             else:
                 cupy.cuda.driver.launchKernel(*call, 0)
         except (cupy.cuda.driver.CUDADriverError, OverflowError) as error:
+            if is_out_of_memory(error):
+                raise MemoryLimitError(f"the GPU has no room to launch {self.kernel.name}: {error}") from None
             causes = (
                 "; ".join(violations(self.kernel, geometry, _sm_count()))
                 or f"grid {geometry.grid}, block {geometry.block}"

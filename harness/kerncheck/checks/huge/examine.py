@@ -11,7 +11,7 @@ from kerncheck.checks.refusals import attempt_allowing_refusal
 from kerncheck.checks.subject import Subject
 from kerncheck.checks.twin import check_twin
 from kerncheck.checks.verdict import Verdict
-from kerncheck.errors import MemoryLimitError, is_out_of_memory
+from kerncheck.errors import is_out_of_memory
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
@@ -48,8 +48,7 @@ def examine_huge(subject: Subject, example: Example, huge: Huge) -> Verdict:
     except StoppedError:
         note_unfinished(exam)
     except Exception as error:
-        ran_short = isinstance(error, MemoryLimitError) or is_out_of_memory(error)
-        if not ran_short or not any(map(exam.has_new, Kind)):
+        if not is_out_of_memory(error) or not any(map(exam.has_new, Kind)):
             raise
         params = exam.stimulus.example.describe_params()
         exam.notes.append(f"With {params}, memory ran out after a finding, so the remaining checks were not made.")

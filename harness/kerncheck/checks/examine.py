@@ -3,8 +3,6 @@
 import sys
 from dataclasses import replace
 
-import torch
-
 from kerncheck.backends.conditions import Conditions, Placement
 from kerncheck.checks import signature
 from kerncheck.checks.accuracy import Judge
@@ -19,6 +17,7 @@ from kerncheck.checks.refusals import attempt_allowing_refusal, check_rejection
 from kerncheck.checks.stability import Stability
 from kerncheck.checks.subject import Subject
 from kerncheck.checks.twin import check_twin
+from kerncheck.checks.unreferenced import check_nan
 from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Outcome, Verdict
 from kerncheck.examples.example import Example
 from kerncheck.examples.tensors import make_inputs
@@ -134,7 +133,7 @@ def _check_values(exam: Examination, results: Results, stability: Stability, jud
         return
     signature.check_absent(exam, results)
     if judge is None:
-        _note_nan(exam, results)
+        check_nan(exam, results)
     else:
         names = signature.comparable(exam, results, judge.expected)
         if not names and not exam.has(Kind.SIGNATURE):
@@ -145,13 +144,6 @@ def _check_values(exam: Examination, results: Results, stability: Stability, jud
         judge.measure(results, names)
     check_twin(exam, results)
     check_batch(exam, results)
-
-
-def _note_nan(exam: Examination, results: Results) -> None:
-    """Only a reference can say whether a NaN is wrong, but the user should hear of it."""
-    for name, tensor in results.items():
-        if tensor is not None and name not in exam.explained and bool(tensor.to(torch.float64).isnan().any()):
-            exam.notes.append(f"{name} holds NaN in some examples, and no reference says whether it should.")
 
 
 def _judge(exam: Examination, first: Execution, results: Results) -> Judge | None:

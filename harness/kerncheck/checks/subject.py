@@ -1,6 +1,6 @@
 """A case, loaded in a worker and ready to be examined."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from kerncheck.backends.base import Backend
 from kerncheck.case.model import Case
@@ -20,6 +20,7 @@ class Subject:
     reference: Bound | None
     parameter_gradients: frozenset[str]  # the results that are gradients of a module's parameters
     notes: tuple[str, ...]  # that hold for every example
+    mostly_nan: dict[str, set[str]] = field(default_factory=dict)  # what the check for NaN has learned so far
 
     @staticmethod
     def load(case: Case, backend: Backend) -> "Subject":

@@ -31,6 +31,8 @@ def checks_of(search: Search) -> dict[Kind, CheckStatus]:
     sees_accesses = Kind.RACE in ran or any(verdict.launches for verdict in verdicts)
     if Kind.OUT_OF_BOUNDS in ran and search.settings.backend == "cpu" and not sees_accesses:
         checks[Kind.OUT_OF_BOUNDS] = _partial("only around inputs: on the CPU, what the target allocates has no guard")
+    if Kind.NONFINITE in ran and search.case.reference is None:
+        checks[Kind.NONFINITE] = _partial("only for NaN in most examples: the case has no reference")
     checks[Kind.RACE] = search.race_check or checks[Kind.RACE]
     if search.promises.compared and not any(Kind.BITWISE in verdict.ran for verdict in verdicts):
         checks[Kind.BITWISE] = CheckStatus(extent="baseline" if search.baseline else "digests")

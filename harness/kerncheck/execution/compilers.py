@@ -3,8 +3,11 @@
 import functools
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from types import ModuleType
 from typing import Any
+
+import torch
 
 from kerncheck import phases
 from kerncheck.imports import after_import
@@ -23,6 +26,11 @@ def adapt_compilers() -> None:
 def skip_timing_configs() -> None:
     """For the rest of this process, Triton's autotuner launches each config once and takes the first that can run."""
     after_import("triton.runtime.autotuner", _adapt_autotuner)
+
+
+def uncompiled() -> AbstractContextManager[object]:
+    """In it, a result of `torch.compile` runs its Python code, where each run of a reference would compile anew."""
+    return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
 def _adapt_autotuner(module: ModuleType) -> None:

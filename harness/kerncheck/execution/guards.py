@@ -13,6 +13,7 @@ from typing import Any
 
 import torch
 
+from kerncheck.execution.compilers import uncompiled
 from kerncheck.execution.tracebacks import is_users
 
 Line = tuple[str, int | None]
@@ -106,8 +107,7 @@ def _pretending(error: BaseException) -> Iterator[None]:
                 for name, told in _remembered(frame.f_globals, answers).items():
                     stack.callback(frame.f_globals.__setitem__, name, frame.f_globals[name])
                     frame.f_globals[name] = told
-        if "torch._dynamo" in sys.modules:
-            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(uncompiled())
         yield
 
 

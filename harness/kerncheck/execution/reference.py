@@ -7,6 +7,7 @@ import torch
 
 from kerncheck.errors import CaseError, KerncheckError
 from kerncheck.execution.binding import Bound
+from kerncheck.execution.compilers import uncompiled
 from kerncheck.execution.gradients import Tape
 from kerncheck.execution.naming import MalformedError, Results, detached, gradient_name, name_results
 from kerncheck.execution.stimulus import Stimulus
@@ -51,6 +52,7 @@ class Reference:
             torch.enable_grad(),
             code.scope.for_reference(),
             code.weights.replaced(weights),
+            uncompiled(),
         ):
             parameters = {gradient: weights[name] for gradient, name in code.trained.items()}
             tape = Tape(

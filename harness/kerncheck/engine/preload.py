@@ -1,5 +1,6 @@
 """What the fork server imports, so that no worker has to. Nothing here may start CUDA or a thread pool."""
 
+import atexit
 import gc
 import importlib
 import os
@@ -13,3 +14,5 @@ if importlib.import_module("torch").version.cuda is not None:
     importlib.import_module("kerncheck.backends.cuda.backend")
 gc.freeze()  # or each worker's first collection would copy every page
 gc.enable()
+# What is frozen is never freed, and as Python shuts down nanobind would list all of Triton's objects as leaked.
+atexit.register(lambda server: os.getpid() == server and os._exit(0), os.getpid())

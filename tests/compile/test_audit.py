@@ -59,7 +59,7 @@ WGMMA = 'asm volatile("wgmma.fence.sync.aligned;");'
 
 
 def only_if(condition, code):
-    return f"__global__ void k() {{\n#if {condition}\n{code}\n#endif\n}}"
+    return f"__global__ void k(float* y) {{ *y = 1;\n#if {condition}\n{code}\n#endif\n}}"
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,7 @@ def test_which_architecture_is_excused_for_not_compiling(source, text, options, 
 
 @pytest.mark.parametrize("archs", ["", "archs: [sm_100]"])
 def test_a_run_reports_source_that_does_not_compile(project, archs):
-    project.write("k.cu", only_if("__CUDA_ARCH__ == 1000", "mistake;").replace("k() {", "k(float* y) { *y = 1;"))
+    project.write("k.cu", only_if("__CUDA_ARCH__ == 1000", "mistake;"))
     # With `sm_count`, each architecture is audited on its own.
     target = 'target: {cuda: k.cu, compiler: nvrtc, kernel: k, grid: "min(sm_count, 1)", block: 1, args: [y]}'
     project.write("k.yaml", f"outputs: {{y: {{shape: [1]}}}}\n{target}\n{archs}")
@@ -132,3 +132,14 @@ def test_a_missing_register_count_is_an_error():
     log = "Compiling entry function 'k' for 'sm_90'\nCompiling entry function 'other' for 'sm_90'\nUsed 8 registers"
     with pytest.raises(SetupError, match="no register count for k"):
         output.resources(log, "k", output.Entry((), None, None))
+
+
+@pytest.mark.parametrize("naming", ["nobody", "case", "project", "command"])
+def test_naming_the_default_architectures_ends_their_excuse(project, naming):
+    project.write("k.cu", only_if("__CUDA_ARCH__ < 900", "mistake;"))
+    target = "target: {cuda: k.cu, compiler: nvrtc, kernel: k, grid: 1, block: 1, args: [y]}"
+    archs = f"archs: {list(ARCHS)}" if naming == "case" else ""
+    project.write("k.yaml", f"outputs: {{y: {{shape: [1]}}}}\n{target}\n{archs}")
+    project.write("pyproject.toml", f"[tool.kerncheck]\narchs = {list(ARCHS)}" if naming == "project" else "")
+    run = project.command("audit", "k.yaml", *(("--arch", ",".join(ARCHS)) if naming == "command" else ()))
+    assert (run.status, "k on sm_80: it does not compile" in run.text) == (int(naming != "nobody"), True), run.text

@@ -9,7 +9,6 @@ from kerncheck.case.documents import Written, read_documents
 from kerncheck.case.model import FORMAT, BadCase, Case
 from kerncheck.case.names import SECTIONS, check_names
 from kerncheck.case.nodes import Context, Node
-from kerncheck.case.options import DEFAULT_ARCHS
 from kerncheck.case.project import defaults_in
 from kerncheck.case.text import read_text
 from kerncheck.errors import CaseError, Location
@@ -61,9 +60,8 @@ def _load(root: Node, name: str) -> Case:
     opted = _entry(root, "project_defaults")
     defaults = defaults_in(root.where.file.parent) if opted is None or opted.flag() else {}
     root = replace(root, written=document, context=Context(_declared_names(root), defaults))
-    case = Case.read(
-        root, name=name, file=root.where.file, archs=defaults.get("archs", DEFAULT_ARCHS), document=document
-    )
+    archs = {"archs": defaults["archs"]} if "archs" in defaults else {}
+    case = Case.read(root, name=name, file=root.where.file, document=document, **archs)
     if case.layout is not None:
         inputs = {
             name: spec.model_copy(update={"layout": spec.layout or case.layout}) for name, spec in case.inputs.items()

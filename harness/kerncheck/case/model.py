@@ -119,6 +119,11 @@ class Case(Model):
         """Where no outputs are declared, `grad_out` stands for every upstream gradient."""
         return f"grad_{output}" in self.destroys or (not self.outputs and "grad_out" in self.destroys)
 
+    @property
+    def names_archs(self) -> bool:
+        """Whether the case, its project or the command line chose `archs`."""
+        return "archs" in self.model_fields_set
+
     def locate(self, key: str) -> Location:
         """Where a dotted key such as `outputs.y` stands in the file, or else its nearest parent."""
         found = self.document

@@ -56,7 +56,7 @@ def reproducer_text(
     if digests is not None:
         listed[-1]["digests"] = digests.model_dump(exclude_none=True)
     entries |= {
-        "archs": _written(case.archs),
+        **({"archs": _written(case.archs)} if case.names_archs else {}),
         "project_defaults": _written(False),
         "draw": _written(False),
         "examples": Written(tuple(replace(_written(each), style="block") for each in listed), style="block"),

@@ -40,7 +40,7 @@ def audit_examples(
                 launches[position] = executed[position]
             elif len(failures) < _MOST_UNPLANNED or len(launches) > len(failures):
                 launches[position] = _plan(subject, example, archs[0], failures)
-        held = partial(audit, archs=archs, named=case.archs != DEFAULT_ARCHS, others=(*case.archs, *DEFAULT_ARCHS))
+        held = partial(audit, archs=archs, named=case.names_archs, others=(*case.archs, *DEFAULT_ARCHS))
         whole = held(dict.fromkeys(record for records in launches.values() for record in records))
         rows += whole.rows
         notes += whole.unaudited

@@ -115,3 +115,16 @@ def test_one_row_is_judged_with_other_draws_only_if_it_is_suspect(factor, most, 
     assert not messages(norm, *drawn(0))
     assert ("with other seeds" in messages(norm, *drawn(0), draws=draws())) == found
     assert len(taken) <= most
+
+
+def test_a_constant_that_is_subnormal_in_its_type_may_be_far_off():
+    x = (normal(64, 64) * 1000).half()
+    scale = 2 / 53_209
+    assert not messages(lambda x: x * scale, x, x * torch.tensor([scale]).half())
+    assert "too large" in messages(lambda x: x * scale, x, (x.float() * scale * 1.002).half())
+
+
+def test_nearly_equal_values_that_err_one_way_show_no_biased_rounding():
+    x = normal(400, 8) * 1e-4 + normal(8, seed=1)
+    oracle = oracle_of(lambda x, one: x * one, x, torch.ones(1).bfloat16())
+    assert not oracle.judge("y", truncated(x, torch.bfloat16), precision=BF16, tolerance=None).problems

@@ -4,6 +4,7 @@ The bound for one element needs runs that reach beyond any kernel. A whole resul
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -18,6 +19,8 @@ from kerncheck.oracle.stepwise import UNROUNDED
 from kerncheck.oracle.widening import Args, Kwargs, map_tensors
 
 _FUNCTIONS = (Role.FUNCTION, Role.INTRINSIC)
+_SUBNORMAL_ROOM = 8
+_WORST_CONSTANT = 16  # roundings, for one that is subnormal in its type
 
 
 class Honest(Noisy):
@@ -28,7 +31,8 @@ class Honest(Noisy):
         return self.format.unit
 
     def disturb(self, values: Tensor) -> Tensor:
-        return self.noise.round_once(values, self.format)
+        # A kernel may scale a value earlier or later than the reference, and so lose more of it as a subnormal.
+        return self.noise.round_once(values, replace(self.format, tiny=self.format.tiny * _SUBNORMAL_ROOM))
 
     def cast(self, values: Tensor, to: Format) -> Tensor:
         return to.convert(values) if to.is_float8 else self.noise.round_once(values, to)
@@ -99,8 +103,8 @@ class RoundedConstants(Noisy):
         """What rounding multiplies a constant by. A factor may be held as its reciprocal, or folded into another."""
         if not value or not math.isfinite(value):
             return 1
-        scaled = [math.frexp(each)[0] * 2 / self.format.eps for each in (value, 1 / value)[: 1 + is_factor]]
-        error = max(abs(round(each) / each - 1) for each in scaled)
+        held = torch.tensor((value, 1 / value)[: 1 + is_factor], dtype=torch.float64, device="cpu")
+        error = min(float((self.format.round(held) / held - 1).abs().max()), _WORST_CONSTANT * self.format.unit)
         return self._either_way(max(error, self.format.unit / 2)) if error else 1
 
     def _either_way(self, error: float) -> float:

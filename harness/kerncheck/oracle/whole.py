@@ -212,8 +212,12 @@ class Whole:
         """The direction, if the result is the reference rounded one way, which no rounded constant imitates."""
         if self._first_look[-1] < 0.98 * len(self._error):
             return None
-        expected, which = self._expected.unique(return_inverse=True)
-        got = torch.empty_like(expected).scatter_(0, which, self._got)
+        # Values in the same half of a step round alike, so they count once.
+        halves = (self._expected / (self._step / 2)).floor_().mul_(self._step / 2)
+        cells, which = halves.unique(return_inverse=True)
+        places = torch.arange(len(which), device=which.device)
+        first = places.new_zeros(len(cells)).scatter_reduce_(0, which, places, "amin", include_self=False)
+        expected, got = self._expected[first], self._got[first]
         step, nearest = self._stored.ulp(expected.abs()), self._stored.round(expected)
         steps = expected / step
         ways = {"toward zero": steps.trunc(), "away from zero": steps.abs().ceil() * steps.sign()}

@@ -12,26 +12,43 @@ from typing import Any
 from hatchling.metadata.plugin.interface import MetadataHookInterface
 
 # Prints the CUDA release of the installed torch or, with a CPU build, that of CuPy. It imports neither.
-_PROBE = """
+_RELEASE = """
 import importlib.metadata, importlib.util, pathlib, re
 torch = importlib.util.find_spec("torch")
 text = pathlib.Path(torch.origin).with_name("version.py").read_text() if torch else ""
 built = re.search(r"(?m)^cuda\\b.*?(\\d+\\.\\d+)", text)
 print(built[1] if built else "12" if any(importlib.metadata.distributions(name="cupy-cuda12x")) else "")
 """
+# A build environment of uv's or of `build`'s own has neither torch nor pip, and says nothing about the user's.
+_LACKS_CUPY = """
+from importlib.util import find_spec
+print("yes" if not find_spec("cupy") and (find_spec("torch") or find_spec("pip")) else "")
+"""
 
 
 class CudaRequirements(MetadataHookInterface):
     def update(self, metadata: dict[str, Any]) -> None:
         release = os.environ.get("KERNCHECK_CUDA") or installed_release(sys.executable)
-        metadata["dependencies"] = [*self.config["dependencies"], *cuda_requirements(release)]
+        wanted = [*cuda_requirements(release), *cupy_requirements(sys.executable, release)]
+        metadata["dependencies"] = [*self.config["dependencies"], *wanted]
+
+
+def _ask(python: str, program: str) -> str:
+    """pip hides the installed packages from a build, by means of two variables."""
+    variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
+    done = subprocess.run([python, "-P", "-c", program], env=variables, capture_output=True, text=True, check=False)
+    return done.stdout.strip()
 
 
 def installed_release(python: str) -> str:
-    """Such as `12.8`, or nothing. pip hides the installed packages from a build, by means of two variables."""
-    variables = {name: value for name, value in os.environ.items() if name not in ("PYTHONPATH", "PYTHONNOUSERSITE")}
-    done = subprocess.run([python, "-P", "-c", _PROBE], env=variables, capture_output=True, text=True, check=False)
-    return done.stdout.strip()
+    """Such as `12.8`, or nothing."""
+    return _ask(python, _RELEASE)
+
+
+def cupy_requirements(python: str, release: str) -> list[str]:
+    """CuPy, only where there is sure to be none: its builds have other names, but overwrite each other's files."""
+    major = release.partition(".")[0] or "13"
+    return [f"cupy-cuda{major}x>=13.6"] if major in ("12", "13") and _ask(python, _LACKS_CUPY) else []
 
 
 def cuda_requirements(release: str) -> list[str]:

@@ -66,6 +66,10 @@ class SetupError(KerncheckError):
     """The machine or the command line does not allow the run."""
 
 
+class IncompleteInstallError(SetupError):
+    """There is a GPU, but a package that it needs is missing. Running on the CPU instead would hide that."""
+
+
 class MemoryLimitError(SetupError):
     """An example does not fit in the memory that its worker has left."""
 

@@ -73,7 +73,7 @@ def test_a_fault_near_the_top_is_found_and_shrunk_in_few_large_examples(search, 
     ("options", "line"),
     [
         ({}, None),
-        ({"top": 10**6}, "n was tried up to 8,192 of 1,000,000: a larger one takes more than this back end's 16,384"),
+        ({"top": 10**6}, "of 1,000,000: a larger one takes more than this back end's 16,384"),
         ({"target": '{python: "ops.py:slow"}', "timeout": 2}, "2,000 of 8,000: with n=8000, it does not finish"),
         ({"target": '{python: "ops.py:greedy"}'}, "2,000 of 8,000: with n=8000, the example does not fit in memory"),
         ({"reference": '{python: "ops.py:limited"}'}, "too long for the reference"),

@@ -87,6 +87,23 @@ def test_the_requirements_leave_torch_and_cupy_alone(hook, release, installed):
 
 
 @pytest.mark.parametrize(
+    ("has_torch", "files", "release", "wanted"),
+    [
+        (True, (), "12.8", ["cupy-cuda12x"]),
+        (True, (), "", ["cupy-cuda13x"]),
+        (True, ("cupy/__init__.py",), "13.0", []),
+        (False, (), "13.0", []),
+    ],
+)
+def test_cupy_is_added_only_where_there_is_seen_to_be_none(hook, tmp_path, has_torch, files, release, wanted):
+    venv.create(tmp_path)
+    if has_torch:
+        fill(next(tmp_path.glob("lib/*/site-packages")), release, files)
+    lines = hook["cupy_requirements"](str(tmp_path / "bin/python"), release)
+    assert [Requirement(line).name for line in lines] == wanted
+
+
+@pytest.mark.parametrize(
     ("cuda", "variable", "major"), [("12.8", "", 12), ("13.0", "", 13), (None, "", 13), ("13.0", "12.8", 12)]
 )
 def test_the_compiler_and_headers_are_of_torchs_release(site, monkeypatch, cuda, variable, major):

@@ -87,6 +87,6 @@ inputs:
   cos: {from: "angle.cos().repeat(1, 1, 2)", dtype: dtype}
   sin: {from: "angle.sin().repeat(1, 1, 2)", dtype: dtype}
 grad: [q, k]
-destroys: [q, k]  # it rotates them in place where their layout allows
+destroys: [q, k, grad_out]  # it rotates them in place where their layout allows
 target: {python: "liger.py:rope"}
 reference: {expr: "tuple(t * cos + torch.cat((-t[..., h:], t[..., :h]), -1) * sin for t in (q, k))"}

@@ -1,11 +1,12 @@
 """Finds the back end for a device."""
 
 from functools import cache
+from importlib.util import find_spec
 
 import torch
 
 from kerncheck.backends.base import Backend
-from kerncheck.errors import SetupError
+from kerncheck.errors import IncompleteInstallError, SetupError
 
 
 @cache
@@ -13,6 +14,9 @@ def backend_for(device: torch.device) -> Backend:
     if device.type == "cuda":
         if device.index is None:
             return backend_for(torch.device("cuda", torch.cuda.current_device()))
+        if find_spec("cupy") is None:
+            major = str(torch.version.cuda).partition(".")[0]
+            raise IncompleteInstallError(f"kernels are loaded through CuPy on a GPU: pip install cupy-cuda{major}x")
         from kerncheck.backends.cuda.backend import CudaBackend
 
         return CudaBackend(device.index)

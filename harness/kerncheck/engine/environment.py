@@ -11,7 +11,7 @@ from kerncheck.engine.settings import Settings
 from kerncheck.engine.sites import Machine, Site
 from kerncheck.engine.stopping import CancelledError
 from kerncheck.engine.worker import Worker
-from kerncheck.errors import SetupError
+from kerncheck.errors import IncompleteInstallError, SetupError
 
 Wanted = Literal["auto", "cuda", "cpu"]
 
@@ -30,7 +30,7 @@ def choose_backend(wanted: Wanted, settings: Settings, site: Site | None = None)
     if wanted != "cpu":
         try:
             return _try(replace(settings, backend="cuda"), site)
-        except CancelledError:
+        except (CancelledError, IncompleteInstallError):
             raise
         except SetupError as error:
             if wanted == "cuda":

@@ -2,7 +2,7 @@
 
 import atexit
 import gc
-import importlib
+import importlib.util
 import os
 
 gc.disable()  # imports leave little garbage to collect
@@ -10,7 +10,7 @@ os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asking for a GPU must not s
 importlib.import_module("kerncheck.engine.serve")
 if not os.environ.get("KERNCHECK_FEW_WORKERS"):
     importlib.import_module("torch._dynamo")  # slow, and many references and targets would each import it
-if importlib.import_module("torch").version.cuda is not None:
+if importlib.import_module("torch").version.cuda is not None and importlib.util.find_spec("cupy"):
     importlib.import_module("kerncheck.backends.cuda.backend")
 gc.freeze()  # or each worker's first collection would copy every page
 gc.enable()

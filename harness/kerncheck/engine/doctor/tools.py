@@ -200,7 +200,7 @@ TOOLS = {
     GPU: Tool(
         _gpu, "The cuda back end needs an NVIDIA GPU and a driver for torch's CUDA. See also CUDA_VISIBLE_DEVICES"
     ),
-    "CuPy": Tool(_cupy, "Only CuPy targets need it: install one of cupy-cuda12x and cupy-cuda13x, as torch's CUDA is"),
+    "CuPy": Tool(_cupy, "The cuda back end needs it: install cupy-cuda12x or cupy-cuda13x, as torch's CUDA is"),
     "Ray": Tool(_ray, "Only --ray needs it: pip install ray"),
     "Triton": Tool(_triton, "Only Triton targets need it: pip install triton"),
 }

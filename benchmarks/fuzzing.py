@@ -20,11 +20,11 @@ from benchmarks.agreement import DisagreementError
 from benchmarks.table import print_table
 from kerncheck.case.loader import load_file
 from kerncheck.case.model import BadCase, Case
-from kerncheck.engine.protocol import Assignment
-from kerncheck.engine.settings import BackendName, Settings
-from kerncheck.engine.worker import Worker
 from kerncheck.examples.schedule import Schedule
 from kerncheck.kinds import Kind
+from kerncheck.workers.protocol import Assignment
+from kerncheck.workers.settings import BackendName, Settings
+from kerncheck.workers.worker import Worker
 
 T = TypeVar("T")
 Params = Mapping[str, Any]

@@ -15,8 +15,8 @@ from pathlib import Path
 
 from playwright.sync_api import sync_playwright
 
-from kerncheck.results.html_report import render_html
-from kerncheck.results.json_report import read_results
+from kerncheck.reporting.html_report import render_html
+from kerncheck.results.json_file import read_results
 
 _REPEATS = 5
 _TYPE = "{{ const box = document.getElementById('filter'); box.value = '{}'; box.dispatchEvent(new Event('input')); }}"

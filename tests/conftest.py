@@ -12,7 +12,7 @@ from hypothesis import settings
 
 import kerncheck
 from kerncheck.cli import main
-from kerncheck.engine.children import start_fork_server
+from kerncheck.workers.children import start_fork_server
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")

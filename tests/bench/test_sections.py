@@ -14,8 +14,8 @@ from benchmarks.agreement import DisagreementError
 from benchmarks.timing import Clock, WaitsError
 from kerncheck.checks.verdict import Finding, Verdict
 from kerncheck.dtypes import DType
-from kerncheck.engine.settings import Settings
 from kerncheck.kinds import Kind
+from kerncheck.workers.settings import Settings
 
 PASSES = ["LayerNorm forward", "RMSNorm forward", "LayerNorm backward", "RMSNorm backward"]
 SMALL_BLOCKS = blocks.Sizes(batch=2, tokens=8, width=32, heads=2, hidden=64)

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from kerncheck.backends.cpu.emulator import Settings, emulate
-from kerncheck.backends.launch import Launch, Region
 from kerncheck.compile import cache
 from kerncheck.compile.arguments import Pointer, pack
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Geometry, Kernel, Source
+from kerncheck.emulator.emulator import Settings, emulate
+from kerncheck.launch import Launch, Region
 
 
 def _dim3(size):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from kerncheck.backends.cpu.isa.builder import DEFINITIONS
+from kerncheck.emulator.isa.builder import DEFINITIONS
 from kerncheck.errors import UnsupportedError
 from tests.emulator.conformance import bundled, record
 from tests.emulator.conformance.agreement import disagreements

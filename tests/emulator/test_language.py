@@ -8,10 +8,10 @@ import numpy as np
 import pytest
 import torch
 
-from kerncheck.backends.cpu.emulator import Outcome, Settings, prepare
-from kerncheck.backends.launch import KernelError, Region
+from kerncheck.emulator.emulator import Outcome, Settings, prepare
 from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError, Region
 from tests.emulator.conformance.emulated import kernel_of
 from tests.emulator.conformance.forms import HEADER
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import torch
 
-from kerncheck.backends.cpu.emulator import Outcome, Settings
+from kerncheck.emulator.emulator import Outcome, Settings
 
 CLEAN = Outcome((), ())
 SCHEDULES = [Settings(), Settings(schedule=1), Settings(schedule=7), Settings(schedule=2, find_races=False)]

@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from kerncheck.backends.cpu import watchdog
-from kerncheck.backends.cpu.emulator import Outcome, Settings
-from kerncheck.backends.launch import KernelError, Region
 from kerncheck.compile.arguments import Pointer
+from kerncheck.emulator import watchdog
+from kerncheck.emulator.emulator import Outcome, Settings
 from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError, Region
 
 CLEAN = Outcome((), ())
 COPY = 'extern "C" __global__ void k(const float* x, float* y, long long from, long long to) { y[to] = x[from]; }'

@@ -8,9 +8,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from kerncheck.backends.cpu.emulator import prepare
-from kerncheck.backends.cpu.ptx.parser import parse
-from kerncheck.backends.cpu.ptx.syntax import Group, Name, Place, PtxError, Real
+from kerncheck.emulator.emulator import prepare
+from kerncheck.emulator.ptx.parser import parse
+from kerncheck.emulator.ptx.syntax import Group, Name, Place, PtxError, Real
 from kerncheck.errors import UnsupportedError
 from tests.emulator.conformance.emulated import kernel_of
 from tests.emulator.conformance.forms import HEADER

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from kerncheck.backends.cpu.emulator import Settings
-from kerncheck.backends.launch import KernelError
+from kerncheck.emulator.emulator import Settings
 from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError
 
 START = """
 #define BAR(text) asm volatile(text ::: "memory")

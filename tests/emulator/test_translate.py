@@ -5,9 +5,9 @@ import itertools
 
 import pytest
 
-from kerncheck.backends.cpu.native import jit
-from kerncheck.backends.cpu.native.memory import each, highest, lowest, population
-from kerncheck.backends.cpu.native.translate import symbol, translate
+from kerncheck.emulator.native import jit
+from kerncheck.emulator.native.memory import each, highest, lowest, population
+from kerncheck.emulator.native.translate import symbol, translate
 
 
 def mixture(a: int, b: int) -> int:

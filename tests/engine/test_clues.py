@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import pytest
 
-from kerncheck.engine import settings
+from kerncheck.workers import settings
 
 CASE = """
 params: {{n: {{min: 1, max: 40}}}}

@@ -3,7 +3,7 @@
 import pytest
 import yaml
 
-from kerncheck.engine.worker import Worker
+from kerncheck.workers.worker import Worker
 
 OPS = """
 import os

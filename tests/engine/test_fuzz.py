@@ -13,17 +13,17 @@ from unittest.mock import Mock
 import pytest
 
 from kerncheck.case.loader import load_file
-from kerncheck.engine.environment import Choice
+from kerncheck.cluster.backend_choice import Choice
 from kerncheck.engine.fuzz import campaign
 from kerncheck.engine.fuzz.turn import Report
 from kerncheck.engine.run import identified
 from kerncheck.engine.search import Search
-from kerncheck.engine.settings import Settings
 from kerncheck.errors import SetupError
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.example import Example
 from kerncheck.examples.steering import climb
 from kerncheck.results.corpus import Corpus
+from kerncheck.workers.settings import Settings
 from tests.engine.conftest import all_gone, wait_until
 
 CASE = """

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from kerncheck.case.loader import load_file
-from kerncheck.engine import settings
-from kerncheck.engine.events import unheard
 from kerncheck.engine.search import Search
-from kerncheck.engine.worker import Worker
+from kerncheck.events import unheard
 from kerncheck.examples import plan
+from kerncheck.workers import settings
+from kerncheck.workers.worker import Worker
 
 OPS = """
 import time

@@ -10,7 +10,7 @@ if "forkserver" in " ".join(sys.orig_argv):
     atexit.register(print, "leaked")
 """
 CHILD = """import os
-from kerncheck.engine.children import reap, start_child, start_fork_server
+from kerncheck.workers.children import reap, start_child, start_fork_server
 start_fork_server(few_workers=True)
 print("status", reap(start_child(os.getpid, {})))
 """

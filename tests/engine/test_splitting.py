@@ -12,12 +12,12 @@ from unittest.mock import Mock
 import pytest
 
 from kerncheck.case.loader import load_file
-from kerncheck.engine import sources
-from kerncheck.engine.cluster import Cluster, connected
-from kerncheck.engine.events import unheard
+from kerncheck.cluster import sources
+from kerncheck.cluster.ray_site import Cluster, connected
+from kerncheck.cluster.sites import Machine
 from kerncheck.engine.pool import run_jobs
-from kerncheck.engine.settings import Settings
-from kerncheck.engine.sites import Machine
+from kerncheck.events import unheard
+from kerncheck.workers.settings import Settings
 from tests.conftest import environment
 
 # It shows where it runs, and on the cluster it once kills the Ray worker that supervises it.

@@ -6,7 +6,7 @@ import signal
 
 import pytest
 
-from kerncheck.engine.stopping import cancelled, stopping_on_signals
+from kerncheck.workers.stopping import cancelled, stopping_on_signals
 from tests.engine.conftest import all_gone, wait_until
 
 UNRULY = """

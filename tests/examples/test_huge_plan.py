@@ -5,10 +5,10 @@ from pathlib import Path
 import pytest
 
 from kerncheck.case.loader import load_file
-from kerncheck.engine.settings import Settings
 from kerncheck.examples.huge import huge_examples
 from kerncheck.examples.plan import plan
 from kerncheck.examples.sizes import is_huge, largest_tensor
+from kerncheck.workers.settings import Settings
 
 GPU = Settings("cuda").budget
 

@@ -2,9 +2,9 @@
 
 import pytest
 
-from kerncheck.engine.settings import Settings
 from kerncheck.examples.plan import plan
 from kerncheck.examples.tops import Tops
+from kerncheck.workers.settings import Settings
 
 CPU, GPU = Settings("cpu").budget, Settings("cuda").budget
 

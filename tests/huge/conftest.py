@@ -2,8 +2,8 @@
 
 import pytest
 
-from kerncheck.engine import settings
 from kerncheck.examples.budget import Budget, Huge
+from kerncheck.workers import settings
 
 
 @pytest.fixture

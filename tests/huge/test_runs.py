@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from kerncheck.engine import worker
-from kerncheck.engine.worker import Worker
+from kerncheck.workers import worker
+from kerncheck.workers.worker import Worker
 
 pytestmark = pytest.mark.usefixtures("scaled_down")
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import pytest
 
 from kerncheck.compile.toolkit import find_sanitizer
-from kerncheck.engine.sanitizer import uses
-from kerncheck.engine.sanitizer.log import read_log
+from kerncheck.engine import sanitizing
+from kerncheck.workers.sanitizer_log import read_log
 from tests.conftest import environment
 
 RACE = """Error: Race reported between Write access at total(float*)+0x70 in total.cu:4
@@ -92,7 +92,7 @@ def watched(project, monkeypatch):
     fake = shlex.join([sys.executable, str(Path(__file__).with_name("fake_sanitizer.py"))])
     program = project.write("sanitizer", f'#!/bin/sh\nexec {fake} "$@"\n')
     program.chmod(0o755)
-    monkeypatch.setattr(uses, "BACKEND", "cpu")
+    monkeypatch.setattr(sanitizing, "BACKEND", "cpu")
     monkeypatch.setenv("KERNCHECK_SANITIZER", str(program))
 
     def check(record="", above=0, then="pass", sizes=(3,), options=(), more=""):
@@ -137,7 +137,7 @@ def test_a_known_race_hides_none_in_other_examples(watched, when, new):
 
 @pytest.mark.parametrize(("when", "fate"), [("n == 1", "was not looked for"), ("n == 9", "no longer occurs")])
 def test_a_known_race_is_gone_only_if_the_tool_saw_such_an_example(watched, monkeypatch, when, fate):
-    monkeypatch.setattr(uses, "_MOST_EXAMPLES", 3)
+    monkeypatch.setattr(sanitizing, "_MOST_EXAMPLES", 3)
     run = watched(sizes=range(1, 10), more=f"known: [{{kind: race, when: {when}, reason: Reported.}}]")
     assert fate in "".join(run.case["notes"])
 

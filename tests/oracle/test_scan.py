@@ -13,13 +13,13 @@ from kerncheck.checks.digests import digests
 from kerncheck.checks.examine import examine
 from kerncheck.checks.subject import Subject
 from kerncheck.dtypes import DType
-from kerncheck.engine.settings import Settings
 from kerncheck.errors import SetupError
 from kerncheck.examples.plan import plan
 from kerncheck.oracle.measures import _in_one_pass, measure_each
 from kerncheck.oracle.oracle import Oracle
 from kerncheck.oracle.scan import kernels
 from kerncheck.oracle.scan.checksum import MODULUS, checksum_on_host
+from kerncheck.workers.settings import Settings
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@
 
 import pytest
 
+from kerncheck.reporting.diff_report import render_html
 from kerncheck.results.diff.comparison import compare
-from kerncheck.results.diff.reports import render_html
 from kerncheck.results.source import Source
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from kerncheck.errors import SetupError
 from kerncheck.kinds import Kind
-from kerncheck.results.folder import MANIFEST, REPORTS, ResultsFolder, read_results
+from kerncheck.reporting.folder import MANIFEST, REPORTS, ResultsFolder, read_results
 from tests.conftest import environment
 
 
@@ -142,5 +142,5 @@ def test_unreadable_results_name_the_cause(tmp_path, text, cause):
 
 
 def test_importing_needs_neither_pandas_nor_torch():
-    code = "import sys, kerncheck.results.folder; sys.exit('pandas' in sys.modules or 'torch' in sys.modules)"
+    code = "import sys, kerncheck.reporting.folder; sys.exit('pandas' in sys.modules or 'torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=environment()).returncode == 0

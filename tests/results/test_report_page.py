@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from kerncheck.results.html_report import render_html
+from kerncheck.reporting.html_report import render_html
 
 
 @pytest.fixture

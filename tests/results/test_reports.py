@@ -11,13 +11,13 @@ from markdown_it import MarkdownIt
 
 from kerncheck.errors import SetupError
 from kerncheck.kinds import Kind
-from kerncheck.results.coverage import coverage
-from kerncheck.results.csv_report import render_cases, render_findings
-from kerncheck.results.folder import ResultsFolder, read_results
-from kerncheck.results.html_report import render_html
-from kerncheck.results.json_report import render_json
-from kerncheck.results.junit_report import render_junit
-from kerncheck.results.markdown_report import render_markdown
+from kerncheck.reporting.coverage import coverage
+from kerncheck.reporting.csv_report import render_cases, render_findings
+from kerncheck.reporting.folder import ResultsFolder, read_results
+from kerncheck.reporting.html_report import render_html
+from kerncheck.reporting.junit_report import render_junit
+from kerncheck.reporting.markdown_report import render_markdown
+from kerncheck.results.json_file import render_json
 from kerncheck.results.model import finding_id
 from kerncheck.results.summary import exit_status, reproduce_command, verdict
 

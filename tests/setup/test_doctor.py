@@ -4,7 +4,7 @@ import re
 import pytest
 
 from kerncheck.cli import diagnosing
-from kerncheck.engine.doctor import detectors, diagnosis, examination, tools
+from kerncheck.doctor import detectors, diagnosis, examination, tools
 
 
 @pytest.fixture

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 from kerncheck.case.json_schema import case_schema
 from kerncheck.case.loader import load_file
 from kerncheck.case.model import Case
-from kerncheck.engine.drafting.declarations import scan
-from kerncheck.engine.drafting.draft import render
-from kerncheck.engine.drafting.instance import instance_of
-from kerncheck.engine.drafting.kernel_case import KernelCase
+from kerncheck.drafting.declarations import scan
+from kerncheck.drafting.draft import render
+from kerncheck.drafting.instance import instance_of
+from kerncheck.drafting.kernel_case import KernelCase
 
 HERE = Path(__file__).parent
 SAMPLES = HERE.parent / "samples/cuda"

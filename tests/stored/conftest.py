@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from kerncheck.results.json_report import render_json
+from kerncheck.results.json_file import render_json
 from kerncheck.results.model import Results
 
 

@@ -7,8 +7,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 from kerncheck.errors import SetupError
-from kerncheck.results import json_report
-from kerncheck.results.json_report import read_results, render_json, render_packed
+from kerncheck.results import json_file
+from kerncheck.results.json_file import read_results, render_json, render_packed
 from kerncheck.results.model import Results
 
 NAMES = st.sampled_from(["n", "rows", "columns", "runs", "é"])
@@ -35,10 +35,10 @@ def test_a_baseline_is_several_times_smaller_and_its_limit_counts_it_spelled_out
     results = Results(backend="cpu", cases=[stored.case(runs=[stored.example(n, **words) for n in range(300)])])
     file = project.write("results.json", render_packed(results))
     assert 3 * file.stat().st_size < len(render_json(results))
-    monkeypatch.setattr(json_report, "MAX_BYTES", 2 * file.stat().st_size)
+    monkeypatch.setattr(json_file, "MAX_BYTES", 2 * file.stat().st_size)
     with pytest.raises(SetupError, match=r"cases\.0\.runs\.rows: spelled out, the file is over the limit"):
         read_results(file)
-    monkeypatch.setattr(json_report, "MAX_BYTES", 100)
+    monkeypatch.setattr(json_file, "MAX_BYTES", 100)
     with pytest.raises(SetupError, match=r"results\.json: the file is over the limit"):
         read_results(file)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from kerncheck.results.corpus import Corpus
-from kerncheck.results.json_report import read_results, render_json, render_packed
+from kerncheck.results.json_file import read_results, render_json, render_packed
 
 RELEASED = Path(__file__).parents[1] / "samples/released/first"
 

@@ -17,7 +17,7 @@ from kerncheck.case.loader import load_file
 from kerncheck.case.model import BadCase
 from kerncheck.engine.run import Entry
 from kerncheck.errors import CaseError, KerncheckError, display_path
-from kerncheck.results.folder import ResultsFolder
+from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.model import CaseResult
 
 

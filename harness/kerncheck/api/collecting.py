@@ -61,7 +61,7 @@ class CaseTest(pytest.Item):
     def _check(self, case: Case) -> None:
         from kerncheck.api.running import options_with, run_case  # collecting needs no engine
         from kerncheck.engine.run import Entry
-        from kerncheck.results.folder import ResultsFolder
+        from kerncheck.reporting.folder import ResultsFolder
 
         self._outcome = None
         options = options_with([case], **{key: self.config.getoption(f"kerncheck_{key}") for key in _OPTIONS})

@@ -9,13 +9,13 @@ from typing import Any, get_args
 from kerncheck.case.model import Case
 from kerncheck.cli import quantities
 from kerncheck.cli.preparation import Cases, Given, Options, adopt_baseline, demands_of, settings_of
-from kerncheck.engine.environment import Choice, Wanted, choose_backend
+from kerncheck.cluster.backend_choice import Choice, Wanted, choose_backend
 from kerncheck.engine.run import Entry, run_cases
-from kerncheck.engine.settings import Settings
 from kerncheck.errors import SetupError
+from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.corpus import Corpus
-from kerncheck.results.folder import ResultsFolder
 from kerncheck.results.model import Results
+from kerncheck.workers.settings import Settings
 
 _one_at_a_time = threading.RLock()
 

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 import torch
 
 from kerncheck.backends.conditions import Conditions
-from kerncheck.backends.launch import KernelError, Launch, Observation, Region
 from kerncheck.compile.arguments import narrowed, pack
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.errors import ArgumentError, CompileError, KerncheckError, Location
 from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError, Launch, Observation, Region
 
 
 class Request(NamedTuple):

@@ -6,8 +6,8 @@ from contextlib import AbstractContextManager, nullcontext
 import torch
 
 from kerncheck.backends.base import Backend, Request, Trial
-from kerncheck.backends.launch import Launch
 from kerncheck.compile.limits import limits_of
+from kerncheck.launch import Launch
 
 
 class Planner(Backend):

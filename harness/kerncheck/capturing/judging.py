@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from kerncheck.capturing.masks import is_a_mask
+from kerncheck.capturing.nan_propagation import Trail, Trails
 from kerncheck.capturing.schemas import picked, schema_of
 from kerncheck.capturing.steps import Charge, Held, Launch, Output, Step, is_freed
-from kerncheck.capturing.survival import Trail, Trails
 from kerncheck.capturing.values import Bad, as_real, bad_in, can_be_bad, ends_of, fetched, is_stamped
 from kerncheck.structure import leaves
 

@@ -7,7 +7,6 @@ import torch
 
 from kerncheck.backends.base import Trial
 from kerncheck.backends.conditions import Conditions
-from kerncheck.backends.launch import Observation
 from kerncheck.case.model import Known
 from kerncheck.checks.bits import differing, same_form
 from kerncheck.checks.hints import notes_on, with_hint
@@ -20,6 +19,7 @@ from kerncheck.execution.naming import Results
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.execution.targets import Runner
 from kerncheck.kinds import Kind
+from kerncheck.launch import Observation
 from kerncheck.oracle.figures import ErrorMap
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from kerncheck.backends.launch import Launch, Observation
 from kerncheck.compile.reach import unset_constants, uses_grid_workspace
 from kerncheck.kinds import Kind
+from kerncheck.launch import Launch, Observation
 
 
 def notes_on(launch: Launch) -> list[str]:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from kerncheck.backends.base import Backend
 from kerncheck.case.model import Case
 from kerncheck.execution.binding import Bound, bind_case
-from kerncheck.execution.idle import idle_names
 from kerncheck.execution.naming import gradient_name
 from kerncheck.execution.targets import Runner, runner_for
+from kerncheck.execution.unused_inputs import idle_names
 from kerncheck.phases import Phase, during
 
 

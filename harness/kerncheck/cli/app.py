@@ -58,7 +58,7 @@ def run(
 ) -> None:
     """Check cases, shrink what fails, and write reports."""
     from kerncheck.cli import selection
-    from kerncheck.engine.children import start_fork_server
+    from kerncheck.workers.children import start_fork_server
 
     cases = selection.select(paths, bundled, keyword)
     if ray is None:

@@ -27,8 +27,8 @@ from kerncheck.engine.fuzz.campaign import Campaign
 from kerncheck.engine.run import Demands, identified, results_of, run_cases
 from kerncheck.engine.search import Search
 from kerncheck.errors import SetupError, display_path
+from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.corpus import Corpus
-from kerncheck.results.folder import ResultsFolder
 from kerncheck.results.summary import all_shortfalls, exit_status
 
 

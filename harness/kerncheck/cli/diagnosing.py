@@ -5,8 +5,8 @@ from pathlib import Path
 
 import kerncheck
 from kerncheck.compile.toolkit import require_toolkit
-from kerncheck.engine.doctor.diagnosis import Diagnosis, cause_of
-from kerncheck.engine.doctor.examination import diagnoses
+from kerncheck.doctor.diagnosis import Diagnosis, cause_of
+from kerncheck.doctor.examination import diagnoses
 from kerncheck.errors import SetupError
 
 _BACKEND = " back end"

@@ -10,10 +10,10 @@ from rich.text import Text
 
 from kerncheck.case.project import project_defaults
 from kerncheck.errors import display_path
+from kerncheck.reporting.diff_folder import PAGE, DiffFolder
+from kerncheck.reporting.diff_report import NOTES
 from kerncheck.results.diff.comparison import compare
-from kerncheck.results.diff.folder import PAGE, DiffFolder
 from kerncheck.results.diff.model import Diff
-from kerncheck.results.diff.reports import NOTES
 from kerncheck.results.source import Source
 from kerncheck.results.summary import printable
 

@@ -9,10 +9,10 @@ from kerncheck.case.discovery import SUFFIXES
 from kerncheck.case.options import relative_path
 from kerncheck.case.project import project_defaults
 from kerncheck.compile.toolkit import use_cuda_home
-from kerncheck.engine.drafting.draft import Draft, render
-from kerncheck.engine.drafting.from_cuda import MOST_BYTES, draft_kernels
-from kerncheck.engine.drafting.from_python import draft_function
-from kerncheck.engine.drafting.vetting import problems_of
+from kerncheck.drafting.draft import Draft, render
+from kerncheck.drafting.from_cuda import MOST_BYTES, draft_kernels
+from kerncheck.drafting.from_python import draft_function
+from kerncheck.drafting.vetting import problems_of
 from kerncheck.errors import SetupError, display_path
 from kerncheck.results.summary import counted, printable
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from kerncheck.cli.terminal import Terminal
-from kerncheck.engine.mutants.judgement import Fate, Judgement, score
-from kerncheck.engine.mutants.ledger import CSV, JSON
 from kerncheck.errors import display_path
+from kerncheck.mutation.judgement import Fate, Judgement, score
+from kerncheck.mutation.ledger import CSV, JSON
 from kerncheck.results.model import CaseResult
 from kerncheck.results.summary import counted
 

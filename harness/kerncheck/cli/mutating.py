@@ -8,12 +8,12 @@ from dataclasses import dataclass
 from kerncheck.cli.mutant_terminal import MutantTerminal
 from kerncheck.cli.preparation import Cases, Given, prepared, share_of
 from kerncheck.cli.progress import showing_progress
-from kerncheck.engine.mutants.ground import Ground
-from kerncheck.engine.mutants.judgement import Fate, Judgement, score
-from kerncheck.engine.mutants.ledger import Ledger
-from kerncheck.engine.mutants.run import choose, clean_pass, judge
-from kerncheck.engine.stopping import raise_if_cancelled
 from kerncheck.errors import SetupError
+from kerncheck.mutation.judgement import Fate, Judgement, score
+from kerncheck.mutation.ledger import Ledger
+from kerncheck.mutation.mutation_plan import Ground
+from kerncheck.mutation.run import choose, clean_pass, judge
+from kerncheck.workers.stopping import raise_if_cancelled
 
 
 @dataclass(frozen=True)

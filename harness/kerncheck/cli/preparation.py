@@ -12,16 +12,16 @@ from kerncheck.case.project import find_project, project_defaults
 from kerncheck.cli import quantities
 from kerncheck.cli.options import BackendChoice
 from kerncheck.cli.terminal import Terminal
+from kerncheck.cluster.backend_choice import Choice, choose_backend, choose_devices
+from kerncheck.cluster.ray_site import connected
 from kerncheck.compile.toolkit import require_toolkit
 from kerncheck.engine.baseline import Baseline
-from kerncheck.engine.cluster import connected
-from kerncheck.engine.environment import Choice, choose_backend, choose_devices
 from kerncheck.engine.run import Demands
-from kerncheck.engine.settings import Settings
-from kerncheck.engine.spares import keeping_spares
-from kerncheck.engine.stopping import stopping_on_signals
 from kerncheck.errors import SetupError
-from kerncheck.results.folder import ResultsFolder, read_results
+from kerncheck.reporting.folder import ResultsFolder, read_results
+from kerncheck.workers.settings import Settings
+from kerncheck.workers.stopping import stopping_on_signals
+from kerncheck.workers.warm_worker import keeping_spares
 
 Cases = Sequence[Case | BadCase]
 Options = dict[str, Any]

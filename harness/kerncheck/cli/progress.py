@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from rich import progress
 
 from kerncheck.cli.terminal import Terminal
-from kerncheck.engine.events import Finished, Listener, Progress
+from kerncheck.events import Finished, Listener, Progress
 from kerncheck.results.summary import counted, printable
 
 

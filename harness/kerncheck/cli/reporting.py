@@ -9,10 +9,10 @@ from kerncheck.case.project import project_defaults
 from kerncheck.cli import quantities
 from kerncheck.cli.terminal import Terminal
 from kerncheck.errors import SetupError, display_path
-from kerncheck.results.baseline import BaselineFolder
-from kerncheck.results.carrying import carry_reproducers
-from kerncheck.results.folder import ResultsFolder
-from kerncheck.results.json_report import RESULTS
+from kerncheck.reporting.baseline import BaselineFolder
+from kerncheck.reporting.copy_reproducers import carry_reproducers
+from kerncheck.reporting.folder import ResultsFolder
+from kerncheck.results.json_file import RESULTS
 from kerncheck.results.merge import merge
 from kerncheck.results.model import Results
 from kerncheck.results.source import Source

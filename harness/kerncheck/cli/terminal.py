@@ -12,7 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kerncheck.engine.environment import Choice
+from kerncheck.cluster.backend_choice import Choice
 from kerncheck.engine.faults import FaultResult
 from kerncheck.errors import display_path
 from kerncheck.results import summary

@@ -6,18 +6,18 @@ from fnmatch import fnmatchcase
 
 from kerncheck.case.digests import Digests
 from kerncheck.case.model import Case, GivenExample
-from kerncheck.engine.promises import Promises, unlike_platform
+from kerncheck.engine.expected_digests import Promises, unlike_platform
 from kerncheck.engine.replay import all_restored, key_of, restored, scalars, stored_example
-from kerncheck.engine.settings import Settings
 from kerncheck.engine.tally import Tally
 from kerncheck.errors import SetupError, display_path
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements
+from kerncheck.results.comparability import platform_keys
 from kerncheck.results.diff.losses import acceptance, is_steady, lost_bits, spread_findings
 from kerncheck.results.diff.pairing import ExamplePair, pair_examples
-from kerncheck.results.likeness import platform_keys
 from kerncheck.results.model import CaseResult, Results, StoredExample, StoredFinding, finding_id
 from kerncheck.results.summary import counted
+from kerncheck.workers.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -6,15 +6,15 @@ from functools import partial
 
 from kerncheck.case.model import Case
 from kerncheck.checks.verdict import Verdict
-from kerncheck.engine.settings import Settings
 from kerncheck.engine.shrinking import COST_OF_A_WORKER, cost_of, same_finding, shrink_sighting
-from kerncheck.engine.stopping import CancelledError
 from kerncheck.engine.tally import Sighting
-from kerncheck.engine.worker import Worker
 from kerncheck.errors import KerncheckError
 from kerncheck.examples.example import Example
 from kerncheck.examples.shrink import Exhausted, shrink
 from kerncheck.results.summary import counted
+from kerncheck.workers.settings import Settings
+from kerncheck.workers.stopping import CancelledError
+from kerncheck.workers.worker import Worker
 
 Examples = tuple[Example, ...]
 

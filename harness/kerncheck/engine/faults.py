@@ -8,20 +8,20 @@ from pathlib import Path
 from typing import Literal
 
 from kerncheck.case.model import BadCase, Case, Fault
+from kerncheck.cluster.backend_choice import Choice
 from kerncheck.compile.overlay import read_text
-from kerncheck.engine.environment import Choice
-from kerncheck.engine.events import Listener, Notify
 from kerncheck.engine.pool import run_jobs
-from kerncheck.engine.protocol import Assignment
 from kerncheck.engine.search import Search
-from kerncheck.engine.settings import Settings
 from kerncheck.engine.shrinking import after_earlier
 from kerncheck.engine.storing import bad_case_result, case_result
 from kerncheck.engine.tally import Sighting
-from kerncheck.engine.worker import Worker
 from kerncheck.errors import CaseError, KerncheckError, UnsupportedError, display_path
+from kerncheck.events import Listener, Notify
 from kerncheck.kinds import Kind
 from kerncheck.results.model import CaseResult, StoredFinding
+from kerncheck.workers.protocol import Assignment
+from kerncheck.workers.settings import Settings
+from kerncheck.workers.worker import Worker
 
 
 @dataclass(frozen=True)

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
-from kerncheck.engine.events import Finished, Listener, Notify, Progress
-from kerncheck.engine.stopping import cancelled
 from kerncheck.engine.threads import thread_pool
+from kerncheck.events import Finished, Listener, Notify, Progress
+from kerncheck.workers.stopping import cancelled
 
 Result = TypeVar("Result")
 

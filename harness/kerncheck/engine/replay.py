@@ -10,7 +10,6 @@ from typing import Any
 from kerncheck.case.expressions import Value
 from kerncheck.case.model import BadCase, Case, Choices, Layout, Regime
 from kerncheck.checks.verdict import Verdict
-from kerncheck.engine.settings import Settings
 from kerncheck.errors import CaseError, display_path
 from kerncheck.examples.example import Example
 from kerncheck.examples.options import ANY_UPSTREAM, options_of
@@ -18,6 +17,7 @@ from kerncheck.examples.sizes import elements
 from kerncheck.results.corpus import CaseCorpus, Corpus, KeptExample
 from kerncheck.results.model import Scalar, StoredExample
 from kerncheck.results.summary import counted
+from kerncheck.workers.settings import Settings
 
 
 def full_name(case: Case | BadCase) -> str:

@@ -8,19 +8,19 @@ from dataclasses import dataclass
 from functools import partial
 
 from kerncheck.case.model import BadCase, Case
+from kerncheck.cluster.backend_choice import Choice
 from kerncheck.engine.baseline import Baseline
-from kerncheck.engine.environment import Choice
-from kerncheck.engine.events import Listener, Notify, unheard
 from kerncheck.engine.pool import run_jobs
 from kerncheck.engine.replay import all_restored, full_name, kept_for
 from kerncheck.engine.search import Search
-from kerncheck.engine.settings import Settings
 from kerncheck.engine.storing import bad_case_result, case_result, with_reproducers
 from kerncheck.errors import KerncheckError, display_path
+from kerncheck.events import Listener, Notify, unheard
 from kerncheck.kinds import Kind
+from kerncheck.reporting.folder import ResultsFolder, read_results
 from kerncheck.results.corpus import Corpus
-from kerncheck.results.folder import ResultsFolder, read_results
 from kerncheck.results.model import DRAWS, CaseResult, Results, Skips
+from kerncheck.workers.settings import Settings
 
 
 @dataclass(frozen=True)

@@ -9,19 +9,13 @@ from pathlib import Path
 from kerncheck.case.model import Case, CudaTarget, GivenExample
 from kerncheck.checks.verdict import AuditVerdict, Verdict
 from kerncheck.engine.baseline import CaseBaseline
-from kerncheck.engine.capacity import require_room
 from kerncheck.engine.earlier import self_contained
-from kerncheck.engine.events import Notify
-from kerncheck.engine.promises import Promises
-from kerncheck.engine.protocol import Assignment
-from kerncheck.engine.reach import Reach
-from kerncheck.engine.sanitizer.uses import Sanitizer
-from kerncheck.engine.settings import Settings
+from kerncheck.engine.expected_digests import Promises
+from kerncheck.engine.range_tops import Reach
+from kerncheck.engine.sanitizing import Sanitizer
 from kerncheck.engine.shrinking import shrink_sighting
-from kerncheck.engine.stopping import CancelledError, raise_if_cancelled
 from kerncheck.engine.tally import Key, Tally
 from kerncheck.engine.threads import thread_pool
-from kerncheck.engine.worker import Worker
 from kerncheck.errors import (
     CaseError,
     KerncheckError,
@@ -32,12 +26,18 @@ from kerncheck.errors import (
     UnsupportedError,
     suggestion,
 )
+from kerncheck.events import Notify
 from kerncheck.examples.example import Example
 from kerncheck.examples.huge import huge_examples
 from kerncheck.examples.plan import left_out, plan, survey
 from kerncheck.examples.sizes import is_huge, largest_tensor
 from kerncheck.kinds import Kind
 from kerncheck.results.model import CheckStatus
+from kerncheck.workers.capacity import require_room
+from kerncheck.workers.protocol import Assignment
+from kerncheck.workers.settings import Settings
+from kerncheck.workers.stopping import CancelledError, raise_if_cancelled
+from kerncheck.workers.worker import Worker
 
 # A case that keeps hanging or losing its worker is cut short: each further example would cost seconds and say no more.
 _MOST_HANGS = 2

@@ -7,10 +7,7 @@ from typing import Protocol
 from kerncheck.case.model import Case
 from kerncheck.checks.known import accepted_by
 from kerncheck.checks.verdict import Finding, Verdict
-from kerncheck.engine.settings import Settings
-from kerncheck.engine.stopping import CancelledError
 from kerncheck.engine.tally import Sighting
-from kerncheck.engine.worker import Worker
 from kerncheck.errors import KerncheckError
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.example import Example
@@ -18,6 +15,9 @@ from kerncheck.examples.shrink import Exhausted, shrink
 from kerncheck.examples.sizes import declared, elements, is_huge, largest_tensor
 from kerncheck.examples.tops import Tops
 from kerncheck.kinds import Kind
+from kerncheck.workers.settings import Settings
+from kerncheck.workers.stopping import CancelledError
+from kerncheck.workers.worker import Worker
 
 _EXECUTIONS = 160
 COST_OF_A_WORKER = 8

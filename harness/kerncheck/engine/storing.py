@@ -5,7 +5,7 @@ from dataclasses import asdict, replace
 
 from kerncheck.case.model import BadCase, CudaTarget
 from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Verdict
-from kerncheck.engine.coverage import (
+from kerncheck.engine.check_status import (
     checks_of,
     compares_nothing,
     is_all_excused,
@@ -25,7 +25,7 @@ from kerncheck.errors import UnmetRequirementError, UnsupportedError, display_pa
 from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import Ulps
-from kerncheck.results.folder import ResultsFolder
+from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.model import (
     CaseResult,
     CheckStatus,

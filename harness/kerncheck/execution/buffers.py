@@ -7,12 +7,12 @@ from typing import NamedTuple
 import torch
 
 from kerncheck.backends.base import Backend, Trial
-from kerncheck.backends.launch import Observation, Region
 from kerncheck.case.model import Layout
 from kerncheck.examples.layouts import arrangement
 from kerncheck.examples.pieces import anywhere
 from kerncheck.execution.naming import Results
 from kerncheck.kinds import Kind
+from kerncheck.launch import Observation, Region
 
 _BYTES_AT_ONCE = 1 << 28
 _versions = count(1 << 10, 1 << 10)  # far enough apart for a target's own updates

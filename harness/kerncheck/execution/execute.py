@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
-from kerncheck.backends.launch import KernelError
 from kerncheck.case.model import Layout
 from kerncheck.errors import KerncheckError, MemoryLimitError, is_out_of_memory
 from kerncheck.execution.buffers import Buffers
@@ -13,6 +12,7 @@ from kerncheck.execution.needs import refuse_if_it_needs_a_gpu, refuse_if_it_nee
 from kerncheck.execution.stimulus import Stimulus, seed_generators
 from kerncheck.execution.targets import Inputs, Runner
 from kerncheck.execution.tracebacks import Raised, describe_exception
+from kerncheck.launch import KernelError
 from kerncheck.phases import Phase, during
 
 

@@ -1,1 +1,1 @@
-"""Finds the small changes that can be made to CUDA source and PTX. It compiles and runs nothing."""
+"""`kerncheck mutate`: small changes to a kernel, and whether its cases notice them."""

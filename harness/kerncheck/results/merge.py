@@ -8,7 +8,7 @@ from typing import get_args
 from kerncheck.errors import SetupError
 from kerncheck.kinds import Kind
 from kerncheck.results import shards
-from kerncheck.results.likeness import example_key, platform_of
+from kerncheck.results.comparability import example_key, platform_of
 from kerncheck.results.model import CaseResult, CheckStatus, Results, Skips, StoredFinding, StoredUlps, check_fields
 from kerncheck.results.source import Source
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Self
 
 from kerncheck.errors import display_path
-from kerncheck.results.json_report import read_results
+from kerncheck.results.json_file import read_results
 from kerncheck.results.model import REPRODUCER, Results, StoredFinding
 
 

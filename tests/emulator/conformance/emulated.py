@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from kerncheck.backends.cpu.emulator import Settings, emulate
-from kerncheck.backends.launch import Launch, Region
 from kerncheck.compile.kernel import Geometry, Kernel, Resources, Source
+from kerncheck.emulator.emulator import Settings, emulate
+from kerncheck.launch import Launch, Region
 from tests.emulator.conformance.forms import BLOCK, GRID, HEADER, kernel_text
 from tests.emulator.conformance.inputs import THREADS, operands
 

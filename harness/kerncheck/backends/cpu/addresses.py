@@ -7,7 +7,7 @@ import numpy as np
 import numpy.typing as npt
 import torch
 
-from kerncheck.backends.launch import Launch, Region
+from kerncheck.launch import Launch, Region
 
 _LARGEST_TABLE = 1 << 20  # bytes
 _TABLE_TYPES = (torch.int64, torch.uint64, torch.uint8)

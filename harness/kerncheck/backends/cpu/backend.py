@@ -14,9 +14,9 @@ from kerncheck.backends.cpu import heap
 from kerncheck.backends.cpu.addresses import pointed_to
 from kerncheck.backends.cpu.interpreter.switch import interpret_triton
 from kerncheck.backends.cpu.queries import answer_device_queries
-from kerncheck.backends.launch import KernelError, Launch, Region
 from kerncheck.compile.limits import limits_of, violations
 from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError, Launch, Region
 from kerncheck.phases import Phase, during
 
 ARCH = "sm_90"
@@ -51,7 +51,7 @@ class CpuBackend(Backend):
 
     def _launch(self, launch: Launch, tensors: Sequence[torch.Tensor], trial: Trial | None) -> None:
         # The emulator's code generator is slow to import, and torch targets never need it.
-        from kerncheck.backends.cpu.emulator import Settings, emulate, prepare
+        from kerncheck.emulator.emulator import Settings, emulate, prepare
 
         if problems := violations(launch.kernel, launch.geometry):
             raise KernelError(Kind.LAUNCH, f"{launch.kernel.name} cannot launch: {'; '.join(problems)}")

@@ -17,11 +17,11 @@ from kerncheck.backends.cuda.allocator import Allocator
 from kerncheck.backends.cuda.driver import ok, wait_for_device
 from kerncheck.backends.cuda.program import Program, Variables
 from kerncheck.backends.cuda.support import Support
-from kerncheck.backends.launch import KernelError, Launch, Observation
 from kerncheck.compile.build import assemble
 from kerncheck.compile.kernel import Kernel
 from kerncheck.errors import CompileError, UnsupportedError
 from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError, Launch, Observation
 
 _GUARD_PAGES = {
     Placement.END: "It ran while buffers had room around them, and faulted once they ended at unmapped memory.",

@@ -4,8 +4,8 @@ from typing import Any
 
 from cuda.bindings import driver as cu
 
-from kerncheck.backends.launch import Observation
 from kerncheck.kinds import Kind
+from kerncheck.launch import Observation
 
 _KINDS = {
     "CUDA_ERROR_ILLEGAL_ADDRESS": (Kind.OUT_OF_BOUNDS, "accesses memory outside every buffer"),

@@ -9,12 +9,12 @@ import cupy
 from cuda.bindings import driver as cu
 
 from kerncheck.backends.cuda.driver import ok
-from kerncheck.backends.launch import KernelError
 from kerncheck.compile.kernel import Geometry, Kernel
 from kerncheck.compile.limits import violations
 from kerncheck.compile.reach import variables_used
 from kerncheck.errors import MemoryLimitError, is_out_of_memory
 from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError
 
 _DEFAULT_SHARED = 48 * 1024
 _MAX_DYNAMIC_SHARED = int(cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)

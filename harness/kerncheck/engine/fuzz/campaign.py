@@ -8,21 +8,21 @@ from functools import partial
 from pathlib import Path
 
 from kerncheck.case.model import BadCase
-from kerncheck.engine.environment import Choice
-from kerncheck.engine.events import unheard
+from kerncheck.cluster.backend_choice import Choice
+from kerncheck.cluster.sources import SourceIndex
 from kerncheck.engine.fuzz.history import History
 from kerncheck.engine.fuzz.turn import Report, Turn, play, shrunk
 from kerncheck.engine.run import Entry
 from kerncheck.engine.search import Search
-from kerncheck.engine.sources import SourceIndex
-from kerncheck.engine.stopping import CancelledError, cancelled
 from kerncheck.engine.storing import bad_case_result, stored_finding, with_reproducers
 from kerncheck.engine.tally import Key
 from kerncheck.engine.threads import thread_pool
 from kerncheck.errors import KerncheckError, SetupError
+from kerncheck.events import unheard
+from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.corpus import Corpus
-from kerncheck.results.folder import ResultsFolder
 from kerncheck.results.model import CaseResult, StoredFinding
+from kerncheck.workers.stopping import CancelledError, cancelled
 
 _TURNS_EACH = 4  # that the budget should allow a case
 _SHORTEST_TURN, _FIRST_TURN, _LONGEST_TURN = 1.0, 3.0, 60.0

@@ -9,16 +9,14 @@ from typing import TypeVar
 from kerncheck.case.model import Case
 from kerncheck.checks.known import accepted_by
 from kerncheck.checks.verdict import Finding
-from kerncheck.engine.events import unheard
 from kerncheck.engine.fuzz.turn import Report, Turn, rescored
 from kerncheck.engine.replay import all_restored, kept, kept_for, restored
 from kerncheck.engine.reproducing import reproducer_of
 from kerncheck.engine.search import Search
-from kerncheck.engine.settings import Settings
-from kerncheck.engine.stopping import CancelledError
 from kerncheck.engine.storing import case_result
 from kerncheck.engine.tally import Key, Sighting
 from kerncheck.errors import KerncheckError
+from kerncheck.events import unheard
 from kerncheck.examples.entries import given_examples
 from kerncheck.examples.example import Example
 from kerncheck.examples.plan import DEFAULT_COUNT
@@ -26,6 +24,8 @@ from kerncheck.kinds import Kind
 from kerncheck.results.corpus import CaseCorpus, Corpus, Failure, NearMiss
 from kerncheck.results.model import CaseResult, CheckStatus, check_fields, finding_id
 from kerncheck.results.summary import counted
+from kerncheck.workers.settings import Settings
+from kerncheck.workers.stopping import CancelledError
 
 K = TypeVar("K")
 

@@ -9,18 +9,18 @@ from dataclasses import dataclass, field
 
 from kerncheck.case.model import Case
 from kerncheck.engine.earlier import self_contained
-from kerncheck.engine.events import Notify, unheard
 from kerncheck.engine.fuzz.novelty import closeness, reached_by
-from kerncheck.engine.protocol import Assignment
 from kerncheck.engine.search import Search
-from kerncheck.engine.settings import Settings
 from kerncheck.engine.shrinking import recurs_steadily
 from kerncheck.engine.tally import Key, Sighting
-from kerncheck.engine.worker import Worker
 from kerncheck.errors import KerncheckError
+from kerncheck.events import Notify, unheard
 from kerncheck.examples.example import Example
 from kerncheck.examples.schedule import OPENING, Schedule
 from kerncheck.examples.steering import climb
+from kerncheck.workers.protocol import Assignment
+from kerncheck.workers.settings import Settings
+from kerncheck.workers.worker import Worker
 
 NEAR_MISSES = 16
 

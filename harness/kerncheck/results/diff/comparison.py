@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 from kerncheck.kinds import Kind
 from kerncheck.results import shards
+from kerncheck.results.comparability import platform_of
 from kerncheck.results.diff.accuracy import compare_accuracy
 from kerncheck.results.diff.bits import compare_bits, unpromised_outputs
 from kerncheck.results.diff.findings import compare_findings
@@ -14,7 +15,6 @@ from kerncheck.results.diff.kernels import compare_kernels, pair_kernels
 from kerncheck.results.diff.losses import Loss, acceptance, lost_bits, spread_findings, why_unlike
 from kerncheck.results.diff.model import FAILING, Change, Compared, Diff, Entry
 from kerncheck.results.diff.pairing import CasePair, ExamplePair, pair_cases, pair_examples
-from kerncheck.results.likeness import platform_of
 from kerncheck.results.model import CaseResult
 from kerncheck.results.source import Source
 from kerncheck.results.summary import counted, describe_kind

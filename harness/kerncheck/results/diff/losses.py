@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from kerncheck.kinds import Kind
+from kerncheck.results.comparability import UNSTEADY
 from kerncheck.results.diff.pairing import ExamplePair
-from kerncheck.results.likeness import UNSTEADY
 from kerncheck.results.model import CaseResult, StoredExample, StoredFinding
 from kerncheck.results.summary import counted, describe_kind
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from operator import attrgetter
 
-from kerncheck.results.likeness import example_key
+from kerncheck.results.comparability import example_key
 from kerncheck.results.model import CaseResult, StoredExample
 from kerncheck.results.summary import describe_drawn
 

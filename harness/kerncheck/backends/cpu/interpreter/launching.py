@@ -22,11 +22,11 @@ from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.cpu.backend import ARCH
 from kerncheck.backends.cpu.interpreter import arithmetic
 from kerncheck.backends.cpu.interpreter.memory import LIBRARIES, Memory
-from kerncheck.backends.launch import KernelError
 from kerncheck.compile.kernel import Dim3
 from kerncheck.compile.limits import grid_violations
 from kerncheck.errors import KerncheckError, TooLargeError, UnsupportedError
 from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError
 from kerncheck.phases import Phase, during
 
 _MOST_PROGRAMS = 1100  # each takes milliseconds

@@ -13,9 +13,9 @@ import triton
 from kerncheck.backends.base import Trial
 from kerncheck.backends.cpu.addresses import storages_holding
 from kerncheck.backends.cpu.interpreter.races import Access, Races
-from kerncheck.backends.launch import KernelError, Observation, Region
 from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError, Observation, Region
 
 Array = npt.NDArray[Any]
 

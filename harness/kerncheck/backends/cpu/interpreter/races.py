@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.typing as npt
 
-from kerncheck.backends.launch import Observation, Region
 from kerncheck.kinds import Kind
+from kerncheck.launch import Observation, Region
 
 Array = npt.NDArray[Any]
 

@@ -9,8 +9,8 @@ import torch
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.cpu.interpreter.launching import StaticAssertionError, tensors_in
-from kerncheck.backends.launch import Observation
 from kerncheck.kinds import Kind
+from kerncheck.launch import Observation
 
 
 def with_one_config(run: Callable[..., object]) -> Callable[..., object]:

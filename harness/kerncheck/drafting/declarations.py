@@ -1,0 +1,178 @@
+"""Finds the kernels of a CUDA file and its headers, with the types and constants that they may use."""
+
+import itertools
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from kerncheck.drafting.macros import Macros
+from kerncheck.mutation.tokens import Code, tokenize
+
+_ATTRIBUTES = {"__launch_bounds__", "__attribute__", "__maxnreg__", "__cluster_dims__", "__align__", "alignas"}
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str  # with its namespaces
+    file: Path
+    code: Code
+    is_kernel: bool
+    template: range  # each span is without its brackets
+    parameters: range
+    bounds: range  # of __launch_bounds__
+    body: range
+    line: int  # where its declaration begins
+
+    @property
+    def short_name(self) -> str:
+        return self.name.rpartition("::")[2]
+
+
+@dataclass(frozen=True)
+class Record:
+    """A struct or a class."""
+
+    name: str  # with its namespaces
+    code: Code
+    template: range
+    bases: range
+    body: range
+
+
+@dataclass
+class Declarations:
+    """All but functions go by their last name, whatever their namespace."""
+
+    texts: Mapping[Path, str]
+    files: list[Code] = field(default_factory=list)
+    functions: list[Function] = field(default_factory=list)
+    records: dict[str, Record] = field(default_factory=dict)
+    aliases: dict[str, tuple[Code, range]] = field(default_factory=dict)
+    enums: dict[str, tuple[Code, range]] = field(default_factory=dict)  # the underlying type, if one is named
+    enumerators: dict[str, list[str]] = field(default_factory=dict)  # by enum, each as the global scope names it
+    constants: dict[str, tuple[Code, range]] = field(default_factory=dict)
+
+    def comment(self, function: Function) -> str:
+        """The `//` lines just above it."""
+        above = reversed(self.texts[function.file].split("\n")[: function.line - 1])
+        return "\n".join(itertools.takewhile(lambda line: line.lstrip().startswith("//"), above))
+
+
+def scan(texts: Mapping[Path, str]) -> Declarations:
+    read = {path: tokenize(text) for path, text in texts.items()}
+    macros = [each for _, own in read.values() for each in own]
+    found = Declarations(texts)
+    for path, (written, own) in read.items():
+        code = Macros(own, macros).expanded(written)
+        found.files.append(code)
+        _scan(found, path, code, range(len(code.tokens)), "")
+    return found
+
+
+def split(code: Code, span: range) -> list[range]:
+    """The parts of `span` between commas that lie in no brackets. Empty ones are left out."""
+    cuts = [span.start - 1, *(at for at in code.outermost(span) if code[at].text == ","), span.stop]
+    return [part for before, after in itertools.pairwise(cuts) if (part := range(before + 1, after))]
+
+
+def inside(code: Code, opening: int) -> range:
+    return range(opening + 1, code.past(opening) - 1)
+
+
+def statements(code: Code, span: range) -> Iterator[list[int]]:
+    """The outermost positions of each declaration in `span`. One that has a body ends at its opening brace."""
+    head: list[int] = []
+    for at in code.outermost(span):
+        text = code[at].text
+        if text == ";" or (text == ":" and code[at - 1].text in ("public", "private", "protected")):
+            if head and text == ";":
+                yield head
+            head = []
+            continue
+        head.append(at)
+        if text == "{":
+            texts = _without_attributes(code, head)
+            if "namespace" in texts or texts[-2:] == ['"C"', "{"] or ("(" in texts and not _is_data(texts)):
+                yield head
+                head = []
+
+
+def _is_data(texts: list[str]) -> bool:
+    return "=" in texts and "operator" not in texts
+
+
+def _without_attributes(code: Code, head: list[int]) -> list[str]:
+    return [code[at].text for at in head if not {code[at].text, code[at - 1].text} & _ATTRIBUTES]
+
+
+def _scan(found: Declarations, path: Path, code: Code, span: range, prefix: str) -> None:
+    for head in statements(code, span):
+        texts = [code[at].text for at in head]
+        opening = next((at + 1 for at in head if code[at].text == "template" and code[at + 1].text == "<"), None)
+        template = range(0) if opening is None else inside(code, opening)
+        if texts[-1] == "{" and ("namespace" in texts or texts[-2:] == ['"C"', "{"]):
+            name = "".join(texts[texts.index("namespace") + 1 : -1]) if "namespace" in texts else ""
+            _scan(found, path, code, inside(code, head[-1]), f"{prefix}{name}::" if name else prefix)
+        elif "enum" in texts:
+            after = head[texts.index(":")] + 1 if ":" in texts else head[-1]
+            names = [text for text in texts if text.isidentifier() and text not in ("enum", "class", "typedef")]
+            found.enums.setdefault(names[0] if names else "", (code, range(after, head[-1])))
+            _add_enumerators(found, code, head, prefix)
+        elif {"struct", "class"} & set(texts) and "{" in texts and "(" not in _without_attributes(code, head):
+            _add_record(found, code, head, template, prefix)
+        elif texts[-1] == "{" and "(" in texts and "=" not in texts:
+            if opening is None or template:  # a specialization is one more instance of its template
+                found.functions += _function(path, code, head, template, prefix)
+        else:
+            add_names(found, code, head)
+
+
+def add_names(found: Declarations, code: Code, head: list[int]) -> None:
+    """Adds the alias or the constants that a declaration gives, if it gives any."""
+    texts, end = [code[at].text for at in head], code.past(head[-1])
+    if texts[0] == "using" and texts[2:3] == ["="]:
+        found.aliases[texts[1]] = code, range(head[2] + 1, end)
+    elif texts[0] == "typedef":
+        found.aliases[texts[-1]] = code, range(head[0] + 1, head[-1])
+    elif {"const", "constexpr"} & set(texts):
+        for part in split(code, range(head[0], end)):
+            for at in (at for at in code.outermost(part) if code[at].text == "="):
+                found.constants[code[at - 1].text] = code, range(at + 1, part.stop)
+
+
+def _add_enumerators(found: Declarations, code: Code, head: list[int], prefix: str) -> None:
+    texts = [code[at].text for at in head]
+    if "{" not in texts:
+        return
+    own = texts[texts.index("enum") + 1 : texts.index(":" if ":" in texts else "{")]
+    names = [*own[-1:], *(texts[-1:] if texts[0] == "typedef" else ())]
+    members = [code[part.start].text for part in split(code, inside(code, head[texts.index("{")]))]
+    for name in names if members else ():
+        found.enumerators[name] = [f"{prefix}{name}::{member}" for member in members]
+
+
+def _add_record(found: Declarations, code: Code, head: list[int], template: range, prefix: str) -> None:
+    brace = next(at for at in head if code[at].text == "{")
+    colon = next((at for at in head if code[at].text == ":" and at < brace), brace)
+    name = code[colon - 1 - (code[colon - 1].text == "final")].text
+    for each in (name, code[head[-1]].text) if code[head[0]].text == "typedef" else (name,):
+        if each.isidentifier() and each != "struct":
+            found.records[each] = Record(prefix + each, code, template, range(colon + 1, brace), inside(code, brace))
+            for member in statements(code, inside(code, brace)) if not template else ():
+                if any(code[at].text == "enum" for at in member):
+                    _add_enumerators(found, code, member, f"{prefix}{each}::")
+
+
+def _function(path: Path, code: Code, head: list[int], template: range, prefix: str) -> list[Function]:
+    brackets = [at for at in head if code[at].text == "("]
+    own = [at for at in brackets if code[at - 1].kind == "word" and code[at - 1].text not in _ATTRIBUTES]
+    if not own:
+        return []
+    first = own[-1] - 1
+    while code[first - 1].text == "::" and code[first - 2].kind == "word":
+        first -= 2
+    bounds = next((inside(code, at) for at in brackets if code[at - 1].text == "__launch_bounds__"), range(0))
+    name = prefix + "".join(code.texts(range(first, own[-1])))
+    is_kernel = any(code[at].text == "__global__" for at in head)
+    spans = template, inside(code, own[-1]), bounds, inside(code, head[-1])
+    return [Function(name, path, code, is_kernel, *spans, code[head[0]].line)]

@@ -1,0 +1,104 @@
+"""Drafts a case for each kernel of a CUDA file, and holds it against the compiler."""
+
+from collections.abc import Mapping
+from itertools import chain, count
+from pathlib import Path
+from typing import cast
+
+from kerncheck.case.options import relative_path
+from kerncheck.case.project import defaults_in
+from kerncheck.case.templates import fill
+from kerncheck.compile.build import build
+from kerncheck.compile.includes import Unit
+from kerncheck.compile.kernel import Compiler, Kernel, Source
+from kerncheck.compile.options import parse_options
+from kerncheck.drafting.declarations import Function, scan
+from kerncheck.drafting.draft import Draft
+from kerncheck.drafting.instance import Instance, instance_of, overloads
+from kerncheck.drafting.kernel_case import KernelCase
+from kerncheck.dtypes import DType
+from kerncheck.errors import CompileError, KerncheckError, SetupError, display_path, suggestion
+
+ARCH = "sm_90"  # the CPU back end's, so that a first run there finds these builds in the cache
+MOST_KERNELS = 32
+MOST_BYTES = 8 << 20
+
+_HEADERS = {"cuda_fp16.h": "float16", "cuda_bf16.h": "bfloat16"}
+
+
+def draft_kernels(file: Path, wanted: str | None, folder: Path) -> list[Draft]:
+    """`folder` is where the drafts will be saved."""
+    source = _source(file, folder)
+    unit = Unit(file, parse_options(source))
+    if sum(map(len, unit.texts.values())) > MOST_BYTES:
+        raise SetupError(f"{display_path(file)} and its headers are over the limit of {MOST_BYTES >> 20} MiB")
+    found = scan(unit.texts)
+    narrow = [dtype for header, dtype in _HEADERS.items() if header in unit.external]
+    drafts: list[Draft] = []
+    chosen = _chosen([each for each in found.functions if each.is_kernel], wanted, unit.main)
+    for kernel in (overload for each in chosen for overload in overloads(found.functions, each.name)):
+        instance = instance_of(kernel, found, narrow)
+        _keep_what_compiles(instance, source)
+        draft = KernelCase(instance).draft(relative_path(unit.main, folder))
+        full = kernel.name.replace("::", "-")
+        names = chain((draft.name, full), (f"{full}-{number}" for number in count(2)))
+        draft.name = next(name for name in names if all(name != other.name for other in drafts))
+        drafts.append(draft)
+    return drafts
+
+
+def _source(file: Path, folder: Path) -> Source:
+    """As a case in `folder` would build it."""
+    defaults = defaults_in(folder)
+    options = cast(tuple[str, ...], defaults["options"])
+    return Source(file.resolve(), options, cast(Compiler, defaults.get("compiler", "auto")), "cuda", folder.resolve())
+
+
+def _chosen(kernels: list[Function], wanted: str | None, main: Path) -> list[Function]:
+    """With no name, the file's own kernels, or else those of its headers."""
+    by_name = {kernel.name: kernel for kernel in kernels}
+    shown = display_path(main)
+    if not kernels:
+        cause = "A kernel whose name a macro pastes together, or that lies in a header not found, is not seen"
+        raise SetupError(f"{shown} defines no __global__ function. {cause}")
+    if wanted is None:
+        own = [kernel for kernel in by_name.values() if kernel.file == main] or list(by_name.values())
+        if len(own) > MOST_KERNELS:
+            raise SetupError(
+                f"{shown} has {len(own)} kernels, over the limit of {MOST_KERNELS}. Name one with --kernel"
+            )
+        return own
+    if "<" in wanted:
+        raise SetupError(
+            f"--kernel takes a name alone, such as {wanted.partition('<')[0]}. Set its arguments in the draft"
+        )
+    name = wanted.strip().removeprefix("::")
+    matches = [name] if name in by_name else [each for each in by_name if each.endswith(f"::{name}")]
+    if len(matches) > 1:
+        raise SetupError(f"{shown} has several kernels named {name!r}. Give one of {', '.join(matches)}")
+    if not matches:
+        near = suggestion(name, {*by_name, *(kernel.short_name for kernel in kernels)})
+        raise SetupError(
+            f"{shown} has no kernel {name!r}.{near or ' It has ' + ', '.join(list(by_name)[:MOST_KERNELS])}"
+        )
+    return [by_name[matches[0]]]
+
+
+def _keep_what_compiles(instance: Instance, source: Source) -> None:
+    """Drops the guessed template arguments that the compiler refuses. If it refuses the first, all stay."""
+    first = {choice.name: choice.values[0] for choice in instance.choices}
+    try:
+        _build(instance, source, first)
+    except KerncheckError:
+        return
+    for choice in (choice for choice in instance.choices if choice.guess):
+        for value in choice.values[1:]:
+            try:
+                _build(instance, source, first | {choice.name: value})
+            except CompileError:
+                choice.values.remove(value)
+                choice.guess += f"; {value} does not compile"
+
+
+def _build(instance: Instance, source: Source, values: Mapping[str, str]) -> Kernel:
+    return build(source, fill(instance.name, {name: DType.parse(each) or each for name, each in values.items()}), ARCH)

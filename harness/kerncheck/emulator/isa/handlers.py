@@ -1,0 +1,60 @@
+"""Finds a form's definition, and links handlers with the runtime that they call."""
+
+from collections.abc import Iterable
+from functools import cache
+
+from kerncheck.emulator.isa import (
+    arithmetic,  # noqa: F401  (each registers its definitions)
+    atomics,  # noqa: F401  (each registers its definitions)
+    bitwise,  # noqa: F401  (each registers its definitions)
+    compare,  # noqa: F401  (each registers its definitions)
+    control,  # noqa: F401  (each registers its definitions)
+    convert,  # noqa: F401  (each registers its definitions)
+    floating,  # noqa: F401  (each registers its definitions)
+    memory,  # noqa: F401  (each registers its definitions)
+    moves,  # noqa: F401  (each registers its definitions)
+    transcendental,  # noqa: F401  (each registers its definitions)
+    warp,  # noqa: F401  (each registers its definitions)
+)
+from kerncheck.emulator.isa.builder import DEFINITIONS, Builder
+from kerncheck.emulator.isa.form import Form, Handler, Refusal
+from kerncheck.emulator.native import jit
+from kerncheck.emulator.native.translate import symbol, translate
+from kerncheck.emulator.runtime import access, copies, order, scheduler, support
+
+_EXPORTED = (
+    scheduler.run,
+    support.release_memory,
+    support.note_absent_lane,
+    access.access,
+    order.acquire,
+    order.fence,
+    order.sync_lanes,
+    copies.fetch,
+    copies.deliver,
+    copies.deliver_in_bulk,
+    copies.track,
+    copies.land,
+    copies.commit,
+    copies.await_copies,
+)
+
+
+@cache
+def handler_for(form: Form) -> Handler:
+    """Raises `Refusal` unless the opcode, every modifier and every operand is understood."""
+    builder = Builder(form)
+    if builder.name not in DEFINITIONS:
+        raise Refusal
+    DEFINITIONS[builder.name](builder)
+    return builder.finish()
+
+
+@cache
+def link_runtime() -> None:
+    jit.load({symbol(scheduler.run): translate(_EXPORTED)}, optimize=True)
+
+
+def link(handlers: Iterable[Handler]) -> None:
+    link_runtime()
+    jit.load({handler.name: handler.module for handler in handlers})

@@ -1,0 +1,233 @@
+"""Sets up the native state for one launch, and reads it back."""
+
+import ctypes
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from math import prod
+from typing import Any, TypeVar
+
+import numpy as np
+import numpy.typing as npt
+
+from kerncheck.emulator.native import jit
+from kerncheck.emulator.native.memory import Array, sizeof, view
+from kerncheck.emulator.native.translate import symbol
+from kerncheck.emulator.program.assemble import COLUMNS, Program
+from kerncheck.emulator.program.variables import Placed, aligned_zeros, rounded_up
+from kerncheck.emulator.runtime import scheduler, support
+from kerncheck.emulator.runtime.state import (
+    MAX_ACCESS,
+    WINDOW_ORIGIN,
+    WINDOWS_A_SPACE,
+    Block,
+    Buffer,
+    Machine,
+    Shadow,
+    Space,
+    Status,
+    Step,
+    Warp,
+    Window,
+)
+from kerncheck.errors import ArgumentError
+from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError, Launch, Region
+
+T = TypeVar("T")
+_EVERY_BYTE = 0x0101010101010101
+_SHUFFLED_TOGETHER = 1 << 16
+_THREADS_AN_SM, _BLOCKS_AN_SM = 2048, 32
+_LAST_HOME = 62  # later buffers share this bit
+
+
+@dataclass(frozen=True)
+class Settings:
+    """How to run a launch."""
+
+    shared_poison: int = 0xFF  # the byte that fills shared and local memory, and unset registers
+    global_poisons: frozenset[int] = frozenset()  # the bytes that unwritten global memory holds
+    schedule: int = 0  # 0 runs blocks, warps and lanes in order
+    find_races: bool = True  # without it, no access is recorded
+    sm_count: int = 132
+    seconds: float | None = None
+    padding: int | None = None  # the byte that a stray read gets. With none, a stray access stops the launch
+
+
+@cache
+def _entry(function: Any) -> Any:
+    return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(jit.address(symbol(function)))  # calls release the GIL
+
+
+def _permutation(length: int, schedule: int) -> npt.NDArray[np.int64]:
+    """The same on every numpy version. Schedule 1 reverses, so that even two of a kind change places."""
+    order = np.arange(length, dtype=np.int64)
+    if schedule in (0, 1):
+        return order[::-1].copy() if schedule else order
+    keys = order.view(np.uint64) + np.uint64(schedule * 0x9E3779B97F4A7C15 % 2**64)
+    for _ in range(2):
+        keys = (keys ^ keys >> np.uint64(31)) * np.uint64(0xBF58476D1CE4E5B9)
+    shuffled = np.argsort(keys, kind="stable")
+    return shuffled[::-1].copy() if (shuffled == order).all() else shuffled
+
+
+def holds(region: Region, address: int) -> bool:
+    offset = address - region.address
+    return 0 <= offset < region.size and (not region.pitch or offset % region.pitch < region.run)
+
+
+class Run:
+    """One launch. It owns all the memory that `machine` points to, until `close`."""
+
+    def __init__(self, program: Program, launch: Launch, regions: Sequence[Region], settings: Settings) -> None:
+        self.program, self.launch = program, launch
+        self._kept: list[npt.NDArray[Any]] = []
+        self.machine = machine = self._new(Machine, sizeof(Machine))
+        self.regions = [region for region in regions if region.address]
+        self.regions += [
+            Region(each.name, each.memory.ctypes.data, each.memory.size) for each in program.layout.globals
+        ]
+        if launch.geometry.cooperative:
+            machine.grid_workspace = self._new(Array[int], 64).at
+            self.regions.append(Region("the grid's barrier", machine.grid_workspace, 64))
+        self.table = program.table.copy()
+        machine.steps = view(Array[Step], self.table.ctypes.data)
+        machine.warp_size = program.warp_size
+        machine.time = 1
+        machine.poison = settings.shared_poison * _EVERY_BYTE
+        machine.checking = settings.find_races
+        machine.padding = -1 if settings.padding is None else settings.padding
+        poisons = sorted(settings.global_poisons) if settings.find_races else []
+        machine.poisons = self._array(np.array([byte * _EVERY_BYTE for byte in poisons], np.uint64))
+        machine.poison_count = len(poisons)
+        self._schedule(settings)
+        self._place_buffers(self._place_variables())
+
+    def _new(self, kind: type[T], size: int) -> T:
+        self._kept.append(aligned_zeros(size))
+        return view(kind, self._kept[-1].ctypes.data)
+
+    def _array(self, values: npt.NDArray[Any]) -> Array[int]:
+        self._kept.append(values)
+        return view(Array[int], values.ctypes.data)
+
+    def _schedule(self, settings: Settings) -> None:
+        machine, geometry = self.machine, self.launch.geometry
+        threads, blocks = prod(geometry.block), prod(geometry.grid)
+        if min(*geometry.block, *geometry.grid) < 1 or threads > 1024 or not 0 <= geometry.shared <= WINDOW_ORIGIN:
+            raise KernelError(Kind.LAUNCH, f"{self.launch.kernel.name} cannot launch as {geometry}")
+        for axis in range(3):
+            machine.grid[axis], machine.shape[axis] = geometry.grid[axis], geometry.block[axis]
+        machine.threads, machine.block_count, machine.sm_count = threads, blocks, settings.sm_count
+        machine.warp_count = warps = rounded_up(threads, 32) // 32
+        machine.capacity = capacity = settings.sm_count * min(_THREADS_AN_SM // (32 * warps), _BLOCKS_AN_SM)
+        if geometry.cooperative and blocks > capacity:
+            cause = f"a cooperative grid of {blocks:,} blocks, where at most {capacity:,} can be resident"
+            raise KernelError(Kind.LAUNCH, f"{self.launch.kernel.name} cannot launch: {cause}")
+        machine.slots = self._array(np.zeros(min(capacity, blocks), np.int64))
+        # A block may wait for those before it, as GPUs start them in order. So they must be able to be resident too.
+        batch = min(blocks, settings.sm_count if self.program.may_wait else _SHUFFLED_TOGETHER)
+        machine.order_length = batch if settings.schedule else 1
+        machine.block_order = self._array(_permutation(machine.order_length, settings.schedule))
+        for turn, warp in enumerate(_permutation(warps, settings.schedule).tolist()):
+            machine.warp_order[turn] = warp
+        machine.lane_order = (-settings.schedule * 11 % 31 + 1) if settings.schedule else 0
+
+    def _place_variables(self) -> dict[int, int]:
+        """Returns the parameters' aligned 64-bit words, by offset."""
+        machine, layout, arguments = self.machine, self.program.layout, self.launch.arguments
+        parameters = [placed for placed in layout.windows.values() if placed.space == Space.PARAM]
+        if [placed.size for placed in parameters] != [len(argument) for argument in arguments]:
+            raise ArgumentError(f"{self.launch.kernel.name}: the arguments' sizes are not the parameters'")
+        words = np.zeros((layout.sizes[Space.PARAM] + 8 * MAX_ACCESS) // 8, np.int64)
+        for placed, argument in zip(parameters, arguments, strict=True):
+            words.view(np.uint8)[placed.offset : placed.offset + placed.size] = np.frombuffer(argument, np.uint8)
+        machine.parameters = self._array(words).at
+        machine.frame_size = rounded_up(layout.sizes[Space.LOCAL], 32)
+        machine.dynamic_shared = self.launch.geometry.shared
+        machine.shared_size = rounded_up(layout.sizes[Space.SHARED], 32) + machine.dynamic_shared
+        machine.windows = self._new(Array[Window], Space.GENERIC * WINDOWS_A_SPACE * sizeof(Window))
+        for index, placed in layout.windows.items():
+            window = machine.windows[index]
+            window.size, window.offset = self.extent(placed)
+        return {8 * index: word for index, word in enumerate(words.tolist()) if word > 0}
+
+    def extent(self, placed: Placed) -> tuple[int, int]:
+        """A variable's size and offset in this launch."""
+        machine = self.machine
+        if placed.dynamic:
+            return machine.dynamic_shared, machine.shared_size - machine.dynamic_shared
+        return placed.size, placed.offset + (machine.parameters if placed.space == Space.PARAM else 0)
+
+    def _place_buffers(self, words: dict[int, int]) -> None:
+        machine, regions = self.machine, self.regions
+        self.homes = {offset: home for offset, word in words.items() if (home := self._home_of(word))}
+        accesses, written = self.program.accesses(frozenset(self.homes)), 0
+        for origins, steps in accesses.steps.items():
+            home = 0 if origins else -1
+            for offset in origins:
+                home |= self.homes[offset]
+            self.table[steps, COLUMNS["home"]] = home
+            written |= home if origins in accesses.written else 0
+        machine.buffer_count = len(regions)
+        machine.buffers = self._new(Array[Buffer], len(regions) * sizeof(Buffer))
+        self.written: list[Region] = []
+        for group in self._overlapping():
+            shadow = view(Shadow, 0)
+            if any(written >> min(index, _LAST_HOME) & 1 for index in group):
+                self.written += [regions[index] for index in group]
+                if machine.checking:
+                    shadow = self._new(Shadow, sizeof(Shadow))
+                    shadow.start, shadow.shift = regions[group[0]].address & -MAX_ACCESS, scheduler.COARSEST_CELL
+                    shadow.size = max(regions[index].address + regions[index].size for index in group) - shadow.start
+            for index in group:
+                buffer, region = machine.buffers[index], regions[index]
+                buffer.start, buffer.size, buffer.shadow = region.address, region.size, shadow
+                if region.run < region.pitch:
+                    buffer.run, buffer.pitch = region.run, region.pitch
+
+    def _home_of(self, pointer: int) -> int:
+        found = [
+            index for index, region in enumerate(self.regions) if holds(region, pointer) or region.address == pointer
+        ]
+        found = found or [index for index, each in enumerate(self.regions) if 0 <= pointer - each.address <= each.size]
+        return sum({1 << min(index, _LAST_HOME) for index in found})
+
+    def _overlapping(self) -> Iterator[list[int]]:
+        """Regions that share bytes must share their shadow too."""
+        group: list[int] = []
+        end = 0
+        for index, region in sorted(enumerate(self.regions), key=lambda item: item[1].address):
+            if group and region.address >= end:
+                yield group
+                group = []
+            group.append(index)
+            end = max(end, region.address + region.size)
+        if group:
+            yield group
+
+    def home_regions(self, step: int) -> list[Region]:
+        home = int(self.table[step, COLUMNS["home"]])
+        return [region for index, region in enumerate(self.regions) if home >> min(index, _LAST_HOME) & 1]
+
+    def advance(self, fuel: int) -> Status:
+        """Runs until the launch ends, needs Python, or has carried out about `fuel` steps."""
+        self.machine.fuel = fuel
+        return Status(_entry(scheduler.run)(self.machine.at))
+
+    def resident_blocks(self) -> list[Block]:
+        return [view(Block, self.machine.slots[index]) for index in range(self.machine.resident)]
+
+    def read(self, warp: Warp, lane: int, address: int, most: int) -> bytes:
+        """What a thread sees at a generic address: `most` bytes, or as many as lie in that buffer or variable."""
+        if found := self.program.layout.window_at(address):
+            placed, offset = found
+            size, start = self.extent(placed)
+            bases = {Space.SHARED: warp.block.shared, Space.LOCAL: warp.frames + lane * self.machine.frame_size}
+            address, left = bases.get(placed.space, 0) + start + offset, size - offset if offset >= 0 else 0
+        else:
+            left = max((each.address + each.size - address for each in self.regions if holds(each, address)), default=0)
+        return ctypes.string_at(address, min(most, left)) if left > 0 else b""
+
+    def close(self) -> None:
+        _entry(support.release_memory)(self.machine.at)

@@ -1,0 +1,199 @@
+"""Puts the runtime's events into words."""
+
+from kerncheck.emulator.lines import Lines
+from kerncheck.emulator.machine import Run, holds
+from kerncheck.emulator.printing import host_arguments, string_at
+from kerncheck.emulator.runtime.state import GENERIC, Access, Control, Event, Space, Status, Strength
+from kerncheck.errors import UnsupportedError
+from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError, Observation, Region
+
+MAX_RACES = 4
+MAX_HINTS = 8
+_NEAR = 1 << 36  # an address further than this from every buffer is not told by its offset
+_VERBS = {
+    Access.READ: "reads",
+    Access.WRITE: "writes",
+    Access.UPDATE: "atomically updates",
+    Access.ASYNC_WRITE: "writes",
+}
+
+
+def _coordinates(serial: int, shape: tuple[int, int, int]) -> str:
+    if shape[1:] == (1, 1):
+        return str(serial)
+    ids = (serial % shape[0], serial // shape[0] % shape[1], serial // (shape[0] * shape[1]))
+    return str(ids if shape[2] > 1 else ids[:2])
+
+
+class Messages:
+    def __init__(self, run: Run, lines: Lines) -> None:
+        self.run, self.lines, self.ops = run, lines, run.program.ops
+        self.kernel, self.geometry = run.launch.kernel.name, run.launch.geometry
+
+    def line(self, step: int) -> str:
+        return self.lines.of(self.ops[step].source)
+
+    def thread(self, thread: int, block: int | None = None, with_warp: bool = False) -> str:
+        text = f"thread {_coordinates(thread, self.geometry.block)}"
+        if with_warp:
+            text = f"warp {thread // 32} ({text})"
+        if block is None or self.geometry.grid == (1, 1, 1):
+            return text
+        return f"{text} of block {_coordinates(block, self.geometry.grid)}"
+
+    def memory(self, event: Event) -> tuple[Region, Space] | None:
+        """The buffer or variable that an access was meant for."""
+        address = event.address
+        if found := self.run.program.layout.window_at(address):
+            placed, offset = found
+            return Region(placed.name, address - offset, self.run.extent(placed)[0]), placed.space
+        homes = self.run.home_regions(event.step)
+
+        def distance(region: Region) -> int:
+            return -holds(region, address) or max(region.address - address, address - region.address - region.size, 0)
+
+        nearest = min(homes, key=distance, default=None)
+        sure = len(homes) < len(self.run.regions) or address >> 32 not in (0, GENERIC >> 32)
+        return (nearest, Space.GLOBAL) if nearest and sure and distance(nearest) < _NEAR else None
+
+    def element(self, event: Event) -> str:
+        """`tile[3]`, counted in the access's own elements, or in bytes where those may not be the array's."""
+        found, traits = self.memory(event), self.ops[event.step].traits
+        if not found:
+            return f"address {event.address % 2**64:#x}"
+        offset = event.address - found[0].address
+        if not offset and found[0].size == traits.size and found[1] == Space.SHARED:
+            return found[0].name
+        packed = traits.size > traits.element and ".f" not in self.ops[event.step].opcode
+        if packed or offset % traits.element or found[1] == Space.LOCAL:
+            return f"byte {offset} of {found[0].name}"
+        return f"{found[0].name}[{offset // traits.element}]"
+
+    def verb(self, step: int) -> str:
+        return _VERBS[self.ops[step].traits.access]
+
+    def _events(self, *kinds: Status) -> list[Event]:
+        machine = self.run.machine
+        return [event for index in range(machine.event_count) if (event := machine.events[index + 1]).kind in kinds]
+
+    def strays(self) -> tuple[Observation, ...]:
+        """Those that the kernel survived: one for each buffer and kind of access."""
+        found: dict[tuple[str | None, str], Observation] = {}
+        for event in self._events(Status.OUT_OF_BOUNDS):
+            stray = self._bad_access(Status.OUT_OF_BOUNDS, event).observation
+            found.setdefault((stray.buffer, self.verb(event.step)), stray)
+        return tuple(found.values())
+
+    def races(self) -> tuple[Observation, ...]:
+        """One for each pair of source lines."""
+        found: dict[frozenset[str], Observation] = {}
+        for event in self._events(Status.RACE):
+            if len(found) < MAX_RACES:
+                found.setdefault(frozenset({self.line(event.step), self.line(event.other_step)}), self._race(event))
+        return tuple(found.values())
+
+    def _race(self, event: Event) -> Observation:
+        found = self.memory(event)
+        assert found
+        region, space = found
+        one_block = event.block == event.other_block
+        one_warp = one_block and event.thread // 32 == event.other_thread // 32
+        first, second = (
+            self.thread(thread, None if one_block else block, one_block and not one_warp)
+            for thread, block in ((event.other_thread, event.other_block), (event.thread, event.block))
+        )
+        if event.in_flight:
+            between, missing = "with an asynchronous copy", "before that copy has been waited for"
+        elif one_warp:
+            between, missing = "within a warp", "with no __syncwarp or barrier between"
+        elif one_block:
+            between, missing = "between warps", "with no barrier between"
+        else:
+            between, missing = "between blocks", "with no fence and atomic flag between"
+        if any(self.ops[step].traits.strength == Strength.VOLATILE for step in (event.step, event.other_step)):
+            missing += " (volatile orders nothing)"
+        (file, _, line), (next_file, _, next_line) = (
+            self.line(each).rpartition(":") for each in (event.other_step, event.step)
+        )
+        stands_higher = file == next_file and (len(line), line) < (len(next_line), next_line)
+        if one_block and stands_higher and event.other_step > event.step:  # the source shows a barrier between them
+            missing += f"; {first} has run ahead, into a later call"
+        return Observation(
+            Kind.RACE,
+            f"{self.kernel} has a race {between} on {region.name}, in {space.name.lower()} memory\n"
+            f"{self.line(event.other_step)}  {first} {self.verb(event.other_step)} {self.element(event)}\n"
+            f"{self.line(event.step)}  {second} {self.verb(event.step)} it, {missing}",
+        )
+
+    def hints(self) -> tuple[str, ...]:
+        found: dict[tuple[str, int, str | None], str] = {}
+        for event in self._events(Status.UNWRITTEN, Status.ABSENT_LANE):
+            line, what = self.line(event.step), "shuffles from a lane that is not taking part"
+            memory = None
+            if event.kind == Status.UNWRITTEN:
+                memory = self.memory(event)
+                what = f"{self.verb(event.step)} {self.element(event)}, which nothing wrote"
+            key = (line, event.kind, memory[0].name if memory else None)
+            found.setdefault(key, f"{line} {self.thread(event.thread, event.block)} {what}")
+        return tuple(found.values())[:MAX_HINTS]
+
+    def failure(self, status: Status) -> Exception:
+        event = self.run.machine.events[0]
+        if status == Status.NO_MEMORY:
+            return UnsupportedError(f"the CPU back end ran out of memory while it checked {self.kernel}")
+        if status == Status.DIVERGED:
+            return self._divergence(event)
+        return self._stop(event) if status == Status.HOST else self._bad_access(status, event)
+
+    def _bad_access(self, status: Status, event: Event) -> KernelError:
+        found, size, verb = self.memory(event), self.ops[event.step].traits.size, self.verb(event.step)
+        who = f"{self.line(event.step)}  {self.thread(event.thread, event.block)} {verb}"
+        if not found:
+            what = "a null pointer" if abs(event.address) < 1 << 32 else "a pointer into no buffer"
+            return KernelError(Kind.OUT_OF_BOUNDS, f"{self.kernel} {verb} through {what}\n{who} {self.element(event)}")
+        region, space = found
+        offset = event.address - region.address
+        name = region.name if space in (Space.GLOBAL, Space.LOCAL) else f"{region.name} ({space.name.lower()} memory)"
+        detail = f"{who} {self.element(event)}: {size} bytes at offset {offset:,}"
+        if status == Status.MISALIGNED:
+            cause = f"from an address that is {event.address % size} past a multiple of {size}"
+            return KernelError(Kind.MISALIGNED, f"{self.kernel} makes a misaligned access to {name}\n{detail}, {cause}")
+        if offset < 0 or offset + size > region.size:
+            where = f"{'before the start' if offset < 0 else 'past the end'} of {name}"
+            detail += f", where {region.name} has {region.size:,} bytes"
+        elif region.pitch:
+            where = f"in a gap of the strided view {name}"
+            detail += f", where only the first {region.run:,} bytes of every {region.pitch:,} belong to it"
+        else:
+            where = f"{name} with an instruction that is not for that memory"
+        return KernelError(Kind.OUT_OF_BOUNDS, f"{self.kernel} {verb} {where}\n{detail}", name)
+
+    def _divergence(self, event: Event) -> KernelError:
+        def waits(step: int, thread: int, block: int | None) -> str:
+            op = self.ops[step]
+            what = "a barrier" if op.traits.control != Control.MEET else f"{op.source.opcode} for the lanes in its mask"
+            return f"{self.line(step)}  {self.thread(thread, block)} waits at {what}"
+
+        lines = [
+            f"{self.kernel} has a barrier that not all live threads reach",
+            waits(event.step, event.thread, event.block),
+        ]
+        if (event.step, event.thread) != (event.other_step, event.other_thread):
+            lines.append(f"{waits(event.other_step, event.other_thread, None)} instead")
+        return KernelError(Kind.RACE, "\n".join(lines))
+
+    def _stop(self, event: Event) -> Exception:
+        op, warp, lane = self.ops[event.step], self.run.machine.warp, event.thread % 32
+        who = f"{self.line(event.step)}  {self.thread(event.thread, event.block)}"
+        if op.opcode == "host.refuse":
+            return UnsupportedError(f"{self.line(event.step)}: the CPU back end cannot run {op.note}")
+        if op.opcode == "host.__assertfail":
+            condition = string_at(self.run, warp, lane, host_arguments(warp, lane)[0])
+            return KernelError(Kind.CRASH, f"{self.kernel} fails an assertion: {condition}\n{who} finds it false")
+        return KernelError(Kind.CRASH, f"{self.kernel} traps\n{who} {op.note or f'reaches {op.source.opcode}'}")
+
+    def hang(self, why: str) -> KernelError:
+        event = self.run.machine.events[0]
+        where = f"{self.line(event.step)}  {self.thread(event.thread, event.block)} is still running here"
+        return KernelError(Kind.HANG, f"{self.kernel} does not end: {why}\n{where}")

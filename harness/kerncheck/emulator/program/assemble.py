@@ -1,0 +1,124 @@
+"""Runs the passes over one kernel, and writes its table of steps."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+import numpy.typing as npt
+
+from kerncheck.emulator.isa.handlers import link
+from kerncheck.emulator.native import jit
+from kerncheck.emulator.native.memory import fields, sizeof
+from kerncheck.emulator.program import idioms
+from kerncheck.emulator.program.flatten import flatten
+from kerncheck.emulator.program.flow import Flow, arrange
+from kerncheck.emulator.program.fusion import fuse
+from kerncheck.emulator.program.names import Linker
+from kerncheck.emulator.program.ops import Op, Register, Unrunnable, Uses
+from kerncheck.emulator.program.origins import Origins, trace
+from kerncheck.emulator.program.registers import Allocation, allocate
+from kerncheck.emulator.program.variables import Layout, Storage, literal_bits
+from kerncheck.emulator.ptx.syntax import Function, Module, Real, Variable
+from kerncheck.emulator.runtime.state import ALL_LANES, GENERIC, MAX_STEPS, Access, Space, Step, Strength, Warp
+
+COLUMNS = {name: each.offset // 8 for name, each in fields(Step).items()}
+
+
+@dataclass(frozen=True)
+class Accesses:
+    """The steps that may touch global memory, by where their pointers come from. No origins stands for anywhere."""
+
+    steps: dict[Origins, list[int]]
+    written: set[Origins]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    files: dict[int, str]
+    ops: list[Op]
+    table: npt.NDArray[np.int64]  # a row of `Step` for each op
+    warp_size: int
+    steering_end: int | None  # where in a warp the registers end that alone decide its branches, if any do
+    layout: Layout
+    may_wait: bool
+    uses: Uses
+    _accesses: dict[Origins, Accesses] = field(default_factory=dict)
+
+    def accesses(self, pointers: Origins) -> Accesses:
+        if pointers not in self._accesses:
+            traced, found = trace(self.uses, pointers), Accesses({}, set())
+            for index, op in enumerate(self.ops):
+                if op.traits.access and op.traits.space in (Space.GLOBAL, Space.GENERIC) and not _is_windowed(op):
+                    origins = traced.get(op, frozenset())
+                    found.steps.setdefault(origins, []).append(index)
+                    if op.traits.access != Access.READ:
+                        found.written.add(origins)
+            self._accesses[pointers] = found
+        return self._accesses[pointers]
+
+
+def _is_windowed(op: Op) -> bool:
+    base = op.leaves[op.traits.base or 0]
+    return isinstance(base, int) and base >= GENERIC
+
+
+def assemble(module: Module, function: Function, storages: dict[Variable, Storage]) -> Program:
+    """Raises `Unrunnable` for the first thing in the kernel that this back end does not know."""
+    if cluster := {"reqnctapercluster", "explicitcluster"} & set(function.directives):
+        raise Unrunnable(f"a kernel with thread block clusters (.{min(cluster)})", None)
+    linker = Linker(module, Layout(storages))
+    flow = arrange(flatten(function, linker))
+    fuse(flow.blocks, linker.register)
+    steering = idioms.steering_registers(flow, Uses(flow.blocks))
+    allocation = allocate(flow.blocks, steering or set())
+    uses = Uses(flow.blocks)
+    if len(uses.ops) > MAX_STEPS:
+        raise Unrunnable(f"a kernel of more than {MAX_STEPS:,} instructions", None)
+    link(op.handler for op in uses.ops)
+    table = np.array([_row(op, allocation) for op in uses.ops], np.uint64).view(np.int64)
+    _connect(table, flow, uses)
+    steering_end = None if steering is None else allocation.apart_end
+    may_wait = bool(table[:, COLUMNS["polls"]].any())
+    return Program(module.files, uses.ops, table, allocation.warp_size, steering_end, linker.layout, may_wait, uses)
+
+
+def _row(op: Op, allocation: Allocation) -> list[int]:
+    traits, row = op.traits, [0] * (sizeof(Step) // 8)
+    for index, leaf in enumerate(op.leaves):
+        if isinstance(leaf, Register):
+            row[COLUMNS["operands"] + index] = allocation.offsets.get(leaf.number, 0)
+        elif isinstance(leaf, int | Real) and index in traits.literals:
+            row[COLUMNS["operands"] + index] = literal_bits(leaf, traits.literals[index]) % 2**64
+    row[COLUMNS["handler"]] = jit.address(op.handler.name)
+    row[COLUMNS["guard"]] = allocation.offsets[op.guard.number] if op.guard else fields(Warp)["always"].offset
+    row[COLUMNS["flip"]] = ALL_LANES if op.guard and op.guard.negated else 0
+    row[COLUMNS["helper"]] = jit.address(op.handler.helper) if op.handler.helper else 0
+    row[COLUMNS["target"]] = traits.meeting
+    if traits.access or traits.control:
+        for name in ("control", "access", "space", "size", "element", "strength", "releases", "acquires"):
+            row[COLUMNS[name]] = getattr(traits, name)
+    return row
+
+
+def _connect(table: npt.NDArray[np.int64], flow: Flow, uses: Uses) -> None:
+    """Fills the columns that depend on other steps."""
+    index = {op: position for position, op in enumerate(uses.ops)}
+    table[:, COLUMNS["index"]] = range(len(table))
+    for block in flow.blocks:
+        row = table[index[block.ops[-1]]]
+        row[COLUMNS["cost"]] = len(block.ops)
+        if block.successors:
+            row[COLUMNS["target"]] = index[block.successors[0].ops[0]]
+            row[COLUMNS["otherwise"]] = index[block.successors[-1].ops[0]]
+    for op in idioms.waiting_branches(flow, uses):
+        table[index[op], COLUMNS["polls"]] = 1
+    for op, step in idioms.exchanged_reads(uses).items():
+        table[index[op], COLUMNS["exchanged"]] = step
+    for op in idioms.loads_as_good_as_atomic(flow, uses):
+        table[index[op], COLUMNS["strength"]] = (
+            op.traits.strength if op.traits.strength > Strength.VOLATILE else Strength.ATOMIC
+        )
+    for op, row in zip(uses.ops, table, strict=True):
+        if op.traits.access:
+            used = idioms.is_used(op, uses)
+            row[COLUMNS["observes"]] = used and row[COLUMNS["strength"]] > 0
+            row[COLUMNS["hinted"]] = op.traits.access == Access.READ and bool(op.writes) and not used

@@ -1,0 +1,281 @@
+"""Turns a kernel into basic blocks of ops. Every call is inlined, so a thread needs no stack."""
+
+import re
+from dataclasses import dataclass, replace
+
+from kerncheck.emulator.program.frames import LocalArray, local_arrays
+from kerncheck.emulator.program.names import Linker, Memory, Names
+from kerncheck.emulator.program.ops import BasicBlock, Leaf, Op, Register, Several, Special, Unrunnable
+from kerncheck.emulator.program.variables import plain_name
+from kerncheck.emulator.ptx.syntax import Function, Group, Instruction, Label, Name, Place, Scope, Variable
+from kerncheck.emulator.runtime.state import GENERIC, MAX_STEPS, Space
+
+MAX_CALL_DEPTH = 32
+RECURSION_BUDGET = 4000  # ops that one outermost call of a recursive function may be unrolled to
+_HOST_CALLS = {"vprintf": ("u64", "u64"), "__assertfail": ("u64", "u64", "u32", "u64")}
+# These are the back end's, not PTX's.
+_OWN_OPCODES = ("argument", "poison", "fetch", "host")
+_OWN_MODIFIERS = {"copied", "piece", "minus_product", "minus_addend"}
+_BULK_LOAD = re.compile(
+    r"cp\.async\.bulk\.shared::(cta|cluster)\.global\.mbarrier::complete_tx::bytes(\.L2::cache_hint)?"
+)
+
+
+@dataclass(frozen=True)
+class _Call:
+    """The function that is being inlined."""
+
+    stack: tuple[str, ...]
+    after: BasicBlock
+    site: Place | None = None
+    budget: int = RECURSION_BUDGET
+
+
+def _called_from(place: Place | None, site: Place | None) -> Place | None:
+    chain = []
+    while place:
+        chain.append(place)
+        place = place.caller
+    for link in reversed(chain):
+        site = link._replace(caller=site)
+    return site
+
+
+def flatten(kernel: Function, linker: Linker) -> BasicBlock:
+    """Returns the entry block."""
+    return _Flattener(linker).kernel(kernel)
+
+
+class _Flattener:
+    def __init__(self, linker: Linker) -> None:
+        self.linker = linker
+        self.block = BasicBlock()
+        self.source = Instruction("ret", (), None, 1, None)
+        self.count = 0
+        self.arrays: dict[Instruction, LocalArray] = {}
+
+    def kernel(self, function: Function) -> BasicBlock:
+        assert function.body
+        entry, names, self.exit = self.block, Names(self.linker, self.linker.names), BasicBlock()
+        for parameter in function.parameters:
+            names.known[parameter.name] = Memory(self.linker.layout.place(parameter, Space.PARAM), Space.PARAM)
+        self.scope(function.body, names, _Call((), self.exit))
+        self.jump(self.exit, self.exit)
+        self.emit("exit")
+        return entry
+
+    def emit(self, opcode: str, *operands: Leaf | Several, guard: Register | None = None, note: str = "") -> None:
+        self.count += 1
+        if self.count > MAX_STEPS // 2:
+            raise Unrunnable(f"a kernel of more than {MAX_STEPS // 2:,} instructions", self.source)
+        self.block.ops.append(Op(opcode, operands, self.source, guard, note))
+
+    def jump(self, target: BasicBlock, then: BasicBlock | None = None, guard: Register | None = None) -> None:
+        """Ends the block, and goes on writing in `then`."""
+        then = then or BasicBlock()
+        self.emit("bra", guard=guard)
+        self.block.successors = [target, then] if guard else [target]
+        self.block = then
+
+    def scope(self, scope: Scope, outer: Names, call: _Call) -> None:
+        names = Names(self.linker, outer, len(call.stack))
+        self.arrays |= local_arrays(scope)
+        for statement in scope.statements:
+            if isinstance(statement, Label):
+                names.known[statement.name] = statement if statement.targets else BasicBlock()
+        for statement in scope.statements:
+            if isinstance(statement, Instruction):
+                self.source = (
+                    replace(statement, place=_called_from(statement.place, call.site)) if call.site else statement
+                )
+                try:
+                    self.instruction(statement, names, call)
+                except Unrunnable as error:
+                    raise Unrunnable(error.what or statement.opcode, error.source or self.source) from None
+            elif isinstance(statement, Variable):
+                names.declare(statement)
+            elif isinstance(statement, Scope):
+                self.scope(statement, names, call)
+            elif isinstance(block := names.known[statement.name], BasicBlock):
+                self.jump(block, block)
+
+    def instruction(self, statement: Instruction, names: Names, call: _Call) -> None:
+        guard = names.leaf(statement.guard) if statement.guard else None
+        if guard is not None and not (isinstance(guard, Register) and guard.bits == 1):
+            raise Unrunnable("", None)
+        match statement.opcode.removesuffix(".uni"), statement.operands:
+            case "bra", [Name(label)]:
+                self.jump(self.label(label, names), guard=guard)
+            case "ret" | "exit" as opcode, []:
+                self.jump(call.after if opcode == "ret" else self.exit, guard=guard)
+            case "brx.idx" | "call" as opcode, _:
+                after = BasicBlock()
+                if guard:
+                    self.jump(after, guard=guard._replace(negated=not guard.negated))
+                if opcode == "call":
+                    self.call(statement, names, replace(call, after=after))
+                else:
+                    self.switch(statement, names)
+                self.jump(after, after)
+            case "bra", _:
+                raise Unrunnable("", None)
+            case "add.u64", [result, *_] if array := self.arrays.get(statement):
+                depot = names.find(array.depot)
+                if not isinstance(depot, Memory) or depot.space != Space.LOCAL:
+                    raise Unrunnable("", None)
+                address = self.linker.layout.part(depot.address, array.start, array.end) + GENERIC * array.generic
+                self.emit("mov.u64", names.leaf(result), address, guard=guard)
+            case _:
+                self.plain(statement.opcode, [names.operand(operand) for operand in statement.operands], guard)
+
+    def label(self, name: str, names: Names) -> BasicBlock:
+        if isinstance(block := names.find(name), BasicBlock):
+            return block
+        raise Unrunnable(f"a branch to {name}, which is no label", None)
+
+    def plain(self, opcode: str, operands: list[Leaf | Several], guard: Register | None) -> None:
+        name, *modifiers = opcode.split(".")
+        if name in _OWN_OPCODES or _OWN_MODIFIERS & set(modifiers):
+            raise Unrunnable("", None)
+        for index, operand in enumerate(operands):
+            if isinstance(operand, Special) and operand.name != "_" and name != "mov":
+                operands[index] = self.linker.register(64)
+                self.emit("mov.u64", operands[index], operand)
+            elif isinstance(operand, Several) and operand.kind == "address" and isinstance(operand.items[0], int):
+                self.known_address(opcode, operands, index, guard)
+                return
+        self.finish(opcode, operands, guard)
+
+    def known_address(self, opcode: str, operands: list[Leaf | Several], index: int, guard: Register | None) -> None:
+        operand = operands[index]
+        assert isinstance(operand, Several)
+        address = sum(part for part in operand.items if isinstance(part, int))
+        name, *modifiers = opcode.split(".")
+        others = [word for word in modifiers if word.partition("::")[0] not in ("param", "local", "shared", "const")]
+        if found := self.linker.layout.window_at(GENERIC + address):
+            placed, offset = found
+            if placed.space == Space.PARAM and name == "ld":
+                self.emit(".".join(["argument", *others]), operands[0], placed.offset + offset, guard=guard)
+                if not 0 <= offset < placed.size:
+                    raise Unrunnable(f"{opcode} outside its parameter", None)
+                return
+            if others == modifiers or placed.space == Space.LOCAL:  # a generic access, or a call's parameter
+                opcode = ".".join([name, *others])
+                operands[index] = Several("address", (GENERIC + address, 0))
+        self.finish(opcode, operands, guard)
+
+    def finish(self, opcode: str, operands: list[Leaf | Several], guard: Register | None) -> None:
+        if opcode.startswith(("cp.async.ca.", "cp.async.cg.")) and len(operands) >= 3:
+            to, source, size, *rest = operands[: -1 if "cache_hint" in opcode else None]
+            self.emit(f"fetch.global.{size}", source, rest[0] if rest else size, guard=guard)
+            self.emit(f"{opcode}.{size}", to, guard=guard)
+        elif _BULK_LOAD.fullmatch(opcode):
+            self.bulk_load(operands, guard)
+        else:
+            self.emit(opcode.replace("cp.async.mbarrier.arrive", "mbarrier.copied"), *operands, guard=guard)
+
+    def bulk_load(self, operands: list[Leaf | Several], guard: Register | None) -> None:
+        """A loop of 16-byte copies, which then tells the barrier how many bytes have come."""
+        match operands:
+            case [Several("address", to), Several("address", source), size, Several("address") as barrier, *_]:
+                loop, after = BasicBlock(), BasicBlock()
+            case _:
+                raise Unrunnable("", None)
+        if guard:
+            self.jump(after, guard=guard._replace(negated=not guard.negated))
+        left, more = self.linker.register(32), self.linker.register(1)
+        cursors = [self.linker.register(base.bits if isinstance(base, Register) else 64) for base, _ in (to, source)]
+        for cursor, start in zip((left, *cursors), (size, to[0], source[0]), strict=True):
+            self.emit(f"mov.b{cursor.bits}", cursor, start)
+        self.jump(loop, loop)
+        self.emit("setp.gt.s32", more, left, 0)
+        self.emit("fetch.global.16", Several("address", (cursors[1], source[1])), 16, guard=more)
+        self.emit("cp.async.piece.shared.global.16", Several("address", (cursors[0], to[1])), guard=more)
+        for cursor, step in zip((left, *cursors), (-16, 16, 16), strict=True):
+            self.emit(f"add.s{cursor.bits}", cursor, cursor, step)
+        self.jump(loop, guard=more)
+        self.emit("mbarrier.complete_tx.piece.shared.b64", barrier, size)
+        self.jump(after, after)
+
+    def branch_if_equal(self, value: Leaf, number: int, target: BasicBlock) -> None:
+        equal = self.linker.register(1)
+        self.emit("setp.eq.u32", equal, value, number)
+        self.jump(target, guard=equal)
+
+    def refuse(self, what: str) -> None:
+        self.emit("host.refuse", 0, 0, 0, 0, note=what)
+
+    def switch(self, statement: Instruction, names: Names) -> None:
+        match statement.operands:
+            case [index, Name(text)] if isinstance(table := names.find(text), Label):
+                for number, label in enumerate(table.targets):
+                    self.branch_if_equal(names.leaf(index), number, self.label(label, names))
+                self.emit("trap")
+            case _:
+                raise Unrunnable("", None)
+
+    def call(self, statement: Instruction, names: Names, call: _Call) -> None:
+        operands = list(statement.operands)
+        results = first.items if operands and isinstance(first := operands[0], Group) and operands.pop(0) else ()
+        if not operands or not isinstance(callee := operands[0], Name):
+            raise Unrunnable("", None)
+        arguments = given.items if len(operands) > 1 and isinstance(given := operands[1], Group) else ()
+        actual = [names.find(item.text) if isinstance(item, Name) else None for item in (*results, *arguments)]
+        memory = [meaning for meaning in actual if isinstance(meaning, Memory)]
+        if len(memory) != len(actual):
+            raise Unrunnable("a call that passes registers", None)
+        functions, source = self.linker.module.functions, self.source
+        if callee.text in functions:
+            self.inline(functions[callee.text], memory, call)
+            return
+        pointer, sizes = names.leaf(callee), [self.size_of(meaning) for meaning in memory]
+        for function in functions.values():  # a pointer may be to any function that takes such parameters
+            fits = [variable.size for variable in (*function.results, *function.parameters)] == sizes
+            if fits and function.body and not function.is_kernel and len(function.results) == len(results):
+                self.source, body = source, BasicBlock()
+                self.branch_if_equal(pointer, self.linker.address_of(Name(function.name)), body)
+                otherwise, self.block = self.block, body
+                self.inline(function, memory, call)
+                self.jump(call.after, otherwise)
+        self.source = source
+        self.emit("trap", note="calls through a pointer that is no function's")
+
+    def size_of(self, memory: Memory) -> int:
+        found = self.linker.layout.window_at(GENERIC + memory.address)
+        return found[0].size if found else 0
+
+    def inline(self, function: Function, actual: list[Memory], call: _Call) -> None:
+        formal = (*function.results, *function.parameters)
+        if len(formal) != len(actual):
+            raise Unrunnable("", None)
+        if not function.body:
+            self.call_host(function.name, actual[len(function.results) :])
+            return
+        budget = call.budget
+        if function.name in call.stack:  # its own calls share what is left
+            size, calls = _measure(function.body)
+            budget = (budget - size) // max(calls, 1)
+        if budget < 0 or len(call.stack) == MAX_CALL_DEPTH:
+            self.refuse(f"calls of {plain_name(function.name)} that nest more than {len(call.stack)} deep")
+            return
+        names = Names(self.linker, self.linker.names)
+        names.known.update(zip((variable.name for variable in formal), actual, strict=True))
+        source = self.source
+        self.scope(function.body, names, _Call((*call.stack, function.name), call.after, source.place, budget))
+        self.source = source
+
+    def call_host(self, name: str, arguments: list[Memory]) -> None:
+        if name not in _HOST_CALLS:
+            raise Unrunnable(f"a call of {name}", None)
+        values: list[Leaf] = [0, 0, 0, 0]
+        for index, (kind, memory) in enumerate(zip(_HOST_CALLS[name], arguments, strict=False)):
+            values[index] = self.linker.register(64)
+            self.emit(f"ld.local.{kind}", values[index], Several("address", (memory.address, 0)))
+        self.emit(f"host.{name}", *values)
+
+
+def _measure(scope: Scope) -> tuple[int, int]:
+    """The number of statements, and of calls among them."""
+    inner = [_measure(statement) for statement in scope.statements if isinstance(statement, Scope)]
+    calls = sum(isinstance(each, Instruction) and each.opcode.startswith("call") for each in scope.statements)
+    return len(scope.statements) + sum(size for size, _ in inner), calls + sum(count for _, count in inner)

@@ -1,0 +1,244 @@
+"""Holds each access against the earlier ones to the same bytes.
+
+A cell keeps its last plain write, two reads and two atomics. Of more than two unordered accesses it keeps the pair that
+lies furthest apart (other blocks, then other warps), since whatever is ordered after both is ordered after the rest.
+"""
+
+from kerncheck.emulator.native.memory import U8, Array, each, view
+from kerncheck.emulator.native.translate import inline, rare
+from kerncheck.emulator.runtime.order import (
+    block_at,
+    is_ours,
+    join,
+    ordered_by_barriers,
+    ordered_by_fences,
+    thread_of,
+)
+from kerncheck.emulator.runtime.shadow import is_update
+from kerncheck.emulator.runtime.state import (
+    IN_FLIGHT,
+    MAX_STEPS,
+    THREAD_SHIFT,
+    TIME_SHIFT,
+    Access,
+    Shadow,
+    Space,
+    Status,
+    Step,
+    Strength,
+    Warp,
+)
+from kerncheck.emulator.runtime.support import note
+
+
+def _may_overlap(step: Step, other: Step, same_block: bool) -> bool:
+    """An atomic may meet an atomic or a volatile access. Two volatile accesses race."""
+    needed = Strength.BLOCK_ATOMIC if same_block else Strength.ATOMIC
+    if not same_block and (step.strength == Strength.BLOCK_ATOMIC or other.strength == Strength.BLOCK_ATOMIC):
+        return False
+    return min(step.strength, other.strength) >= Strength.VOLATILE and max(step.strength, other.strength) >= needed
+
+
+def _was_exchanged(warp: Warp, step: Step, lane: int, other: Step, record: int) -> bool:
+    """A shuffle or vote is no fence. But a read whose value went into one is over for the lanes that took part."""
+    if not other.exchanged or other.index < step.index < other.exchanged:
+        return False
+    time = record >> TIME_SHIFT
+    reader = thread_of(record) & 31
+    if time < warp.met_all[lane]:
+        return True
+    return warp.members[lane] >> reader & 1 != 0 and time < min(warp.met[lane], warp.met[reader])
+
+
+@rare
+def _conflict(warp: Warp, step: Step, lane: int, record: int) -> None:
+    """No barrier orders `record` before this access. Reports a race unless something else excuses it."""
+    machine = warp.machine
+    if step.raced:
+        return
+    other = machine.steps[record & MAX_STEPS - 1]
+    time = record >> TIME_SHIFT
+    thread = thread_of(record)
+    ours = is_ours(warp.block, time)
+    if _may_overlap(step, other, ours):
+        return
+    if ours and thread >> 5 == warp.index and _was_exchanged(warp, step, lane, other, record):
+        return
+    if not ordered_by_fences(warp, record):
+        step.raced = 1
+        event = note(Status.RACE, warp, step, lane)
+        event.other_step = other.index
+        event.other_block = block_at(machine, time)
+        event.other_thread = thread
+        event.in_flight = time == IN_FLIGHT
+
+
+@inline
+def _is_open(warp: Warp, lane: int, record: int, settled: int) -> bool:
+    return record >= settled and not ordered_by_barriers(warp, lane, record)
+
+
+@inline
+def _distance(warp: Warp, record: int) -> int:
+    if not is_ours(warp.block, record >> TIME_SHIFT):
+        return 2
+    return thread_of(record) >> 5 != warp.index
+
+
+@inline
+def _remember(warp: Warp, lane: int, pairs: Array[int], cell: int, record: int, settled: int) -> None:
+    first = pairs[2 * cell]
+    second = pairs[2 * cell + 1]
+    if not _is_open(warp, lane, first, settled):
+        pairs[2 * cell] = record
+    elif not _is_open(warp, lane, second, settled) or _distance(warp, first) >= _distance(warp, second):
+        pairs[2 * cell + 1] = record
+
+
+@inline
+def _check_pair(warp: Warp, step: Step, lane: int, pairs: Array[int], cell: int, settled: int) -> None:
+    if pairs:
+        for at in range(2 * cell, 2 * cell + 2):
+            if _is_open(warp, lane, pairs[at], settled):
+                _conflict(warp, step, lane, pairs[at])
+
+
+@inline
+def _forget(pairs: Array[int], cell: int) -> None:
+    if pairs and pairs[2 * cell] | pairs[2 * cell + 1]:
+        pairs[2 * cell] = pairs[2 * cell + 1] = 0
+
+
+def _same_bytes(first: int, second: int, size: int) -> bool:
+    different = 0
+    for at in range(size):
+        different |= view(Array[U8], first)[at] ^ view(Array[U8], second)[at]
+    return not different
+
+
+@rare
+def _pass_flag(warp: Warp, step: Step, flags: Array[int], cell: int) -> None:
+    """A strong read learns what was released through the cell; a strong write releases what its warp knows."""
+    machine = warp.machine
+    if step.observes and flags[cell]:
+        before = warp.seen
+        warp.seen = join(machine, before, flags[cell])
+        if step.acquires:
+            warp.acquired = join(machine, warp.acquired, flags[cell])
+        if is_ours(warp.block, machine.facts[flags[cell]].time) or machine.space == Space.SHARED:
+            warp.seen_nearby = join(machine, warp.seen_nearby, flags[cell])
+        # Others that wait for this flag must see it before this warp releases more, or that would hide their races.
+        warp.pausing |= warp.seen != before and (machine.resident > 1 or machine.space == Space.SHARED)
+        if machine.space == Space.SHARED:
+            warp.acquired_in_block = machine.facts[flags[cell]].time
+    if step.access != Access.READ:
+        known = join(machine, warp.released, warp.acquired)
+        flags[cell] = join(machine, flags[cell], known) if step.access == Access.UPDATE else known
+
+
+@inline
+def _settled(warp: Warp) -> int:
+    """Records below this cannot race: in shared memory, all from before the last barrier or from an earlier block."""
+    return warp.block.synced << TIME_SHIFT if warp.machine.space == Space.SHARED else 1
+
+
+@inline
+def _record(warp: Warp, step: Step, lane: int) -> int:
+    time = IN_FLIGHT if step.access == Access.ASYNC_WRITE else warp.machine.time
+    return time << TIME_SHIFT | warp.index * 32 + lane << THREAD_SHIFT | step.index
+
+
+@inline
+def _check_written(warp: Warp, step: Step, lane: int, shadow: Shadow, cell: int) -> None:
+    oldest = warp.block.started << TIME_SHIFT
+    unwritten = warp.machine.space == Space.SHARED and shadow.writes[cell] < oldest and not step.hinted
+    if unwritten and not (shadow.updates and shadow.updates[2 * cell] >= oldest):
+        event = note(Status.UNWRITTEN, warp, step, lane)
+        event.address += shadow.start + (cell << shadow.shift) - (warp.addresses[lane] + warp.machine.shift)
+
+
+@inline
+def check_read(warp: Warp, step: Step, lane: int, host: int, size: int) -> None:
+    shadow = warp.machine.shadow
+    settled = _settled(warp)
+    first = host - shadow.start >> shadow.shift
+    for cell in range(first, first + (size >> shadow.shift)):
+        if _is_open(warp, lane, shadow.writes[cell], settled):
+            _conflict(warp, step, lane, shadow.writes[cell])
+        _check_written(warp, step, lane, shadow, cell)
+        _check_pair(warp, step, lane, shadow.updates, cell, settled)
+        _remember(warp, lane, shadow.reads, cell, _record(warp, step, lane), settled)
+        if step.observes:  # the atomics that it saw come before whatever it does next
+            _forget(shadow.updates, cell)
+    if step.observes and shadow.flags:
+        _pass_flag(warp, step, shadow.flags, first)
+
+
+def note_quiet_reads(warp: Warp, step: Step, lanes: int, size: int) -> int:
+    """Does `check_read`'s work for plain reads of shared memory that was written before the last barrier.
+
+    Tiled kernels spend their time here. Returns the lanes that need more.
+    """
+    machine = warp.machine
+    shadow = machine.shadow
+    if machine.space != Space.SHARED or step.strength or shadow.updates or size != 1 << shadow.shift:
+        return lanes
+    writes = shadow.writes
+    reads = shadow.reads
+    shift = shadow.shift
+    origin = machine.shift - shadow.start
+    oldest = warp.block.started << TIME_SHIFT
+    settled = _settled(warp)
+    record = _record(warp, step, 0)
+    own = warp.index
+    others = 0
+    for lane in each(lanes):
+        cell = warp.addresses[lane] + origin >> shift
+        first = reads[2 * cell]
+        reader = thread_of(first) >> 5
+        if not oldest <= writes[cell] < settled:
+            others |= 1 << lane
+        elif first < settled:
+            reads[2 * cell] = record | lane << THREAD_SHIFT
+        elif first >> TIME_SHIFT < warp.warp_clocks[reader]:
+            others |= 1 << lane
+        elif reader != own or (reads[2 * cell + 1] < settled and thread_of(first) & 31 != lane):
+            reads[2 * cell + 1] = record | lane << THREAD_SHIFT
+        elif first >> TIME_SHIFT != record >> TIME_SHIFT or reads[2 * cell + 1] >> TIME_SHIFT != record >> TIME_SHIFT:
+            others |= 1 << lane
+    return others
+
+
+@inline
+def check_write(warp: Warp, step: Step, lane: int, host: int, size: int) -> None:
+    """Call it before the bytes change."""
+    shadow = warp.machine.shadow
+    settled = _settled(warp)
+    record = _record(warp, step, lane)
+    first = host - shadow.start >> shadow.shift
+    for cell in range(first, first + (size >> shadow.shift)):
+        repeats = False
+        if _is_open(warp, lane, shadow.writes[cell], settled):
+            offset = cell - first << shadow.shift
+            data = warp.data.at + lane * step.size + offset
+            repeats = step.access != Access.UPDATE and _same_bytes(host + offset, data, 1 << shadow.shift)
+            if not repeats:
+                _conflict(warp, step, lane, shadow.writes[cell])
+        _check_pair(warp, step, lane, shadow.reads, cell, settled)
+        _check_pair(warp, step, lane, shadow.updates, cell, settled)
+        if is_update(step):
+            if step.access == Access.UPDATE:
+                _check_written(warp, step, lane, shadow, cell)
+            if step.observes:
+                _forget(shadow.updates, cell)
+            _remember(warp, lane, shadow.updates, cell, record, settled)
+        elif not repeats:
+            shadow.writes[cell] = record
+            if not step.strength:
+                _forget(shadow.reads, cell)
+                _forget(shadow.updates, cell)
+    if shadow.flags:
+        if step.strength:
+            _pass_flag(warp, step, shadow.flags, first)
+        else:
+            shadow.flags[first] = 0

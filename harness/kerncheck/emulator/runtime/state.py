@@ -1,0 +1,334 @@
+"""The state of a launch, as native code and Python both see it."""
+
+from __future__ import annotations
+
+from enum import IntEnum
+from typing import Annotated
+
+from kerncheck.emulator.native.memory import U8, U32, Array, Struct
+
+ALL_LANES = 0xFFFFFFFF
+MAX_OPERANDS = 13
+MAX_ACCESS = 32  # bytes that one lane moves at once
+MAX_EVENTS = 256
+BARRIERS = 16
+
+# Every shared, constant, parameter and local variable lies in the middle of a window of addresses that is its alone,
+# so that an access which leaves the variable finds nothing. A generic address is a window address plus GENERIC.
+WINDOW_BITS = 20
+WINDOW_ORIGIN = 1 << WINDOW_BITS - 1
+WINDOWS_A_SPACE = 400
+GENERIC = 0x7E57 << 48
+
+# A record of one access is `time << TIME_SHIFT | thread << THREAD_SHIFT | step`. The time also tells the block.
+THREAD_SHIFT = 18
+TIME_SHIFT = THREAD_SHIFT + 10
+MAX_STEPS = 1 << THREAD_SHIFT
+IN_FLIGHT = (1 << 63 - TIME_SHIFT) - 1  # the time of an asynchronous copy that nobody has waited for
+
+
+class Space(IntEnum):
+    GLOBAL = 0
+    SHARED = 1
+    CONST = 2
+    PARAM = 3
+    LOCAL = 4
+    GENERIC = 5
+
+
+class Control(IntEnum):
+    """Why a step hands its lanes back to the scheduler."""
+
+    NONE = 0
+    BRANCH = 1
+    EXIT = 2
+    BARRIER = 3
+    ARRIVE = 4
+    MEET = 5
+    PRINT = 6
+    HOST = 7  # Python ends the launch: an assertion, a trap or a refusal
+
+
+class Access(IntEnum):
+    NONE = 0
+    READ = 1
+    WRITE = 2
+    UPDATE = 3
+    ASYNC_WRITE = 4
+
+
+class Strength(IntEnum):
+    PLAIN = 0
+    VOLATILE = 1
+    BLOCK_ATOMIC = 2
+    ATOMIC = 3
+
+
+class Reach(IntEnum):
+    """Whom a fence is for."""
+
+    NONE = 0
+    BLOCK = 1
+    DEVICE = 2
+
+
+class Status(IntEnum):
+    """Why native code returned to Python. The last three are only kinds of event."""
+
+    RUNNING = 0
+    DONE = 1
+    PAUSED = 2
+    HOST = 3
+    NO_MEMORY = 4
+    OUT_OF_BOUNDS = 5
+    MISALIGNED = 6
+    DIVERGED = 7
+    RACE = 8
+    UNWRITTEN = 9
+    ABSENT_LANE = 10
+
+
+class Wait(IntEnum):
+    READY = 0
+    YIELDED = 1
+    MEETING = 2
+    BARRIER = 3
+
+
+class Step(Struct):
+    """One instruction. `handler` runs it for a warp and goes straight on to the next step's."""
+
+    handler: int
+    guard: int  # where the predicate is in the warp
+    flip: int  # all ones if the guard is negated
+    operands: Annotated[Array[int], MAX_OPERANDS]  # each a literal, or where a register is in the warp
+    helper: int  # finishes a warp operation or a barrier, or applies an atomic to one lane
+    index: int
+    control: int
+    target: int  # of a branch; for a warp operation, a number that tells its kind
+    otherwise: int
+    cost: int  # of the straight run of steps that ends here
+    polls: int  # this branch closes a loop that may be waiting for another thread
+    access: int
+    space: int
+    size: int
+    element: int
+    strength: int
+    releases: int
+    acquires: int
+    exchanged: int  # the first shuffle or vote that takes a value computed from this read, or 0
+    observes: int  # what this strong access reads is used
+    home: int  # the buffers that its pointer can come from, a bit each
+    buffer: int  # the one that it touched last
+    raced: int
+    hinted: int
+    strayed: int  # the buffers that it is known to stray from, a bit each
+
+
+class Shadow(Struct):
+    """Who touched each cell of some memory. A cell is as large as the smallest access so far."""
+
+    start: int
+    size: int
+    shift: int
+    writes: Array[int]
+    reads: Array[int]  # two a cell
+    updates: Array[int]  # two a cell: atomics
+    flags: Array[int]  # the fact that was released through this cell
+
+
+class Buffer(Struct):
+    start: int
+    size: int
+    run: int
+    pitch: int
+    shadow: Shadow  # null if the kernel cannot write here
+
+
+class Window(Struct):
+    size: int
+    offset: int  # in the block's shared memory or the thread's frame; otherwise a host address
+
+
+class Path(Struct):
+    """Lanes of a warp that are at one step."""
+
+    step: Step
+    lanes: int
+    wait: int
+
+
+class Copy(Struct):
+    """One lane's asynchronous copy that is in flight."""
+
+    lane: int
+    group: int
+    host: int
+    size: int
+    barrier: int  # the address of the mbarrier that tracks it, or 0
+    time: int  # when that began
+
+
+class Warp(Struct):
+    """Its registers follow it in memory, each as 32 values. A predicate is one bit a lane."""
+
+    active: int
+    always: int  # a predicate that is true
+    chosen: int  # the lanes that carried out the step which returned
+    live: int
+    machine: Machine
+    block: Block
+    index: int
+    carry: int
+    clock: int
+    addresses: Annotated[Array[int], 32]
+    data: Annotated[Array[U8], 32 * MAX_ACCESS]
+    compared: Annotated[Array[U8], 32 * 16]  # the other operand of a compare-and-swap
+    offered: Annotated[Array[int], 32]  # each lane's value in a warp operation
+    members: Annotated[Array[U32], 32]
+    met: Annotated[Array[int], 32]  # when each lane last took part in one
+    met_all: Annotated[Array[int], 32]  # and in one of the whole warp
+    lengths: Annotated[Array[U32], 32]
+    thread_ids: Annotated[Array[U32], 96]
+    paths: Annotated[Array[Path], 32]
+    path_count: int
+    blocked: int
+    spins: int
+    pausing: int  # it gives way at its next branch
+    barrier: int
+    expected: int
+    votes: int
+    tally: int
+    voters: int
+    frames: int
+    frames_written: int
+    warp_clocks: Annotated[Array[int], 32]  # what each warp did before this time is ordered before this warp
+    lane_clocks: Annotated[Array[int], 32 * 32]  # the same between its own lanes
+    lanes_synced: int  # when lane_clocks last changed
+    released: int
+    acquired: int
+    acquired_in_block: int
+    seen: int  # released through flags that it has read, and acquired at its next fence
+    seen_nearby: int  # the part of that for which a block-wide fence is enough
+    groups: Annotated[Array[int], 32]
+    copies: Array[Copy]
+    copy_count: int
+    copy_room: int
+
+
+class Barrier(Struct):
+    arrived: int
+    waiting: int
+    expected: int
+    step: Step
+    tally: int
+    voters: int
+    released: int
+    acquired: int
+    seen: int
+    clocks: Annotated[Array[int], 32]
+
+
+class Block(Struct):
+    machine: Machine
+    serial: int
+    ids: Annotated[Array[int], 3]
+    warps: Annotated[Array[int], 32]
+    live: int
+    turn: int
+    moved: int
+    yielded: int
+    shared: int
+    shadow: Shadow
+    started: int
+    resumed: int
+    synced: int
+    barriers: Annotated[Array[Barrier], BARRIERS]
+
+
+class Fact(Struct):
+    """A node in the graph of what fences have published: the two facts below it, and one span of accesses."""
+
+    time: int
+    left: int
+    right: int
+    mark: int
+    earlier: int  # the same block's previous fact
+    warp: int  # or -1 for all
+    lanes: int
+    until: int
+    reach: int
+
+
+class Event(Struct):
+    kind: int
+    step: int
+    block: int
+    thread: int
+    address: int
+    other_step: int
+    other_block: int
+    other_thread: int
+    in_flight: int
+
+
+class Machine(Struct):
+    time: int
+    status: int
+    fuel: int
+    steps: Array[Step]
+    parameters: int
+    poison: int  # in every byte
+    padding: int  # the byte that a stray read gets, or -1 if it stops the launch
+    checking: int
+    quiet: int
+    grid: Annotated[Array[int], 3]
+    shape: Annotated[Array[int], 3]
+    threads: int
+    warp_count: int
+    warp_size: int
+    sm_count: int
+    grid_workspace: int
+    dynamic_shared: int
+    shared_size: int
+    frame_size: int
+    windows: Array[Window]
+    buffers: Array[Buffer]
+    buffer_count: int
+    poisons: Array[int]
+    poison_count: int
+    # Where the last access landed: its bounds, and how to get from an address to the host's.
+    low: int
+    high: int
+    shift: int
+    space: int
+    shadow: Shadow
+    # The schedule.
+    block_count: int
+    block_order: Array[int]
+    order_length: int
+    warp_order: Annotated[Array[int], 32]
+    lane_order: int
+    slots: Array[int]
+    capacity: int
+    resident: int
+    cursor: int
+    started: int
+    finished: int
+    passes: int
+    progress: int
+    warp: Warp
+    step: Step
+    # The order of accesses.
+    turns: Array[int]  # pairs of a time and the block that ran from then on
+    turn_count: int
+    turn_room: int
+    facts: Array[Fact]
+    fact_count: int
+    fact_room: int
+    latest_facts: Array[int]
+    marked_root: int
+    marked_down_to: int
+    allocations: int
+    event_count: int
+    events: Annotated[Array[Event], MAX_EVENTS + 1]  # the first is the one that stopped the launch

@@ -1,1 +1,0 @@
-"""Runs cases on mutants of their kernels."""

@@ -1,0 +1,70 @@
+"""The steps of `kerncheck mutate`: the clean pass, the choice of mutants, and their trials."""
+
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+
+from kerncheck.case.model import BadCase, Case
+from kerncheck.engine.pool import run_jobs
+from kerncheck.errors import SetupError, suggestion
+from kerncheck.events import Listener, Notify
+from kerncheck.mutation.clean import Witness, run_clean
+from kerncheck.mutation.judgement import Judgement
+from kerncheck.mutation.mutant import Operator, is_meant, sample
+from kerncheck.mutation.mutation_plan import Ground
+from kerncheck.mutation.scratch import scratch_cache
+from kerncheck.mutation.trial import Trial
+from kerncheck.results.model import CaseResult
+from kerncheck.workers.settings import Settings
+
+
+def clean_pass(
+    cases: Sequence[Case | BadCase], settings: Settings, listener: Listener
+) -> tuple[list[CaseResult], list[Witness]]:
+    witnesses: list[list[Witness]] = [[] for _ in cases]
+    jobs = [(case.name, partial(run_clean, case, settings, own)) for case, own in zip(cases, witnesses, strict=True)]
+    results = run_jobs(jobs, settings.jobs, listener)
+    return results, [witness for own in witnesses for witness in own]
+
+
+def choose(ground: Ground, only: Collection[str], count: int | None) -> list[str]:
+    """The ids of a sample of the mutants that any of `only` means, or of all."""
+    mutants = ground.mutants
+    for pattern in only:
+        if not any(is_meant(pattern, name, mutant) for name, mutant in mutants.items()):
+            hint = suggestion(pattern, [*Operator, *(file.name for file in ground.texts), *mutants])
+            raise SetupError(f"--only {pattern!r} matches none of the {len(mutants):,} mutants.{hint}")
+    meant = {
+        name: mutant
+        for name, mutant in mutants.items()
+        if not only or any(is_meant(pattern, name, mutant) for pattern in only)
+    }
+    return list(sample(meant, count, ground.settings.seed))
+
+
+def judge(
+    ground: Ground,
+    chosen: Sequence[str],
+    kept: Mapping[str, Judgement],
+    record: Callable[[Sequence[Judgement]], None],
+    listener: Listener,
+) -> list[Judgement]:
+    """Tries the `chosen` mutants that are not `kept`. After each, `record` gets all so far, in the source's order."""
+    judged, lock = dict(kept), threading.Lock()
+
+    def so_far() -> list[Judgement]:
+        return [judged[name] for name in ground.mutants if name in judged]
+
+    def attempt(name: str, notify: Notify) -> Judgement:
+        judgement = Trial(name, ground).run(notify)
+        with lock:
+            judged[name] = judgement
+            record(so_far())
+            prune()
+        return judgement
+
+    with scratch_cache() as prune:
+        jobs = [(name, partial(attempt, name)) for name in chosen if name not in kept]
+        run_jobs(jobs, ground.settings.jobs, listener)
+    record(so_far())
+    return so_far()

@@ -1,0 +1,139 @@
+"""Runs examples on one mutant until one has a finding."""
+
+import re
+import time
+from collections.abc import Iterator
+from contextlib import ExitStack
+from dataclasses import replace
+
+from kerncheck.checks.known import accepted_by
+from kerncheck.errors import CaseError, CompileError, KerncheckError, UnsupportedError, display_path
+from kerncheck.events import Notify
+from kerncheck.mutation.builder import Builder
+from kerncheck.mutation.clean import Instance, Witness
+from kerncheck.mutation.judgement import Fate, Judgement
+from kerncheck.mutation.mutation_plan import Ground
+from kerncheck.mutation.order import in_order
+from kerncheck.results.summary import counted, describe_params
+from kerncheck.workers.protocol import Assignment
+from kerncheck.workers.stopping import CancelledError
+from kerncheck.workers.worker import Worker
+
+# An example that took under a second unchanged gets this limit, if `--timeout` is longer.
+_QUICK, _QUICK_LIMIT = 1.0, 10.0
+_MOST_OBSTACLES = 12
+_MOST_WORKERS = 4  # alive at once, for one mutant
+
+
+class Trial:
+    def __init__(self, name: str, ground: Ground) -> None:
+        self._name, self._ground, self._mutant = name, ground, ground.mutants[name]
+        self._exposed = ground.exposed_to(self._mutant)
+        self._changed: dict[Instance, bool] = {}
+        self._workers: dict[tuple[int, float], Worker] = {}
+        self._examples = self._moved = 0  # examples that ran, and those in which some bit moved
+
+    def run(self, notify: Notify) -> Judgement:
+        mutant, started = self._mutant, time.monotonic()
+        self._edits = {mutant.file: mutant.mutated()}
+        with ExitStack() as self._processes:
+            try:
+                fate, details = self._search(notify)
+            except CancelledError:  # no verdict, so that --resume tries it
+                raise
+            except CompileError as error:
+                fate, details = Fate.INVALID, {"message": _first_error(error.cause)}
+            except KerncheckError as error:
+                fate, details = Fate.ERROR, {"message": str(error)}
+        self._edits = {}
+        return Judgement(
+            id=self._name,
+            verdict=fate,
+            file=display_path(mutant.file),
+            line=mutant.line,
+            operator=mutant.change.operator,
+            before=mutant.before,
+            after=mutant.after,
+            examples=self._examples,
+            seconds=round(time.monotonic() - started, 2),
+            source=self._ground.digest(mutant.file),
+            **details,
+        )
+
+    def _search(self, notify: Notify) -> tuple[Fate, dict[str, str]]:
+        obstacles: list[KerncheckError] = []
+        total = sum(bool(witness.instances & self._exposed) for witness in self._ground.witnesses)
+        for witness in self._witnesses():
+            notify("checking", self._examples, total, 0)
+            try:
+                if killing := self._examine(witness):
+                    return Fate.KILLED, killing
+            except (CompileError, CancelledError):
+                raise
+            except KerncheckError as error:  # another example may yet have a finding
+                obstacles.append(error)
+                if len(obstacles) >= _MOST_OBSTACLES:
+                    break
+        if errors := [each for each in obstacles if not isinstance(each, UnsupportedError)]:
+            raise errors[0]
+        if obstacles:
+            return Fate.UNSUPPORTED, {"message": str(obstacles[0])}
+        if self._examples:
+            bits = f"bits move in {self._moved:,}" if self._moved else "no deterministic output's bits move"
+            return Fate.SURVIVED, {"message": f"no finding in {counted(self._examples, 'example')}; {bits}"}
+        if self._mutant.block & self._ground.lines:
+            return Fate.UNCHANGED, {"message": "the PTX of every launched kernel stays the same"}
+        return Fate.UNREACHED, {"message": "no case launches a kernel that has code from here"}
+
+    def _witnesses(self) -> Iterator[Witness]:
+        """All that launch a kernel whose PTX changes. Kernels are built as they are needed."""
+        ground, changed = self._ground, self._changed
+        builder = self._processes.enter_context(Builder(ground.settings, ground.arch, self._edits))
+
+        def is_changed(instance: Instance) -> bool:
+            if instance not in changed:
+                changed[instance] = builder.build(instance).digest != ground.built[instance].digest
+            return changed[instance]
+
+        nearest = ground.nearest_to(self._mutant)
+        exposed = [witness for witness in ground.witnesses if witness.instances & self._exposed]
+        for near in (True, False):
+            some = [witness for witness in exposed if bool(witness.instances & nearest) == near]
+            for witness in in_order(
+                some, nearest or self._exposed, lambda each: changed.get(each) if each in self._exposed else False
+            ):
+                if any(map(is_changed, sorted(witness.instances & self._exposed, key=str))):
+                    yield witness
+
+    def _examine(self, witness: Witness) -> dict[str, str] | None:
+        """The case, example and finding, if there is one that the case does not accept."""
+        case, example, worker = witness.case, witness.example, self._worker(witness)
+        verdict = worker.examine(example)
+        self._examples += 1
+        self._moved += not witness.digests.items() <= verdict.output_digests.items()
+        backend = self._ground.settings.backend
+        finding = next((each for each in verdict.findings if not accepted_by(case, each, example, backend)), None)
+        if not verdict.fatal and verdict.launches and self._mutant.file not in worker.files_read:
+            cause = f"the case no longer reads {display_path(self._mutant.file)}, so the mutant did not run"
+            raise CaseError(cause, case.locate("target"))
+        if finding is None:
+            return None
+        params = describe_params({name: str(value) for name, value in example.params.items()})
+        return {"case": case.name, "kind": finding.kind, "params": params, "message": finding.message}
+
+    def _worker(self, witness: Witness) -> Worker:
+        settings = self._ground.settings
+        if witness.seconds < _QUICK:
+            settings = replace(settings, timeout=min(settings.timeout, _QUICK_LIMIT))
+        key = (id(witness.case), settings.timeout)
+        if key not in self._workers:
+            if len(self._workers) >= _MOST_WORKERS:
+                self._workers.pop(next(iter(self._workers))).__exit__(None, None, None)
+            self._workers[key] = self._processes.enter_context(Worker(Assignment(settings, witness.case, self._edits)))
+        self._workers[key] = self._workers.pop(key)  # the last used comes last
+        return self._workers[key]
+
+
+def _first_error(log: str) -> str:
+    found = re.search(r"^.*\berror\b.*", log, re.MULTILINE)
+    return found[0].strip() if found else log

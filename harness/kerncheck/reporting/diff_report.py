@@ -1,0 +1,60 @@
+"""`diff.html`, `diff.csv` and `summary.md`. Text from the results stays text in each."""
+
+import pandas as pd
+
+from kerncheck.reporting.csv_report import render_table
+from kerncheck.reporting.markdown import MAX_CHARACTERS, block, span
+from kerncheck.reporting.page import render_page
+from kerncheck.results.diff.model import FAILING, Change, Diff, Entry
+from kerncheck.results.summary import printable
+
+NOTES = "Not compared by design"
+
+_EXAMPLES_IN_MARKDOWN = 5
+
+
+def render_html(diff: Diff) -> str:
+    return render_page("diff.html", ("report.css", "diff.css"), diff=diff, notes_heading=NOTES)
+
+
+def render_csv(diff: Diff) -> str:
+    """A row for each entry, and for each example of an entry that lists some."""
+    obstacle = [Entry(Change.UNCOMPARED, "", "", diff.obstacle)] if diff.obstacle else []
+    rows = [
+        (str(entry.change), entry.change in FAILING, *map(printable, (entry.case, entry.subject, entry.detail, each)))
+        for entries in (obstacle, *diff.sections.values())
+        for entry in entries
+        for each in entry.examples or ("",)
+    ]
+    return render_table(pd.DataFrame(rows, columns=["change", "fails", "case", "subject", "detail", "example"]))
+
+
+def render_markdown(diff: Diff) -> str:
+    parts = [
+        f"## kerncheck diff: {diff.verdict}",
+        *([block(diff.obstacle)] if diff.obstacle else []),
+        f"{diff.tally} Base: {span(diff.base)}. Head: {span(diff.head)}.",
+    ]
+    sections = [(change.heading, entries, change.tone != "skipped") for change, entries in diff.sections.items()]
+    sections += [(NOTES, list(diff.notes), False)] if diff.notes else []
+    # In bytes, which no way of counting characters exceeds. Each section leaves its share to those after it.
+    room = MAX_CHARACTERS - len("".join(parts).encode()) - 200 * len(sections)
+    for position, (heading, entries, is_open) in enumerate(sections):
+        shown = _fitting(entries, room // min(2, len(sections) - position))
+        room -= sum(len(text.encode()) + 2 for text in shown)
+        if rest := len(entries) - len(shown):
+            shown.append(f"And {rest:,} more: see `diff.html`.")
+        title = f"{heading} ({len(entries):,})"
+        parts += [f"### {title}", *shown] if is_open else [f"<details><summary>{title}</summary>", *shown, "</details>"]
+    return "\n\n".join(parts) + "\n"
+
+
+def _fitting(entries: list[Entry], room: int) -> list[str]:
+    texts = []
+    for entry in entries:
+        text = f"{span(entry.title)}\n\n{block(entry.text(_EXAMPLES_IN_MARKDOWN))}"
+        room -= len(text.encode()) + 2
+        if room < 0:
+            break
+        texts.append(text)
+    return texts

@@ -1,0 +1,72 @@
+"""`summary.md`, short enough for a pull-request comment."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from kerncheck.reporting.markdown import MAX_CHARACTERS, block, span
+from kerncheck.results.model import Results
+from kerncheck.results.summary import (
+    all_shortfalls,
+    counted,
+    describe_kind,
+    describe_reach,
+    finding_text,
+    gaps_by_reason,
+    tally,
+    verdict,
+)
+
+_CASES_NAMED = 5
+
+
+def render_markdown(results: Results, folder: Path) -> str:
+    parts = [
+        f"## kerncheck: {verdict(results)}",
+        f"{tally(results)}. Back end {span(results.backend)}, seed {results.seed}.",
+    ]
+    room = MAX_CHARACTERS - 1000
+    sections = {
+        "Errors": [f"{span(case.name)}\n\n{block(case.reason)}" for case in results.cases if case.status == "error"],
+        "Incomplete": list(map(block, all_shortfalls(results))),
+        "Findings": [
+            f"{span(case.name)}: {span(describe_kind(finding))}\n\n{block(finding_text(folder, finding))}"
+            for case in results.cases
+            for finding in case.findings
+        ]
+        + [
+            f"{span(case.name)}\n\n{block(case.reason)}"
+            for case in results.cases
+            if case.status == "failed" and not case.findings
+        ],
+        "Not checked": list(_not_checked(results)),
+        "Known findings": [
+            f"- {span(case.name)}: {span(describe_kind(finding))}, accepted as {span(finding.reason or '')}: "
+            f"{span(describe_reach(case, finding))}"
+            for case in results.cases
+            for finding in case.known
+        ],
+        "Notes": [f"- {span(case.name)}: {span(note)}" for case in results.cases for note in case.notes],
+    }
+    for title, entries in sections.items():
+        if not entries:
+            continue
+        shown: list[str] = []
+        allowance = room // 2  # so that a long section leaves room for those after it
+        for entry in entries:
+            if (allowance := allowance - len(entry) - 2) < 0:
+                break
+            shown.append(entry)
+        body = ("\n" if entries[0].startswith("- ") else "\n\n").join(shown)
+        rest = len(entries) - len(shown)
+        parts += filter(None, [f"### {title}", body, f"And {rest:,} more: see `report.html`." if rest else ""])
+        room -= len(body)
+    return "\n\n".join(parts) + "\n"
+
+
+def _not_checked(results: Results) -> Iterator[str]:
+    for case in results.cases:
+        if case.status == "skipped":
+            yield f"- {span(case.name)} was skipped: {span(case.reason)}"
+    for (kinds, reason), cases in gaps_by_reason(results.cases).items():
+        names = counted(len(cases), "case") if len(cases) > _CASES_NAMED else ", ".join(span(c.name) for c in cases)
+        yield f"- {kinds} in {names}: {span(reason)}"

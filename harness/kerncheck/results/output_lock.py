@@ -1,0 +1,99 @@
+"""A folder that one command at a time may write, and in which it replaces only what that command wrote before."""
+
+import contextlib
+import json
+import os
+import tempfile
+from abc import ABC, abstractmethod
+from pathlib import Path
+from typing import ClassVar, Self
+
+from kerncheck.errors import SetupError, display_path
+from kerncheck.results.files import digest_of, locked, replace_file
+from kerncheck.results.json_file import read_results
+
+
+class ClaimedFolder(ABC):
+    """Entering claims the folder, or raises SetupError with the reason."""
+
+    reports: ClassVar[tuple[str, ...]]
+    manifest: ClassVar[str | None] = None  # the hidden file that lists what was written
+    writer: ClassVar[str] = "kerncheck"
+
+    def __init__(self, path: Path) -> None:
+        self.path = Path(path).absolute()
+        self._claim = contextlib.ExitStack()
+        self._earlier: dict[str, str] = {}  # digests of the files that were written before, by name
+
+    def __enter__(self) -> Self:
+        with contextlib.ExitStack() as claim:
+            try:
+                self._lock(claim)
+                self._earlier = self._read_manifest()
+                self._check_ownership()
+            except OSError as error:
+                raise self._refusal(f"cannot write there: {error.strerror}") from None
+            self._claim = claim.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._claim.close()
+
+    @abstractmethod
+    def _vouches_for_itself(self) -> bool:
+        """Whether the reports show by their content who wrote them. Copies and CI artifacts lose hidden files."""
+
+    def _may_list(self, name: str) -> bool:
+        return name in self.reports
+
+    def _lock(self, claim: contextlib.ExitStack) -> None:
+        if os.path.lexists(self.path) and not self.path.is_dir():
+            raise self._refusal("it is not a folder")
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            claim.enter_context(locked(self.path))
+        except BlockingIOError as error:
+            raise self._refusal(str(error.strerror)) from None
+
+    def _read_manifest(self) -> dict[str, str]:
+        try:
+            listed = json.loads((self.path / self.manifest).read_bytes()) if self.manifest else None
+        except (FileNotFoundError, ValueError, RecursionError):
+            listed = None
+        if isinstance(listed, dict):
+            return {name: str(digest) for name, digest in listed.items() if self._may_list(name)}
+        return dict.fromkeys(self.reports, "") if self._vouches_for_itself() else {}
+
+    def _check_ownership(self) -> None:
+        for name in self.reports:
+            path = self.path / name
+            if os.path.lexists(path) and (name not in self._earlier or path.is_symlink() or not path.is_file()):
+                raise self._refusal(f"it holds a {name} that {self.writer} did not write")
+        tempfile.TemporaryFile(dir=self.path).close()
+
+    def _write_reports(self, texts: dict[str, str]) -> None:
+        files = {name: text.encode() for name, text in texts.items()}
+        try:
+            self._write_manifest({name: digest_of(content) for name, content in files.items()})
+            for name, content in files.items():
+                replace_file(self.path / name, content)
+        except OSError as error:
+            raise self._refusal(f"cannot write there: {error.strerror}") from None
+
+    def _write_manifest(self, digests: dict[str, str]) -> None:
+        if self.manifest:
+            replace_file(self.path / self.manifest, json.dumps(digests, indent=1, sort_keys=True).encode())
+        self._earlier = digests
+
+    def _refusal(self, cause: str) -> SetupError:
+        return SetupError(
+            f"cannot keep results in {display_path(self.path)}: {cause}. Choose another folder with --out"
+        )
+
+
+def holds_results(folder: Path) -> bool:
+    try:
+        read_results(folder)
+    except SetupError:
+        return False
+    return True

@@ -1,0 +1,100 @@
+"""Starts and ends the supervisor's processes. Any of its threads may do so."""
+
+import contextlib
+import multiprocessing
+import os
+import sys
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from multiprocessing import forkserver
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+from pathlib import Path
+
+from kerncheck.workers import process_tree
+
+CONTEXT = multiprocessing.get_context("forkserver")
+SERVER_LOST = 255  # the status of every child once the fork server has gone
+
+# Starting a process polls all the others. If two threads read one status, the second makes up 255.
+_starting = threading.Lock()
+_server_runs = False
+
+
+def start_fork_server(few_workers: bool = False) -> None:
+    """Workers are forked from a server that has imported torch and run nothing: that takes milliseconds.
+
+    This returns at once. For `few_workers`, the server leaves out what only some of them will import.
+    """
+    global _server_runs
+    with _starting, _main_module_hidden():
+        if _server_runs:
+            return
+        CONTEXT.set_forkserver_preload(["kerncheck.workers.preload"])
+        # glibc reads this when a program starts. Memory from its per-thread cache would escape the poison.
+        tunables = ":".join(filter(None, (os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.tcache_count=0")))
+        with _variables(GLIBC_TUNABLES=tunables, KERNCHECK_FEW_WORKERS="1" if few_workers else ""):
+            forkserver.ensure_running()
+        _server_runs = True
+
+
+def start_child(main: Callable[[], None], variables: Mapping[str, str]) -> BaseProcess:
+    """Runs `main` in a process with a family of its own, in this folder, and with this environment and `variables`."""
+    start_fork_server()
+    with _starting, _main_module_hidden():
+        child = CONTEXT.Process(target=_begin, args=(main, {**os.environ, **variables}, Path.cwd()))
+        child.start()
+    return child
+
+
+def stop_child(child: BaseProcess) -> None:
+    """Kills it and whatever it started."""
+    assert child.pid is not None
+    process_tree.kill_family(child.pid)
+    child.kill()
+    reap(child)
+    with _starting:
+        child.close()
+
+
+def reap(child: BaseProcess) -> int | None:
+    """Waits for its end, and gives its status."""
+    global _server_runs
+    wait([child.sentinel])  # a GPU is slow to let go, and the other jobs need not wait for that
+    with _starting:
+        child.join()
+    if child.exitcode == SERVER_LOST:
+        _server_runs = False  # the next one needs its environment too
+    return child.exitcode
+
+
+@contextlib.contextmanager
+def _variables(**values: str) -> Iterator[None]:
+    before = {name: os.environ[name] for name in values if name in os.environ}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name in values.keys() - before.keys():
+            del os.environ[name]
+        os.environ.update(before)
+
+
+@contextlib.contextmanager
+def _main_module_hidden() -> Iterator[None]:
+    """multiprocessing runs the main script again in each new process, if it can tell where that script is."""
+    names = vars(sys.modules["__main__"])
+    hidden: dict[str, object] = {name: names[name] for name in ("__spec__", "__file__") if name in names}
+    names.update(dict.fromkeys(hidden))
+    try:
+        yield
+    finally:
+        names.update(hidden)
+
+
+def _begin(main: Callable[[], None], environment: dict[str, str], folder: Path) -> None:
+    process_tree.found_family()
+    os.environ.clear()
+    os.environ.update(environment)
+    os.chdir(folder)
+    main()

@@ -1,0 +1,70 @@
+"""What a supervisor and its worker say to each other."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+from kerncheck.case.model import Case
+from kerncheck.checks.verdict import LaunchRecord
+from kerncheck.errors import KerncheckError
+from kerncheck.examples.budget import Huge
+from kerncheck.examples.example import Example
+from kerncheck.workers.settings import Settings
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """All that a worker is told when it starts. `edits` replace the text of files, by resolved path."""
+
+    settings: Settings
+    case: Case | None = None
+    edits: Mapping[Path, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Describe:
+    """Asks for the environment. If the GPU is wanted and cannot be used, the answer is a SetupError."""
+
+
+@dataclass(frozen=True)
+class Assign:
+    """Gives a case to a process that was started with none."""
+
+    assignment: Assignment
+
+
+@dataclass(frozen=True)
+class Examine:
+    example: Example
+    insist: bool = False
+    stepwise: bool = False  # wait for each launch, to learn which one fails
+    huge: Huge | None = None  # for an example that is judged in slices
+
+
+@dataclass(frozen=True)
+class Audit:
+    examples: Sequence[Example]
+    executed: Mapping[int, Sequence[LaunchRecord]] = field(default_factory=dict)
+
+
+SanitizerTool = Literal["racecheck", "memcheck"]
+
+
+@dataclass(frozen=True)
+class Sanitize:
+    """Asks for the examples to be executed under compute-sanitizer, in another process."""
+
+    program: Path
+    tool: SanitizerTool
+    examples: Sequence[Example]
+
+
+Request = Describe | Assign | Examine | Audit | Sanitize
+
+
+@dataclass(frozen=True)
+class Reply:
+    value: object = None
+    error: KerncheckError | None = None
+    files_read: frozenset[Path] = frozenset()  # CUDA files, and Python files that have edits

@@ -1,0 +1,76 @@
+"""The inside of a worker: it loads one case and answers requests about it."""
+
+import os
+import platform
+from multiprocessing.connection import Connection
+from typing import NoReturn
+
+import psutil
+import torch
+
+import kerncheck
+from kerncheck.checks.examine import examine
+from kerncheck.checks.huge.examine import examine_huge
+from kerncheck.checks.launches import audit_examples
+from kerncheck.compile import build
+from kerncheck.errors import KerncheckError, MemoryLimitError, is_out_of_memory, own_failure
+from kerncheck.execution import sources
+from kerncheck.workers.capacity import require_room_for_huge
+from kerncheck.workers.protocol import Assign, Assignment, Audit, Describe, Reply, Request, Sanitize
+from kerncheck.workers.sanitizer import sanitize
+from kerncheck.workers.worker_setup import Host
+
+
+def serve(connection: Connection, assignment: Assignment) -> None:
+    server = _Server(connection, assignment)
+    while True:
+        try:
+            request = connection.recv()
+        except EOFError:
+            return
+        try:
+            server.reply(server.answer(request))
+        except KerncheckError as error:
+            server.reply(error=MemoryLimitError(error.cause, error.where) if is_out_of_memory(error) else error)
+        except Exception as error:
+            if is_out_of_memory(error):
+                server.reply(error=MemoryLimitError(f"the example does not fit in memory: {error}"))
+            else:
+                server.reply(error=own_failure())
+
+
+class _Server:
+    def __init__(self, connection: Connection, assignment: Assignment) -> None:
+        self._connection = connection
+        self._host = Host(assignment, self._give_up)
+
+    def answer(self, request: Request) -> object:
+        if isinstance(request, Describe):
+            versions = {
+                "kerncheck": kerncheck.__version__,
+                "python": platform.python_version(),
+                "torch": str(torch.__version__),
+            }
+            return self._host.backend.describe() | versions
+        if isinstance(request, Assign):
+            self._host.assignment = request.assignment
+            return None
+        if isinstance(request, Sanitize):
+            return sanitize(self._host.assignment, request)
+        if isinstance(request, Audit):
+            return audit_examples(self._host.subject, request.examples, request.executed)
+        self._host.backend.waits_at_each_launch = request.stepwise
+        self._host.backend.insists = request.insist
+        if request.huge is None:
+            return examine(self._host.subject, request.example, request.insist)
+        subject, device = self._host.subject, self._host.backend.device
+        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
+        require_room_for_huge(subject.case, request.example, self._host.assignment.settings, request.huge, free)
+        return examine_huge(subject, request.example, request.huge)
+
+    def reply(self, value: object = None, error: KerncheckError | None = None) -> None:
+        self._connection.send(Reply(value, error, build.files_read() | sources.edited_files_read))
+
+    def _give_up(self, reason: str) -> NoReturn:
+        self.reply(error=MemoryLimitError(reason))
+        os._exit(1)

@@ -8,8 +8,7 @@ from torch import Tensor
 from benchmarks.agreement import DisagreementError
 from benchmarks.table import print_table
 from benchmarks.timing import Clock
-from kerncheck.checks.bits import changed
-from kerncheck.checks.digests import digests
+from kerncheck.checks.bits import changed, digests
 from kerncheck.dtypes import DType
 from kerncheck.oracle.measures import measure_each
 from kerncheck.oracle.oracle import Judgement, Oracle

@@ -4,7 +4,7 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import torch
@@ -103,12 +103,12 @@ def _future(q: Tensor) -> Tensor:
 
 def split_product(x: Tensor, y: Tensor) -> Tensor:
     parts = [a @ b for a, b in zip(x.chunk(4, 1), y.chunk(4), strict=True)]
-    return sum(parts[1:], parts[0])
+    return reduce(torch.add, parts)
 
 
 def stepwise_product(x: Tensor, y: Tensor) -> Tensor:
     parts = [a @ b for a, b in zip(x.split(8, 1), y.split(8), strict=True)]
-    return sum(parts[1:], parts[0])
+    return reduce(torch.add, parts)
 
 
 def product(x: Tensor, y: Tensor) -> Tensor:

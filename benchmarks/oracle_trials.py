@@ -12,8 +12,8 @@ from torch import Tensor
 
 from kerncheck.case.model import Regime
 from kerncheck.dtypes import DType
-from kerncheck.examples.floats import Floats
 from kerncheck.examples.generator import Stream
+from kerncheck.examples.regimes import Floats
 from kerncheck.oracle.oracle import MOST_DRAWS, Judgement, Oracle, Precision, ResultType
 
 F64, F32, F16, BF16 = DType.FLOAT64, DType.FLOAT32, DType.FLOAT16, DType.BFLOAT16

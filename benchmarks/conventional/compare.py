@@ -17,7 +17,7 @@ from pathlib import Path
 import torch
 
 from benchmarks import ROOT
-from kerncheck.case.discovery import load_paths
+from kerncheck.case.loader import load_paths
 from kerncheck.case.model import Case
 from kerncheck.compile import overlay
 from kerncheck.engine.faults import edited_texts

@@ -20,7 +20,7 @@ from kerncheck.dtypes import DType
 from kerncheck.errors import ArgumentError
 
 if TYPE_CHECKING:
-    from kerncheck.backends.cuda.shortcut import Shortcut
+    from kerncheck.backends.cuda.program import Shortcut
 
 _FORMS: dict[str, Literal["ptx", "cubin"]] = {".ptx": "ptx", ".cubin": "cubin"}
 
@@ -101,8 +101,7 @@ def as_dim3(size: int | Sequence[int]) -> Dim3:
 
 def _shortcut(backend: Backend, request: Request, args: Sequence[object]) -> "Shortcut | None":
     """For launches like this one, which the GPU has just accepted."""
-    from kerncheck.backends.cuda.program import Program
-    from kerncheck.backends.cuda.shortcut import Shortcut
+    from kerncheck.backends.cuda.program import Program, Shortcut
 
     kernel, device = build(request.source, request.name, backend.arch), backend.device.index
     layout = plain_layout(kernel, request.arguments)

@@ -44,7 +44,7 @@ class _Hooks:
             self._passed_over.add(file_path)
             return None
         from kerncheck.api.collecting import CaseFile
-        from kerncheck.case.discovery import is_case_file
+        from kerncheck.case.loader import is_case_file
 
         if not (is_case_file(file_path) or parent.session.isinitpath(file_path)):  # such as an editor's backup
             return None

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not importlib.util.find_spec("liger_kernel"), re
 # The interpreter cannot be turned off again, so this runs in a process of its own.
 SCRIPT = """
 import sys
-from kerncheck.backends.cpu.interpreter.switch import interpret_triton
+from kerncheck.backends.cpu.backend import interpret_triton
 
 device = sys.argv[1]
 if device == "cpu":

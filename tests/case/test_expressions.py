@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from kerncheck.case.expressions import Expr
-from kerncheck.case.templates import fill
+from kerncheck.case.expressions import Expr, fill
 from kerncheck.dtypes import DType
 from kerncheck.errors import CaseError, Location
 

@@ -4,9 +4,9 @@ import sys
 
 import pytest
 
+from kerncheck.case.expressions import fill
 from kerncheck.case.loader import load_file
 from kerncheck.case.model import BadCase, Case, Function, Layout, Range, Regime, Tolerance
-from kerncheck.case.templates import fill
 from kerncheck.dtypes import DType
 from kerncheck.kinds import Kind
 from tests.conftest import environment
@@ -212,7 +212,7 @@ def test_a_case_that_cannot_work_is_refused(refusal, text, cause):
 
 
 def test_loading_does_not_import_torch():
-    code = "import sys, kerncheck.case.discovery, kerncheck.case.reproducer; sys.exit('torch' in sys.modules)"
+    code = "import sys, kerncheck.case.loader, kerncheck.case.reproducer; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], env=environment()).returncode == 0
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kerncheck.case.discovery import load_paths
+from kerncheck.case.loader import load_paths
 from kerncheck.case.model import BadCase
 from kerncheck.case.project import project_defaults
 from kerncheck.errors import CaseError, SetupError

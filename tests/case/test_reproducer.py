@@ -2,7 +2,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from kerncheck.case.digests import Digests
+from kerncheck.case.given import Digests
 from kerncheck.case.loader import load_file
 from kerncheck.case.model import Case, Layout, Regime
 from kerncheck.case.reproducer import reproducer_text

@@ -7,8 +7,8 @@ import pytest
 
 from kerncheck.backends.cpu.backend import CpuBackend
 from kerncheck.case.loader import load_file
+from kerncheck.checks.examination import Subject
 from kerncheck.checks.examine import examine
-from kerncheck.checks.subject import Subject
 from kerncheck.examples.example import Example
 
 KERNELS = Path(__file__).with_name("kernels.cu")

@@ -2,7 +2,7 @@
 
 import pytest
 
-from kerncheck.engine.excerpts import Sources
+from kerncheck.engine.storing import Sources
 
 OPS = """
 import itertools, math

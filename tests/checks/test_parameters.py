@@ -6,7 +6,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from kerncheck.execution.parameters import UnmatchedError, passing_for
+from kerncheck.execution.functions import UnmatchedError, passing_for
 
 X, W = torch.tensor([[1.0, -2.0]], dtype=torch.float64), torch.tensor([3.0, 5.0], dtype=torch.float64)
 

@@ -7,8 +7,7 @@ from unittest.mock import Mock
 import pytest
 import torch
 
-from kerncheck.checks.likeness import Likeness
-from kerncheck.checks.poison import blame_poison
+from kerncheck.checks.stability import Likeness, blame_poison
 
 
 def results(value):

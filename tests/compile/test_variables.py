@@ -4,7 +4,7 @@ import pytest
 
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Source
-from kerncheck.compile.reach import variables_used
+from kerncheck.compile.output import variables_used
 
 FILE = """
 constexpr int STEP = 4;

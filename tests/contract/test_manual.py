@@ -7,7 +7,7 @@ import pytest
 import typer
 
 from kerncheck.case import project
-from kerncheck.case.evaluator import FUNCTIONS
+from kerncheck.case.expressions import FUNCTIONS
 from kerncheck.case.json_schema import case_schema
 from kerncheck.case.model import Layout, Regime
 from kerncheck.cli import app

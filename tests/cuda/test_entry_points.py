@@ -6,7 +6,7 @@ from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_uint64, c_void_p
 
 import pytest
 
-from kerncheck.backends.cuda.entry_points import _MEMPOOL_HANDLE, _SLOTS, EntryPoints
+from kerncheck.backends.cuda.allocator import _MEMPOOL_HANDLE, _SLOTS, EntryPoints
 
 GUARDED, ROOM = 1 << 40, 1000
 

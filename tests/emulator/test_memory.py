@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from kerncheck.compile.arguments import Pointer
-from kerncheck.emulator import watchdog
+from kerncheck.emulator import emulator
 from kerncheck.emulator.emulator import Outcome, Settings
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Region
@@ -252,11 +252,11 @@ def test_a_loop_that_counts_in_memory_is_a_hang_only_if_that_stands_still(cuda):
 def test_a_loop_that_never_repeats_is_bounded_by_its_instructions_and_by_the_clock(cuda, monkeypatch):
     endless = {"y": np.zeros(32, np.uint32), "n": 2**63, "stride": 1}
     assert "time limit of 0 s" in failure(cuda(LOOP), 1, 32, **endless, settings=Settings(seconds=0))[1]
-    monkeypatch.setattr(watchdog, "BUDGET", 2 * watchdog.SLICE)
+    monkeypatch.setattr(emulator, "BUDGET", 2 * emulator.SLICE)
     assert "no block has finished" in failure(cuda(LOOP), 1, 32, **endless)[1]
 
 
 def test_many_blocks_may_together_pass_the_bound(cuda, monkeypatch):
-    monkeypatch.setattr(watchdog, "BUDGET", watchdog.SLICE)
+    monkeypatch.setattr(emulator, "BUDGET", emulator.SLICE)
     settings = Settings(find_races=False)
     assert cuda(LOOP)(100, 32, y=np.zeros(32, np.uint32), n=20_000, stride=1, settings=settings) == CLEAN

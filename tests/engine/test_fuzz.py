@@ -13,7 +13,7 @@ from unittest.mock import Mock
 import pytest
 
 from kerncheck.case.loader import load_file
-from kerncheck.cluster.backend_choice import Choice
+from kerncheck.cluster.sites import Choice
 from kerncheck.engine.fuzz import campaign
 from kerncheck.engine.fuzz.turn import Report
 from kerncheck.engine.run import identified

@@ -3,7 +3,7 @@ import gc
 import time
 
 from kerncheck.engine import search
-from kerncheck.engine.threads import thread_pool
+from kerncheck.engine.pool import thread_pool
 
 CASE = "params: {n: {min: 1, max: 9}}\ninputs: {x: {shape: [n]}}\ntarget: {expr: 2 * x}"
 

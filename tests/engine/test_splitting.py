@@ -12,7 +12,7 @@ from unittest.mock import Mock
 import pytest
 
 from kerncheck.case.loader import load_file
-from kerncheck.cluster import sources
+from kerncheck.cluster import shipping
 from kerncheck.cluster.ray_site import Cluster, connected
 from kerncheck.cluster.sites import Machine
 from kerncheck.engine.pool import run_jobs
@@ -98,8 +98,8 @@ def test_devices_are_used_and_one_that_is_missing_is_named(project, cases):
 
 def test_a_project_is_read_and_shipped_once_for_all_its_cases(project, cases, monkeypatch):
     loaded = [load_file(project.folder / "cases" / name)[0] for name in ("python.yaml", "cuda.yaml")]
-    monkeypatch.setattr(sources, "_sources_in", walk := Mock(wraps=sources._sources_in))
-    index, ray = sources.SourceIndex(), Mock(cluster_resources=dict)
+    monkeypatch.setattr(shipping, "_sources_in", walk := Mock(wraps=shipping._sources_in))
+    index, ray = shipping.SourceIndex(), Mock(cluster_resources=dict)
     assert len({index.digest(case, {"shard": shard}) for case in loaded for shard in ("1/2", "2/3")}) == 2
     assert walk.call_count == 1
     first, second = map(Cluster(ray)._shipment, loaded)

@@ -86,5 +86,5 @@ def test_a_pause_is_no_hang(project):
 
 @pytest.mark.parametrize("how", ["spins", "child spins", "sleeps", "stops"])
 def test_a_target_that_never_returns_is_a_hang(project, how, monkeypatch):
-    monkeypatch.setattr("kerncheck.workers.waiting._WHILE_STOPPED", 1 / 2)
+    monkeypatch.setattr("kerncheck.workers.process_tree._WHILE_STOPPED", 1 / 2)
     assert "within 1 s" in check(project, how).finding("hang")["message"]

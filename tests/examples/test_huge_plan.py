@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from kerncheck.case.loader import load_file
-from kerncheck.examples.huge import huge_examples
+from kerncheck.examples.largest import huge_examples
 from kerncheck.examples.plan import plan
 from kerncheck.examples.sizes import is_huge, largest_tensor
 from kerncheck.workers.settings import Settings

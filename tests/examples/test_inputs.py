@@ -7,10 +7,10 @@ from safetensors.torch import save_file
 
 from kerncheck.case.model import Layout, Regime
 from kerncheck.errors import CaseError
-from kerncheck.examples.batch import batch_axes
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.example import Example
 from kerncheck.examples.plan import plan
+from kerncheck.examples.sizes import batch_axes
 from kerncheck.examples.tensors import make_inputs, make_upstream, upstream_layout
 
 DERIVED = """

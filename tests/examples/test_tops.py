@@ -2,8 +2,8 @@
 
 import pytest
 
+from kerncheck.examples.largest import Tops
 from kerncheck.examples.plan import plan
-from kerncheck.examples.tops import Tops
 from kerncheck.workers.settings import Settings
 
 CPU, GPU = Settings("cpu").budget, Settings("cuda").budget

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from kerncheck.checks import bits
-from kerncheck.checks.digests import digests
+from kerncheck.checks.bits import digests
 from kerncheck.dtypes import DType
 from kerncheck.examples import formats
 from kerncheck.examples.budget import Huge

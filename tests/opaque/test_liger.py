@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from kerncheck.case.discovery import load_paths
+from kerncheck.case.loader import load_paths
 from kerncheck.case.model import Case
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("liger_kernel"), reason="needs liger_kernel")

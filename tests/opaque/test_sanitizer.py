@@ -12,7 +12,7 @@ import pytest
 
 from kerncheck.compile.toolkit import find_sanitizer
 from kerncheck.engine import sanitizing
-from kerncheck.workers.sanitizer_log import read_log
+from kerncheck.workers.sanitizer import read_log
 from tests.conftest import environment
 
 RACE = """Error: Race reported between Write access at total(float*)+0x70 in total.cu:4

@@ -6,8 +6,8 @@ import pickle
 import pytest
 import torch
 
-from kerncheck.oracle.maps import map_of
 from kerncheck.oracle.measures import measure_each
+from kerncheck.oracle.where import map_of
 
 
 def measure(got, expected, ignore=None):

@@ -6,7 +6,7 @@ import math
 import pytest
 import torch
 
-from kerncheck.oracle.numbers import Number
+from kerncheck.oracle.noise import Number
 
 CASE = """
 params: {{n: {{min: 1, max: 64}}, beta: 0.999, step: {{min: 1, max: 3}}}}

@@ -8,17 +8,16 @@ import torch.nn.functional as F
 
 from kerncheck.backends.select import backend_for
 from kerncheck.case.loader import load_file
-from kerncheck.checks.bits import changed
-from kerncheck.checks.digests import digests
+from kerncheck.checks.bits import changed, digests
+from kerncheck.checks.examination import Subject
 from kerncheck.checks.examine import examine
-from kerncheck.checks.subject import Subject
 from kerncheck.dtypes import DType
 from kerncheck.errors import SetupError
 from kerncheck.examples.plan import plan
 from kerncheck.oracle.measures import _in_one_pass, measure_each
 from kerncheck.oracle.oracle import Oracle
 from kerncheck.oracle.scan import kernels
-from kerncheck.oracle.scan.checksum import MODULUS, checksum_on_host
+from kerncheck.oracle.scan.kernels import MODULUS, checksum_on_host
 from kerncheck.workers.settings import Settings
 
 

@@ -4,7 +4,7 @@ import re
 import pytest
 
 from kerncheck.cli import diagnosing
-from kerncheck.doctor import detectors, diagnosis, examination, tools
+from kerncheck.doctor import diagnosis, examination, tools
 
 
 @pytest.fixture
@@ -12,7 +12,7 @@ def package(tmp_path, monkeypatch):
     """Puts a module in front of the installed one, for the processes that doctor starts."""
     folder = tmp_path / "packages"
     folder.mkdir()
-    paths = [str(folder), str(detectors._SOURCE.parents[3]), os.environ.get("PYTHONPATH", "")]
+    paths = [str(folder), str(examination._SOURCE.parents[3]), os.environ.get("PYTHONPATH", "")]
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
     return lambda name, text: (folder / f"{name}.py").write_text(text)
 
@@ -36,7 +36,7 @@ def test_it_tries_everything_and_survives_broken_packages(package, capsys, proje
             diagnosis.Diagnosis(part, "works", tools.TOOLS[part].attempt()) if part == "torch" else apart(part, *rest)
         )
 
-    monkeypatch.setattr(detectors, "run_module", run_here)
+    monkeypatch.setattr(examination, "run_module", run_here)
     monkeypatch.setattr(examination, "try_tool", try_tool)
     package("triton", "raise ImportError('libtriton.so: cannot open shared object file')")
     package("ray", "import os, signal; os.kill(os.getpid(), signal.SIGKILL)")
@@ -50,7 +50,7 @@ def test_it_tries_everything_and_survives_broken_packages(package, capsys, proje
         "ptxas",
         "compile cache",
         "cpu back end",
-        *(each.on_cpu for each in detectors._PLANTED),
+        *(each.on_cpu for each in examination._PLANTED),
     ]
     assert {found[part] for part in working} == {"works"}
     for words in ("sm_90", "libtriton.so", "pip install ray", "kills its process", "Broken: Ray, Triton."):
@@ -62,7 +62,7 @@ def test_it_tries_everything_and_survives_broken_packages(package, capsys, proje
 @pytest.mark.gpu
 def test_every_detector_works_on_a_gpu(tmp_path, package):
     found = [examination.try_tool(part, tmp_path, [], {}) for part in (tools.GPU, "CuPy")]
-    found += detectors.try_backend("cuda", tmp_path, [], {})
+    found += examination.try_backend("cuda", tmp_path, [], {})
     assert [each for each in found if each.state != "works"] == []
     assert "guard pages" in [each.part.strip() for each in found]
 
@@ -113,9 +113,11 @@ def test_a_detector_that_misses_its_bug_is_broken():
             "checks": {"race": "ran"},
         }
 
-    planted = [case(each.kernel or "torch", [] if each.kind == "race" else [each.kind]) for each in detectors._PLANTED]
+    planted = [
+        case(each.kernel or "torch", [] if each.kind == "race" else [each.kind]) for each in examination._PLANTED
+    ]
     results = {"backend": "cuda", "environment": {"device": "a GPU", "arch": "sm_90"}}
-    found = detectors.judged(results | {"cases": [case("sound", []), *planted]})
+    found = examination.judged(results | {"cases": [case("sound", []), *planted]})
     assert [each.part.strip() for each in found if each.state != "works"] == ["delays"]
-    (only,) = detectors.judged(results | {"cases": [case("sound", ["race"]), *planted]})
+    (only,) = examination.judged(results | {"cases": [case("sound", ["race"]), *planted]})
     assert (only.state, only.detail) == ("broken", "a sound kernel was reported as race")

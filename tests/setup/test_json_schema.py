@@ -5,7 +5,7 @@ import jsonschema
 import pytest
 import yaml
 
-from kerncheck.case import digests, given, model, targets
+from kerncheck.case import given, model, targets
 from kerncheck.case.json_schema import case_schema
 from kerncheck.case.loader import load_file
 from kerncheck.cli import main
@@ -62,7 +62,7 @@ def test_it_has_exactly_the_keys_of_the_models():
         model.Known: "known",
         model.Fault: "fault",
         model.Edit: "edit",
-        digests.Digests: "digests",
+        given.Digests: "digests",
     }
     with_keys = {each: set(each.file_keys()) for each in model.Model.__subclasses__() if each.file_keys()}
     assert with_keys == {each: keys_of(name) for each, name in definitions.items()}

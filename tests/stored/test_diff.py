@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from kerncheck.results.diff.accuracy import compare_accuracy
+from kerncheck.results.diff.changes import compare_accuracy
 from kerncheck.results.diff.pairing import ExamplePair
 from kerncheck.results.model import StoredExample
 

@@ -4,7 +4,7 @@ import sys
 import pytest
 from markdown_it import MarkdownIt
 
-from kerncheck.reporting.diff_folder import DiffFolder
+from kerncheck.reporting.diff_report import DiffFolder
 from tests.conftest import environment
 
 HOSTILE = '=1+1 <script>alert(1)</script> `` ``` [a](b) \x1b[2J \udc80\n# heading <img src="x">'

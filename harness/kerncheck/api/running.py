@@ -9,7 +9,7 @@ from typing import Any, get_args
 from kerncheck.case.model import Case
 from kerncheck.cli import quantities
 from kerncheck.cli.preparation import Cases, Given, Options, adopt_baseline, demands_of, settings_of
-from kerncheck.cluster.backend_choice import Choice, Wanted, choose_backend
+from kerncheck.cluster.sites import Choice, Wanted, choose_backend
 from kerncheck.engine.run import Entry, run_cases
 from kerncheck.errors import SetupError
 from kerncheck.reporting.folder import ResultsFolder

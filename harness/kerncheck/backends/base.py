@@ -1,8 +1,8 @@
-"""The interface of a back end: allocate, launch, and watch one execution."""
+"""The interface of a back end, and the planner, which runs nothing and only lists launches."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, NoReturn
 
@@ -12,6 +12,7 @@ from kerncheck.backends.conditions import Conditions
 from kerncheck.compile.arguments import narrowed, pack
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Geometry, Source
+from kerncheck.compile.limits import limits_of
 from kerncheck.errors import ArgumentError, CompileError, KerncheckError, Location
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Launch, Observation, Region
@@ -124,3 +125,29 @@ def stray_write(name: str, size: int, offset: int) -> Observation:
     place = f"{-offset:,} bytes before the start" if offset < 0 else f"{offset - size:,} bytes after the end"
     place = "just past the end" if offset == size else place
     return Observation(Kind.OUT_OF_BOUNDS, f"writes {place} of {name} ({size:,} bytes)", name)
+
+
+class Planner(Backend):
+    name = "planner"
+    sees_races = False
+
+    def __init__(self, arch: str) -> None:
+        self.device = torch.device("meta")
+        self.arch = arch
+        self.sm_count = limits_of(arch).sm_count
+        self.requests: list[Request] = []
+
+    def launch(self, *requests: Request) -> None:
+        self.requests += requests
+
+    def allocate(self, name: str, size: int, fill: int) -> torch.UntypedStorage:
+        return torch.UntypedStorage(size, device=self.device)
+
+    def describe(self) -> dict[str, str]:
+        return {"arch": self.arch}
+
+    def _launch(self, launch: Launch, tensors: Sequence[torch.Tensor], trial: Trial | None) -> None:
+        raise AssertionError("a planner compiles nothing")
+
+    def _watch(self, trial: Trial) -> AbstractContextManager[None]:
+        return nullcontext()

@@ -1,17 +1,156 @@
 """The ops that have run but have not been judged yet, with their tensors as they were."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import math
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Flag, auto
+from pathlib import Path
+from types import FrameType
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from kerncheck.capturing.places import Place
-from kerncheck.capturing.values import Bad
+from kerncheck.errors import display_path
 from kerncheck.module import Module
 from kerncheck.structure import last_offset, leaves
+
+Ends = tuple[Tensor, Tensor]
+
+_STAMP = -346.0  # an unlikely value that every type of 16 bits or more holds exactly
+
+_PACKAGE = Path(__file__).parents[1]
+_OURS = (f"{Path(torch.__file__).parent}/", f"{_PACKAGE / 'capturing'}/", str(_PACKAGE / "module.py"))
+_MODULE_CALL = torch.nn.Module._call_impl.__code__
+
+
+class Bad(Flag):
+    NONE = 0
+    NAN = auto()
+    PLUS = auto()
+    MINUS = auto()
+
+    def __str__(self) -> str:
+        words = {Bad.NAN: "NaN", Bad.PLUS: "inf", Bad.MINUS: "-inf"}
+        return " and ".join(words[each] for each in self)
+
+
+def can_be_bad(tensor: Tensor) -> bool:
+    is_packed = "_x2" in str(tensor.dtype) if tensor.itemsize == 1 else False
+    return (tensor.is_floating_point() or tensor.is_complex()) and tensor.numel() > 0 and not is_packed
+
+
+def as_real(tensor: Tensor) -> Tensor:
+    """In a type that reductions take."""
+    if tensor.is_complex():
+        return torch.view_as_real(tensor.resolve_conj())
+    return tensor.float() if tensor.itemsize == 1 else tensor
+
+
+def ends_of(tensor: Tensor) -> Ends:
+    """The least and greatest value, both NaN if any is. It does not wait for the device."""
+    tensor = as_real(tensor)
+    if not tensor.is_contiguous():  # in memory's order, or a transposed tensor would be copied first
+        tensor = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
+    least, greatest = torch.aminmax(tensor)
+    return least, greatest
+
+
+def bad_in(number: float) -> Bad:
+    if math.isfinite(number):
+        return Bad.NONE
+    return Bad.NAN if math.isnan(number) else Bad.PLUS if number > 0 else Bad.MINUS
+
+
+def fetched(ends: Sequence[Ends]) -> list[Bad]:
+    """Waits for each device that has some of them."""
+    groups: dict[torch.device, dict[torch.dtype, list[int]]] = {}
+    for index, (least, _) in enumerate(ends):
+        groups.setdefault(least.device, {}).setdefault(least.dtype, []).append(index)
+    found = [Bad.NONE] * len(ends)
+    for device, by_dtype in groups.items():
+        if device.type != "cpu":
+            torch.accelerator.synchronize(device)  # they may have been computed on other streams
+        stacks = [torch.stack([end for index in indices for end in ends[index]]) for indices in by_dtype.values()]
+        pairs = torch.cat(stacks).view(-1, 2).tolist()
+        for index, (low, high) in zip((index for each in by_dtype.values() for index in each), pairs, strict=True):
+            if not math.isfinite(high - low):
+                found[index] = bad_in(low) | bad_in(high)
+    return found
+
+
+def stamp(buffer: Tensor) -> None:
+    """Marks the first and last element of new memory. That shows later whether even a kernel unseen has written it."""
+    if buffer.is_floating_point() and buffer.itemsize > 1 and buffer.numel():
+        _corners(buffer).fill_(_STAMP)
+
+
+def is_stamped(tensor: Tensor) -> bool:
+    return tensor.is_floating_point() and tensor.itemsize > 1 and bool((_corners(tensor) == _STAMP).any())
+
+
+def _corners(tensor: Tensor) -> Tensor:
+    last = last_offset(tensor.shape, tensor.stride())
+    return tensor.as_strided((2 if last else 1,), (last or 1,))
+
+
+@dataclass(frozen=True, slots=True)
+class Run:
+    """One execution of an autograd node. Those of several threads, or of nested passes, interleave."""
+
+    task: int
+    node: int
+    builds_a_graph: bool = field(compare=False)  # which may keep the node's temporaries alive
+
+
+@dataclass(frozen=True, slots=True)
+class Place:
+    """For an op of the backward pass, `node` is autograd's, and the rest is where its forward op was called."""
+
+    file: str = ""
+    line: int = 0
+    layer: torch.nn.Module | None = None
+    model: torch.nn.Module | None = None
+    node: str | None = None
+    run: Run | None = None
+
+    def __str__(self) -> str:
+        parts = [self.node] if self.node else []
+        if self.layer is not None and self.model is not None:
+            name = next((name for name, each in self.model.named_modules() if each is self.layer), "")
+            parts.append(f"{type(self.layer).__name__} {name!r}" if name else type(self.layer).__name__)
+        if self.file:
+            parts.append(f"{display_path(Path(self.file))}:{self.line}")
+        return ", ".join(parts)
+
+
+class Places:
+    def __init__(self) -> None:
+        self._forward: dict[int, Place] = {}  # by the number of the autograd node that the op made
+
+    def here(self) -> Place:
+        node = torch._C._current_autograd_node()
+        if node is not None:
+            run = Run(torch._C._current_graph_task_id(), node._sequence_nr(), torch.is_grad_enabled())
+            return replace(self._forward.get(run.node, Place()), node=node.name(), run=run)
+        place = _caller()
+        self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, place)
+        return place
+
+
+def _caller() -> Place:
+    frame: FrameType | None = sys._getframe()
+    file, line, calls = "", 0, []
+    while frame is not None:
+        code = frame.f_code
+        if code is _MODULE_CALL:
+            calls.append(frame)
+        elif not file and not code.co_filename.startswith(_OURS):
+            file, line = code.co_filename, frame.f_lineno
+        frame = frame.f_back
+    return Place(file, line, calls[0].f_locals["self"], calls[-1].f_locals["self"]) if calls else Place(file, line)
 
 
 class Layout(NamedTuple):

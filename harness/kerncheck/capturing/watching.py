@@ -1,26 +1,67 @@
 """Sees each op that torch dispatches, and records it for the judge."""
 
 import threading
-from collections.abc import Callable, Mapping, Sequence
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._ops import OpOverload
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 
 from kerncheck.capturing.judging import Judge
-from kerncheck.capturing.origins import Origins
-from kerncheck.capturing.places import Places
-from kerncheck.capturing.schemas import picked, schema_of
-from kerncheck.capturing.steps import Held, Holdings, Launch, Output, Step, is_freed
-from kerncheck.capturing.values import can_be_bad, ends_of, stamp
+from kerncheck.capturing.schemas import Gives, picked, schema_of
+from kerncheck.capturing.steps import Held, Holdings, Launch, Output, Places, Step, can_be_bad, ends_of, is_freed, stamp
+from kerncheck.module import Module, interceptors
 from kerncheck.structure import leaves
 
 _HOLD_ON_A_DEVICE = 2**30
 _HOLD_ON_THE_CPU = 0  # a look costs no wait there, and memory that is reused at once stays in the cache
 _MOST_STEPS = 4096
+
+
+class Origins:
+    """Data is what requires grad, a gradient, the result of an op that rounds, and whatever is made of those.
+
+    It looks at no values, so it never waits for a device.
+    """
+
+    def __init__(self) -> None:
+        self.fresh = weakref.WeakSet[torch.UntypedStorage]()  # memory that came from `empty`
+        self._data = weakref.WeakSet[torch.UntypedStorage]()
+
+    def follow(
+        self, op: OpOverload | Launch, args: Sequence[object], kwargs: Mapping[str, object], results: Sequence[Tensor]
+    ) -> bool:
+        """Notes what the results of a call are, and says whether it worked on data."""
+        if isinstance(op, Launch):  # a signature does not say what a kernel writes: take it to be the new buffers
+            results = unread = [each for each in results if each.untyped_storage() in self.fresh]
+            gives = Gives.DATA
+        else:
+            schema = schema_of(op)
+            unread = [each for each in leaves(picked(schema.unread, args, kwargs)) if isinstance(each, Tensor)]
+            gives = schema.gives
+        read = [each for each in leaves((*args, *kwargs.values())) if isinstance(each, Tensor)]
+        for tensor in unread:  # once only: exp(x, out=x) does read x
+            del read[[id(each) for each in read].index(id(tensor))]
+        read = list(filter(can_be_bad, read))
+        on_data = _is_a_formula() or any(each.requires_grad or each.untyped_storage() in self._data for each in read)
+        is_data = gives is not Gives.FLAGS and (on_data or (gives is Gives.DATA and bool(read)))
+        for result in results:
+            storage = result.untyped_storage()
+            if is_data:
+                self._data.add(storage)
+            elif result.nbytes >= storage.nbytes():
+                self._data.discard(storage)
+        return on_data
+
+
+def _is_a_formula() -> bool:
+    """A checkpoint also runs forward ops within a node, but with grad enabled."""
+    return not torch.is_grad_enabled() and torch._C._current_autograd_node() is not None
 
 
 class Watcher(TorchDispatchMode):
@@ -137,3 +178,30 @@ def _is_plain(tensor: Tensor) -> bool:
 
 def _is_recording_a_graph(tensor: Tensor) -> bool:
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
+
+
+@contextmanager
+def showing_launches() -> Iterator[None]:
+    interceptors.append(_show)  # once for each capture that is open, in any thread
+    try:
+        yield
+    finally:
+        interceptors.remove(_show)
+
+
+@contextmanager
+def unobserved() -> Iterator[None]:
+    """For a capture's own ops, where the dispatcher has not already set these aside."""
+    with _disable_current_modes(), torch.no_grad(), torch._C._DisableAutocast():
+        yield
+
+
+def _show(
+    module: Module, kernel: str, args: tuple[object, ...], options: dict[str, object], call: Callable[[], None]
+) -> None:
+    watcher = next((mode for mode in _get_current_dispatch_mode_stack()[::-1] if isinstance(mode, Watcher)), None)
+    if watcher is None or watcher.judge.guilty is not None:  # within a custom op, that op is the step
+        call()
+        return
+    with unobserved():  # a signature does not say what a kernel writes, so every tensor may be an output
+        watcher.record(Launch(module, kernel), args, options, args, call)

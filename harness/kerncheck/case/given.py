@@ -1,14 +1,14 @@
-"""`examples`: the examples that a case spells out."""
+"""`examples`: the examples that a case spells out, and the bits that they must give."""
 
+import re
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import TypeVar
+from typing import Annotated, TypeVar
 
-from kerncheck.case.digests import Digests
 from kerncheck.case.expressions import Value
 from kerncheck.case.nodes import Node
 from kerncheck.case.params import read_value
-from kerncheck.case.schema import Model
+from kerncheck.case.schema import Model, Text, reads
 from kerncheck.case.tensors import Layout, Regime, read_members
 from kerncheck.errors import Location, suggestion
 
@@ -16,6 +16,28 @@ SETTINGS = ("params", "seed", "values", "layout", "data", "requires", "digests")
 DATA_SUFFIXES = (".npy", ".safetensors", ".pt")
 
 E = TypeVar("E", bound=StrEnum)
+
+
+def _read_digest(node: Node) -> str:
+    if not re.fullmatch(r"[0-9a-f]{16}", digest := node.text().lower()):
+        raise node.expected("16 hexadecimal digits, as in results.json")
+    return digest
+
+
+def _read_outputs(node: Node) -> dict[str, str]:
+    if not node.entries():
+        raise node.error("give the digest of at least one output")
+    return {name: _read_digest(entry) for name, entry in node.entries().items()}
+
+
+class Digests(Model):
+    """`outputs` holds only for these `inputs`, on this back end and architecture, and on `device` if one is named."""
+
+    backend: Annotated[str, reads(lambda node: node.word(("cpu", "cuda")))]
+    arch: Text
+    device: Annotated[str | None, reads(Node.text)] = None
+    inputs: Annotated[str, reads(_read_digest)]
+    outputs: Annotated[Mapping[str, str], reads(_read_outputs)]
 
 
 class GivenExample(Model):

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, get_args
 
 from kerncheck.case.model import FORMAT
-from kerncheck.case.options import DEFAULT_ARCHS
+from kerncheck.case.project import DEFAULT_ARCHS
 from kerncheck.case.tensors import Layout, Regime
 from kerncheck.compile.kernel import Compiler
 from kerncheck.dtypes import DType

@@ -27,8 +27,8 @@ from kerncheck.case.expectations import (
 from kerncheck.case.expressions import Expr, Value
 from kerncheck.case.given import GivenExample, read_example
 from kerncheck.case.nodes import Node
-from kerncheck.case.options import DEFAULT_ARCHS, read_archs
 from kerncheck.case.params import Choices, Range, read_param
+from kerncheck.case.project import DEFAULT_ARCHS, read_archs
 from kerncheck.case.schema import Condition, Flag, Model, Prose, Text, reads
 from kerncheck.case.targets import CudaTarget, Field, LaunchSpec, Struct, Target, read_python, read_target
 from kerncheck.case.tensors import Buffer, Input, Layout, Regime, read_bounds, read_buffer, read_input, read_members

@@ -5,8 +5,7 @@ import re
 from typing import Annotated
 
 from kerncheck.case.expressions import Expr, Value
-from kerncheck.case.nodes import Node
-from kerncheck.case.scalars import FLAGS, parse_number
+from kerncheck.case.nodes import FLAGS, Node, parse_number
 from kerncheck.case.schema import Model, reads
 from kerncheck.dtypes import DType
 from kerncheck.errors import CaseError

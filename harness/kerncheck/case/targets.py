@@ -8,7 +8,7 @@ from typing import Annotated, Literal, cast
 from kerncheck.case.code import Code, Function, read_code, read_function
 from kerncheck.case.expressions import Expr
 from kerncheck.case.nodes import Node
-from kerncheck.case.options import read_compiler, read_options
+from kerncheck.case.project import read_compiler, read_options
 from kerncheck.case.schema import Condition, Expression, Flag, Model, reads
 from kerncheck.case.tensors import read_sizes
 from kerncheck.compile.kernel import Compiler

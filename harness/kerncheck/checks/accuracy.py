@@ -17,9 +17,9 @@ from kerncheck.execution.reference import Reference
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import Ulps
 from kerncheck.oracle.formats import format_of
-from kerncheck.oracle.maps import map_of
 from kerncheck.oracle.measures import measure_each
 from kerncheck.oracle.oracle import MOST_DRAWS, Draw, Oracle, Precision, ResultType
+from kerncheck.oracle.where import map_of
 
 _LARGEST_REDRAWN = 2**18  # elements in the inputs
 

@@ -13,7 +13,7 @@ from kerncheck.backends.conditions import AGAIN
 from kerncheck.case.model import Choices
 from kerncheck.checks.bits import describe_difference, map_difference, same_bits, same_form
 from kerncheck.checks.examination import Examination
-from kerncheck.examples.batch import batch_axes
+from kerncheck.examples.sizes import batch_axes
 from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.execution.stimulus import Stimulus

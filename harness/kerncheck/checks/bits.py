@@ -1,22 +1,45 @@
-"""Tensors compared as bits: NaN equals the same NaN, and zero differs from negative zero."""
+"""Tensors compared and digested as bits: NaN equals the same NaN, and zero differs from negative zero."""
 
+import hashlib
+import sys
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import compress
 
 import torch
 
-from kerncheck.checks.offsets import hint
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.pieces import Piece, anywhere, indexed, pieces
 from kerncheck.oracle.figures import ErrorMap
-from kerncheck.oracle.maps import map_of
 from kerncheck.oracle.reference import Tensors
 from kerncheck.oracle.scan import kernels
-from kerncheck.oracle.scan.checksum import INTEGERS
-from kerncheck.oracle.where import describe, index_of
+from kerncheck.oracle.scan.kernels import INTEGERS, MODULUS, checksum_on_host
+from kerncheck.oracle.where import describe, index_of, map_of
 
 _HUGE = Huge()
+
+Group = Sequence[torch.Tensor | None]
+Known = Sequence[tuple[torch.Tensor, int]]  # tensors with their checksums
+
+
+def boundaries(itemsize: int, huge: Huge) -> dict[int, str]:
+    """By the element at which each lies."""
+    limits = (huge.offset, 2 * huge.offset)
+    return {
+        limit // size: f"2**{limit.bit_length() - 1} {unit}"
+        for size, unit in ((itemsize, "bytes"), (1, "elements"))
+        for limit in limits
+    }
+
+
+def hint(name: str, position: int, itemsize: int, huge: Huge) -> str:
+    """A line to add to a finding that begins at this element, if it lies at or past a boundary."""
+    known = boundaries(itemsize, huge)
+    passed = max((element for element in known if element <= position), default=None)
+    if passed is None:
+        return ""
+    return f"\nThat lies past {known[passed]} of {name}, where a {huge.offset.bit_length()}-bit offset overflows."
 
 
 def as_bits(tensor: torch.Tensor) -> torch.Tensor:
@@ -128,3 +151,25 @@ def map_difference(name: str, first: torch.Tensor | None, second: torch.Tensor |
     if first.numel() > _HUGE.whole and (spot := first_spot(first, second, _HUGE.piece)) is not None:
         name, first, second = indexed(name, spot.piece.index), first[spot.piece.index], second[spot.piece.index]
     return map_of(name, differing(first, second))
+
+
+def digests(groups: Sequence[Group], most: int = sys.maxsize, known: Known = ()) -> list[str]:
+    """One for each group. At most `most` elements are copied at a time, which changes no digest."""
+    sums = {id(tensor): checksum for tensor, checksum in known}
+    wanted = {id(each): each for group in groups for each in group if each is not None and id(each) not in sums}
+    sums |= _checksums(wanted, most)
+    texts = (" ".join(f"{form_of(each)}:{sums.get(id(each), 0) % MODULUS}" for each in group) for group in groups)
+    return [hashlib.sha256(text.encode()).hexdigest()[:16] for text in texts]
+
+
+def _checksums(tensors: dict[int, torch.Tensor], most: int) -> dict[int, int]:
+    by_device = defaultdict[torch.device, list[tuple[int, tuple[torch.Tensor, int]]]](list)
+    for key, tensor in tensors.items():
+        by_device[tensor.device] += [(key, (tensor[each.index], each.start)) for each in pieces(tensor.shape, most)]
+    sums = Counter[int]()
+    for device, keyed in by_device.items():
+        keys, parts = zip(*keyed, strict=True)
+        found = kernels.checksums(parts) if kernels.runs_on(device) else [checksum_on_host(*part) for part in parts]
+        for key, checksum in zip(keys, found, strict=True):
+            sums[key] += checksum
+    return dict(sums)

@@ -1,26 +1,74 @@
 """The state that the checks share while they look at one example."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
 
 import torch
 
-from kerncheck.backends.base import Trial
+from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
-from kerncheck.case.model import Known
+from kerncheck.case.model import Case, Known
 from kerncheck.checks.bits import differing, same_form
-from kerncheck.checks.hints import notes_on, with_hint
 from kerncheck.checks.known import accepted_by, applying
-from kerncheck.checks.subject import Subject
 from kerncheck.checks.verdict import Finding, LaunchRecord, Outcome, Refusal, Verdict
+from kerncheck.compile.output import unset_constants, uses_grid_workspace
+from kerncheck.execution.binding import Bound, bind_case
 from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.execute import Execution, execute
-from kerncheck.execution.naming import Results
+from kerncheck.execution.functions import idle_names
+from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.execution.stimulus import Stimulus
-from kerncheck.execution.targets import Runner
+from kerncheck.execution.targets import Runner, runner_for
 from kerncheck.kinds import Kind
-from kerncheck.launch import Observation
+from kerncheck.launch import Launch, Observation
 from kerncheck.oracle.figures import ErrorMap
+from kerncheck.phases import Phase, during
+
+
+def notes_on(launch: Launch) -> list[str]:
+    return [
+        f"{launch.kernel.name} reads the __constant__ {name}, which holds zeros: no host code runs to fill it. "
+        "If it needs other values, give it an initializer."
+        for name in unset_constants(launch.kernel)
+    ]
+
+
+def with_hint(observation: Observation, launches: Sequence[Launch]) -> str:
+    """Its message. A grid's sync traps unless the launch is cooperative."""
+    if observation.kind == Kind.CRASH:
+        for launch in launches:
+            if not launch.geometry.cooperative and uses_grid_workspace(launch.kernel):
+                cure = "which needs a cooperative launch: set `cooperative: true`"
+                return f"{observation.message}\n{launch.kernel.name} synchronizes its grid, {cure}."
+    return observation.message
+
+
+@dataclass(frozen=True)
+class Subject:
+    case: Case
+    backend: Backend
+    target: Runner
+    twin: Runner | None  # `same_bits_as`
+    reference: Bound | None
+    parameter_gradients: frozenset[str]  # the results that are gradients of a module's parameters
+    notes: tuple[str, ...]  # that hold for every example
+    mostly_nan: dict[str, set[str]] = field(default_factory=dict)  # what the check for NaN has learned so far
+
+    @staticmethod
+    def load(case: Case, backend: Backend) -> "Subject":
+        with during(Phase.IMPORT):
+            code = bind_case(case, backend.device)
+            idle = idle_names(case)
+        target = runner_for(code.target)
+        twin = None if code.twin is None else runner_for(code.twin)
+        trained = frozenset(code.target.trained if isinstance(code.target, Bound) else ())
+        notes = (f"Nothing gets {name}: no function has such a parameter, and no expression uses it." for name in idle)
+        return Subject(case, backend, target, twin, code.reference, trained, (*notes, *code.notes))
+
+    @property
+    def gradients(self) -> set[str]:
+        """The names of the results that are gradients."""
+        return {*map(gradient_name, self.case.grad_inputs), *self.parameter_gradients}
 
 
 class StoppedError(Exception):

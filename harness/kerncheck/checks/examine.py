@@ -7,15 +7,13 @@ from kerncheck.backends.conditions import Conditions, Placement
 from kerncheck.checks import signature
 from kerncheck.checks.accuracy import Judge
 from kerncheck.checks.batch import check_batch
-from kerncheck.checks.bits import same_form
+from kerncheck.checks.bits import Known, digests, same_form
 from kerncheck.checks.clobbered import check_clobbered
-from kerncheck.checks.digests import Known, digests
-from kerncheck.checks.examination import Examination, StoppedError
+from kerncheck.checks.examination import Examination, StoppedError, Subject
 from kerncheck.checks.prebuilt import refuse_if_nothing_could_launch
 from kerncheck.checks.refill import Refill
 from kerncheck.checks.refusals import attempt_allowing_refusal, check_rejection
 from kerncheck.checks.stability import Stability
-from kerncheck.checks.subject import Subject
 from kerncheck.checks.twin import check_twin
 from kerncheck.checks.unreferenced import check_nan
 from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Outcome, Verdict

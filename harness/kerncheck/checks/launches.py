@@ -5,11 +5,11 @@ from functools import partial
 
 import torch
 
+from kerncheck.backends.base import Planner
 from kerncheck.backends.conditions import Conditions
-from kerncheck.backends.planner import Planner
 from kerncheck.case.model import Case, CudaTarget
-from kerncheck.case.options import DEFAULT_ARCHS
-from kerncheck.checks.subject import Subject
+from kerncheck.case.project import DEFAULT_ARCHS
+from kerncheck.checks.examination import Subject
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord
 from kerncheck.compile.audit import AuditRow, audit
 from kerncheck.examples.example import Example

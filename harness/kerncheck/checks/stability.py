@@ -4,24 +4,218 @@ A few executions vary all of these at once, and correct code pays for no more. O
 for its cause: timing first, because a race can read poison too, and then memory.
 """
 
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
 import torch
 
-from kerncheck.backends.conditions import AGAIN, LARGE, NAN, STEADY, ZERO, Conditions, Placement
+from kerncheck.backends.base import Trial
+from kerncheck.backends.conditions import AGAIN, LARGE, NAN, STEADY, ZERO, Conditions, Placement, Poison
+from kerncheck.backends.cuda.jitter import depends_on_order
 from kerncheck.case.model import CudaTarget
 from kerncheck.checks.accuracy import Judge
-from kerncheck.checks.bits import changed, holds_byte, same_form
+from kerncheck.checks.bits import (
+    as_bits,
+    changed,
+    describe_difference,
+    holds_byte,
+    map_difference,
+    same_bits,
+    same_form,
+)
 from kerncheck.checks.examination import Examination
-from kerncheck.checks.likeness import Likeness
-from kerncheck.checks.poison import blame_poison
-from kerncheck.checks.timing import Timing
 from kerncheck.execution.execute import Execution
 from kerncheck.execution.naming import Results
 from kerncheck.kinds import Kind
-from kerncheck.oracle.maps import map_of
+from kerncheck.oracle.where import map_of
+
+Test = Callable[[str, torch.Tensor, torch.Tensor], bool]
+
+_ROUGHLY = 2.0**-5  # of a result's largest value: above any rounding, and far below any poison
+
+_CONFIRMATIONS = 6  # a result that merely flips at random passes them all once in thousands of tries
+
+_MEMORY = {
+    "padding": (Kind.OUT_OF_BOUNDS, "memory outside its buffers, or in the gaps of a strided view"),
+    "output": (
+        Kind.UNINITIALIZED,
+        "what its output buffers held before (if the caller clears them, say `init: zeros`)",
+    ),
+    "scratch": (Kind.UNINITIALIZED, "workspace or allocated memory that nothing wrote"),
+    "shared": (Kind.UNINITIALIZED, "shared or local memory that nothing wrote"),
+}
+
+_REPEATS = 4
+_DELAYED_SCHEDULES = 16
+_PERMUTED_SCHEDULES = 3
 
 Variant = tuple[Conditions, Results]
+
+
+class Likeness:
+    """Elements that are already known to be unwritten are left out of every comparison."""
+
+    def __init__(self, exam: Examination, judge: Judge | None) -> None:
+        self._case, self._judge = exam.stimulus.case, judge
+        self._unwritten = dict(exam.explained)
+
+    def differences(self, first: Results, second: Results, names: Iterable[str], test: Test | None = None) -> list[str]:
+        """The outputs that fail `test`, which by default is what the case promises. Equal bits pass every test."""
+        test = test or self.as_promised
+        suspects = changed(first, second, sorted(names))
+        return [name for name in suspects if not self._passes(test, name, first.get(name), second.get(name))]
+
+    def as_promised(self, name: str, one: torch.Tensor, other: torch.Tensor) -> bool:
+        return not self._case.is_deterministic(name) and self.within_rounding(name, one, other)
+
+    def within_rounding(self, name: str, one: torch.Tensor, other: torch.Tensor) -> bool:
+        if self.has_bound(name, one):
+            assert self._judge is not None
+            return self._judge.agree(name, one, other)
+        return self.roughly(name, one, other)
+
+    def has_bound(self, name: str, tensor: torch.Tensor | None) -> bool:
+        return tensor is not None and self._judge is not None and self._judge.covers(name, tensor)
+
+    def roughly(self, name: str, one: torch.Tensor, other: torch.Tensor) -> bool:
+        """Whether atomics could explain the difference: by summing, or by handing out slots, in another order."""
+        first, second = (tensor.to(torch.float64).flatten() for tensor in (one, other))
+        largest = float(torch.minimum(first.abs(), second.abs()).nan_to_num(0, 0, 0).max())
+        slack = _ROUGHLY * largest if one.is_floating_point() else 0.0
+        pairs = ((first, second), (first.sort().values, second.sort().values))
+        return any(torch.allclose(*pair, rtol=0, atol=slack, equal_nan=True) for pair in pairs)
+
+    def _passes(self, test: Test, name: str, one: torch.Tensor | None, other: torch.Tensor | None) -> bool:
+        if one is None or other is None or not same_form(one, other):
+            return same_form(one, other)
+        if (unwritten := self._unwritten.get(name)) is not None and unwritten.shape == one.shape:
+            one, other = (as_bits(tensor).masked_fill(unwritten, 0).view(tensor.dtype) for tensor in (one, other))
+        return same_bits(one, other) or test(name, one, other)
+
+
+def blame_poison(
+    exam: Examination, trial: Trial, likeness: Likeness, steady: Results, names: Collection[str], test: Test
+) -> set[str]:
+    """Changes one kind of memory at a time, then all together. Returns the outputs that follow it, time after time."""
+    blamed: set[str] = set()
+    reported: set[tuple[Kind, str]] = set()
+    for region in (*_MEMORY, None):
+        kind, memory = _MEMORY.get(region or "", (Kind.UNINITIALIZED, "memory that nothing wrote"))
+        for other in (LARGE, ZERO):
+            pending = set(names) if region else set(names) - blamed
+            if not pending:
+                break
+            poison: Poison = replace(NAN, **{region: getattr(other, region)}) if region else other
+            conditions = replace(STEADY, poison=poison)
+            results = exam.run(conditions)
+            changed = set(likeness.differences(steady, results, pending, test))
+            confirmed = {name for name in changed if (kind, name) in reported}
+            changed -= confirmed
+            # Under a test that allows rounding, a scattered result may be like both sides, which confirms neither.
+            for again, own, opposite in [(conditions, results, steady), (STEADY, steady, results)] * _CONFIRMATIONS:
+                if changed:
+                    repeated = exam.run(again)
+                    changed -= set(likeness.differences(own, repeated, changed, test))
+                    changed = set(likeness.differences(opposite, repeated, changed, test))
+            for name in sorted(changed | confirmed):
+                pair = "{}, but {} with other bytes in that memory"
+                difference = describe_difference(steady.get(name), results.get(name), pair)
+                lines = [f"{name} depends on {memory}: {difference}"]
+                lines += list(dict.fromkeys(trial.unwritten_reads))[:3]
+                where = map_difference(name, steady.get(name), results.get(name))
+                if kind == Kind.UNINITIALIZED:
+                    exam.report(kind, "\n".join(lines), name, where)
+                elif name not in blamed:
+                    for buffer in _read_around(exam, trial, likeness, steady, name, other.padding, test):
+                        clue = [f"That memory lies around {buffer}."] if buffer else []
+                        exam.report(kind, "\n".join([*lines, *clue]), None, where, buffer=buffer)
+                reported.add((kind, name))
+                exam.explain_difference(name, steady.get(name), results.get(name))
+                blamed.add(name)
+    return blamed
+
+
+def _read_around(
+    exam: Examination, trial: Trial, likeness: Likeness, steady: Results, name: str, byte: int, test: Test
+) -> list[str | None]:
+    """The buffers whose padding alone changes an output. If none does, None, unless a stray access is already seen."""
+    buffers: list[str | None] = [
+        region.name
+        for region in trial.regions.values()
+        if likeness.differences(steady, exam.run(replace(STEADY, repadded=(region.name, byte))), [name], test)
+    ]
+    return buffers or ([] if exam.has(Kind.OUT_OF_BOUNDS) else [None])
+
+
+class Timing:
+    def __init__(self, exam: Examination, trial: Trial, likeness: Likeness) -> None:
+        self._exam, self._trial, self._likeness = exam, trial, likeness
+        self._passes_other_scalars = False
+        self.unsteady: set[str] = set()
+
+    def search(self, steady: Results, names: Iterable[str]) -> None:
+        """Runs again under one poison, first with no delays and then with many schedules."""
+        exam, names = self._exam, set(names)
+        count = _PERMUTED_SCHEDULES if exam.subject.backend.sees_races else _DELAYED_SCHEDULES
+        first = exam.first_schedule
+        schedules = range(first, first + count) if self._trial.launches else ()
+        for conditions in [*[STEADY] * _REPEATS, *(Conditions(schedule=schedule) for schedule in schedules)]:
+            if exam.has_new(Kind.RACE) or not names - self.unsteady:
+                return
+            execution = exam.attempt(conditions)
+            results = exam.accept(execution)
+            self._passes_other_scalars |= _scalars(execution.trial) != _scalars(self._trial)
+            for name in self._likeness.differences(steady, results, names - self.unsteady):
+                self.blame(name, steady, results, only_when_delayed=bool(conditions.schedule))
+
+    def blame(self, name: str, first: Results, second: Results, only_when_delayed: bool = False) -> None:
+        """Reports two results that differ although nothing but their timing did."""
+        exam, likeness = self._exam, self._likeness
+        one, other = first.get(name), second.get(name)
+        promised = exam.stimulus.case.is_deterministic(name)
+        self.unsteady.add(name)
+        if not promised and not likeness.has_bound(name, one):
+            return
+        gross = bool(likeness.differences(first, second, [name], likeness.within_rounding))
+        if gross:
+            exam.explain_difference(name, one, other)
+        difference = describe_difference(one, other)
+        if exam.subject.backend.sees_races and exam.has(Kind.RACE):
+            return
+        where = map_difference(name, one, other)
+        beyond_atomics = gross and bool(likeness.differences(first, second, [name], likeness.roughly))
+        if self._is_race(beyond_atomics, only_when_delayed):
+            advice = "`--backend cpu` names the source lines."
+            exam.report(Kind.RACE, f"{name} changes with the timing of threads: {difference}\n{advice}", None, where)
+            return
+        if gross:  # any element may be wrong in another run
+            exam.explain_difference(name, one, None)
+        advice = "That is more than another order of summation explains."
+        if promised and not gross:
+            advice = "If it sums with atomics and that is accepted, say `deterministic: false`."
+        message = f"{name} differs between runs on the same inputs: {difference}\n{advice}"
+        exam.report(Kind.NONDETERMINISTIC, message, name, where)
+
+    def _is_race(self, beyond_atomics: bool, only_when_delayed: bool) -> bool:
+        subject, launches = self._exam.subject, self._trial.launches
+        if subject.backend.sees_races or not launches or self._passes_other_scalars:
+            return False
+        if beyond_atomics:
+            return True
+        if any(depends_on_order(launch.kernel) for launch in launches):
+            return False
+        # Last bits are the kernels' doing unless Python code around them, with torch's atomics, could have moved them.
+        return only_when_delayed or isinstance(subject.case.target, CudaTarget)
+
+
+def _scalars(trial: Trial) -> list[bytes]:
+    """Where these change from call to call, as a dropout offset does, the kernels are not to blame."""
+    return [
+        argument
+        for launch in trial.launches
+        for parameter, argument in zip(launch.kernel.parameters, launch.arguments, strict=True)
+        if parameter.kind == "scalar"
+    ]
 
 
 class Stability:

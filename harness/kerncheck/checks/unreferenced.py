@@ -15,7 +15,7 @@ from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.naming import Results
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.kinds import Kind
-from kerncheck.oracle.maps import map_of
+from kerncheck.oracle.where import map_of
 
 _SMALL = Budget(elements=2**16, typical=2**12)
 _DRAWN, _ASKED = 40, 15  # the first examples are the smallest, so the last ones are asked

@@ -18,8 +18,7 @@ from kerncheck.cli.preparation import (
     results_folder,
     share_of,
 )
-from kerncheck.cli.progress import showing_progress
-from kerncheck.cli.terminal import Terminal
+from kerncheck.cli.terminal import Terminal, showing_progress
 from kerncheck.compile.limits import limits_of
 from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.faults import run_faults

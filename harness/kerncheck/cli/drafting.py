@@ -5,14 +5,12 @@ import shlex
 import textwrap
 from pathlib import Path
 
-from kerncheck.case.discovery import SUFFIXES
-from kerncheck.case.options import relative_path
-from kerncheck.case.project import project_defaults
+from kerncheck.case.loader import SUFFIXES
+from kerncheck.case.project import project_defaults, relative_path
 from kerncheck.compile.toolkit import use_cuda_home
 from kerncheck.drafting.draft import Draft, render
-from kerncheck.drafting.from_cuda import MOST_BYTES, draft_kernels
+from kerncheck.drafting.from_cuda import MOST_BYTES, draft_kernels, problems_of
 from kerncheck.drafting.from_python import draft_function
-from kerncheck.drafting.vetting import problems_of
 from kerncheck.errors import SetupError, display_path
 from kerncheck.results.summary import counted, printable
 

@@ -12,8 +12,8 @@ from kerncheck.case.project import find_project, project_defaults
 from kerncheck.cli import quantities
 from kerncheck.cli.options import BackendChoice
 from kerncheck.cli.terminal import Terminal
-from kerncheck.cluster.backend_choice import Choice, choose_backend, choose_devices
 from kerncheck.cluster.ray_site import connected
+from kerncheck.cluster.sites import Choice, choose_backend, choose_devices
 from kerncheck.compile.toolkit import require_toolkit
 from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.run import Demands
@@ -21,7 +21,7 @@ from kerncheck.errors import SetupError
 from kerncheck.reporting.folder import ResultsFolder, read_results
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.stopping import stopping_on_signals
-from kerncheck.workers.warm_worker import keeping_spares
+from kerncheck.workers.worker import keeping_spares
 
 Cases = Sequence[Case | BadCase]
 Options = dict[str, Any]

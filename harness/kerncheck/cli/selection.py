@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import kerncheck
-from kerncheck.case.discovery import load_paths
+from kerncheck.case.loader import load_paths
 from kerncheck.case.model import BadCase, Case
 from kerncheck.errors import SetupError, display_path
 

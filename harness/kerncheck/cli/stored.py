@@ -24,9 +24,9 @@ def diff(
     Exit status: 1 for a finding that is new or has spread, for changed bits, and for a case or bits that head has
     lost; 2 if the runs cannot be compared.
     """
-    from kerncheck.cli import diffing
+    from kerncheck.cli import reporting
 
-    raise typer.Exit(diffing.diff(base, head, allow_bits or (), out))
+    raise typer.Exit(reporting.diff(base, head, allow_bits or (), out))
 
 
 @app.command()

@@ -3,18 +3,21 @@
 import os
 import sys
 import textwrap
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import TextIO, cast
 
-from rich import box
+from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kerncheck.cluster.backend_choice import Choice
+from kerncheck.cluster.sites import Choice
 from kerncheck.engine.faults import FaultResult
 from kerncheck.errors import display_path
+from kerncheck.events import Finished, Listener, Progress
 from kerncheck.results import summary
 from kerncheck.results.model import CaseResult, Results, StoredFinding
 from kerncheck.results.summary import counted, printable
@@ -168,3 +171,34 @@ class Terminal:
 
     def _print(self, text: str, style: str = "") -> None:
         self.console.print(Text(printable(text), style), soft_wrap=True)
+
+
+@contextmanager
+def showing_progress(terminal: Terminal) -> Iterator[Listener]:
+    bars = progress.Progress(
+        progress.TextColumn("{task.description}", markup=False),
+        progress.BarColumn(),
+        progress.TextColumn("{task.fields[state]}", markup=False),
+        progress.TimeElapsedColumn(),
+        console=terminal.console,
+        transient=True,
+        disable=not terminal.console.is_terminal,
+    )
+    tasks: dict[int, progress.TaskID] = {}
+    lock = threading.Lock()
+
+    def listen(event: Progress | Finished) -> None:
+        with lock:
+            if isinstance(event, Finished):
+                if event.task in tasks:
+                    bars.remove_task(tasks.pop(event.task))
+                terminal.finished(event.result)
+                return
+            state = f"{event.activity} {event.done}/{event.total}" if event.total else event.activity
+            state += f", {counted(event.findings, 'finding')}" if event.findings else ""
+            if event.task not in tasks:
+                tasks[event.task] = bars.add_task(printable(event.name), state=state)
+            bars.update(tasks[event.task], completed=event.done, total=event.total + 1, state=state)
+
+    with bars:
+        yield listen

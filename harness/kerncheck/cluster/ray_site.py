@@ -13,10 +13,8 @@ from typing import Any, cast
 import psutil
 
 from kerncheck.case.model import Case
-from kerncheck.cluster.backend_choice import describe
-from kerncheck.cluster.shipping import Shipment, pack_result, unpack_result
-from kerncheck.cluster.sites import Result, Work
-from kerncheck.cluster.sources import SourceIndex
+from kerncheck.cluster.shipping import Shipment, SourceIndex, pack_result, unpack_result
+from kerncheck.cluster.sites import Result, Work, describe
 from kerncheck.errors import KerncheckError, SetupError
 from kerncheck.events import Notify, unheard
 from kerncheck.workers.settings import Settings

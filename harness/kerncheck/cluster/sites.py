@@ -1,17 +1,23 @@
-"""Where a job runs: on one of this machine's devices here, and on a cluster in `cluster.py`."""
+"""Where a job runs, and on which back end."""
 
+import os
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import replace
-from typing import Protocol, TypeVar
+from dataclasses import dataclass, field, replace
+from typing import Literal, Protocol, TypeVar
 
 from kerncheck.case.model import Case
-from kerncheck.errors import KerncheckError, own_failure
-from kerncheck.events import Notify
+from kerncheck.errors import IncompleteInstallError, KerncheckError, SetupError, own_failure
+from kerncheck.events import Notify, unheard
+from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.settings import Settings
+from kerncheck.workers.stopping import CancelledError
+from kerncheck.workers.worker import Worker
 
 Result = TypeVar("Result")
 Work = Callable[[Settings, Notify], Result]
+
+Wanted = Literal["auto", "cuda", "cpu"]
 
 
 class Site(Protocol):
@@ -45,3 +51,53 @@ class Machine:
         finally:
             with self._lock:
                 self._jobs[device] -= 1
+
+
+@dataclass(frozen=True)
+class Choice:
+    settings: Settings
+    environment: dict[str, str]
+    why_no_gpu: str | None = None
+    site: Site = field(default_factory=Machine)
+
+
+def choose_backend(wanted: Wanted, settings: Settings, site: Site | None = None) -> Choice:
+    """Starts a worker on the back end, which proves that it works."""
+    site, why_no_gpu = site or Machine(), None
+    if wanted != "cpu":
+        try:
+            return _try(replace(settings, backend="cuda"), site)
+        except (CancelledError, IncompleteInstallError):
+            raise
+        except SetupError as error:
+            if wanted == "cuda":
+                raise SetupError(f"the cuda back end cannot run: {error}") from None
+            why_no_gpu = str(error)
+    return replace(_try(replace(settings, backend="cpu"), site), why_no_gpu=why_no_gpu)
+
+
+def choose_devices(numbers: Sequence[int], settings: Settings) -> Choice:
+    """GPUs are numbered as torch numbers them. They must be of one architecture, so that the results are."""
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = None if visible is None else [name.strip() for name in visible.split(",") if name.strip()]
+    devices, choices = [], []
+    for number in numbers:
+        if names is not None and number >= len(names):
+            raise SetupError(f"--devices: there is no GPU {number}: CUDA_VISIBLE_DEVICES is {visible!r}")
+        devices.append(str(number) if names is None else names[number])
+        try:
+            choices.append(_try(replace(settings, backend="cuda"), Machine(devices[-1:])))
+        except SetupError as error:
+            raise SetupError(f"--devices: GPU {number} cannot be used: {error}") from None
+    if len(archs := sorted({choice.environment["arch"] for choice in choices})) > 1:
+        raise SetupError(f"--devices: these GPUs are {' and '.join(archs)}. Make a run for each architecture")
+    return replace(choices[0], site=Machine(devices))
+
+
+def describe(settings: Settings, notify: Notify = unheard) -> dict[str, str]:
+    with Worker(Assignment(settings)) as worker:
+        return worker.describe()
+
+
+def _try(settings: Settings, site: Site) -> Choice:
+    return Choice(settings, site.call(describe, None, settings, unheard), site=site)

@@ -8,12 +8,23 @@ the installed headers must find it first, as they do with `-I`.
 import hashlib
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+import sysconfig
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 
-from kerncheck.compile import overlay, toolkit, torch_extension
+from kerncheck.compile import overlay, toolkit, wheels
 from kerncheck.compile.options import Options
+
+_OWN_HEADERS = ("torch/", "ATen/", "c10/")
+_HEADERS = (*_OWN_HEADERS, "pybind11/", "Python.h")
+# Without these, an operator on c10::Half is ambiguous. With them, __half has none.
+_HALF_MACROS = (
+    "__CUDA_NO_HALF_OPERATORS__",
+    "__CUDA_NO_HALF_CONVERSIONS__",
+    "__CUDA_NO_BFLOAT16_CONVERSIONS__",
+    "__CUDA_NO_HALF2_OPERATORS__",
+)
 
 _COMMENT_OR_STRING = r"""//(?:\\\n|[^\n])*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\n])'"""
 _INCLUDE = re.compile(
@@ -24,6 +35,32 @@ _INCLUDE = re.compile(
 _COMPUTED_INCLUDE = re.compile(r"#[ \t]*include[ \t]+\w")
 # A folder with one of these belongs to an installed library. nvcc reads it directly, and NVRTC not at all.
 _LIBRARY_MARKS = ("crt/host_config.h", "ATen/ATen.h", "torch/all.h", "Python.h", "features.h")
+
+
+def folders(headers: Iterable[str]) -> tuple[Path, ...]:
+    """The include path, if one of `headers` needs torch's."""
+    torch = wheels.torch_folder() if any(name.startswith(_HEADERS) for name in headers) else None
+    if torch is None:
+        return ()
+    return torch / "include", torch / "include/torch/csrc/api/include", Path(sysconfig.get_path("include"))
+
+
+def flags(headers: Iterable[str]) -> list[str]:
+    """The options that such a file always gets."""
+    if not (path := folders(headers)):
+        return []
+    found = [*(f"-I{folder}" for folder in path), "-DTORCH_EXTENSION_NAME=extension"]
+    if not (path[0] / "c10/cuda/impl/cuda_cmake_macros.h").is_file():  # a CPU build of torch
+        found.append("-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE")
+    return found
+
+
+def half_flags(headers: Iterable[str], own: Iterable[str]) -> list[str]:
+    """The macros that turn off the 16-bit types' operators, but for those that the `own` options set or unset."""
+    if not any(name.startswith(_OWN_HEADERS) for name in headers):
+        return []
+    settled = {flag[2:].partition("=")[0] for flag in own if flag.startswith(("-D", "-U"))}
+    return [f"-D{macro}" for macro in _HALF_MACROS if macro not in settled]
 
 
 class Unit:
@@ -42,7 +79,7 @@ class Unit:
         # The names of the included headers that are not the user's.
         self.external = {name[1:-1] for links in self._links.values() for name, to in links.items() if to is None}
         self.external |= {name for name in self.pre_includes if isinstance(name, str)}
-        installed = (*toolkit.header_folders(), *torch_extension.folders(self.external)) if self._folders else ()
+        installed = (*toolkit.header_folders(), *folders(self.external)) if self._folders else ()
         names = {name for own in self._folders for other in installed for name in _in_both(own, other)}
         # The user's headers that have the name of an installed one, by that name.
         self.overrides = {name: found for name in sorted(names) if (found := self._find(f"<{name}>"))}

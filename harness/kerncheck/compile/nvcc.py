@@ -7,7 +7,7 @@ import tempfile
 from functools import cache
 from pathlib import Path
 
-from kerncheck.compile import libraries, probe, toolkit, torch_extension, wheels
+from kerncheck.compile import includes, probe, toolkit, wheels
 from kerncheck.compile.includes import Unit, line_directive
 from kerncheck.compile.output import Output, RejectedError, release, require_known_arch
 from kerncheck.errors import SetupError
@@ -18,16 +18,42 @@ _VARIABLES = ("NVCC_PREPEND_FLAGS", "NVCC_APPEND_FLAGS", "NVCC_CCBIN", "CPATH", 
 _BY_NAME = "by-name/a/b/c"  # deep, so that a name may start with "../"
 
 
+def _handles(library: str, *handles: str) -> str:
+    types = "".join(f"typedef struct {handle}Context* {handle}Handle_t;\n" for handle in handles)
+    status = f"typedef enum {{ {library.upper()}_STATUS_SUCCESS }} {library}Status_t;\n"
+    return (
+        f"#ifndef KERNCHECK_{library}\n#define KERNCHECK_{library}\n#include <library_types.h>\n{types}{status}#endif\n"
+    )
+
+
+# nvcc reads these only if the real header is nowhere. They declare no function, so they cannot change a kernel.
+STAND_INS = {
+    **dict.fromkeys(("cublas_v2.h", "cublasLt.h"), _handles("cublas", "cublas", "cublasLt")),
+    **dict.fromkeys(("cusolverDn.h", "cusolver_common.h"), _handles("cusolver", "cusolverDn")),
+    "cusparse.h": _handles("cusparse", "cusparse"),
+}
+_LACKING = re.compile(
+    r"""error: (?:identifier "|')?(cublas|cufft|curand|cusolver|cusparse)\w*(?:" is undefined|\.h)""", re.I
+)
+
+
+def advice(log: str) -> str:
+    """A line on what to install, if nvcc's `log` shows that the file needs more than the stand-ins."""
+    suffix = "-cu12" if wheels.release()[0] == 12 else ""
+    names = " ".join(dict.fromkeys(f"nvidia-{name.lower()}{suffix}" for name in _LACKING.findall(log)))
+    return f"\nIf this library's headers are not installed: pip install {names}" if names else ""
+
+
 def stamp(unit: Unit) -> str:
     """Changes with the choice of nvcc, and with what it takes from its environment."""
     nvcc = toolkit.find_nvcc()
-    torch_flags = torch_extension.flags(unit.external)
+    torch_flags = includes.flags(unit.external)
     return repr((nvcc, nvcc and toolkit.file_stamp(nvcc), torch_flags, list(map(os.environ.get, _VARIABLES))))
 
 
 def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
     """One instantiation's PTX, and the cubin that the same toolkit makes of it."""
-    options, torch_flags = unit.options, torch_extension.flags(unit.external)
+    options, torch_flags = unit.options, includes.flags(unit.external)
     standard = options.standard or (20 if torch_flags else 17)
     common = [f"-arch={arch}", *_FLAGS, *options.flags, *options.host_flags]
     flags = [*common, f"-std=c++{standard}", f"-I{_BY_NAME}", *(f"-I{each}" for each in unit.libraries), *torch_flags]
@@ -35,7 +61,7 @@ def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
     flags += [f"-Xcompiler=-idirafter{folder}" for folder in (*toolkit.header_folders(), "stand-ins")]
     if any(_nvcc().resolve().is_relative_to(root.resolve()) for root in wheels.roots(13)):
         flags.append(toolkit.MIXED_WHEELS)
-    half_flags = torch_extension.half_flags(unit.external, options.flags)
+    half_flags = includes.half_flags(unit.external, options.flags)
     with tempfile.TemporaryDirectory(prefix="kerncheck-") as scratch:
         stage = Path(scratch)
         logs = []
@@ -49,7 +75,7 @@ def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
         else:
             log = min(logs, key=lambda each: each.count("error"))  # the wrong choice of macros only adds errors
             require_known_arch(log, "nvcc", arch)
-            raise RejectedError(log + libraries.advice(log))
+            raise RejectedError(log + advice(log))
         ptx = (stage / "unit.ptx").read_text(encoding="utf-8", errors="replace")
         symbol = probe.symbol(ptx)
         if symbol is None:
@@ -75,7 +101,7 @@ def _make_ptx(unit: Unit, name: str, flags: list[str], stage: Path) -> None:
 def _write(unit: Unit, name: str, stage: Path) -> None:
     """Copies the unit's texts into `stage`, each marked with its real path."""
     places = {path: f"{index}.cuh" for index, path in enumerate(unit.texts)}
-    installed = (*unit.libraries, *torch_extension.folders(unit.external), *_own_folders(_nvcc()))
+    installed = (*unit.libraries, *includes.folders(unit.external), *_own_folders(_nvcc()))
     files = {
         place: line_directive(path) + unit.linked(path, places.__getitem__, installed) for path, place in places.items()
     }
@@ -83,7 +109,7 @@ def _write(unit: Unit, name: str, stage: Path) -> None:
         place = Path(os.path.normpath(stage / _BY_NAME / spelling))
         if place.is_relative_to(stage):
             files[str(place)] = f'#include "{stage / places[path]}"\n'
-    files |= {f"stand-ins/{header}": text for header, text in libraries.STAND_INS.items()}
+    files |= {f"stand-ins/{header}": text for header, text in STAND_INS.items()}
     files["unit.cu"] = (
         probe.type_headers(" ".join(unit.options.flags))
         + unit.preamble(places.__getitem__)

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from kerncheck.compile import prelude, probe, stand_ins, toolkit, wheels
+from kerncheck.compile import probe, stand_ins, toolkit, wheels
 from kerncheck.compile.includes import Unit, line_directive
 from kerncheck.compile.output import Output, RejectedError, release, require_known_arch
 from kerncheck.errors import SetupError
@@ -48,13 +48,13 @@ def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
     extra: tuple[str, ...] = ()
     while True:
         try:
-            return _attempt(unit, name, arch, prelude.prelude(without=own) + implicit, extra)
+            return _attempt(unit, name, arch, stand_ins.prelude(without=own) + implicit, extra)
         except RejectedError as error:
             log = str(error)
             require_known_arch(log, "NVRTC", arch, known_archs())
             if (missing := _MISSING.search(log)) and unit.add_computed(missing[1]):
                 continue
-            if clashes := {each for each in prelude.declared_in(unit.code) - own if re.search(rf"\b{each}\b", log)}:
+            if clashes := {each for each in stand_ins.declared_in(unit.code) - own if re.search(rf"\b{each}\b", log)}:
                 own |= clashes
             elif not implicit and not missing and 'namespace "std" has no member' in log:
                 implicit = stand_ins.IMPLICIT

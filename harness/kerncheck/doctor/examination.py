@@ -1,16 +1,98 @@
-"""Tries every part in turn."""
+"""Tries every part in turn, and each back end as a user would."""
 
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 from kerncheck.doctor import tools
-from kerncheck.doctor.detectors import try_backend
-from kerncheck.doctor.diagnosis import Diagnosis, run_module
+from kerncheck.doctor.diagnosis import Diagnosis, last_line, run_module
+from kerncheck.kinds import Kind
+from kerncheck.workers import sanitizer as sanitizer
+
+_SOURCE = Path(__file__).with_name("planted.cu")
+_REMEDY = "First repair or uninstall what is broken above. If nothing is, reinstall kerncheck"
 
 _CUDA_BUILD = "Install a build of torch for CUDA 12.8 or 13"
+
+
+class Planted(NamedTuple):
+    kernel: str | None  # None for memory that torch allocates
+    kind: Kind
+    on_cpu: str  # the detector that finds it
+    on_gpu: str
+
+
+_PLANTED = (
+    Planted("inexact", Kind.ACCURACY, "the oracle", "the oracle"),
+    Planted("skips_one", Kind.UNWRITTEN, "poisoned outputs", "poisoned outputs"),
+    Planted(None, Kind.UNWRITTEN, "poisoned allocations", "poisoned allocations"),
+    Planted("stale_shared", Kind.UNINITIALIZED, "poisoned shared memory", "poisoned shared memory"),
+    Planted("writes_past", Kind.OUT_OF_BOUNDS, "checked stores", "canaries"),
+    Planted("reads_past", Kind.OUT_OF_BOUNDS, "checked loads", "guard pages"),
+    Planted("no_barrier", Kind.RACE, "access history", "delays"),
+    Planted("too_wide", Kind.LAUNCH, "launch limits", "launch limits"),
+)
+
+
+def try_backend(
+    backend: str, folder: Path, options: Sequence[str], variables: Mapping[str, str]
+) -> Iterator[Diagnosis]:
+    """The back end's diagnosis, and then, if it works, one for each detector."""
+    (folder / "planted.yaml").write_text("\n---\n".join(map(_case, ("sound", *(each.kernel for each in _PLANTED)))))
+    (folder / "pyproject.toml").touch()  # or one above this folder would give its defaults
+    arguments = ["run", "planted.yaml", "--backend", backend, "--out", backend, "--jobs", "2", *options]
+    printed = run_module("kerncheck", arguments, folder, {**variables, sanitizer.VARIABLE: "off"})
+    try:
+        results = json.loads((folder / backend / "results.json").read_text())
+    except (OSError, ValueError):
+        yield Diagnosis(f"{backend} back end", "broken", f"`kerncheck run` gave no results: {printed}", _REMEDY)
+    else:
+        yield from judged(results)
+
+
+def judged(results: Mapping[str, Any]) -> Iterator[Diagnosis]:
+    """From the `results.json` of the planted cases."""
+    backend = results["backend"]
+    part = f"{backend} back end"
+    cases = {case["name"]: case for case in results["cases"]}
+    if cases["sound"]["status"] != "passed":
+        yield Diagnosis(part, "broken", f"a sound kernel {_outcome(cases['sound'])}", _REMEDY)
+        return
+    yield Diagnosis(part, "works", "passed a sound kernel on {device}, as {arch}".format_map(results["environment"]))
+    for planted in _PLANTED:
+        case, detector = cases[planted.kernel or "torch"], planted.on_cpu if backend == "cpu" else planted.on_gpu
+        if any(finding["kind"] == planted.kind for finding in case["findings"]):
+            yield Diagnosis(f"  {detector}", "works", f"found a planted bug: {planted.kind}")
+        elif case["status"] != "error" and (check := case["checks"][planted.kind]).startswith("not run"):
+            yield Diagnosis(f"  {detector}", "absent", check.removeprefix("not run: "))
+        else:
+            detail = f"a planted bug ({planted.kind}) {_outcome(case)}"
+            yield Diagnosis(f"  {detector}", "broken", detail, "Do not rely on this check here")
+
+
+def _case(kernel: str | None) -> str:
+    launch = {"cuda": str(_SOURCE), "compiler": "nvrtc", "kernel": kernel, "grid": 1, "block": 64, "args": ["x", "y"]}
+    case = {
+        "name": kernel or "torch",
+        "inputs": {"x": {"shape": [64]}},
+        "outputs": {"y": {"shape": [64]}},
+        "target": launch if kernel else {"expr": "torch.empty(4096, device=x.device)[2048:2112]"},
+        "reference": {"expr": "x"},
+        "examples": [{"seed": 0, "values": "normal", "layout": "contiguous"}],
+        "draw": False,
+        "archs": ["sm_90"],
+    }
+    return json.dumps(case, ensure_ascii=False)
+
+
+def _outcome(case: Mapping[str, Any]) -> str:
+    if case["status"] in ("error", "skipped"):
+        return f"could not be checked: {last_line(case['reason'])}"
+    kinds = ", ".join(finding["kind"] for finding in case["findings"])
+    return f"was reported as {kinds}" if kinds else "passed"
 
 
 def diagnoses(cuda_home: Path | None) -> Iterator[Diagnosis]:

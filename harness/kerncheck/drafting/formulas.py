@@ -6,8 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kerncheck.case.expressions import Expr, parse
-from kerncheck.drafting.declarations import inside, split
-from kerncheck.drafting.macros import ROUNDS_UP
+from kerncheck.drafting.declarations import ROUNDS_UP, inside, split
 from kerncheck.errors import CaseError, Location
 from kerncheck.mutation.tokens import Code
 

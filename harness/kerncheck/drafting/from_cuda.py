@@ -5,9 +5,11 @@ from itertools import chain, count
 from pathlib import Path
 from typing import cast
 
-from kerncheck.case.options import relative_path
-from kerncheck.case.project import defaults_in
-from kerncheck.case.templates import fill
+from kerncheck.case.expressions import Expr, fill
+from kerncheck.case.loader import load_file
+from kerncheck.case.model import BadCase, Case, Choices, CudaTarget, Struct
+from kerncheck.case.project import defaults_in, relative_path
+from kerncheck.compile.arguments import Argument, Pointer, StructValue, Typed, pack
 from kerncheck.compile.build import build
 from kerncheck.compile.includes import Unit
 from kerncheck.compile.kernel import Compiler, Kernel, Source
@@ -102,3 +104,29 @@ def _keep_what_compiles(instance: Instance, source: Source) -> None:
 
 def _build(instance: Instance, source: Source, values: Mapping[str, str]) -> Kernel:
     return build(source, fill(instance.name, {name: DType.parse(each) or each for name, each in values.items()}), ARCH)
+
+
+def problems_of(file: Path) -> list[str | None]:
+    """For each case of a saved draft, why it cannot run, or None."""
+    return [case.error.cause if isinstance(case, BadCase) else _misfit(case) for case in load_file(file)]
+
+
+def _misfit(case: Case) -> str | None:
+    if not isinstance(target := case.target, CudaTarget):
+        return None
+    (launch,) = target.launches
+    scope = {name: param.values[0] for name, param in case.params.items() if isinstance(param, Choices)}
+    source = Source(target.path, target.options, target.compiler, target.form, target.folder)
+    try:
+        kernel = build(source, fill(launch.kernel, scope), ARCH)
+        pack(kernel, [_stand_in(argument, case) for argument in launch.args])
+    except KerncheckError as error:
+        return error.cause
+    return None
+
+
+def _stand_in(argument: Expr | Struct, case: Case) -> Argument:
+    if isinstance(argument, Struct):
+        fields = (Typed(each.dtype, 0) if each.dtype else _stand_in(each.value, case) for each in argument.fields)
+        return StructValue(tuple(field for field in fields if not isinstance(field, int | float | bytes)))
+    return 0 if argument.text in case.params or argument.text in case.let else Pointer(0)

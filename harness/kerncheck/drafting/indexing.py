@@ -2,20 +2,67 @@
 
 import ast
 import itertools
+import math
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from kerncheck.case.expressions import parse
-from kerncheck.drafting import conventions
+from kerncheck.drafting import draft
 from kerncheck.drafting.body import Body, stated
+from kerncheck.drafting.declarations import inside
 from kerncheck.drafting.formulas import names_in
-from kerncheck.drafting.polynomials import Term, product, terms_of
+from kerncheck.drafting.signature import Type
 
 ENTRIES = "entries__"  # the length of a table that is indexed by loaded values
 
 _AFTER_A_BOUND = ("&&", "||", "?", ":")
 _EXTENTS = {"blockIdx": "gridDim", "threadIdx": "blockDim"}
+
+_VECTORS = {"float2", "float4", "int4", "uint4", "half2", "__half2", "__nv_bfloat162"}
+
+
+class Term(NamedTuple):
+    """A number times factors. Each factor is a name, or an expression that is not a sum or a product."""
+
+    number: int
+    factors: tuple[str, ...] = ()
+
+    def over(self, other: "Term") -> "Term | None":
+        """The quotient, if it is whole."""
+        if not other.number or self.number % other.number or Counter(other.factors) - Counter(self.factors):
+            return None
+        return Term(self.number // other.number, tuple((Counter(self.factors) - Counter(other.factors)).elements()))
+
+    def __str__(self) -> str:
+        return product([str(self.number), *self.factors])
+
+
+_MOST_TERMS = 64
+
+
+def terms_of(tree: ast.expr) -> list[Term]:
+    match tree:
+        case ast.Constant(value=int(number)):
+            return [Term(number)] if number else []
+        case ast.BinOp(left=left, op=ast.Add(), right=right):
+            return terms_of(left) + terms_of(right)
+        case ast.BinOp(left=left, op=ast.Sub(), right=right):
+            return terms_of(left) + [Term(-term.number, term.factors) for term in terms_of(right)]
+        case ast.BinOp(left=left, op=ast.LShift(), right=ast.Constant(value=int(bits))) if 0 <= bits < 64:
+            return [Term(term.number << bits, term.factors) for term in terms_of(left)]
+        case ast.BinOp(left=left, op=ast.Mult(), right=right):
+            sides = terms_of(left), terms_of(right)
+            if math.prod(map(len, sides)) <= _MOST_TERMS:
+                return [Term(a.number * b.number, a.factors + b.factors) for a in sides[0] for b in sides[1]]
+    return [Term(1, (ast.unparse(tree),))]
+
+
+def product(factors: list[str]) -> str:
+    factors = [factor for factor in factors if factor != "1"] or ["1"]
+    return " * ".join(f"({factor})" if " " in factor and factors[1:] else factor for factor in factors)
 
 
 @dataclass
@@ -147,8 +194,27 @@ def _weight(step: Term) -> tuple[int, int, int]:
 
 
 def _stride_argument(step: Term) -> str | None:
-    return next((name for name in step.factors if name.isidentifier() and conventions.is_stride(name)), None)
+    return next((name for name in step.factors if name.isidentifier() and draft.is_stride(name)), None)
 
 
 def _coefficient(terms: list[Term], factor: str) -> Term | None:
     return next((term.over(Term(1, (factor,))) for term in terms if factor in term.factors), None)
+
+
+def needs_whole_vectors(body: Body, size: str, takes_vectors: bool) -> bool:
+    """`size` is as the source spells it. If the kernel's own pointers are to vectors, its sizes count those."""
+    code = body.code
+    if any(token.text == size and code[at + 1].text == "%" for at, token in enumerate(code.tokens)):
+        return False  # it looks after the remainder
+    is_cast = any(each.dtype is None or each.lanes > 1 for each in _casts(body))
+    return is_cast or (bool(body.reached & _VECTORS) and not takes_vectors)
+
+
+def _casts(body: Body) -> Iterator[Type]:
+    helpers = (each for each in body.reader.found.functions if not each.is_kernel and each.short_name in body.reached)
+    records = (each for name, each in body.reader.found.records.items() if name in body.reached)
+    spans = [(each.code, each.body) for group in (helpers, records) for each in group]
+    for code, span in [(body.code, range(len(body.code.tokens))), *spans]:
+        for at in span:
+            if code[at].text == "reinterpret_cast":
+                yield body.reader.type(code, inside(code, at + 1))

@@ -1,13 +1,13 @@
-"""Chooses a kernel's template arguments."""
+"""Chooses a kernel's template arguments, and lists the pointers and scalars that a launch must then give."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from kerncheck.drafting import conventions
+from kerncheck.drafting import draft
 from kerncheck.drafting.declarations import Declarations, Function, split
-from kerncheck.drafting.draft import free_name
+from kerncheck.drafting.draft import free_name, scalar
 from kerncheck.drafting.launchers import instantiations, launched_types, launched_values
-from kerncheck.drafting.signature import Reader, TemplateParameter, Type, template_parameters
+from kerncheck.drafting.signature import Reader, TemplateParameter, Type, Variable, template_parameters
 from kerncheck.dtypes import DType
 from kerncheck.mutation.tokens import Code
 
@@ -112,7 +112,7 @@ def _type(
     parameter: TemplateParameter, seen: list[Type], floats: list[str], instance: Instance
 ) -> tuple[Choice | str, Type]:
     taken = [choice.name for choice in instance.choices]
-    words = conventions.words(parameter.name)
+    words = draft.words(parameter.name)
     if own := next((each for each in seen if each.members is not None or each.lanes > 1), None):
         return own.spelling, own
     if copied := next((each for each in seen if each.dtype in taken), None):
@@ -172,5 +172,51 @@ def _value(parameter: TemplateParameter, name: str, seen: list[str]) -> Choice:
         return Choice(name, [value.lower() for value in dict.fromkeys(seen)])
     if parameter.kind == "bool":
         return Choice(name, ["false", "true"], "both instances may be launched on any input")
-    usual = next((_USUAL[word] for word in sorted(conventions.words(parameter.name)) if word in _USUAL), "4")
+    usual = next((_USUAL[word] for word in sorted(draft.words(parameter.name)) if word in _USUAL), "4")
     return Choice(name, [usual], "the source gives it no value")
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+    spelled: str  # in the source, with `params.rows` as `params__rows`
+    type: Type
+    members: tuple["Slot", ...] | None = None  # of a struct
+
+    @property
+    def is_tensor(self) -> bool:
+        return self.type.pointers == 1
+
+    def leaves(self) -> Iterator["Slot"]:
+        if self.members is None:
+            yield self
+        for member in self.members or ():
+            yield from member.leaves()
+
+    def argument(self, is_member: bool = False) -> str:
+        """As it stands in `args`."""
+        if self.members is not None:
+            return f"{{struct: [{', '.join(each.argument(True) for each in self.members) or '{uint8: 0}'}]}}"
+        if self.type.pointers:
+            return scalar(self.name) if self.is_tensor else "null"
+        return f"{{{self.type.dtype or 'int32'}: {self.name}}}" if is_member else self.name
+
+
+def slots_of(instance: Instance, taken: Collection[str]) -> list[Slot]:
+    """One for each of the kernel's parameters."""
+    code, names = instance.kernel.code, set(taken)
+    parts = [part for part in split(code, instance.kernel.parameters) if code.texts(part) != ["void"]]
+    return [_slot(each, "", names) for part in parts for each in instance.reader.variables(code, part)]
+
+
+def _slot(variable: Variable, within: str, names: set[str]) -> Slot:
+    own, spelled = variable.type, f"{within}__{variable.name}" if within else variable.name
+    members = own.members
+    if own.lanes > 1:
+        members = tuple(Variable(lane, Type(own.spelling, own.dtype)) for lane in "xyzw"[: own.lanes])
+    if members is not None and not own.pointers:
+        return Slot("", spelled, own, tuple(_slot(member, spelled, names) for member in members))
+    is_vague = variable.name.isdecimal() or variable.name in names or variable.name in ("data", "ptr")
+    name = free_name("_".join(spelled.split("__")[-2:]) if is_vague else variable.name, names)
+    names.add(name)
+    return Slot(name, spelled, own)

@@ -1,24 +1,134 @@
 """Drafts the case of one kernel."""
 
+import re
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
 
 from kerncheck.case.expressions import parse
-from kerncheck.drafting import conventions, geometry
-from kerncheck.drafting.accesses import accesses
-from kerncheck.drafting.body import AXES, Body, stated
-from kerncheck.drafting.draft import NO_SHAPE, Draft, Line, free_name, listed, scalar
+from kerncheck.drafting.body import AXES, Accesses, Body, accesses, stated
+from kerncheck.drafting.declarations import split
+from kerncheck.drafting.draft import (
+    NO_SHAPE,
+    Draft,
+    Line,
+    counts_rows,
+    free_name,
+    is_input,
+    is_label,
+    is_output,
+    is_size,
+    is_stride,
+    is_tile,
+    listed,
+    scalar,
+    size_range,
+    usual_float,
+    usual_shape,
+    words,
+)
 from kerncheck.drafting.formulas import names_in, substituted
-from kerncheck.drafting.indexing import ENTRIES, Indexing, Shape
-from kerncheck.drafting.instance import Choice, Instance
-from kerncheck.drafting.launchers import launcher_of
-from kerncheck.drafting.polynomials import product
-from kerncheck.drafting.roles import Role, role_of, scalar_line
-from kerncheck.drafting.slots import Slot, slots_of
-from kerncheck.drafting.vectors import needs_whole_vectors
+from kerncheck.drafting.indexing import ENTRIES, Indexing, Shape, needs_whole_vectors, product
+from kerncheck.drafting.instance import Choice, Instance, Slot, slots_of
+from kerncheck.drafting.launchers import Launcher, launcher_of
 from kerncheck.dtypes import DType
+
+_USUAL_BLOCK = 256
+_WARP = 32
 
 _VECTOR_STEP = 8
 _MOST_COLUMN_THREADS = 256
+
+
+@dataclass(frozen=True)
+class Role:
+    kind: Literal["input", "output", "inplace", "sum"]  # a sum is an output that atomics build up from zero
+    guess: str = ""
+
+
+def role_of(slot: Slot, seen: Accesses) -> Role:
+    if slot.type.is_const:
+        return Role("input")
+    if seen.is_atomic:
+        return Role("sum", "cleared for the atomics")
+    if seen.writes and seen.reads and min(seen.reads) < min(seen.writes):
+        return Role("inplace", "read, then written")
+    if seen.writes:
+        return Role("output")
+    if is_output(slot.name):
+        return Role("output", "an output, by its name")
+    if is_input(slot.name) or (seen.reads and not seen.escapes):
+        return Role("input", "not const, but not seen to be written")
+    return Role("inplace", "not const, so it may be read and written. Move a pure result to `outputs`")
+
+
+def scalar_line(slot: Slot, dtype: DType) -> Line:
+    """For a scalar that is no size."""
+    if dtype is DType.BOOL:
+        return Line(slot.name, "[false, true]", "either setting suits these tensors")
+    if dtype.is_floating:
+        return Line(slot.name, usual_float(slot.name) or "0.5", "a usual value")
+    if slot.type.is_enum:
+        return Line(slot.name, "0", f"one value of {slot.type.spelling}")
+    if words(slot.name) & {"offset", "start", "padding", "pad"} or is_stride(slot.spelled):
+        return Line(slot.name, "0", "its meaning is unknown")
+    return Line(slot.name, "{min: 1, max: 4}", "its meaning is unknown")
+
+
+@dataclass
+class Sizes:
+    values: list[str]
+    guess: str = ""
+
+
+def block_of(instance: Instance, indexing: Indexing, launcher: Launcher | None, width: str | None) -> Sizes:
+    """`width` is the last size of the largest tensor."""
+    if launcher and launcher.block:
+        return Sizes(launcher.block)
+    kernel, reached = instance.kernel, indexing.body.reached
+    bounds = split(kernel.code, kernel.bounds)
+    most = instance.reader.value(kernel.code, bounds[0]) if bounds else None
+    sizes = (each for each in instance.choices if not each.is_enum)
+    named = (each.name for each in sizes if words(each.name) & {"block", "threads"})
+    steps = [indexing.threads(axis) for axis in AXES[:2]]
+    if "threadIdx__y" in indexing.body.words:
+        rows = max(1, min(int(most), _USUAL_BLOCK) // _WARP) if most and most.isdecimal() else 4
+        return Sizes([steps[0] or str(_WARP), steps[1] or str(rows)], "the kernel uses threadIdx.y")
+    if steps[0]:
+        return Sizes([steps[0]], "from the kernel's steps")
+    if "threadIdx__y" in reached:
+        return Sizes([str(_WARP)], "one warp, since its helpers take blocks of several rows")
+    if most:
+        return Sizes([most], "the most that __launch_bounds__ allows")
+    if said := re.search(r"\b(32|64|128|256|512|1024) threads\b", instance.reader.found.comment(kernel)):
+        return Sizes([said[1]], "from the comment above the kernel")
+    if any(word.startswith("__shfl") for word in reached) and not reached & {"blockDim__x", "__syncthreads"}:
+        return Sizes([str(_WARP)], "the kernel shuffles, and never syncs a block")
+    if width and "blockDim__x" not in reached and not indexing.is_bounded("threadIdx__x"):
+        return Sizes([width], "threadIdx.x has no bound, so one thread takes each column")
+    return Sizes([next(named, str(_USUAL_BLOCK))], "a usual size")
+
+
+def grid_of(indexing: Indexing, launcher: Launcher | None, spare: list[str]) -> Sizes:
+    """`spare` has the sizes to give one block each where the kernel sets no bound. Those used are taken from it."""
+    if launcher and launcher.grid:
+        return Sizes(launcher.grid)
+    words = indexing.body.reached
+    used = [axis for axis in AXES if f"blockIdx__{axis}" in words]
+    if not used:
+        return Sizes(["1"], "the kernel uses no blockIdx")
+    axes = AXES[: AXES.index(used[-1]) + 1]
+    values = [(indexing.blocks(axis) or spare.pop(0)) if axis in used else "1" for axis in axes]
+    return Sizes(values, "from the way that the kernel uses blockIdx")
+
+
+def shared_of(indexing: Indexing, launcher: Launcher | None, threads: str, width: str | None) -> Sizes | None:
+    if launcher and launcher.shared:
+        return Sizes([launcher.shared]) if launcher.shared != "0" else None
+    if not {"extern", "__shared__"} <= indexing.body.reached:
+        return Sizes(["0"], f"the size at {launcher.place} could not be read") if launcher else None
+    total = f"8 * ({threads} + {width})" if width else f"8 * {threads}"
+    return Sizes([total], "ample room for `extern __shared__`. Give the real size, or an overrun may go unseen")
 
 
 class KernelCase:
@@ -114,19 +224,17 @@ class KernelCase:
         largest = max(self.seen.values(), key=_richness, default=Shape([])).sizes
         shown = _names([size for shape in self.seen.values() for size in shape.sizes])
         integers = [name for name, each in self.scalars.items() if self._is_integer(each)]
-        sizes = self.sizes = [name for name in integers if conventions.is_size(self.scalars[name].spelled)]
-        spare = sorted(
-            (name for name in sizes if name not in shown), key=lambda name: not conventions.counts_rows(name)
-        )
+        sizes = self.sizes = [name for name in integers if is_size(self.scalars[name].spelled)]
+        spare = sorted((name for name in sizes if name not in shown), key=lambda name: not counts_rows(name))
         self.entries = next((name for name in spare if "vocab" in name.lower()), free_name("entries", self.taken))
-        spare = [name for name in spare if not conventions.is_tile(name)]
-        spare = [name for name in spare if conventions.counts_rows(name) or (_names(largest) and name != self.entries)]
+        spare = [name for name in spare if not is_tile(name)]
+        spare = [name for name in spare if counts_rows(name) or (_names(largest) and name != self.entries)]
         spare += [free_name(name, self.taken) for name in ("rows", "groups", "planes")]
         self.width = largest[-1] if "__" not in "".join(largest[-1:]) and _names(largest[-1:]) else None
         if self.width is None and sizes:
             self.width = sizes[-1]
-        self.block = geometry.block_of(self.instance, self.indexing, self.launcher, self.width)
-        self.grid = geometry.grid_of(self.indexing, self.launcher, spare)
+        self.block = block_of(self.instance, self.indexing, self.launcher, self.width)
+        self.grid = grid_of(self.indexing, self.launcher, spare)
         self.grid.values = [self._plain(size, with_grid=False) for size in self.grid.values]
         is_partial = len(self.seen) < len(self.tensors) and _names(largest) < set(sizes)
         if _names(largest) and not is_partial:
@@ -150,7 +258,7 @@ class KernelCase:
         if seen and "sm_count" not in _names(sizes):
             basis = "shape from its indexing"
         else:
-            sizes, basis = conventions.usual_shape(tensor.name, self.full), NO_SHAPE
+            sizes, basis = usual_shape(tensor.name, self.full), NO_SHAPE
         lanes = tensor.type.lanes * len(tensor.type.members or [0])
         return [*sizes, str(lanes)] if lanes > 1 else sizes, basis
 
@@ -162,7 +270,7 @@ class KernelCase:
         shown = _names([size for sizes, _ in self.shapes.values() for size in sizes])
         strides = {name: value for shape in self.seen.values() for name, value in shape.strides.items()}
         for name, each in self.scalars.items():
-            if conventions.is_stride(name) and self._is_integer(each) and (name in strides or name not in shown):
+            if is_stride(name) and self._is_integer(each) and (name in strides or name not in shown):
                 waiting.setdefault(name, (strides.get(name, self.full[-1]), "the tensors are contiguous"))
         lines: dict[str, Line] = {}
         for _ in list(waiting):
@@ -201,16 +309,16 @@ class KernelCase:
             return Line(name, "[128, 256]", f"usual sizes for a block{unknown}")
         if self.block.values == [name]:
             most = _MOST_COLUMN_THREADS
-            return Line(name, conventions.size_range(True, sizes, most=most), "at most a block's threads")
+            return Line(name, size_range(True, sizes, most=most), "at most a block's threads")
         spelled = self.scalars[name].spelled if name in self.scalars else name
         takes_vectors = any(each.type.lanes > 1 for each in self.tensors)
         if is_last and needs_whole_vectors(self.indexing.body, spelled, takes_vectors):
             guess = "the kernel loads vectors. Drop `multiple_of` if it handles any length"
-            return Line(name, conventions.size_range(True, sizes, _VECTOR_STEP), guess)
+            return Line(name, size_range(True, sizes, _VECTOR_STEP), guess)
         guess = "use the sizes that you ship"
         if self.launcher and name not in self.scalars and name != self.entries:
             guess = f"how the host comes by it at {self.launcher.place} is unknown"
-        return Line(name, conventions.size_range(is_last, sizes), guess)
+        return Line(name, size_range(is_last, sizes), guess)
 
     def _tensor(self, tensor: Slot, role: Role) -> Line:
         sizes, basis = self.shapes[tensor.name]
@@ -225,7 +333,7 @@ class KernelCase:
             guesses.append("indices that are all different")
         elif role.kind != "output" and self._is_integer(tensor) and self._dtype(tensor).size > 1:
             firsts = [sizes[0] for sizes, _ in self.shapes.values() if sizes[0] == self.entries] or self.full
-            firsts = self.full[-1:] if firsts is self.full and conventions.is_label(tensor.name) else firsts
+            firsts = self.full[-1:] if firsts is self.full and is_label(tensor.name) else firsts
             limit = firsts[0] if len(set(firsts)) == 1 else f"min({', '.join(firsts)})"
             text += f", range: {listed(['0', f'{limit} - 1'])}"
             guesses.append("it holds indices")
@@ -235,7 +343,7 @@ class KernelCase:
 
     def _target(self, source: str) -> list[Line]:
         copied = f"as at {self.launcher.place}" if self.launcher else ""
-        shared = geometry.shared_of(self.indexing, self.launcher, product(self.block.values), self.width)
+        shared = shared_of(self.indexing, self.launcher, product(self.block.values), self.width)
         lines = [Line("cuda", scalar(source)), Line("kernel", scalar(self.instance.name), self.instance.guess)]
         for key, sizes in (("grid", self.grid), ("block", self.block), ("shared", shared)):
             if sizes:

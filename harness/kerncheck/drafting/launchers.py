@@ -7,10 +7,9 @@ from dataclasses import dataclass
 
 from kerncheck.case.expressions import parse
 from kerncheck.drafting.body import Body, stated
-from kerncheck.drafting.declarations import Declarations, Function, inside, split
+from kerncheck.drafting.declarations import ASSERTIONS, Declarations, Function, inside, split
 from kerncheck.drafting.draft import free_name
 from kerncheck.drafting.formulas import names_in, substituted
-from kerncheck.drafting.macros import ASSERTIONS
 from kerncheck.drafting.signature import Reader, Type, template_parameters
 from kerncheck.mutation.tokens import Code
 

@@ -14,7 +14,7 @@ from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.memory import Array, sizeof, view
 from kerncheck.emulator.native.translate import symbol
 from kerncheck.emulator.program.assemble import COLUMNS, Program
-from kerncheck.emulator.program.variables import Placed, aligned_zeros, rounded_up
+from kerncheck.emulator.program.names import Placed, aligned_zeros, rounded_up
 from kerncheck.emulator.runtime import scheduler, support
 from kerncheck.emulator.runtime.state import (
     MAX_ACCESS,

@@ -1,12 +1,23 @@
-"""Puts the runtime's events into words."""
+"""Puts a launch's events and its `printf` calls into words, with the user's own source lines."""
 
-from kerncheck.emulator.lines import Lines
+import re
+import struct
+import sys
+from pathlib import PurePath
+
+from kerncheck.compile.kernel import Kernel
 from kerncheck.emulator.machine import Run, holds
-from kerncheck.emulator.printing import host_arguments, string_at
-from kerncheck.emulator.runtime.state import GENERIC, Access, Control, Event, Space, Status, Strength
+from kerncheck.emulator.native.memory import Array, each, view
+from kerncheck.emulator.ptx.syntax import Instruction, Place
+from kerncheck.emulator.runtime.state import GENERIC, Access, Control, Event, Space, Status, Strength, Warp
 from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Observation, Region
+
+_TOOLKIT_FOLDERS = frozenset({"cccl", "cub", "thrust", "crt", "cooperative_groups", "targets", "nvidia"})
+
+MAX_CHARACTERS = 4096  # of one launch
+_CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,3})(?:\.(\*|\d{0,3}))?(hh?|ll?|z|j|t)?([%cdiouxXpeEfFgGaAs])")
 
 MAX_RACES = 4
 MAX_HINTS = 8
@@ -17,6 +28,90 @@ _VERBS = {
     Access.UPDATE: "atomically updates",
     Access.ASYNC_WRITE: "writes",
 }
+
+
+class Lines:
+    def __init__(self, kernel: Kernel, files: dict[int, str]) -> None:
+        self.kernel = kernel
+        self.paths = {number: PurePath(path) for number, path in files.items()}
+        names = {file.name for file in kernel.files}
+        self.own = {number for number, path in self.paths.items() if path.name in names}
+        if not self.own:  # PTX that was built elsewhere
+            self.own = {number for number, path in self.paths.items() if not _TOOLKIT_FOLDERS & set(path.parts)}
+
+    def of(self, instruction: Instruction | None) -> str:
+        """`file:line`: the innermost call that is not in a library's header."""
+        name = self.kernel.source.path.name
+        if instruction is None:
+            return name
+        place: Place | None = instruction.place
+        while place and place.caller and not (place.file in self.own and place.line):
+            place = place.caller
+        if place and place.file in self.paths:
+            return f"{self.paths[place.file].name}:{place.line}"
+        return (
+            f"{name}:{instruction.line}"
+            if self.kernel.source.form == "ptx"
+            else f"{name} (PTX line {instruction.line})"
+        )
+
+
+def host_arguments(warp: Warp, lane: int) -> list[int]:
+    return [view(Array[int], warp.data.at)[4 * lane + index] for index in range(4)]
+
+
+def string_at(run: Run, warp: Warp, lane: int, address: int) -> str:
+    return run.read(warp, lane, address, MAX_CHARACTERS).partition(b"\0")[0].decode(errors="replace")
+
+
+def _formatted(run: Run, warp: Warp, lane: int) -> str:
+    template, cursor, *_ = host_arguments(warp, lane)
+
+    def take(code: str) -> int:
+        nonlocal cursor
+        size = struct.calcsize(code)
+        cursor += -cursor % size + size
+        return struct.unpack(code, run.read(warp, lane, cursor - size, size).ljust(size, b"\0"))[0]  # type: ignore[no-any-return]
+
+    def convert(match: re.Match[str]) -> str:
+        flags, width, precision, length, kind = match.groups()
+        if kind == "%":
+            return "%"
+        width, precision = (str(take("i") % 1000) if part == "*" else part for part in (width, precision))
+        layout = f"%{flags}{width}{'' if precision is None else f'.{precision}'}"
+        if kind == "s":
+            return f"{layout}s" % string_at(run, warp, lane, take("q"))
+        if kind == "p":
+            return f"{layout}s" % hex(take("Q"))
+        if kind in "aA":
+            return f"{layout}s" % float(take("d")).hex()
+        if kind in "eEfFgG":
+            return f"{layout}{kind}" % take("d")
+        code = "q" if length and length[0] != "h" else "i"
+        value = take(code if kind in "di" else code.upper())
+        return f"{layout}{kind}" % (value & 0xFF if kind == "c" else value)
+
+    return _CONVERSION.sub(convert, string_at(run, warp, lane, template))
+
+
+class Printer:
+    """Writes to standard output until the launch has used up its share."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.left = MAX_CHARACTERS
+
+    def print(self, warp: Warp) -> None:
+        for lane in each(warp.chosen):
+            text = _formatted(self.run, warp, lane)
+            sys.stdout.write(text[: self.left])
+            self.left -= max(len(text), 1)
+            if self.left <= 0:
+                sys.stdout.write(
+                    f"\n[{self.run.launch.kernel.name}: printf past {MAX_CHARACTERS:,} characters is left out]\n"
+                )
+                self.run.machine.quiet = 1
+                return
 
 
 def _coordinates(serial: int, shape: tuple[int, int, int]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
-from kerncheck.case.digests import Digests
+from kerncheck.case.given import Digests
 from kerncheck.case.model import Case, GivenExample
 from kerncheck.engine.expected_digests import Promises, unlike_platform
 from kerncheck.engine.replay import all_restored, key_of, restored, scalars, stored_example

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from kerncheck.case.digests import Digests
+from kerncheck.case.given import Digests
 from kerncheck.case.model import GivenExample
 from kerncheck.checks.verdict import Finding, Verdict
 from kerncheck.engine.tally import Key, Tally

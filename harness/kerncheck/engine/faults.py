@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from kerncheck.case.model import BadCase, Case, Fault
-from kerncheck.cluster.backend_choice import Choice
+from kerncheck.cluster.sites import Choice
 from kerncheck.compile.overlay import read_text
 from kerncheck.engine.pool import run_jobs
 from kerncheck.engine.search import Search

@@ -10,12 +10,11 @@ from kerncheck.engine.tally import Tally
 from kerncheck.errors import UnsupportedError
 from kerncheck.examples.domains import number_of
 from kerncheck.examples.example import Example
+from kerncheck.examples.largest import Tops
 from kerncheck.examples.sizes import elements
-from kerncheck.examples.tops import Tops
 from kerncheck.kinds import Kind
-from kerncheck.workers.huge import TooSlowError
 from kerncheck.workers.settings import Settings
-from kerncheck.workers.worker import Worker
+from kerncheck.workers.worker import TooSlowError, Worker
 
 _STEPS_BACK = 4
 _STEP = 4  # each takes so many times fewer elements

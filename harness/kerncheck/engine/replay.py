@@ -1,4 +1,4 @@
-"""Examples to and from their stored form. A stored one runs again only if the case, as it is now, allows it."""
+"""Examples to and from their stored forms: in results, in a corpus, and as a reproducer."""
 
 import hashlib
 import json
@@ -8,8 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from kerncheck.case.expressions import Value
+from kerncheck.case.given import Digests
 from kerncheck.case.model import BadCase, Case, Choices, Layout, Regime
+from kerncheck.case.reproducer import reproducer_text
 from kerncheck.checks.verdict import Verdict
+from kerncheck.engine.tally import Sighting
 from kerncheck.errors import CaseError, display_path
 from kerncheck.examples.example import Example
 from kerncheck.examples.options import ANY_UPSTREAM, options_of
@@ -166,3 +169,11 @@ def _allows_dress(case: Case, stored: StoredExample | KeptExample) -> bool:
 def _digest(data: Mapping[str, object]) -> str:
     text = repr(sorted((name, item.name if isinstance(item, Path) else item) for name, item in data.items()))
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:12] if data else ""
+
+
+def reproducer_of(case: Case, sighting: Sighting, folder: Path, digests: Digests | None = None) -> str:
+    """The text of a file in `folder`. `digests` is for a finding that the bits are not those."""
+    comment = f"{sighting.finding.kind}: {sighting.finding.message.splitlines()[0]}"
+    if sighting.earlier:
+        comment += "\nIt shows in the last example, after the others have run in the same process."
+    return reproducer_text(case, (*sighting.earlier, sighting.example), folder=folder, comment=comment, digests=digests)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from kerncheck.case.model import BadCase, Case
-from kerncheck.cluster.backend_choice import Choice
+from kerncheck.cluster.sites import Choice
 from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.pool import run_jobs
 from kerncheck.engine.replay import all_restored, full_name, kept_for

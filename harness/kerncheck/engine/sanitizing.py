@@ -12,8 +12,7 @@ from kerncheck.examples.sizes import elements, is_huge
 from kerncheck.kinds import Kind
 from kerncheck.results.model import CheckStatus
 from kerncheck.workers.protocol import Assignment, Sanitize, SanitizerTool
-from kerncheck.workers.sanitizer import chosen
-from kerncheck.workers.sanitizer_log import Log, Report
+from kerncheck.workers.sanitizer import Log, Report, chosen
 from kerncheck.workers.worker import Worker
 
 BACKEND = "cuda"  # the other one sees every access itself

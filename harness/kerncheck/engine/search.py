@@ -9,13 +9,12 @@ from pathlib import Path
 from kerncheck.case.model import Case, CudaTarget, GivenExample
 from kerncheck.checks.verdict import AuditVerdict, Verdict
 from kerncheck.engine.baseline import CaseBaseline
-from kerncheck.engine.earlier import self_contained
 from kerncheck.engine.expected_digests import Promises
+from kerncheck.engine.pool import thread_pool
 from kerncheck.engine.range_tops import Reach
 from kerncheck.engine.sanitizing import Sanitizer
-from kerncheck.engine.shrinking import shrink_sighting
+from kerncheck.engine.shrinking import self_contained, shrink_sighting
 from kerncheck.engine.tally import Key, Tally
-from kerncheck.engine.threads import thread_pool
 from kerncheck.errors import (
     CaseError,
     KerncheckError,
@@ -28,7 +27,7 @@ from kerncheck.errors import (
 )
 from kerncheck.events import Notify
 from kerncheck.examples.example import Example
-from kerncheck.examples.huge import huge_examples
+from kerncheck.examples.largest import huge_examples
 from kerncheck.examples.plan import left_out, plan, survey
 from kerncheck.examples.sizes import is_huge, largest_tensor
 from kerncheck.kinds import Kind

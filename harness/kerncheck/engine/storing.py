@@ -1,10 +1,14 @@
 """Turns what a search found into the stored format."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, replace
+import re
+import textwrap
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
 
 from kerncheck.case.model import BadCase, CudaTarget
-from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Verdict
+from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Refusal, Verdict
+from kerncheck.compile.overlay import read_text
 from kerncheck.engine.check_status import (
     checks_of,
     compares_nothing,
@@ -15,13 +19,10 @@ from kerncheck.engine.check_status import (
     untold_outputs,
     why_blind,
 )
-from kerncheck.engine.excerpts import Sources
-from kerncheck.engine.refusals import refusal_notes
-from kerncheck.engine.replay import drawn_fields, rounded, scalars, stored_example
-from kerncheck.engine.reproducing import reproducer_of
+from kerncheck.engine.replay import drawn_fields, reproducer_of, rounded, scalars, stored_example
 from kerncheck.engine.search import Search
 from kerncheck.engine.tally import Sighting
-from kerncheck.errors import UnmetRequirementError, UnsupportedError, display_path
+from kerncheck.errors import KerncheckError, UnmetRequirementError, UnsupportedError, display_path
 from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import Ulps
@@ -33,13 +34,81 @@ from kerncheck.results.model import (
     Status,
     StoredFinding,
     StoredKernel,
+    StoredLine,
     StoredMap,
     StoredUlps,
     check_fields,
     finding_id,
 )
 
+_MOST_PLACES = 6
+_AROUND = 2
+_LONGEST_LINE = 200
+
+_MOST_QUOTED = 3
+_LONGEST_QUOTE = 240
+
 _MOST_LEFT_OUT = 6  # examples that get a note each
+
+
+@dataclass(frozen=True)
+class Sources:
+    """The files that a case compiled. A message may hold any text, so no other file is ever opened."""
+
+    files: Collection[Path] = ()
+    edits: Mapping[Path, str] = field(default_factory=dict)
+
+    def named_in(self, message: str) -> tuple[StoredLine, ...]:
+        """Each `file:line` with its neighbours, in the order of the files' names and lines."""
+        places = sorted(
+            (found.start(), file, int(found[1]))
+            for file in self.files
+            if sum(other.name == file.name for other in self.files) == 1  # a namesake's line would mislead
+            for found in re.finditer(rf"(?<![^\s(]){re.escape(file.name)}:(\d{{1,9}})\b", message)
+        )
+        named = list(dict.fromkeys((file, number) for _, file, number in places))[:_MOST_PLACES]
+        texts = {file: self._lines(file) for file in {file for file, _ in named}}
+        shown = {
+            (file, near)
+            for file, number in named
+            if 1 <= number <= len(texts[file])
+            for near in range(max(1, number - _AROUND), min(len(texts[file]), number + _AROUND) + 1)
+        }
+        return tuple(
+            StoredLine(file=file.name, line=number, text=_cut(texts[file][number - 1]), named=(file, number) in named)
+            for file, number in sorted(shown, key=lambda place: (place[0].name, place[1]))
+        )
+
+    def _lines(self, file: Path) -> list[str]:
+        try:
+            text = self.edits[file] if file in self.edits else read_text(file)
+        except KerncheckError:
+            return []
+        return text.removesuffix("\n").split("\n")  # not `splitlines`: to a compiler a form feed ends no line
+
+
+def _cut(line: str) -> str:
+    line = line.rstrip()
+    return line if len(line) <= _LONGEST_LINE else f"{line[:_LONGEST_LINE]}…"
+
+
+def refusal_notes(verdicts: Sequence[Verdict]) -> list[str]:
+    """The count, and for each place that raised, the example with the fewest tensors to suspect."""
+    refused = [verdict for verdict in verdicts if verdict.outcome == "refused"]
+    if not refused:
+        return []
+    by_place: dict[tuple[str, ...], Refusal] = {}
+    for refusal in sorted(filter(None, (each.refusal for each in refused)), key=lambda each: len(each.layouts)):
+        by_place.setdefault(refusal.places, refusal)
+    count = f"The target refused the layout of {len(refused)} of {len(verdicts)} examples; they ran contiguous."
+    return [" ".join([count, *map(_quote, list(by_place.values())[:_MOST_QUOTED])])]
+
+
+def _quote(refusal: Refusal) -> str:
+    layouts = " and ".join(f"{name} {layout}" for name, layout in refusal.layouts.items())
+    exception = textwrap.shorten(refusal.summary, _LONGEST_QUOTE, placeholder=" ...")
+    place = "".join(f" at {each}" for each in refusal.places[-1:])
+    return f'With {layouts}, it raises "{exception}"{place}.'
 
 
 def bad_case_result(bad: BadCase) -> CaseResult:

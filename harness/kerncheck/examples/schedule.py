@@ -2,21 +2,23 @@
 
 import itertools
 import random
-from collections import deque
-from collections.abc import Hashable, Iterator
+from collections import Counter, deque
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from kerncheck.case.expressions import Value
 from kerncheck.case.model import Case, Layout, Regime
 from kerncheck.errors import CaseError
 from kerncheck.examples.budget import Budget
-from kerncheck.examples.coverage import Coverage, width_kind
 from kerncheck.examples.domains import Listed, Whole, distinct, number_of
 from kerncheck.examples.example import Example
 from kerncheck.examples.sampler import sample
 from kerncheck.examples.sizes import Params, is_hollow
 from kerncheck.examples.space import Space, key_of, sides
 from kerncheck.examples.strategies import Aim, Theme, layout_options, param_sets, regime_options, themed, themes_for
+
+T = TypeVar("T", bound=Hashable)
 
 OPENING = 10  # examples that are kept small, and so are much the same in every schedule
 
@@ -27,6 +29,41 @@ _REGIME_WEIGHTS = {Regime.NORMAL: 1.5, Regime.OFFSET: 2.4, Regime.LARGE: 1.3, Re
 _REGIME_WEIGHTS |= {Regime.TINY_ROWS: 0.6, Regime.SPARSE_ROWS: 0.6, Regime.EXTREME_ROWS: 1.5}
 # These tend to have kernels of their own, or to pass a wrapper's guard. The others are often copied.
 _LAYOUT_WEIGHTS = {Layout.CHANNELS_LAST: 4.0, Layout.PERMUTED: 1.5}
+
+
+class Coverage:
+    """A feature is any hashable: a choice of a param, a regime, the kind of a width."""
+
+    def __init__(self, rng: random.Random) -> None:
+        self._rng = rng
+        self._seen: Counter[tuple[Hashable, Hashable]] = Counter()
+
+    def rarest(self, weights: Mapping[T, float], context: Sequence[Hashable] = ()) -> T:
+        """The option seen least for its weight, alone and beside each feature of `context`."""
+
+        def wear(option: T) -> float:
+            counts = [self._seen[option, feature] for feature in (None, *context)]
+            return (sum(counts) + self._rng.random()) / weights[option] - 2 * counts.count(0)
+
+        return min(weights, key=wear)
+
+    def note(self, option: Hashable, context: Iterable[Hashable] = ()) -> None:
+        self._seen.update((option, feature) for feature in (None, *context))
+
+    def has(self, option: Hashable) -> bool:
+        return self._seen[option, None] > 0
+
+    def take(self, weights: Mapping[T, float], context: Sequence[Hashable] = ()) -> T:
+        option = self.rarest(weights, context)
+        self.note(option, context)
+        return option
+
+
+def width_kind(value: int) -> str:
+    """The class of a size, as vector and warp code sees it."""
+    if value <= 1:
+        return str(value)
+    return "odd" if value % 2 else "warps" if value % 32 == 0 else "even"
 
 
 class Schedule:

@@ -13,12 +13,11 @@ from typing import TypeVar
 
 from kerncheck.case.expressions import Value
 from kerncheck.case.model import Case, Layout, Regime
-from kerncheck.examples.conditions import divisors
 from kerncheck.examples.domains import Listed, Real, Whole, number_of
 from kerncheck.examples.example import Example
 from kerncheck.examples.options import ANY_UPSTREAM, Options, options_of
 from kerncheck.examples.sizes import Params, behind, declared
-from kerncheck.examples.space import Space, key_of
+from kerncheck.examples.space import Space, divisors, key_of
 
 T = TypeVar("T", Regime, Layout)
 

@@ -117,3 +117,11 @@ def largest_tensor(case: Case, params: Params) -> tuple[str, int]:
     """Its name and its number of elements, among those with a declared shape."""
     counts = {name: math.prod(shape) for name, shape in reversed(shapes(case, params).items()) if shape is not None}
     return max(counts.items(), key=lambda each: each[1], default=("", 0))
+
+
+def batch_axes(case: Case) -> dict[str, int]:
+    """For each input and declared output that has the `batch` param as a whole dimension, the first such axis."""
+    shapes = {name: spec.shape or () for name, spec in case.inputs.items()}
+    shapes |= {name: spec.shape for name, spec in case.outputs.items()}
+    dimensions = {name: [size.text.strip("() ") for size in shape] for name, shape in shapes.items()}
+    return {name: sizes.index(case.batch) for name, sizes in dimensions.items() if case.batch in sizes}

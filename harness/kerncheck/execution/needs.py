@@ -1,20 +1,33 @@
-"""Tells code that stops for want of a GPU from code that is wrong."""
+"""Tells code that stops for want of a GPU from code that is wrong.
+
+A guard can be written in any way and with any message, so its text decides nothing.
+"""
 
 import re
-from collections.abc import Callable
+import sys
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any
 
 import torch
 
-from kerncheck.backends.cpu.queries import UnknownPropertyError
+from kerncheck.backends.cpu.backend import UnknownPropertyError
 from kerncheck.errors import UnsupportedError
-from kerncheck.execution.guards import is_guard
+from kerncheck.execution.compilers import uncompiled
 from kerncheck.execution.tracebacks import (
     Raised,
     is_deliberate,
     is_from_a_statement,
     is_raised_by_user,
+    is_users,
     module_that_raised,
 )
+
+Line = tuple[str, int | None]
+
+_ABOUT_A_GPU = re.compile("cuda|gpu|triton", re.IGNORECASE)
 
 # The words of torch, the CUDA runtime, Triton and the dynamic loader, whose errors have no types of their own.
 _NO_DEVICE = re.compile(
@@ -29,6 +42,114 @@ _WRONG_DEVICE = re.compile(
 )
 _OWN_ALLOCATOR = re.compile(r"CUDAPluggableAllocator|stream is capturing|error during capture")
 _FOR_GPUS = re.compile(r"(?:torch\.cuda|torch\.accelerator|cupy|cupy_backends)(?:\.|$)")  # modules
+
+
+class _Device(str):
+    """Python code reads it as a GPU. Torch takes it for the text that it holds, and so stays on the CPU."""
+
+    type, index = "cuda", 0  # type: ignore[assignment]
+
+    def __str__(self) -> str:
+        return "cuda:0"
+
+    def __eq__(self, other: object) -> bool:
+        return str(other) in ("cuda", "cuda:0")
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+def is_guard(error: BaseException, again: Callable[[], object]) -> bool:
+    """Whether `again`, which raised `error`, gets past that place when it is told that there is a GPU."""
+    with _tracing() as executed:
+        if _where_it_stops(again) != _users_lines(error):  # it does not always raise
+            return False
+    with _pretending(error):
+        told = _where_it_stops(again)
+    # If it stops on a line that it executed before, it raised as it did, or the pretence broke it on the way there.
+    return told is None or not executed.issuperset(told)
+
+
+def _where_it_stops(run: Callable[[], object]) -> set[Line] | None:
+    try:
+        run()
+    except (Exception, SystemExit) as error:
+        return _users_lines(error) or None
+    return None
+
+
+def _users_lines(error: BaseException) -> set[Line]:
+    lines = ((frame.f_code.co_filename, line) for frame, line in traceback.walk_tb(error.__traceback__))
+    return {(file, line) for file, line in lines if is_users(file)}
+
+
+@contextmanager
+def _tracing() -> Iterator[set[Line]]:
+    """Gathers the user's lines that are executed."""
+    executed: set[Line] = set()
+
+    def trace(frame: FrameType, _event: str, _argument: object) -> Any:
+        executed.add((frame.f_code.co_filename, frame.f_lineno))
+        return trace if is_users(frame.f_code.co_filename) else None
+
+    earlier = sys.gettrace()
+    sys.settrace(trace)
+    try:
+        yield executed
+    finally:
+        sys.settrace(earlier)
+
+
+@contextmanager
+def _pretending(error: BaseException) -> Iterator[None]:
+    """The user's code is told that its tensors are on a GPU. Libraries still hear the truth."""
+    from unittest.mock import patch  # slow to import
+
+    from torch.utils import _triton
+
+    questions: dict[tuple[Any, str], object] = {
+        (torch.Tensor, "get_device"): 0,
+        (torch.cuda, "is_available"): True,
+        (torch.cuda, "device_count"): 1,
+        (torch.cuda, "is_bf16_supported"): True,
+        (torch.accelerator, "is_available"): True,
+        (_triton, "has_triton"): True,
+    }
+    answers = {getattr(*place): _answering(getattr(*place), answer) for place, answer in questions.items()}
+    with ExitStack() as stack:
+        for place in questions:
+            stack.enter_context(patch.object(*place, answers[getattr(*place)]))
+        for name, value in (("is_cuda", True), ("is_cpu", False), ("device", _Device("cpu"))):
+            getter = _answering(getattr(torch.Tensor, name).__get__, value)
+            stack.enter_context(patch.object(torch.Tensor, name, property(getter)))
+        stack.enter_context(patch.object(torch.version, "cuda", torch.version.cuda or "13.0"))
+        for frame, _ in traceback.walk_tb(error.__traceback__):
+            if is_users(frame.f_code.co_filename):
+                for name, told in _remembered(frame.f_globals, answers).items():
+                    stack.callback(frame.f_globals.__setitem__, name, frame.f_globals[name])
+                    frame.f_globals[name] = told
+        stack.enter_context(uncompiled())
+        yield
+
+
+def _answering(ask: Callable[..., object], answer: object) -> Callable[..., object]:
+    def answering(*args: object, **kwargs: object) -> object:
+        return answer if is_users(sys._getframe(1).f_code.co_filename) else ask(*args, **kwargs)
+
+    return answering
+
+
+def _remembered(names: dict[str, Any], answers: dict[Any, Callable[..., object]]) -> dict[str, object]:
+    """New values for the globals in which a module keeps a question, or its answer, as in `HAS_CUDA`."""
+    told: dict[str, object] = {}
+    for name, value in names.items():
+        if any(value is each for each in answers):
+            told[name] = answers[value]
+        elif _ABOUT_A_GPU.search(name) and (value is False or hasattr(type(value), "cache_clear")):
+            told[name] = True if value is False else value.__wrapped__
+    return told
 
 
 def refuse_if_it_needs_a_gpu(error: BaseException, again: Callable[[], object]) -> None:

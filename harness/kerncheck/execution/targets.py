@@ -7,9 +7,8 @@ from typing import Any
 import torch
 
 from kerncheck.backends.base import Backend, Request
-from kerncheck.case.expressions import Expr
+from kerncheck.case.expressions import Expr, fill
 from kerncheck.case.model import CudaTarget, LaunchSpec, Struct
-from kerncheck.case.templates import fill
 from kerncheck.compile.arguments import Pointer, StructValue, Typed
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.examples.tensors import upstream_layout

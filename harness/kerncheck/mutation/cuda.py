@@ -6,15 +6,207 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerncheck.mutation.actions import piece_changes
-from kerncheck.mutation.expressions import token_changes
-from kerncheck.mutation.mutant import Declaration, Line, Mutant
-from kerncheck.mutation.outline import Function, outline
+from kerncheck.mutation.mutant import Change, Declaration, Line, Mutant, Operator
 from kerncheck.mutation.reach import PASTES
-from kerncheck.mutation.statements import Piece, pieces
-from kerncheck.mutation.tokens import Code, tokenize
+from kerncheck.mutation.statements import Function, Piece, lambda_body, outline, pieces
+from kerncheck.mutation.tokens import ASSIGNMENTS, Code, tokenize
+
+_BOUNDS = {"<": "<=", "<=": "<", ">": ">=", ">=": ">"}
+_SWAPS = {
+    **{"+": "-", "-": "+", "*": "/", "/": "*", "%": "/", "<<": ">>", ">>": "<<", "&": "|", "|": "&", "^": "|"},
+    **{"+=": "-=", "-=": "+=", "*=": "/=", "/=": "*=", "<<=": ">>=", ">>=": "<<=", "&=": "|=", "|=": "&=", "^=": "|="},
+    **{"==": "!=", "!=": "==", "&&": "||", "||": "&&"},
+}
+_EXTREME = re.compile(r"(f|u|ll|ull|__h|atomic)?(min|max|Min|Max)(f|2)?")
+_OPPOSITES = {"min": "max", "max": "min", "Min": "Max", "Max": "Min"}
+_INTEGER = re.compile(r"(0|[1-9]\d*)([uUlL]*)")
+_REAL = re.compile(r"((?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][+-]?\d+)?)([fF]?)")
+
+INTEGER_TYPE = re.compile(r"bool|char|short|int|long|signed|unsigned|u?int\d*_t|uint|size_t|ptrdiff_t|\w*(index|idx)_t")
+_TYPE = re.compile(rf"{INTEGER_TYPE.pattern}|void|auto|float|double|(__)?half2?|(__)?nv_\w+|(float|u?int)[234]|\w+_t")
+_QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "typename"}
+_BEFORE_A_VALUE = {"return", "else", "case", "operator", "sizeof"}
+_UNEVALUATED = {"sizeof", "decltype", "alignof", "alignas", "__align__", "__attribute__", "asm", "__asm__", "volatile"}
+
+_ASSEMBLY = {"asm", "__asm__", "__asm"}
+_BARRIER = re.compile(r"__sync\w+|__threadfence\w*|__pipeline_wait_prior|sync|wait|wait_prior|\w+_wait")
+_BARRIER_INSTRUCTION = re.compile(r"\b(bar|barrier|membar|fence)\.|\.wait_(group|all)\b")
+_STORE = re.compile(r"atomic[A-Z]\w+|__st(wb|cg|cs|wt)")
+# Overloads, because only the compiler knows the accumulator's type.
+_NARROW = """\
+#ifndef KERNCHECK_NARROWED
+#define KERNCHECK_NARROWED
+extern "C++" {
+template <class T_> __host__ __device__ void kerncheck_narrow(const T_&) {}
+__host__ __device__ inline void kerncheck_narrow(double& sum_) { sum_ = (float)sum_; }
+__host__ __device__ inline void kerncheck_narrow(float& sum_) {
+#ifdef __CUDA_ARCH__
+  asm("{ .reg .b16 h; cvt.rn.f16.f32 h, %0; cvt.f32.f16 %0, h; }" : "+f"(sum_));
+#endif
+}
+__host__ __device__ inline void kerncheck_narrow(volatile float& sum_) {
+  float copy_ = sum_;
+  kerncheck_narrow(copy_);
+  sum_ = copy_;
+}
+}
+#endif"""
 
 _DEVICE = re.compile(r"__global__|__device__|([A-Z\d]*_)*DEVICE(_[A-Z]+)*")  # the last is a library's macro
+
+
+def declared_name(code: Code, span: range) -> int | None:
+    """If `span` is a declaration, the position of the last word of its type and first name."""
+    words, last, joined = 0, None, False
+    for at in code.outermost(span):
+        token = code[at]
+        if token.kind == "word":
+            words, last, joined = words + (not joined), at, False
+        elif token.text == "::":
+            joined = True
+        elif token.text == "(" and code[at - 1].text in _UNEVALUATED:
+            continue
+        elif token.text not in ("*", "&", "&&") and not (token.text == "<" and code.past(at) > at + 1):
+            is_binding = token.text == "[" and "auto" in code.texts(range(span.start, at))
+            return last if is_binding or (words > 1 and token.text in ("=", ",", "[", "(", "{", ":")) else None
+    return last if words > 1 else None
+
+
+def token_changes(code: Code, span: range, declares: bool) -> Iterator[Change]:
+    """`declares` says that `span` may be a declaration. Types, sizes of arrays and lambdas are left alone."""
+    name = declared_name(code, span) if declares else None
+    at = span.start if name is None else name
+    in_declarator, depth = name is not None, 0
+    while at < span.stop:
+        text = code[at].text
+        if (body := lambda_body(code, at)) is not None:
+            at = body.stop + 1
+        elif (
+            (text == "<" and code.past(at) > at + 1)
+            or (text == "(" and code[at - 1].text in _UNEVALUATED)
+            or (text == "[" and in_declarator)
+        ):
+            at = code.past(at)
+        else:
+            depth += (text in ("(", "[", "{")) - (text in (")", "]", "}"))
+            if name is not None and text in ("=", "(", "{", ":", ","):
+                in_declarator = text == "," and depth == 0
+            if not in_declarator and (change := _change(code, at, span)):
+                yield change
+            at += 1
+
+
+def _change(code: Code, at: int, span: range) -> Change | None:
+    token = code[at]
+    if token.kind == "number":
+        other = None if "##" in (code[at - 1].text, code[at + 1].text) else _other_number(token.text)
+        return Change(Operator.CHANGE_CONSTANT, token.start, token.end, other) if other else None
+    if (match := _EXTREME.fullmatch(token.text)) and code[at + 1].text in ("(", "<") and code.past(at + 1) > at + 2:
+        opposite = token.text.replace(match[2], _OPPOSITES[match[2]])
+        return Change(Operator.SWAP_OPERATOR, token.start, token.end, opposite)
+    if (token.text in _BOUNDS or token.text in _SWAPS) and at > span.start and _is_binary(code, at):
+        operator = Operator.MOVE_BOUND if token.text in _BOUNDS else Operator.SWAP_OPERATOR
+        other = (_BOUNDS | _SWAPS)[token.text]
+        glued = code[at + 1].start == token.end and code[at + 1].text[:1] in tuple("+-*/&")
+        left = " " if code[at - 1].end == token.start and code[at - 1].text in ("++", "--") else ""
+        return Change(operator, token.start, token.end, left + other + " " * glued)
+    return None
+
+
+def _other_number(text: str) -> str | None:
+    """An integer grows by one, and a real number doubles. Masks and other hexadecimal numbers stay."""
+    if match := _INTEGER.fullmatch(text):
+        return f"{int(match[1]) + 1}{match[2]}" if len(text) < 20 else None
+    if match := _REAL.fullmatch(text):
+        value = float(match[1])
+        return f"{(value / 2 if value > 1e30 else 2 * value) or 1.0!r}{match[2]}"
+    return None
+
+
+def _is_binary(code: Code, at: int) -> bool:
+    text, before, after = code[at].text, code[at - 1], code[at + 1]
+    if before.text == "operator" or after.text in (")", ",", "...", ""):
+        return False
+    if text not in ("+", "-", "*", "&", "&&"):
+        return True
+    if after.text in _QUALIFIERS or (after.text == "*" and code[at + 2].text == ")"):
+        return False
+    if before.text == ")":
+        return not _is_cast(code, code.partners.get(at - 1, at), at - 1)
+    if before.kind == "word":
+        return before.text not in _BEFORE_A_VALUE | _QUALIFIERS
+    if before.text in ("++", "--"):  # in `++*p` nothing has come yet
+        return code[at - 2].text == "]" or (code[at - 2].kind == "word" and code[at - 2].text not in _BEFORE_A_VALUE)
+    return before.kind != "mark" or before.text == "]"
+
+
+def _is_cast(code: Code, opening: int, closing: int) -> bool:
+    inside = code.texts(range(opening + 1, closing))
+    if not inside or (code[opening - 1].kind == "word" and code[opening - 1].text != "return"):
+        return False
+    return inside[-1] in ("*", "&") or all(_TYPE.fullmatch(each) or each in _QUALIFIERS | {"T"} for each in inside)
+
+
+def piece_changes(text: str, code: Code, piece: Piece, scope: range) -> Iterator[Change]:
+    """`scope` is the declaration that holds the piece: the types of its variables are looked for there."""
+    span = piece.span
+    start, end = code[span.start].start, code[span.stop - 1].end
+    if re.search(r"\n\s*#", text[start:end]):  # a directive in the middle must stay
+        return
+    if piece.role in ("guard", "exit") and not any(code[at].text == "=" for at in code.outermost(span)):
+        yield Change(Operator.DROP_GUARD, start, end, "true" if piece.role == "guard" else "false")
+    elif piece.role == "start" and code[span.start].text != "const":
+        equals = [at for at in code.outermost(span) if code[at].text == "="]
+        value = range(equals[-1] + 1, span.stop) if equals else range(0)
+        if value and not (len(value) == 1 and code[value.start].kind == "number"):  # that is a constant to change
+            first = code[value.start].start
+            yield Change(Operator.MOVE_BOUND, first, end, f"({text[first:end]}) + 1")
+    elif piece.role == "action" and (code[span.start].text in _ASSEMBLY or declared_name(code, span) is None):
+        assignment = next((at for at in code.outermost(span) if code[at].text in ASSIGNMENTS), None)
+        if operator := _dropping(code, span, assignment):
+            yield Change(operator, start, end, "(void)0")
+        if assignment is not None and _accumulates(code, span, assignment, scope):
+            yield Change(Operator.NARROW_ACCUMULATOR, start, end, f"kerncheck_narrow({text[start:end]})", _NARROW)
+
+
+def _dropping(code: Code, span: range, assignment: int | None) -> Operator | None:
+    """What it is to drop this statement. None for one that does nothing, or holds statements of its own."""
+    texts = code.texts(span)
+    if texts[:3] == ["(", "void", ")"] or any(lambda_body(code, at) is not None for at in span):
+        return None
+    if texts[0] in _ASSEMBLY:
+        return Operator.DROP_BARRIER if _BARRIER_INSTRUCTION.search("".join(texts)) else Operator.DROP_STATEMENT
+    if assignment is not None:
+        stores = {"[", "*", "->"} & set(code.texts(range(span.start, assignment)))
+        return Operator.DROP_STORE if stores else Operator.DROP_STATEMENT
+    called = [code[at].text for at in code.outermost(span) if code[at + 1].text in ("(", "<")]
+    if any(map(_BARRIER.fullmatch, called)):
+        return Operator.DROP_BARRIER
+    return Operator.DROP_STORE if any(map(_STORE.fullmatch, called)) else Operator.DROP_STATEMENT
+
+
+def _accumulates(code: Code, span: range, assignment: int, scope: range) -> bool:
+    """Whether this is `a += b`, `a = a + b` or `a = fma(b, c, a)`, and `a` is not known to be an integer or pointer."""
+    target, value = code.texts(range(span.start, assignment)), code.texts(range(assignment + 1, span.stop))
+    size = len(target)
+    sums = value[: size + 1] == [*target, "+"] or value[-size - 1 :] == ["+", *target]
+    fuses = bool(value) and "fma" in value[0] and value[-size - 2 :] == [",", *target, ")"]
+    if not target or not (code[assignment].text in ("+=", "-=") or (code[assignment].text == "=" and (sums or fuses))):
+        return False
+    for at in reversed(range(scope.start, span.start)):
+        if code[at].text == target[0] and (words := _type_before(code, at)):
+            return not any(map(INTEGER_TYPE.fullmatch, words)) and not ("*" in words and size == 1)
+    return True
+
+
+def _type_before(code: Code, name: int) -> list[str]:
+    """The end of the type, if this is where the name is declared."""
+    at = name - 1
+    while code[at].text in ("*", "&", "const", "__restrict__", "__restrict"):
+        at -= 1
+    starts = code[at - 1].kind == "word" or code[at - 1].text in ("(", ",", ";", "{", "}", "::")
+    is_type = code[at].kind == "word" and code[at].text not in ("return", "else", "do") and starts
+    return code.texts(range(at, name)) if is_type else []
 
 
 @dataclass(frozen=True)

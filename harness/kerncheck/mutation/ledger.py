@@ -1,19 +1,59 @@
-"""`mutants.json` and `mutants.csv`, which are written again after each mutant."""
+"""What became of each mutant, as `mutants.json` and `mutants.csv` store it, and the score of all."""
 
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from enum import StrEnum
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
-from kerncheck.mutation.judgement import Judgement, score
 from kerncheck.reporting.csv_report import as_cell
 from kerncheck.results.output_lock import ClaimedFolder
 from kerncheck.results.summary import printable
 
 JSON, CSV = "mutants.json", "mutants.csv"
+
+
+class Fate(StrEnum):
+    KILLED = "killed"
+    SURVIVED = "survived"
+    UNREACHED = "unreached"  # a survivor too
+    UNSUPPORTED = "unsupported"
+    ERROR = "error"
+    UNCHANGED = "unchanged"
+    INVALID = "invalid"
+
+    @property
+    def counts(self) -> bool:
+        """Whether the score is about it: no case could notice the others."""
+        return self not in (Fate.UNCHANGED, Fate.INVALID)
+
+
+class Judgement(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    id: str
+    verdict: Fate
+    file: str
+    line: int
+    operator: str
+    before: str
+    after: str
+    examples: int = 0  # that ran on it
+    case: str = ""  # that killed it, with the finding's kind and the example's params
+    kind: str = ""
+    params: str = ""
+    message: str = ""
+    seconds: float = 0.0
+    source: str = ""  # a digest of the unchanged file
+
+
+def score(judgements: Iterable[Judgement]) -> tuple[int, int]:
+    """How many were killed, and of how many."""
+    fates = [each.verdict for each in judgements if each.verdict.counts]
+    return fates.count(Fate.KILLED), len(fates)
 
 
 class _Stored(BaseModel):

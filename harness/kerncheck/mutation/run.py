@@ -1,21 +1,47 @@
 """The steps of `kerncheck mutate`: the clean pass, the choice of mutants, and their trials."""
 
+import contextlib
+import os
+import tempfile
 import threading
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 
 from kerncheck.case.model import BadCase, Case
+from kerncheck.compile import cache
 from kerncheck.engine.pool import run_jobs
 from kerncheck.errors import SetupError, suggestion
 from kerncheck.events import Listener, Notify
 from kerncheck.mutation.clean import Witness, run_clean
-from kerncheck.mutation.judgement import Judgement
+from kerncheck.mutation.ledger import Judgement
 from kerncheck.mutation.mutant import Operator, is_meant, sample
 from kerncheck.mutation.mutation_plan import Ground
-from kerncheck.mutation.scratch import scratch_cache
 from kerncheck.mutation.trial import Trial
 from kerncheck.results.model import CaseResult
 from kerncheck.workers.settings import Settings
+
+_VARIABLE = "KERNCHECK_CACHE"
+_KEPT = 600.0  # seconds
+
+
+@contextlib.contextmanager
+def scratch_cache() -> Iterator[Callable[[], None]]:
+    """Processes that start meanwhile use it. It gives a function that removes what is too old to be of use."""
+    own, before = cache.folder(), os.environ.get(_VARIABLE)
+    with tempfile.TemporaryDirectory(prefix="kerncheck-mutants-", ignore_cleanup_errors=True) as scratch:
+        os.environ[_VARIABLE] = scratch
+        try:
+            folder = cache.folder()
+            for entry in own.iterdir():  # the emulator's own code is there, and slow to make
+                if entry.suffix in (".json", ".cubin"):
+                    with contextlib.suppress(OSError):
+                        (folder / entry.name).symlink_to(entry)
+            yield lambda: cache.trim(0, _KEPT)
+        finally:
+            if before is None:
+                del os.environ[_VARIABLE]
+            else:
+                os.environ[_VARIABLE] = before
 
 
 def clean_pass(

@@ -1,28 +1,86 @@
 """Runs examples on one mutant until one has a finding."""
 
+import math
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
+from functools import lru_cache
 
 from kerncheck.checks.known import accepted_by
 from kerncheck.errors import CaseError, CompileError, KerncheckError, UnsupportedError, display_path
 from kerncheck.events import Notify
-from kerncheck.mutation.builder import Builder
 from kerncheck.mutation.clean import Instance, Witness
-from kerncheck.mutation.judgement import Fate, Judgement
-from kerncheck.mutation.mutation_plan import Ground
-from kerncheck.mutation.order import in_order
+from kerncheck.mutation.ledger import Fate, Judgement
+from kerncheck.mutation.mutation_plan import Builder, Ground
 from kerncheck.results.summary import counted, describe_params
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.stopping import CancelledError
 from kerncheck.workers.worker import Worker
 
+_CHOSEN = 48  # so many are chosen one by one; the rest follow case by case, the cheap ones first
+_MOST_TRAITS = 4  # or a case would go first for having many params
+# Seconds, roughly.
+_A_BUILD, _A_WORKER, _AN_EXAMPLE = 0.5, 0.5, 0.1
+
 # An example that took under a second unchanged gets this limit, if `--timeout` is longer.
 _QUICK, _QUICK_LIMIT = 1.0, 10.0
 _MOST_OBSTACLES = 12
 _MOST_WORKERS = 4  # alive at once, for one mutant
+
+
+def in_order(
+    witnesses: Sequence[Witness], near: Collection[Instance], changed: Callable[[Instance], bool | None]
+) -> Iterator[Witness]:
+    """`near` kernels hold the mutant. `changed` says whether it changes a kernel, or None while that is not built."""
+    waiting = list(witnesses)
+    shapes = {witness: _shapes(witness, near) for witness in waiting}
+    seen: set[Hashable] = set()
+    started: set[int] = set()
+    built: set[Instance] = set()
+
+    def worth(witness: Witness) -> float:
+        setup = _A_BUILD * len(witness.instances - built) + _A_WORKER * (id(witness.case) not in started)
+        news = len(shapes[witness] - seen) + min(len(_traits(witness) - seen), _MOST_TRAITS) / 2
+        return (0.1 + news) / (_AN_EXAMPLE + witness.seconds + setup)
+
+    for _ in range(_CHOSEN):
+        waiting = [each for each in waiting if any(changed(instance) is not False for instance in each.instances)]
+        if not waiting:
+            return
+        waiting.remove(best := max(waiting, key=worth))
+        yield best
+        if any(map(changed, best.instances)):
+            seen |= shapes[best] | _traits(best)
+            started.add(id(best.case))
+            built |= best.instances
+    cases: dict[int, list[Witness]] = {}
+    for witness in sorted(waiting, key=lambda witness: witness.seconds):
+        cases.setdefault(id(witness.case), []).append(witness)
+    for cheap in (True, False):
+        yield from (each for some in cases.values() for each in some if (each.seconds < _A_WORKER) == cheap)
+
+
+def _shapes(witness: Witness, near: Collection[Instance]) -> set[Hashable]:
+    """How the example launches the kernels that hold the mutant."""
+    shapes: set[Hashable] = set()
+    for source, kernel, geometry in witness.launches:
+        if (source, kernel) in near:
+            stem, blocks = kernel.partition("<")[0], math.prod(geometry.grid)
+            shapes |= {kernel, (stem, geometry.block), (stem, blocks.bit_length() // 2)}
+            shapes.add((stem, "spans", *(size > 1 for size in geometry.grid)))
+    return shapes
+
+
+@lru_cache(maxsize=1 << 16)
+def _traits(witness: Witness) -> frozenset[Hashable]:
+    """What else may send the example down a path of its own."""
+    example = witness.example
+    traits: set[Hashable] = {*example.values.items(), *example.layout.items()}
+    for name, value in example.params.items():
+        traits |= {(name, value.bit_length()), (name, "odd", value % 2)} if type(value) is int else {(name, str(value))}
+    return frozenset(traits)
 
 
 class Trial:

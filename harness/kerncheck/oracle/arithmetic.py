@@ -9,10 +9,8 @@ from torch._ops import OpOverload
 
 from kerncheck.oracle import allowances
 from kerncheck.oracle.formats import FLOAT32, FLOAT64, Format, format_of
-from kerncheck.oracle.fused import is_norm, steps_of
-from kerncheck.oracle.noise import JITTER_GAIN, Noise, rounding_gain
-from kerncheck.oracle.numbers import Number
-from kerncheck.oracle.ops import Role, argument, is_resampler, is_sampler, name_of
+from kerncheck.oracle.noise import JITTER_GAIN, Noise, Number, rounding_gain
+from kerncheck.oracle.ops import Role, argument, is_norm, is_resampler, is_sampler, name_of, steps_of
 from kerncheck.oracle.precision import RealType, RealTypes, StepFormats, computed_in, narrowest
 from kerncheck.oracle.stepwise import UNROUNDED, Stepwise, flush
 from kerncheck.oracle.sums import contraction_sizes, pixel_sum_size, sum_size, unseen_size

@@ -11,20 +11,76 @@ from torch import Tensor
 
 from kerncheck.case.model import Tolerance
 from kerncheck.kinds import Kind
-from kerncheck.oracle import causes, messages
+from kerncheck.oracle import messages
 from kerncheck.oracle.bounds import Derived, Output, Terms, declared, error_of, rounded_once
-from kerncheck.oracle.formats import FLOAT16, FLOAT32, FLOAT64
+from kerncheck.oracle.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Format
 from kerncheck.oracle.precision import StepFormats
 from kerncheck.oracle.runs import Runs
 from kerncheck.oracle.scan import kernels
 from kerncheck.oracle.spread import Spread, distance, over_rows
-from kerncheck.oracle.stepwise import Casting
+from kerncheck.oracle.stepwise import Casting, Flushing, Overflowing, Spilling
+
+_EXPLAINING_RUNS = 2
 
 _RUNS = (1, 2, 4, 8, 16, 32)  # how many noisy runs stand behind each successive look
 _HOPELESS = 16.0  # a multiple of the bound that more runs will not cover, unless they tip a tie
 _FEW_RUNS = 4
 _MANY_ROWS = 32
 _FAR = 2.0**30  # no bound reaches this multiple of a result's largest value
+
+
+def underflow(runs: Runs, output: Output, got: Tensor) -> Tensor:
+    """Where the reference gives what the target does, but only once float32's subnormal values are zero."""
+    flushed = runs.variant("without subnormal values", Flushing(FLOAT32.tiny), output)
+    alike = distance(got, flushed) == 0
+    return alike & (distance(got, runs.variant("step by step", Flushing(0.0), output)) > 0) if alike.any() else alike
+
+
+def spilled(runs: Runs, output: Output, got: Tensor) -> Tensor:
+    """Where the true result is past float16's range, and a float16 value on the way to it overflows the other way.
+
+    Such an element has no right answer but an infinity, and honest arithmetic may make that a NaN.
+    """
+    suspect = ~got.isfinite() & output.expected.isfinite() & (output.magnitude > FLOAT16.largest)
+    suspect &= got.double() != output.expected.sign() * math.inf
+    if not suspect.any():
+        return suspect
+    return suspect & runs.variant("with float16's overflows on the way", Spilling(FLOAT16), output).isnan()
+
+
+def overflow(runs: Runs, output: Output, got: Tensor, wrong: Tensor, claimed: Format | None) -> str | None:
+    """Names a type in which the reference's own steps would overflow, if that gives the same wrong values."""
+    if claimed == FLOAT64 or not wrong.any():
+        return None
+    to = FLOAT16 if FLOAT16 in (claimed, output.stored) else FLOAT32
+    ours, right = got.double()[wrong], output.expected.double()[wrong]
+    for inside_sums in (False, True):
+        mode = Overflowing(to, inside_sums=inside_sums)
+        theirs = runs.variant(f"with {to.name}'s overflows{' inside sums' * inside_sums}", mode, output).double()[wrong]
+        alike = torch.where(ours.isfinite(), (ours - theirs).abs() < (ours - right).abs() / 2, ~theirs.isfinite())
+        if alike.float().mean() > 0.5:
+            return f"an intermediate value here is too large for {to.name}, and no `precision` excuses an overflow"
+    return None
+
+
+def narrower_arithmetic(runs: Runs, output: Output, error: Tensor, claimed: Format | None) -> str | None:
+    """Names the widest arithmetic that would account for the error. `claimed` is None for `exact`."""
+    if output.stored is None:
+        return None
+    for narrower in (each for each in (FLOAT32, FLOAT16, BFLOAT16) if claimed is None or each.eps > claimed.eps):
+        spreads = runs.spreads(StepFormats.uniform(narrower))
+        for spread in spreads:
+            spread.sample_until(_EXPLAINING_RUNS)
+        bound = Derived(output, spreads).now()
+        room = 0.5 if narrower == FLOAT16 else 1.0  # one bfloat16 rounding just fits in float16's whole bound
+        if bool((error <= bound * room).all()) and bool((output.magnitude > bound).any()):
+            name, promise = (
+                "float16 or tf32" if narrower == FLOAT16 else narrower.name,
+                claimed.name if claimed else "exact",
+            )
+            advice = "a wrong formula can look so too, so declare that `precision` only if the target computes in it"
+            return f"accurate to {name} arithmetic, not {promise}; {advice}"
+    return None
 
 
 @dataclass(frozen=True)
@@ -98,7 +154,7 @@ class Comparison:
 
     def _spilled(self, got: Tensor) -> Tensor:
         if self.tolerance is None and self.precision and self.precision.narrowest == self.output.stored == FLOAT16:
-            return causes.spilled(self.runs, self.output, got)
+            return spilled(self.runs, self.output, got)
         return torch.zeros_like(got, dtype=torch.bool)
 
     def _plain_pass(self, got: Tensor) -> kernels.Scan | None:
@@ -185,16 +241,16 @@ class Comparison:
         if broken is not None:
             nonfinite |= broken
             if self.tolerance is None and precision not in (None, FLOAT64) and nonfinite.any():
-                nonfinite &= ~causes.underflow(runs, output, got)
+                nonfinite &= ~underflow(runs, output, got)
         found = []
         if nonfinite.any():
-            cause = causes.overflow(runs, output, got, nonfinite & expected.double().isfinite(), precision)
+            cause = overflow(runs, output, got, nonfinite & expected.double().isfinite(), precision)
             found.append((Kind.NONFINITE, [messages.nonfinite(name, got, expected, nonfinite), cause]))
         if inaccurate.any():
             headline = messages.inaccurate(name, got, expected, inaccurate, ratios, claim=self._claim())
-            cause = causes.overflow(runs, output, got, inaccurate, precision)
+            cause = overflow(runs, output, got, inaccurate, precision)
             if cause is None and self.tolerance is None:
-                cause = causes.narrower_arithmetic(runs, output, error.masked_fill(~finite, 0.0), promised)
+                cause = narrower_arithmetic(runs, output, error.masked_fill(~finite, 0.0), promised)
             found.append((Kind.ACCURACY, [headline, messages.pattern(got, expected, inaccurate), cause]))
         ratio = min(float(ratios.masked_fill_(~finite, 0.0).max()), FLOAT64.largest)
         problems = tuple((kind, "\n".join(filter(None, lines))) for kind, lines in found)

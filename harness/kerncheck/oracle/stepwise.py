@@ -9,8 +9,7 @@ from torch._ops import OpOverload
 from torch.nn.functional import hardshrink
 
 from kerncheck.oracle.formats import Format
-from kerncheck.oracle.fused import is_norm, steps_of
-from kerncheck.oracle.ops import Role, name_of, out_of_place, role_of, written
+from kerncheck.oracle.ops import Role, is_norm, name_of, out_of_place, role_of, steps_of, written
 from kerncheck.oracle.widening import Args, Kwargs, Widening, map_tensors
 
 UNROUNDED = (Role.EXACT, Role.STEP, Role.CHOICE)

@@ -1,6 +1,6 @@
 """Carries a case's reproducers from the folder that holds them into another."""
 
-from kerncheck.case.relocation import relocated_text
+from kerncheck.case.reproducer import relocated_text
 from kerncheck.errors import CaseError
 from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.model import CaseResult, StoredFinding

@@ -3,14 +3,20 @@
 import pandas as pd
 
 from kerncheck.reporting.csv_report import render_table
-from kerncheck.reporting.markdown import MAX_CHARACTERS, block, span
+from kerncheck.reporting.markdown_report import MAX_CHARACTERS, block, span
 from kerncheck.reporting.page import render_page
 from kerncheck.results.diff.model import FAILING, Change, Diff, Entry
+from kerncheck.results.json_file import RESULTS
+from kerncheck.results.output_lock import ClaimedFolder
 from kerncheck.results.summary import printable
 
 NOTES = "Not compared by design"
 
 _EXAMPLES_IN_MARKDOWN = 5
+
+PAGE = "diff.html"
+
+_SIGNATURE = b'<meta name="generator" content="kerncheck diff">'
 
 
 def render_html(diff: Diff) -> str:
@@ -58,3 +64,24 @@ def _fitting(entries: list[Entry], room: int) -> list[str]:
             break
         texts.append(text)
     return texts
+
+
+class DiffFolder(ClaimedFolder):
+    reports = (PAGE, "diff.csv", "summary.md")
+    manifest = ".kerncheck-diff.json"
+    writer = "kerncheck diff"
+
+    def write(self, diff: Diff) -> None:
+        texts = (render_html(diff), render_csv(diff), render_markdown(diff))
+        self._write_reports(dict(zip(self.reports, texts, strict=True)))
+
+    def _vouches_for_itself(self) -> bool:
+        if not (self.path / PAGE).is_file():
+            return False
+        with (self.path / PAGE).open("rb") as stream:
+            return _SIGNATURE in stream.read(1000)
+
+    def _check_ownership(self) -> None:
+        if (self.path / RESULTS).exists():
+            raise self._refusal("it holds a run's results, and `summary.md` there is the run's")
+        super()._check_ownership()

@@ -10,10 +10,9 @@ from pathlib import Path
 from kerncheck.kinds import Kind
 from kerncheck.reporting.junit_report import render_junit
 from kerncheck.reporting.markdown_report import render_markdown
-from kerncheck.results.files import digest_of, replace_file
 from kerncheck.results.json_file import RESULTS, read_results, render_json
 from kerncheck.results.model import REPRODUCER, Results
-from kerncheck.results.output_lock import ClaimedFolder, holds_results
+from kerncheck.results.output_lock import ClaimedFolder, digest_of, holds_results, replace_file
 
 __all__ = ["ResultsFolder", "read_results"]
 

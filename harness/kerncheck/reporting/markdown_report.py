@@ -1,9 +1,9 @@
-"""`summary.md`, short enough for a pull-request comment."""
+"""`summary.md`, short enough for a pull-request comment. Users' text stands only in code spans and blocks."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kerncheck.reporting.markdown import MAX_CHARACTERS, block, span
 from kerncheck.results.model import Results
 from kerncheck.results.summary import (
     all_shortfalls,
@@ -12,11 +12,32 @@ from kerncheck.results.summary import (
     describe_reach,
     finding_text,
     gaps_by_reason,
+    printable,
+    shortened,
     tally,
     verdict,
 )
 
+MAX_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment
+_LONGEST_BLOCK = 2000
+_LONGEST_SPAN = 300
+
 _CASES_NAMED = 5
+
+
+def span(text: str) -> str:
+    text = shortened(" ".join(printable(text).split()), _LONGEST_SPAN) or " "
+    ticks, gap = _fence(text, 1), " " if "`" in text else ""
+    return f"{ticks}{gap}{text}{gap}{ticks}"
+
+
+def block(text: str) -> str:
+    text = shortened(printable(text), _LONGEST_BLOCK)
+    return f"{_fence(text, 3)}text\n{text}\n{_fence(text, 3)}"
+
+
+def _fence(text: str, least: int) -> str:
+    return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
 def render_markdown(results: Results, folder: Path) -> str:

@@ -7,12 +7,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kerncheck.case.discovery import CORPUS_MARK
+from kerncheck.case.loader import CORPUS_MARK
 from kerncheck.errors import SetupError, display_path
 from kerncheck.kinds import Kind
-from kerncheck.results.files import locked, replace_file
+from kerncheck.results.json_file import Reader
 from kerncheck.results.model import Scalar, Stored
-from kerncheck.results.reading import Reader
+from kerncheck.results.output_lock import locked, replace_file
 
 FORMAT = 1
 MAX_BYTES = 64 * 2**20

@@ -2,13 +2,22 @@
 
 import json
 import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, TypeVar
+
+from pydantic import Field, ValidationError
 
 from kerncheck.errors import SetupError, display_path
-from kerncheck.results.model import FORMAT, Results
-from kerncheck.results.packing import pack, unpack
-from kerncheck.results.reading import Reader, cause_of
+from kerncheck.results.model import FORMAT, Results, Stored
+
+T = TypeVar("T")
+
+Record = Mapping[str, Any]
+
+_ABSENT: dict[str, Any] = {}  # the cell of a record that lacks the column; no value is a mapping
+_LEAST_USES = 3  # how often a column's words must recur, on average, to be listed
 
 RESULTS = "results.json"
 MAX_BYTES = 256 * 2**20
@@ -17,6 +26,107 @@ _ONE_A_LINE = ("runs", "kernels", "ulps", "source", "columns", "rows")
 _INLINE = ("statuses", "worst", "largest")
 _PACKED = {"runs": ("params", "values", "layout"), "kernels": ()}  # with the mappings that a record must have
 _LEAST_RECORD = 64  # bytes that any record takes, beside those that `unpack` counts
+
+
+@dataclass(frozen=True)
+class Reader(Generic[T]):
+    noun: str  # what such files are called, in the plural
+    format: int
+    max_bytes: int
+    validate: Callable[[dict[str, Any]], T]  # raises ValueError
+    cure: str = ""  # a sentence for a damaged file
+
+    def read(self, file: Path) -> T:
+        """Raises SetupError with the file and the cause."""
+        name, cure = display_path(file), self.cure and f". {self.cure}"
+        try:
+            with file.open("rb") as stream:
+                content = stream.read(min(file.stat().st_size, self.max_bytes) + 1)
+            if len(content) > self.max_bytes:
+                raise SetupError(f"{name}: the file is over the limit of {self.max_bytes // 2**20} MiB")
+            stored = json.loads(content)
+        except OSError as error:
+            raise SetupError(f"{name}: cannot read the file: {error.strerror}") from None
+        except json.JSONDecodeError as error:
+            raise SetupError(
+                f"{name}:{error.lineno}: the file is cut short or is not JSON: {error.msg}{cure}"
+            ) from None
+        except (ValueError, RecursionError):
+            raise SetupError(f"{name}: the file is not JSON text, or is nested too deeply{cure}") from None
+        number = stored.get("format") if isinstance(stored, dict) else None
+        if isinstance(number, int) and number > self.format:
+            raise SetupError(
+                f"{name}: needs a kerncheck that reads {self.noun} of format {number}. This one reads {self.format}"
+            )
+        if number != self.format:
+            raise SetupError(
+                f'{name}: these are not kerncheck\'s {self.noun}, which have "format": {self.format}{cure}'
+            )
+        try:
+            return self.validate(stored)
+        except ValueError as error:
+            raise SetupError(f"{name}: {cause_of(error)}{cure}") from None
+
+
+def cause_of(error: ValueError) -> str:
+    if not isinstance(error, ValidationError):
+        return str(error)
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+
+
+class _Column(Stored):
+    key: tuple[str, ...] = Field(min_length=1, max_length=2)  # a field, and for a mapping a name in it
+    words: tuple[str, ...] = ()  # if there are any, the cells are places in this list
+
+
+class _Table(Stored):
+    columns: tuple[_Column, ...]
+    rows: tuple[list[Any], ...]
+
+
+def pack(records: Sequence[Record]) -> dict[str, Any]:
+    """A field's value is a scalar, a list, or a mapping of those. Empty mappings are left out."""
+    flat = [dict(_cells(record)) for record in records]
+    columns, rows = [], [list[Any]() for _ in flat]
+    for key in dict.fromkeys(key for cells in flat for key in cells):
+        present = [cells[key] for cells in flat if key in cells]
+        words = sorted(set(present)) if all(isinstance(cell, str) for cell in present) else []
+        places = {word: place for place, word in enumerate(words)} if len(words) * _LEAST_USES <= len(present) else {}
+        columns.append({"key": key} | ({"words": words} if places else {}))
+        for row, cells in zip(rows, flat, strict=True):
+            row.append(_ABSENT if key not in cells else places[cells[key]] if places else cells[key])
+    return {"columns": columns, "rows": rows}
+
+
+def unpack(stored: Record) -> Iterator[tuple[dict[str, Any], int]]:
+    """Each record, with the characters of keys and words that it spells out. Raises ValueError."""
+    table = _Table.model_validate(stored)
+    for number, row in enumerate(table.rows):
+        if len(row) != len(table.columns):
+            raise ValueError(f"rows.{number}: it has {len(row)} cells for {len(table.columns)} columns")
+        record: dict[str, Any] = {}
+        spelled = 0
+        for column, cell in zip(table.columns, row, strict=True):
+            if cell == _ABSENT:
+                continue
+            if column.words and not (type(cell) is int and 0 <= cell < len(column.words)):
+                raise ValueError(f"rows.{number}: {'.'.join(column.key)} is not a place in its column's `words`")
+            value = column.words[cell] if column.words else cell
+            holder = record.setdefault(column.key[0], {}) if column.key[1:] else record
+            if not isinstance(holder, dict):
+                raise ValueError(f"columns: {column.key[0]} is both a value and a mapping")
+            holder[column.key[-1]] = value
+            spelled += len(column.key[-1]) + (len(value) if column.words else 0) + len('"": , ')
+        yield record, spelled
+
+
+def _cells(record: Record) -> Iterator[tuple[tuple[str, ...], Any]]:
+    for field, value in record.items():
+        if isinstance(value, Mapping):
+            yield from (((field, name), each) for name, each in value.items())
+        else:
+            yield (field,), value
 
 
 def render_json(results: Results) -> str:

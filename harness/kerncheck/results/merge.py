@@ -7,7 +7,7 @@ from typing import get_args
 
 from kerncheck.errors import SetupError
 from kerncheck.kinds import Kind
-from kerncheck.results import shards
+from kerncheck.results import comparability
 from kerncheck.results.comparability import example_key, platform_of
 from kerncheck.results.model import CaseResult, CheckStatus, Results, Skips, StoredFinding, StoredUlps, check_fields
 from kerncheck.results.source import Source
@@ -43,7 +43,7 @@ def merge(sources: Sequence[Source], carry: Callable[[Source, CaseResult], CaseR
                 cases[key] = carry(source, case)
     environment = _environment(sources)
     if held is not None and held.missing:
-        environment[shards.KEY] = str(held)
+        environment[comparability.KEY] = str(held)
         cases[_MISSING, "", 0] = _stand_in(held)
     if len(seeds := dict.fromkeys(str(source.results.seed) for source in sources)) > 1:
         environment["seeds"] = ", ".join(seeds)
@@ -58,8 +58,8 @@ def merge(sources: Sequence[Source], carry: Callable[[Source, CaseResult], CaseR
     )
 
 
-def _held_shards(sources: Sequence[Source]) -> shards.Shards | None:
-    split = [(source, each) for source in sources if (each := shards.shards_of(source.results, source.name))]
+def _held_shards(sources: Sequence[Source]) -> comparability.Shards | None:
+    split = [(source, each) for source in sources if (each := comparability.shards_of(source.results, source.name))]
     if not split:
         return None
     first, whole = split[0]
@@ -69,10 +69,10 @@ def _held_shards(sources: Sequence[Source]) -> shards.Shards | None:
                 f"{first.name} is shard {whole} with seed {first.results.seed}, and {source.name} is shard {each} "
                 f"with seed {source.results.seed}: they are not parts of one run"
             )
-    return shards.Shards(frozenset().union(*(each.held for _, each in split)), whole.total)
+    return comparability.Shards(frozenset().union(*(each.held for _, each in split)), whole.total)
 
 
-def _stand_in(held: shards.Shards) -> CaseResult:
+def _stand_in(held: comparability.Shards) -> CaseResult:
     named = ", ".join(f"{number}/{held.total}" for number in held.missing[:_SHARDS_NAMED])
     more = " and more" if held.missing[_SHARDS_NAMED:] else ""
     subject = f"Shards {named}{more} are" if held.missing[1:] else f"Shard {named} is"
@@ -87,7 +87,7 @@ def _environment(sources: Sequence[Source]) -> dict[str, str]:
     for source in sources:
         for key, value in source.results.environment.items():
             values.setdefault(key, {}).update(dict.fromkeys(value.split(", ")))
-    values.pop(shards.KEY, None)
+    values.pop(comparability.KEY, None)
     return {key: ", ".join(sorted(each) if key == "compiler" else each) for key, each in values.items()}
 
 

@@ -19,9 +19,9 @@ from kerncheck.errors import SetupError
 from kerncheck.phases import Cell, Phase
 from kerncheck.workers import process_tree
 from kerncheck.workers.children import CONTEXT, SERVER_LOST, reap, start_child, stop_child
+from kerncheck.workers.process_tree import Waiting
 from kerncheck.workers.protocol import Assignment, Reply, Request
 from kerncheck.workers.stopping import raise_if_cancelled
-from kerncheck.workers.waiting import Waiting
 
 _PATIENCE = 900.0  # seconds for a phase that runs no target or reference
 _LEAST_FOR_IMPORT = 120.0

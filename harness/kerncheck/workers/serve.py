@@ -1,7 +1,10 @@
 """The inside of a worker: it loads one case and answers requests about it."""
 
+import importlib.util
 import os
 import platform
+from collections.abc import Callable
+from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import NoReturn
 
@@ -9,16 +12,67 @@ import psutil
 import torch
 
 import kerncheck
+from kerncheck import phases
+from kerncheck.backends.base import Backend
+from kerncheck.backends.select import backend_for, why_no_gpu
+from kerncheck.checks.examination import Subject
 from kerncheck.checks.examine import examine
 from kerncheck.checks.huge.examine import examine_huge
 from kerncheck.checks.launches import audit_examples
-from kerncheck.compile import build
-from kerncheck.errors import KerncheckError, MemoryLimitError, is_out_of_memory, own_failure
+from kerncheck.compile import build, overlay, toolkit
+from kerncheck.errors import (
+    KerncheckError,
+    MemoryLimitError,
+    SetupError,
+    UnmetRequirementError,
+    is_out_of_memory,
+    own_failure,
+)
 from kerncheck.execution import sources
+from kerncheck.execution.compilers import adapt_compilers
 from kerncheck.workers.capacity import require_room_for_huge
 from kerncheck.workers.protocol import Assign, Assignment, Audit, Describe, Reply, Request, Sanitize
 from kerncheck.workers.sanitizer import sanitize
-from kerncheck.workers.worker_setup import Host
+
+
+class Host:
+    """`give_up` must end the process, with a reason."""
+
+    def __init__(self, assignment: Assignment, give_up: Callable[[str], NoReturn]) -> None:
+        self.assignment, self._give_up = assignment, give_up
+        torch.set_num_threads(1)  # so that a CPU kernel splits its sums, and gives its bits, whatever --jobs is
+        build.on_compile(lambda begins: phases.enter(phases.Phase.COMPILE) if begins else phases.leave())
+        adapt_compilers()
+        if assignment.settings.cuda_home is not None:
+            toolkit.use_cuda_home(assignment.settings.cuda_home)
+        if assignment.edits:
+            overlay.install(assignment.edits)
+            sources.install_edits(assignment.edits)
+
+    @cached_property
+    def backend(self) -> Backend:
+        on_gpu = self.assignment.settings.backend == "cuda"
+        if on_gpu and (reason := why_no_gpu()):
+            raise SetupError(reason)
+        backend = backend_for(torch.device("cuda", 0) if on_gpu else torch.device("cpu"))
+        backend.instrument(self._give_up)
+        return backend
+
+    @cached_property
+    def subject(self) -> Subject:
+        case = self.assignment.case
+        assert case is not None
+        for module in case.requires:
+            if module != "cuda" and not _is_installed(module):
+                raise UnmetRequirementError(f"it requires {module}, which is not installed")
+        return Subject.load(case, self.backend)
+
+
+def _is_installed(module: str) -> bool:
+    try:
+        return importlib.util.find_spec(module) is not None
+    except (ImportError, ValueError):
+        return False
 
 
 def serve(connection: Connection, assignment: Assignment) -> None:

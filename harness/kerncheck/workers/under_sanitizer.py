@@ -16,7 +16,7 @@ from kerncheck.checks.refusals import attempt_allowing_refusal
 from kerncheck.errors import KerncheckError
 from kerncheck.execution.compilers import skip_timing_configs
 from kerncheck.workers.protocol import Assignment, Sanitize
-from kerncheck.workers.worker_setup import Host
+from kerncheck.workers.serve import Host
 
 # racecheck would spend its time on the harness's own kernels, which plain memory does without.
 # memcheck knows the exact size of a plain allocation. A guard page shows a stride that reaches into another one.

@@ -1,6 +1,12 @@
 """A worker that outlives its processes: when one dies, the example gets the blame and the next gets a new one."""
 
-from collections.abc import Mapping, Sequence
+import fcntl
+import hashlib
+import os
+import tempfile
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from types import TracebackType
@@ -9,15 +15,119 @@ from typing import Self, cast
 from kerncheck.case.model import Case
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord, Verdict
 from kerncheck.errors import CaseError, KerncheckError, MemoryLimitError, SetupError, TooLargeError
+from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
-from kerncheck.examples.sizes import elements, is_huge
+from kerncheck.examples.sizes import elements, is_huge, largest_tensor
 from kerncheck.kinds import Kind
 from kerncheck.phases import Phase
-from kerncheck.workers import warm_worker
-from kerncheck.workers.huge import alone_on_device, excuse_death, reviewed
 from kerncheck.workers.process import Death, Process
-from kerncheck.workers.protocol import Assignment, Audit, Describe, Examine, Reply, Request, Sanitize
-from kerncheck.workers.sanitizer_log import Log
+from kerncheck.workers.protocol import Assign, Assignment, Audit, Describe, Examine, Reply, Request, Sanitize
+from kerncheck.workers.sanitizer import Log
+from kerncheck.workers.settings import Settings
+from kerncheck.workers.stopping import raise_if_cancelled
+
+_POLL = 0.05  # seconds
+
+_lock = threading.Lock()
+_spares: dict[Settings, Process] | None = None  # None while nobody would stop them
+
+
+class TooSlowError(TooLargeError):
+    """The target did not finish in time, and the example's size may explain that."""
+
+
+@contextmanager
+def alone_on_device(settings: Settings) -> Iterator[None]:
+    """Waits until no other job of this user, in any process, has a huge example on the device."""
+    visible = settings.device or os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    device = visible.partition(",")[0].strip() if settings.backend == "cuda" else "cpu"
+    name = f"kerncheck-{os.getuid()}-{hashlib.sha256(device.encode()).hexdigest()[:8]}.lock"
+    try:
+        lock = os.open(Path(tempfile.gettempdir()) / name, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
+    except OSError as error:
+        raise TooLargeError(f"the file by which huge examples take turns cannot be opened: {error}") from None
+    try:
+        while not _takes(lock):
+            raise_if_cancelled(within=_POLL)
+        yield
+    finally:
+        os.close(lock)
+
+
+def excuse_death(death: Death) -> None:
+    """Raises TooLargeError if the size alone explains it."""
+    if death.timed_out and death.phase == Phase.TARGET:
+        raise TooSlowError(f"it {death.what}. Unless it hangs, raise --timeout")
+    if death.timed_out:
+        raise TooLargeError(f"{'the reference' if death.phase == Phase.REFERENCE else 'it'} {death.what}")
+    if death.swollen or death.may_be_from_outside:
+        raise TooLargeError(f"it {death.what}")
+
+
+def reviewed(verdict: Verdict, case: Case, example: Example, huge: Huge) -> Verdict:
+    """The verdict with advice in its findings."""
+    name, count = largest_tensor(case, example.params)
+    if count <= huge.offset:
+        return verdict
+    bits = huge.offset.bit_length()
+    advice = (
+        f"\n{name} has {count:,} elements. If smaller examples pass, look for a {bits}-bit integer in the indexing."
+    )
+    return replace(verdict, findings=tuple(replace(each, message=each.message + advice) for each in verdict.findings))
+
+
+def _takes(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
+@contextmanager
+def keeping_spares() -> Iterator[None]:
+    """One that no case has taken is stopped at the end."""
+    global _spares
+    spares = _spares = {}
+    try:
+        yield
+    finally:
+        with _lock:
+            _spares = None
+        for process in spares.values():
+            process.stop()
+
+
+def offer(process: Process, settings: Settings) -> bool:
+    """Whether it is kept. It must have loaded no case. Only one is, or it might hold a GPU that no job comes to."""
+    with _lock:
+        if _spares is None or _spares:
+            return False
+        _spares[_kind(settings)] = process
+        return True
+
+
+def take(assignment: Assignment) -> Process | None:
+    """A process that is as if it had been started for `assignment`."""
+    if assignment.case is None:
+        return None
+    with _lock:
+        process = _spares.pop(_kind(assignment.settings), None) if _spares else None
+    if process is None:
+        return None
+    is_ready = False
+    try:
+        # Edits must go in before anything is compiled, so they get a new process, and this one makes way.
+        is_ready = not assignment.edits and isinstance(process.ask(Assign(assignment)), Reply)
+    finally:
+        if not is_ready:
+            process.stop()
+    return process if is_ready else None
+
+
+def _kind(settings: Settings) -> Settings:
+    """Without those that a process does not read until it has a case."""
+    return replace(settings, seed=0, examples=None, jobs=1)
 
 
 class Worker:
@@ -46,7 +156,7 @@ class Worker:
             raise self._error(answer)
         if self._process is None:
             raise SetupError("--max-memory is less than an idle worker needs")
-        if self._assignment.case is None and warm_worker.offer(self._process, self._assignment.settings):
+        if self._assignment.case is None and offer(self._process, self._assignment.settings):
             self._process = None
         return cast(dict[str, str], answer)
 
@@ -136,7 +246,7 @@ class Worker:
 
     def _ask(self, request: Request) -> object:
         is_used = self._process is not None
-        process = self._process = self._process or warm_worker.take(self._assignment) or Process(self._assignment)
+        process = self._process = self._process or take(self._assignment) or Process(self._assignment)
         reply = process.ask(request)
         if _is_killed(reply) or (is_used and _is_short_of_memory(reply)):
             self.restart()  # neither a leak of earlier examples nor the system's killer is this example's doing

@@ -1,27 +1,137 @@
 """Runs torch on the CPU, CUDA kernels in the emulator, and Triton kernels in its interpreter."""
 
+import ctypes
+import gc
+import importlib
+import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
+from functools import cache
+from types import SimpleNamespace
+from typing import Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
 from kerncheck.backends.base import Backend, Trial, stray_write
-from kerncheck.backends.cpu import heap
-from kerncheck.backends.cpu.addresses import pointed_to
-from kerncheck.backends.cpu.interpreter.switch import interpret_triton
-from kerncheck.backends.cpu.queries import answer_device_queries
 from kerncheck.compile.limits import limits_of, violations
+from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Launch, Region
 from kerncheck.phases import Phase, during
 
+_M_PERTURB = -6
+_ON = 0x100  # only the low byte is the pattern, and zero would switch it off
+
+_mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
+
+_LARGEST_TABLE = 1 << 20  # bytes
+_TABLE_TYPES = (torch.int64, torch.uint64, torch.uint8)
+_LOWEST, _HIGHEST = 1 << 22, 1 << 48  # the addresses that a heap can have
+
 ARCH = "sm_90"
 _CANARY = 4096
 _ALIGNMENT = 512  # as torch's allocator gives on a GPU
+
+
+@contextmanager
+def poisoned(byte: int) -> Iterator[None]:
+    """While this is open, `malloc` fills new memory with `byte`."""
+    if _mallopt is None:
+        yield
+        return
+    _mallopt(_M_PERTURB, _ON | (byte ^ 0xFF))
+    try:
+        yield
+    finally:
+        _mallopt(_M_PERTURB, 0)
+
+
+@cache
+def poison_reaches_torch() -> bool:
+    """False where torch, or a preloaded library, brings another allocator."""
+    with poisoned(0x5A):
+        probes = [torch.empty(size, dtype=torch.uint8) for size in (4, 64, 1000, 1 << 20) for _ in range(4)]
+    return all(bool((probe == 0x5A).all()) for probe in probes)
+
+
+def pointed_to(launch: Launch, tensors: Sequence[torch.Tensor], known: Sequence[Region]) -> list[torch.UntypedStorage]:
+    """The live storages, beyond `known`, into which a word of the arguments or of a small integer tensor points."""
+    tables = [tensor for tensor in tensors if tensor.dtype in _TABLE_TYPES and 0 < tensor.nbytes <= _LARGEST_TABLE]
+    chunks = [
+        *launch.arguments,
+        *(table.flatten().contiguous().view(torch.uint8).numpy().tobytes() for table in tables),
+    ]
+    words = np.frombuffer(b"".join(chunk[: len(chunk) // 8 * 8] for chunk in chunks), np.uint64)
+    words = words[(words >= _LOWEST) & (words < _HIGHEST)]
+    for region in known:
+        words = words[~_inside(words, region.address, region.size)]
+    return storages_holding(words) if words.size else []
+
+
+def storages_holding(words: npt.NDArray[np.uint64]) -> list[torch.UntypedStorage]:
+    live = [each for each in gc.get_objects() if type(each) in (torch.Tensor, torch.nn.Parameter)]
+    storages = [tensor.untyped_storage() for tensor in live if tensor.is_cpu and tensor.layout == torch.strided]
+    return [storage for storage in storages if _inside(words, storage.data_ptr(), storage.nbytes()).any()]
+
+
+def _inside(words: npt.NDArray[np.uint64], address: int, size: int) -> npt.NDArray[np.bool_]:
+    return (words >= address) & (words <= address + size)
+
+
+class UnknownPropertyError(AttributeError):
+    """A launcher asks for a property of the device that only a real one has."""
+
+
+class _Properties(SimpleNamespace):
+    def __getattr__(self, name: str) -> NoReturn:
+        raise UnknownPropertyError(f"a device's {name} is known only on a GPU")
+
+
+def answer_device_queries(arch: str) -> None:
+    """For the rest of this process, and only where torch would raise. `is_available` keeps telling the truth."""
+    limits = limits_of(arch)
+    properties = _Properties(
+        name="kerncheck's CPU back end",
+        major=int(arch[3:-1]),
+        minor=int(arch[-1]),
+        multi_processor_count=limits.sm_count,
+        max_threads_per_multi_processor=limits.threads_per_sm,
+        regs_per_multiprocessor=limits.registers_per_block,
+        shared_memory_per_block_optin=limits.shared_per_block,
+        warp_size=32,
+    )
+    _answer("get_device_properties", properties)  # which `get_device_capability` and `get_device_name` call
+    _answer("synchronize", None)
+    index_of = torch.cuda._get_device_index  # type: ignore[attr-defined]
+
+    def index_or_none(device: Any, *args: Any, **kwargs: Any) -> int:
+        index = None if _is_cpu(device) else index_of(device, *args, **kwargs)
+        return -1 if index is None else int(index)  # `torch.cuda.device(-1)` does nothing
+
+    vars(torch.cuda)["_get_device_index"] = index_or_none
+
+
+def _answer(name: str, answer: object) -> None:
+    ask: Callable[[Any], object] = getattr(torch.cuda, name)
+
+    def ask_or_answer(device: Any = None) -> object:
+        is_planning = Backend.watching is not None and Backend.watching.device.type == "meta"  # for any architecture
+        return answer if not is_planning and (_is_cpu(device) or not torch.cuda.is_available()) else ask(device)
+
+    setattr(torch.cuda, name, ask_or_answer)
+
+
+def _is_cpu(device: object) -> bool:
+    return isinstance(device, torch.device) and device.type == "cpu"
+
+
+def interpret_triton() -> None:
+    """From now on, every Triton kernel of this process is interpreted."""
+    os.environ["TRITON_INTERPRET"] = "1"
+    after_import("triton", lambda _: importlib.import_module("kerncheck.backends.cpu.interpreter.hooks").install())
 
 
 class CpuBackend(Backend):
@@ -84,11 +194,11 @@ class CpuBackend(Backend):
 
     @contextmanager
     def _watch(self, trial: Trial) -> Iterator[None]:
-        if not heap.poison_reaches_torch():
+        if not poison_reaches_torch():
             reason = "this allocator cannot poison what the target allocates"
             trial.unchecked |= {Kind.UNWRITTEN: reason, Kind.UNINITIALIZED: reason}
         try:
-            with heap.poisoned(trial.conditions.poison.scratch):
+            with poisoned(trial.conditions.poison.scratch):
                 yield
         finally:
             padded, self._padded = self._padded, []

@@ -1,25 +1,183 @@
-"""Replaces torch's CUDA allocator: during a trial every allocation, ATen's own too, is poisoned and guarded."""
+"""Replaces torch's CUDA allocator: during a trial every allocation, ATen's own too, is poisoned and guarded.
+
+Between trials they go straight to the driver's pool: the checks make hundreds of temporaries for each example. `free`
+never calls Python, since tensors die while an exception unwinds, and a callback would lose that exception.
+"""
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NoReturn
+from typing import Any, NoReturn
 
+import llvmlite.binding as llvm
 import torch
 from cuda.bindings import driver as cu
 
 from kerncheck.backends.base import Trial, stray_write
 from kerncheck.backends.conditions import Placement
 from kerncheck.backends.cuda.driver import DriverError, ok, wait_for_device
-from kerncheck.backends.cuda.entry_points import EntryPoints
-from kerncheck.backends.cuda.slabs import Slab, SlabPool
 from kerncheck.backends.cuda.support import Support
+
+_GUARD = 256 << 20  # only addresses, so it can be wider than any row
+_MOST_IDLE = 4 << 30
+
+_SLOTS = 1 << 18
+_MEMPOOL_HANDLE = 17  # CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE
+_Malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
+
+_IR = """
+define i64 @allocate(i64 %size, i32 %device, ptr %stream) {{
+  %found = alloca i64
+  %empty = icmp eq i64 %size, 0
+  br i1 %empty, label %nothing, label %some
+nothing:
+  ret i64 0
+some:
+  %watched = load volatile i1, ptr {watched}
+  br i1 %watched, label %python, label %pool
+pool:
+  %status = call i32 {cuMemAllocAsync}(ptr %found, i64 %size, ptr %stream)
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %python, label %done
+done:
+  %address = load i64, ptr %found
+  ret i64 %address
+python:
+  %other = call i64 {callback}(i64 %size, i32 %device, ptr %stream)
+  ret i64 %other
+}}
+
+define void @release(i64 %address) {{
+  %owner = alloca i64
+  store i64 0, ptr %owner
+  %null = icmp eq i64 %address, 0
+  br i1 %null, label %done, label %some
+some:
+  %watched = load volatile i1, ptr {watched}
+  br i1 %watched, label %note, label %ask
+ask:
+  call i32 {cuPointerGetAttribute}(ptr %owner, i32 {attribute}, i64 %address)
+  %handle = load i64, ptr %owner
+  %pooled = icmp ne i64 %handle, 0
+  br i1 %pooled, label %pool, label %note
+pool:
+  %status = call i32 {cuMemFreeAsync}(i64 %address, ptr null)
+  %failed = icmp ne i32 %status, 0
+  br i1 %failed, label %note, label %done
+note:
+  %ticket = atomicrmw add ptr {counter}, i64 1 seq_cst
+  %index = and i64 %ticket, {mask}
+  %slot = getelementptr i64, ptr {ring}, i64 %index
+  store atomic i64 %address, ptr %slot release, align 8
+  br label %done
+done:
+  ret void
+}}
+"""
 
 _CANARY = 16 << 10
 _ALIGNMENT = 16  # what a vector access needs
 _MOST_QUARANTINED = 1 << 30
 _POOL_KEEPS = 2 << 30
+
+
+@dataclass(frozen=True)
+class Slab:
+    start: int
+    size: int
+
+    @property
+    def end(self) -> int:
+        return self.start + self.size
+
+
+class SlabPool:
+    """Mapping a slab is slow, so those that come back are kept."""
+
+    def __init__(self, device: int) -> None:
+        self._properties = cu.CUmemAllocationProp()
+        self._properties.type = cu.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
+        self._access = cu.CUmemAccessDesc()
+        self._access.flags = cu.CUmemAccess_flags.CU_MEM_ACCESS_FLAGS_PROT_READWRITE
+        for location in (self._properties.location, self._access.location):
+            location.type, location.id = cu.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE, device
+        smallest = cu.CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
+        self._page: int = ok(cu.cuMemGetAllocationGranularity(self._properties, smallest))
+        self._idle: defaultdict[int, list[Slab]] = defaultdict(list)
+        self._idle_bytes = 0
+
+    def take(self, size: int) -> Slab:
+        """A slab of at least `size` bytes."""
+        step = max(self._page, 1 << max(0, size.bit_length() - 2))  # two sizes an octave
+        size = -(-size // step) * step
+        if self._idle[size]:
+            self._idle_bytes -= size
+            return self._idle[size].pop()
+        if self._idle_bytes > _MOST_IDLE:
+            self.release()
+        handle = ok(cu.cuMemCreate(size, self._properties, 0))
+        try:
+            start = int(ok(cu.cuMemAddressReserve(size + 2 * _GUARD, 0, 0, 0))) + _GUARD
+            ok(cu.cuMemMap(start, size, 0, handle, 0))
+            ok(cu.cuMemSetAccess(start, size, [self._access], 1))
+        finally:
+            cu.cuMemRelease(handle)  # the mapping keeps the memory
+        return Slab(start, size)
+
+    def give_back(self, slab: Slab) -> None:
+        self._idle[slab.size].append(slab)
+        self._idle_bytes += slab.size
+
+    def release(self) -> None:
+        """Returns the idle slabs to the driver."""
+        if cu.cuCtxSynchronize()[0] != cu.CUresult.CUDA_SUCCESS:
+            raise DriverError("the context is lost")
+        for slabs in self._idle.values():
+            for slab in slabs:
+                ok(cu.cuMemUnmap(slab.start, slab.size))
+                ok(cu.cuMemAddressFree(slab.start - _GUARD, slab.size + 2 * _GUARD))
+        self._idle.clear()
+        self._idle_bytes = 0
+
+
+class EntryPoints:
+    """`malloc` and `free` are the addresses of C functions, which are valid until the process ends.
+
+    `allocate` is called while `watched` is set, and where the pool fails. `driver` is the loaded CUDA library.
+    """
+
+    def __init__(self, allocate: Callable[[int, int, int | None], int], driver: Any) -> None:
+        self.watched = ctypes.c_bool()
+        self._callback = _Malloc(allocate)
+        self._ring = (ctypes.c_uint64 * _SLOTS)()
+        self._written = ctypes.c_uint64()
+        self._read = 0
+        places = {
+            name: getattr(driver, name) for name in ("cuMemAllocAsync", "cuMemFreeAsync", "cuPointerGetAttribute")
+        }
+        places |= {"callback": self._callback, "ring": self._ring}
+        places |= {"watched": ctypes.pointer(self.watched), "counter": ctypes.pointer(self._written)}
+        pointers = {
+            name: f"inttoptr (i64 {ctypes.cast(place, ctypes.c_void_p).value} to ptr)" for name, place in places.items()
+        }
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        module = llvm.parse_assembly(_IR.format(**pointers, mask=_SLOTS - 1, attribute=_MEMPOOL_HANDLE))
+        self._engine = llvm.create_mcjit_compiler(module, llvm.Target.from_default_triple().create_target_machine())
+        self._engine.finalize_object()
+        self.malloc: int = self._engine.get_function_address("allocate")
+        self.free: int = self._engine.get_function_address("release")
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # for good: tensors still die while Python shuts down
+
+    def drain(self) -> Iterator[int]:
+        """The addresses that `free` left to Python. If more came than the ring holds, the oldest leak."""
+        self._read = max(self._read, self._written.value - _SLOTS)
+        while address := self._ring[self._read % _SLOTS]:
+            self._ring[self._read % _SLOTS] = 0
+            self._read += 1
+            yield address
 
 
 @dataclass

@@ -13,11 +13,9 @@ import torch
 
 from kerncheck.backends.conditions import AGAIN
 from kerncheck.checks.accuracy import Judge
-from kerncheck.checks.bits import same_form
+from kerncheck.checks.bits import boundaries, hint, same_form
 from kerncheck.checks.examination import Examination
-from kerncheck.checks.huge.rows import Mask, Rows, row_params
-from kerncheck.checks.huge.rowwise import Prober, masks
-from kerncheck.checks.offsets import boundaries, hint
+from kerncheck.checks.huge.rows import Mask, Prober, Rows, masks, row_params
 from kerncheck.checks.verdict import Finding, Verdict
 from kerncheck.errors import CaseError
 from kerncheck.examples.budget import Huge

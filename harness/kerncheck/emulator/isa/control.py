@@ -1,12 +1,153 @@
-"""Steps that hand their lanes back to the scheduler, and those that do nothing here."""
+"""Steps that hand their lanes back to the scheduler: branches, barriers, shuffles and votes.
 
-from kerncheck.emulator.isa.builder import WARP, Builder, defines
-from kerncheck.emulator.isa.lanes import U32
+Each lane first offers its value. If all members are there, the helper computes the results at once; if not, the
+scheduler calls it when they have come.
+"""
+
+import operator
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from kerncheck.emulator.isa.builder import STEP, WARP, Builder, defines
+from kerncheck.emulator.isa.lanes import S32, U32, U64, Lanes, Type
 from kerncheck.emulator.isa.memory import put_data
-from kerncheck.emulator.isa.warp import sync_warp
-from kerncheck.emulator.runtime.state import Control, Warp
+from kerncheck.emulator.runtime import order, support
+from kerncheck.emulator.runtime.state import Control, Machine, Warp
+
+_REDUCTIONS: dict[str, tuple[Callable[[Lanes, Lanes], Lanes], Callable[[Type], int]]] = {
+    "add": (Lanes.__add__, lambda _: 0),
+    "or": (operator.or_, lambda _: 0),
+    "xor": (Lanes.__xor__, lambda _: 0),
+    "and": (Lanes.__and__, lambda _: -1),
+    "min": (Lanes.min, lambda kind: kind.greatest),
+    "max": (Lanes.max, lambda kind: kind.least),
+}
 
 _CONTROLS = {"bra": Control.BRANCH, "exit": Control.EXIT, "trap": Control.HOST, "brkpt": Control.HOST}
+
+
+@contextmanager
+def _meeting(b: Builder, kind: str, offer: Lanes | None) -> Iterator[Lanes]:
+    """Its body writes the helper, and is given each lane's members that are present."""
+    b.need("sync")
+    b.traits.control, b.traits.meeting = Control.MEET, zlib.crc32(kind.encode())
+    members = b.read(len(b.operands) - 1, "b32")
+    b.merge(b.field(WARP, Warp, "members"), members)
+    if offer is not None:
+        b.merge(b.field(WARP, Warp, "offered"), offer)
+    missing = (b.get(WARP, Warp, "live").to(U32) & ~b.mask).spread()
+    b.return_if(((members & missing).ne(0).view(U32) & b.mask).scalar())
+    b.put("chosen", b.mask)
+    with b.helper():
+        machine = b.machine()
+        now = b.get(machine, Machine, "time") + 1
+        b.store(b.field(machine, Machine, "time"), now)
+        b.merge(b.field(WARP, Warp, "met"), now.spread())
+        present = b.load(b.field(WARP, Warp, "members"), U32) & b.get(WARP, Warp, "chosen").to(U32).spread()
+        everyone, met_all = present.eq(b.get(WARP, Warp, "live").to(U32).spread()), b.field(WARP, Warp, "met_all")
+        b.merge(met_all, everyone.choose(now.spread(), b.load(met_all, now.type)))
+        yield present
+    b.call_helper()
+
+
+def _offers(b: Builder, kind: Type = U32) -> Lanes:
+    return b.load(b.field(WARP, Warp, "offered"), kind)
+
+
+def _fold(b: Builder, start: Lanes, kind: Type, step: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Lanes:
+    """A loop over the lanes. `step` gets the result so far, a lane's bit and that lane's offer."""
+    text = b.text
+    total, counter = (text.let(f"ptrtoint ptr {text.stack(each)} to i64") for each in (start.llvm, "i64"))
+    b.store(total, start)
+    b.store(counter, b.mask.like(0, U64))
+    loop, end = text.labels(2)
+    text.jump(loop, loop)
+    lane = b.load(counter, U64, 1)
+    offer = b.load(b.offset(b.field(WARP, Warp, "offered"), (lane * (kind.bits // 8)).scalar()), kind, 1)
+    b.store(total, step(b.load(total, start.type), (1 << lane).to(U32).spread(), offer.spread()))
+    b.store(counter, lane + 1)
+    text.branch(text.let(f"icmp eq i64 {lane.scalar()}, 31"), end, loop)
+    return b.load(total, start.type)
+
+
+def _gather(b: Builder, lanes: Lanes) -> Lanes:
+    offsets = (lanes * 4).view(S32)
+    base = b.text.let(f"inttoptr i64 {b.field(WARP, Warp, 'offered')} to ptr")
+    pointers = b.text.let(f"getelementptr i8, ptr {base}, {offsets.typed}")
+    arguments = [("<32 x ptr>", pointers), ("i32", "4"), ("<32 x i1>", "splat (i1 1)"), (lanes.llvm, "poison")]
+    return Lanes(b.text, b.text.call(lanes.llvm, "llvm.masked.gather.v32i32.v32p0", *arguments), U32)
+
+
+@defines("shfl")
+def shuffle(b: Builder) -> None:
+    mode = b.need("up", "down", "bfly", "idx")
+    with _meeting(b, f"shfl.{mode}", b.read(1, b.need("b32"))):
+        lane, by, control = b.lane_ids().view(S32), b.read(2, "s32") & 31, b.read(3, "s32")
+        segment = control >> 8 & 31
+        limit = lane & segment | control & 31 & ~segment
+        source = {"up": lane - by, "down": lane + by, "bfly": lane ^ by, "idx": lane & segment | by & ~segment}[mode]
+        valid = source >= limit if mode == "up" else source <= limit
+        source = valid.choose(source, lane).bits
+        absent = (b.get(WARP, Warp, "chosen").to(U32).spread() >> source & 1).eq(0)
+        poison = b.get(b.machine(), Machine, "poison").to(U32).spread()
+        for slot, result in zip(b.items(0, "pair"), (absent.choose(poison, _gather(b, source)), valid), strict=False):
+            b.write(result, slot)
+        lanes, (some, end) = (absent.view(U32) & b.mask).scalar(), b.text.labels(2)
+        b.text.branch(b.text.let(f"icmp ne i64 {lanes}, 0"), some, end)
+        b.call(support.note_absent_lane, WARP, STEP, lanes)
+        b.text.jump(end, end)
+
+
+@defines("vote")
+def vote(b: Builder) -> None:
+    mode = b.need("all", "any", "uni", "ballot")
+    b.need("b32" if mode == "ballot" else "pred")
+    with _meeting(b, f"vote.{mode}", b.read(1, "pred").to(U32)) as members:
+        ballot = _offers(b).ne(0).view(U32).spread() & members
+        everyone, anyone = ballot.eq(members), ballot.ne(0)
+        b.write({"all": everyone, "any": anyone, "uni": everyone | ~anyone, "ballot": ballot}[mode])
+
+
+@defines("match")
+def match(b: Builder) -> None:
+    mode, value = b.need("any", "all"), b.read(1, b.need("b32", "b64"))
+    with _meeting(b, f"match.{mode}", value) as members:
+        own = _offers(b, value.type)
+        alike = members & _fold(b, b.constant(0), own.type, lambda seen, bit, x: own.eq(x).choose(seen | bit, seen))
+        results = [alike] if mode == "any" else [alike.eq(members).choose(members, 0), alike.eq(members)]
+        for slot, result in zip(b.items(0, "pair"), results, strict=False):
+            b.write(result, slot)
+
+
+@defines("redux")
+def reduce(b: Builder) -> None:
+    operation, value = b.need(*_REDUCTIONS), b.read(1, b.need("u32", "s32", "b32"))
+    combine, identity = _REDUCTIONS[operation]
+    with _meeting(b, f"redux.{operation}", value) as members:
+        start = b.constant(identity(value.type), value.type)
+        b.write(
+            _fold(b, start, value.type, lambda total, bit, x: (members & bit).ne(0).choose(combine(total, x), total))
+        )
+
+
+@defines("elect")
+def elect(b: Builder) -> None:
+    with _meeting(b, "elect", None) as members:
+        leader = members.intrinsic("cttz", flag=True)
+        for slot, result in zip(b.items(0, "pair"), (leader, leader.eq(b.lane_ids())), strict=False):
+            b.write(result, slot)
+
+
+def sync_warp(b: Builder) -> None:
+    with _meeting(b, "bar.warp", None):
+        b.call(order.sync_lanes, WARP, b.get(WARP, Warp, "chosen").scalar())
+
+
+@defines("activemask")
+def active_mask(b: Builder) -> None:
+    b.need("b32")
+    b.write(b.mask.spread())
 
 
 @defines(*_CONTROLS)

@@ -1,9 +1,8 @@
 """`cvt`, between all integer and float types."""
 
 from kerncheck.emulator.isa.arithmetic import saturated
-from kerncheck.emulator.isa.builder import FLOATS, HALVES, INTEGERS, Builder, defines, type_of
+from kerncheck.emulator.isa.builder import FLOATS, HALVES, INTEGERS, Builder, Refusal, defines, type_of
 from kerncheck.emulator.isa.floating import Floats
-from kerncheck.emulator.isa.form import Refusal
 from kerncheck.emulator.isa.lanes import F32, F64, S32, U32, Lanes, Type, joined
 from kerncheck.emulator.isa.rounding import (
     FORMATS,

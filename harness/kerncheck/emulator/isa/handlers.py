@@ -3,21 +3,7 @@
 from collections.abc import Iterable
 from functools import cache
 
-from kerncheck.emulator.isa import (
-    arithmetic,  # noqa: F401  (each registers its definitions)
-    atomics,  # noqa: F401  (each registers its definitions)
-    bitwise,  # noqa: F401  (each registers its definitions)
-    compare,  # noqa: F401  (each registers its definitions)
-    control,  # noqa: F401  (each registers its definitions)
-    convert,  # noqa: F401  (each registers its definitions)
-    floating,  # noqa: F401  (each registers its definitions)
-    memory,  # noqa: F401  (each registers its definitions)
-    moves,  # noqa: F401  (each registers its definitions)
-    transcendental,  # noqa: F401  (each registers its definitions)
-    warp,  # noqa: F401  (each registers its definitions)
-)
-from kerncheck.emulator.isa.builder import DEFINITIONS, Builder
-from kerncheck.emulator.isa.form import Form, Handler, Refusal
+from kerncheck.emulator.isa.builder import DEFINITIONS, Builder, Form, Handler, Refusal
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.translate import symbol, translate
 from kerncheck.emulator.runtime import access, copies, order, scheduler, support

@@ -2,8 +2,20 @@
 
 from collections.abc import Callable, Sequence
 
-from kerncheck.emulator.isa.builder import BITS, BYTES, FLOATS, INTEGERS, STEP, WARP, Builder, defines, type_of
-from kerncheck.emulator.isa.form import Bundle, Refusal, Slot
+from kerncheck.emulator.isa.builder import (
+    BITS,
+    BYTES,
+    FLOATS,
+    INTEGERS,
+    STEP,
+    WARP,
+    Builder,
+    Bundle,
+    Refusal,
+    Slot,
+    defines,
+    type_of,
+)
 from kerncheck.emulator.isa.lanes import U64, Lanes, Type, unsigned
 from kerncheck.emulator.isa.moves import SPACES, generic
 from kerncheck.emulator.runtime import access, copies, order

@@ -1,7 +1,6 @@
 """Moves, special registers and conversions between address spaces."""
 
-from kerncheck.emulator.isa.builder import BITS, FLOATS, INTEGERS, WARP, Builder, defines, type_of
-from kerncheck.emulator.isa.form import Refusal
+from kerncheck.emulator.isa.builder import BITS, FLOATS, INTEGERS, WARP, Builder, Refusal, defines, type_of
 from kerncheck.emulator.isa.lanes import BOOL, U32, U64, Lanes, joined, unsigned
 from kerncheck.emulator.runtime.state import GENERIC, WINDOW_BITS, WINDOWS_A_SPACE, Block, Machine, Space, Warp
 

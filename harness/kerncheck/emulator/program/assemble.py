@@ -8,15 +8,21 @@ import numpy.typing as npt
 from kerncheck.emulator.isa.handlers import link
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.memory import fields, sizeof
-from kerncheck.emulator.program import idioms
 from kerncheck.emulator.program.flatten import flatten
-from kerncheck.emulator.program.flow import Flow, arrange
+from kerncheck.emulator.program.flow import (
+    Flow,
+    arrange,
+    exchanged_reads,
+    is_used,
+    loads_as_good_as_atomic,
+    steering_registers,
+    waiting_branches,
+)
 from kerncheck.emulator.program.fusion import fuse
-from kerncheck.emulator.program.names import Linker
+from kerncheck.emulator.program.names import Layout, Linker, Storage, literal_bits
 from kerncheck.emulator.program.ops import Op, Register, Unrunnable, Uses
 from kerncheck.emulator.program.origins import Origins, trace
 from kerncheck.emulator.program.registers import Allocation, allocate
-from kerncheck.emulator.program.variables import Layout, Storage, literal_bits
 from kerncheck.emulator.ptx.syntax import Function, Module, Real, Variable
 from kerncheck.emulator.runtime.state import ALL_LANES, GENERIC, MAX_STEPS, Access, Space, Step, Strength, Warp
 
@@ -68,7 +74,7 @@ def assemble(module: Module, function: Function, storages: dict[Variable, Storag
     linker = Linker(module, Layout(storages))
     flow = arrange(flatten(function, linker))
     fuse(flow.blocks, linker.register)
-    steering = idioms.steering_registers(flow, Uses(flow.blocks))
+    steering = steering_registers(flow, Uses(flow.blocks))
     allocation = allocate(flow.blocks, steering or set())
     uses = Uses(flow.blocks)
     if len(uses.ops) > MAX_STEPS:
@@ -109,16 +115,16 @@ def _connect(table: npt.NDArray[np.int64], flow: Flow, uses: Uses) -> None:
         if block.successors:
             row[COLUMNS["target"]] = index[block.successors[0].ops[0]]
             row[COLUMNS["otherwise"]] = index[block.successors[-1].ops[0]]
-    for op in idioms.waiting_branches(flow, uses):
+    for op in waiting_branches(flow, uses):
         table[index[op], COLUMNS["polls"]] = 1
-    for op, step in idioms.exchanged_reads(uses).items():
+    for op, step in exchanged_reads(uses).items():
         table[index[op], COLUMNS["exchanged"]] = step
-    for op in idioms.loads_as_good_as_atomic(flow, uses):
+    for op in loads_as_good_as_atomic(flow, uses):
         table[index[op], COLUMNS["strength"]] = (
             op.traits.strength if op.traits.strength > Strength.VOLATILE else Strength.ATOMIC
         )
     for op, row in zip(uses.ops, table, strict=True):
         if op.traits.access:
-            used = idioms.is_used(op, uses)
+            used = is_used(op, uses)
             row[COLUMNS["observes"]] = used and row[COLUMNS["strength"]] > 0
             row[COLUMNS["hinted"]] = op.traits.access == Access.READ and bool(op.writes) and not used

@@ -1,14 +1,20 @@
-"""Turns a kernel into basic blocks of ops. Every call is inlined, so a thread needs no stack."""
+"""Turns a kernel into basic blocks of ops. Every call is inlined, so a thread needs no stack.
+
+The compiler merges them into one variable, the depot. It takes each one's address with an `add.u64` to `%SPL`, or to
+`%SP` for a generic address. All other arithmetic on addresses is `add.s64`.
+"""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from kerncheck.emulator.program.frames import LocalArray, local_arrays
-from kerncheck.emulator.program.names import Linker, Memory, Names
+from kerncheck.emulator.program.names import Linker, Memory, Names, plain_name
 from kerncheck.emulator.program.ops import BasicBlock, Leaf, Op, Register, Several, Special, Unrunnable
-from kerncheck.emulator.program.variables import plain_name
 from kerncheck.emulator.ptx.syntax import Function, Group, Instruction, Label, Name, Place, Scope, Variable
 from kerncheck.emulator.runtime.state import GENERIC, MAX_STEPS, Space
+
+MAX_ARRAYS = 32  # with more, they share their bounds: windows are few
 
 MAX_CALL_DEPTH = 32
 RECURSION_BUDGET = 4000  # ops that one outermost call of a recursive function may be unrolled to
@@ -19,6 +25,33 @@ _OWN_MODIFIERS = {"copied", "piece", "minus_product", "minus_addend"}
 _BULK_LOAD = re.compile(
     r"cp\.async\.bulk\.shared::(cta|cluster)\.global\.mbarrier::complete_tx::bytes(\.L2::cache_hint)?"
 )
+
+
+class LocalArray(NamedTuple):
+    depot: str
+    start: int
+    end: int | None
+    generic: bool
+
+
+def _starts(scope: Scope) -> Iterator[tuple[Instruction, str, int]]:
+    for statement in scope.statements:
+        match statement:
+            case Scope():
+                yield from _starts(statement)
+            case Instruction("add.u64", (_, Name("%SP" | "%SPL" as base), int(start))):
+                yield statement, base, start
+
+
+def local_arrays(body: Scope) -> dict[Instruction, LocalArray]:
+    """The instructions that take the address of one of several arrays."""
+    depots = [each for each in body.statements if isinstance(each, Variable) and each.name.startswith("__local_depot")]
+    found = list(_starts(body)) if len(depots) == 1 else []
+    starts = sorted({start for _, _, start in found})
+    if not 1 < len(starts) <= MAX_ARRAYS or starts[0] < 0 or starts[-1] >= depots[0].size:
+        return {}
+    ends = dict(zip(starts, [*starts[1:], None], strict=True))
+    return {each: LocalArray(depots[0].name, start, ends[start], base == "%SP") for each, base, start in found}
 
 
 @dataclass(frozen=True)

@@ -1,18 +1,164 @@
-"""What the names in a function stand for, scope by scope."""
+"""What the names in a kernel stand for, scope by scope, and each variable's address."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
 
+import numpy as np
+import numpy.typing as npt
+
 from kerncheck.emulator.program.ops import BasicBlock, Leaf, Register, Several, Special, Unrunnable
-from kerncheck.emulator.program.variables import Layout
-from kerncheck.emulator.ptx.syntax import TYPE_BITS, ByteOf, Group, Label, Module, Name, Operand, Variable
-from kerncheck.emulator.runtime.state import GENERIC, Space
+from kerncheck.emulator.ptx.syntax import TYPE_BITS, ByteOf, Group, Label, Module, Name, Operand, Real, Variable
+from kerncheck.emulator.runtime.state import GENERIC, WINDOW_BITS, WINDOW_ORIGIN, WINDOWS_A_SPACE, Space
 
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})")
 _ELEMENTS = {letter: index for letters in ("xyzw", "rgba") for index, letter in enumerate(letters)}
 # The shared memory that the driver sets aside, which cooperative groups use for tiles of several warps.
 _RESERVED = Variable("%reserved_smem_offset_1", "shared", "b8", 512, 16)
+
+
+def rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def aligned_zeros(size: int) -> npt.NDArray[np.uint8]:
+    memory = np.zeros(size + 256, np.uint8)
+    return memory[-memory.ctypes.data % 256 :][:size]
+
+
+def literal_bits(value: int | Real, name: str) -> int:
+    """A literal as an operand or an element of the PTX type `name`."""
+    width = TYPE_BITS[name]
+    if isinstance(value, int):
+        if name not in ("f32", "f64"):
+            return value != 0 if name == "pred" else value
+        number = float(value)
+    elif (value.width, width) == (64, 32):
+        number = float(np.uint64(value.bits).view(np.float64))
+    else:  # ptxas does not widen a float32 literal: it takes its bits
+        return value.bits
+    with np.errstate(over="ignore"):
+        return int(np.array(number, f"f{width // 8}").view(f"u{width // 8}"))
+
+
+def plain_name(symbol: str) -> str:
+    """The last identifier of a mangled name: `tile` for `_ZZ6filterPfE4tile`."""
+    if symbol.startswith("__local_depot"):
+        return "its local memory"
+    if piece := re.fullmatch(r"(.+)_\$_(\d+)", symbol):  # the compiler has split an array into its elements
+        return f"{plain_name(piece[1])}[{piece[2]}]"
+    if symbol.startswith("_Z"):
+        for digits in re.finditer(r"(?=([1-9]\d{0,2})([A-Za-z_]\w*))", symbol):
+            length, rest = int(digits[1]), digits[2]
+            if len(rest) >= length and re.fullmatch(r"E?(_\d|__\d+_)?", rest[length:]):
+                return rest[:length]
+        if function := re.match(r"_ZL?(\d{1,3})(\w+)", symbol):
+            return function[2][: int(function[1])]
+    return symbol
+
+
+@dataclass(eq=False)
+class Storage:
+    """The memory of a `__device__` or `__constant__` variable. As on a GPU, it outlives each launch."""
+
+    name: str
+    memory: npt.NDArray[np.uint8]
+    initial: bytes = b""
+
+    def reset(self) -> None:
+        self.memory[:] = 0
+        self.memory[: len(self.initial)] = np.frombuffer(self.initial, np.uint8)
+
+
+@dataclass(frozen=True)
+class Placed:
+    """A variable in its window. `offset` is as in `runtime.state.Window`, but from the first parameter for those."""
+
+    name: str
+    space: Space
+    size: int
+    offset: int
+    dynamic: bool = False
+
+
+@dataclass
+class Layout:
+    """`storages` is shared by the kernels of one source file."""
+
+    storages: dict[Variable, Storage]
+    windows: dict[int, Placed] = field(default_factory=dict)
+    sizes: dict[Space, int] = field(default_factory=lambda: dict.fromkeys(Space, 0))
+    globals: list[Storage] = field(default_factory=list)
+    _addresses: dict[object, int] = field(default_factory=dict)
+
+    def place(self, variable: Variable, space: Space, depth: int = 0) -> int:
+        """Local variables of one name share their memory, unless they are at different depths of calls."""
+        dynamic = space == Space.SHARED and variable.external
+        key = "dynamic" if dynamic else (variable, space, depth if space == Space.LOCAL else 0)
+        if key not in self._addresses:
+            offset = rounded_up(self.sizes[space], 32)
+            self.sizes[space] = offset + variable.size
+            self._addresses[key] = self._window(
+                Placed(plain_name(variable.name), space, variable.size, offset, dynamic)
+            )
+        return self._addresses[key]
+
+    def part(self, address: int, start: int, end: int | None) -> int:
+        """Gives some bytes of the local variable at `address` a window of their own."""
+        whole, key = self.windows[address >> WINDOW_BITS], (address, start)
+        if key not in self._addresses:
+            size = (whole.size if end is None else end) - start
+            self._addresses[key] = self._window(Placed("a local array", Space.LOCAL, size, whole.offset + start))
+        return self._addresses[key]
+
+    def store(self, variable: Variable, resolve: Callable[[Name], int]) -> int:
+        """A variable in global or constant memory. `resolve` gives the addresses in its initializer."""
+        if variable not in self._addresses:
+            if variable.external:
+                raise Unrunnable(f"a use of {plain_name(variable.name)}, which is defined in another file", None)
+            # Window addresses differ between kernels, so a variable that holds addresses is not shared.
+            shared = all(isinstance(value, int | Real) for value in variable.values)
+            storage = fresh = Storage(plain_name(variable.name), aligned_zeros(variable.size))
+            if shared:
+                storage = self.storages.setdefault(variable, fresh)
+            address = storage.memory.ctypes.data
+            if variable.space == "const":
+                address = self._window(Placed(storage.name, Space.CONST, variable.size, address))
+            else:
+                self.globals.append(storage)
+            self._addresses[variable], self._addresses[storage] = address, address  # the key keeps it alive
+            if storage is fresh:
+                storage.initial = b"".join(_element(value, variable.type, resolve) for value in variable.values)
+                storage.initial = storage.initial[: variable.size]
+                storage.reset()
+        return self._addresses[variable]
+
+    def _window(self, placed: Placed) -> int:
+        count = sum(other.space == placed.space for other in self.windows.values())
+        if count == WINDOWS_A_SPACE or placed.size > WINDOW_ORIGIN:
+            limit = f"{WINDOWS_A_SPACE} {placed.space.name.lower()} variables of {WINDOW_ORIGIN:,} bytes each"
+            raise Unrunnable(f"a kernel with more than {limit}", None)
+        index = placed.space * WINDOWS_A_SPACE + count
+        self.windows[index] = placed
+        return (index << WINDOW_BITS) + WINDOW_ORIGIN
+
+    def window_at(self, address: int) -> tuple[Placed, int] | None:
+        """The variable nearest to a generic address, and the offset from its start."""
+        index, within = divmod(address - GENERIC, 1 << WINDOW_BITS)
+        return (self.windows[index], within - WINDOW_ORIGIN) if index in self.windows else None
+
+
+def _element(value: Operand, name: str, resolve: Callable[[Name], int]) -> bytes:
+    if isinstance(value, Name):
+        bits = resolve(value)
+    elif isinstance(value, ByteOf):
+        bits = resolve(value.name) >> value.shift
+    else:
+        assert isinstance(value, int | Real)  # the parser flattens groups
+        bits = literal_bits(value, name)
+    size = max(TYPE_BITS[name] // 8, 1)
+    return (bits % (1 << 8 * size)).to_bytes(size, "little")
 
 
 @dataclass(frozen=True)

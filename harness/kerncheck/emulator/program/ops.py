@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from kerncheck.emulator.isa.form import Bundle, Form, Handler, Refusal, Slot, Traits
+from kerncheck.emulator.isa.builder import Bundle, Form, Handler, Refusal, Slot, Traits
 from kerncheck.emulator.isa.handlers import handler_for
 from kerncheck.emulator.ptx.syntax import Bracket, Instruction, Real
 from kerncheck.emulator.runtime.state import MAX_OPERANDS

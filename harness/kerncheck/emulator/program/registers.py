@@ -5,8 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from kerncheck.emulator.native.memory import sizeof
+from kerncheck.emulator.program.names import rounded_up
 from kerncheck.emulator.program.ops import BasicBlock, Op, Register
-from kerncheck.emulator.program.variables import rounded_up
 from kerncheck.emulator.runtime.state import Warp
 
 

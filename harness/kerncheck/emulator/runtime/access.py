@@ -19,8 +19,7 @@ from kerncheck.emulator.native.memory import (
 )
 from kerncheck.emulator.native.translate import inline, rare
 from kerncheck.emulator.runtime.order import fence
-from kerncheck.emulator.runtime.races import check_read, check_write, note_quiet_reads
-from kerncheck.emulator.runtime.shadow import make_room
+from kerncheck.emulator.runtime.races import check_read, check_write, make_room, note_quiet_reads
 from kerncheck.emulator.runtime.state import (
     GENERIC,
     WINDOW_BITS,

@@ -8,15 +8,15 @@ from functools import partial
 from pathlib import Path
 
 from kerncheck.case.model import BadCase
-from kerncheck.cluster.backend_choice import Choice
-from kerncheck.cluster.sources import SourceIndex
+from kerncheck.cluster.shipping import SourceIndex
+from kerncheck.cluster.sites import Choice
 from kerncheck.engine.fuzz.history import History
 from kerncheck.engine.fuzz.turn import Report, Turn, play, shrunk
+from kerncheck.engine.pool import thread_pool
 from kerncheck.engine.run import Entry
 from kerncheck.engine.search import Search
 from kerncheck.engine.storing import bad_case_result, stored_finding, with_reproducers
 from kerncheck.engine.tally import Key
-from kerncheck.engine.threads import thread_pool
 from kerncheck.errors import KerncheckError, SetupError
 from kerncheck.events import unheard
 from kerncheck.reporting.folder import ResultsFolder

@@ -10,16 +10,14 @@ from kerncheck.case.model import Case
 from kerncheck.checks.known import accepted_by
 from kerncheck.checks.verdict import Finding
 from kerncheck.engine.fuzz.turn import Report, Turn, rescored
-from kerncheck.engine.replay import all_restored, kept, kept_for, restored
-from kerncheck.engine.reproducing import reproducer_of
+from kerncheck.engine.replay import all_restored, kept, kept_for, reproducer_of, restored
 from kerncheck.engine.search import Search
 from kerncheck.engine.storing import case_result
 from kerncheck.engine.tally import Key, Sighting
 from kerncheck.errors import KerncheckError
 from kerncheck.events import unheard
-from kerncheck.examples.entries import given_examples
 from kerncheck.examples.example import Example
-from kerncheck.examples.plan import DEFAULT_COUNT
+from kerncheck.examples.plan import DEFAULT_COUNT, given_examples
 from kerncheck.kinds import Kind
 from kerncheck.results.corpus import CaseCorpus, Corpus, Failure, NearMiss
 from kerncheck.results.model import CaseResult, CheckStatus, check_fields, finding_id

@@ -1,4 +1,7 @@
-"""Launchers for the kernels beside this file. Each waits for the device once, and needs next to no memory."""
+"""Launchers for the kernels beside this file. Each waits for the device once, and needs next to no memory.
+
+A sum can be made in any order, so a GPU makes it in place, and a huge tensor's is that of its pieces.
+"""
 
 import math
 import struct
@@ -18,8 +21,16 @@ from kerncheck.module import Module
 from kerncheck.oracle.bounds import Terms
 from kerncheck.oracle.formats import FLOAT32, format_of
 from kerncheck.oracle.noise import MARGIN
-from kerncheck.oracle.scan.checksum import MODULUS, checksum_on_host
 from kerncheck.oracle.spread import over_rows
+
+MODULUS = 1 << 64
+INTEGERS = {1: torch.uint8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
+
+# SplitMix64's constants.
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+_ROUNDS = ((30, np.uint64(0xBF58476D1CE4E5B9)), (27, np.uint64(0x94D049BB133111EB)))
+_CHUNK = 1 << 14  # within a CPU's cache
+_STEPS = np.arange(1, _CHUNK + 1, dtype=np.uint64) * _STEP
 
 TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
 DEVICE_TYPES = ("cuda",)  # on a CPU, torch is faster than the emulator
@@ -31,6 +42,23 @@ _FUSED_PASS, _DIFFERENCE, _MEASURES = (
 _BLOCK, _MOST_BLOCKS, _FOR_A_THREAD = 256, 2048, 4
 _FIGURES = 29  # doubles in a `Figures`
 _NONFINITE, _OUTSIDE, _TELLING = 1, 2, 4
+
+
+def checksum_on_host(tensor: torch.Tensor, start: int = 0) -> int:
+    """`start` is the flat index of its first element."""
+    size = tensor.dtype.itemsize
+    bits = tensor.detach().view(INTEGERS[size]).cpu().numpy().reshape(-1).view(f"u{size}")
+    total = 0
+    for first in range(0, len(bits), _CHUNK):
+        chunk = bits[first : first + _CHUNK]
+        mixed = _STEPS[: len(chunk)] + chunk
+        mixed += np.uint64((start + first) * int(_STEP) % MODULUS)
+        for shift, factor in _ROUNDS:
+            mixed ^= mixed >> shift
+            mixed *= factor
+        mixed ^= mixed >> 31
+        total += int(mixed.sum())
+    return total % MODULUS
 
 
 @dataclass(frozen=True)

@@ -6,12 +6,16 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from kerncheck.kinds import Kind
-from kerncheck.results import shards
+from kerncheck.results import comparability
 from kerncheck.results.comparability import platform_of
-from kerncheck.results.diff.accuracy import compare_accuracy
-from kerncheck.results.diff.bits import compare_bits, unpromised_outputs
-from kerncheck.results.diff.findings import compare_findings
-from kerncheck.results.diff.kernels import compare_kernels, pair_kernels
+from kerncheck.results.diff.changes import (
+    compare_accuracy,
+    compare_bits,
+    compare_findings,
+    compare_kernels,
+    pair_kernels,
+    unpromised_outputs,
+)
 from kerncheck.results.diff.losses import Loss, acceptance, lost_bits, spread_findings, why_unlike
 from kerncheck.results.diff.model import FAILING, Change, Compared, Diff, Entry
 from kerncheck.results.diff.pairing import CasePair, ExamplePair, pair_cases, pair_examples
@@ -35,7 +39,7 @@ class _Comparison:
     def __init__(self, base: Source, head: Source, allow_bits: Sequence[str]) -> None:
         self._base, self._head, self._allow_bits = base, head, allow_bits
         self._alike = platform_of(base.results) == platform_of(head.results)
-        self._head_shards = shards.shards_of(head.results, head.name)
+        self._head_shards = comparability.shards_of(head.results, head.name)
         self._entries: list[Entry] = []
         self._notes: list[Entry] = []
         self._counts = Counter[str]()

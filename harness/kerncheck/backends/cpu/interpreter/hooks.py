@@ -18,16 +18,16 @@ def install() -> None:
     try:
         if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST:
             raise ImportError(f"{'.'.join(map(str, _OLDEST))} is the oldest that it knows")
-        from kerncheck.backends.cpu.interpreter import launching, libdevice, tuning
+        from kerncheck.backends.cpu.interpreter import arithmetic, launching
 
-        libdevice.install()
+        arithmetic.install_libdevice()
     except (ImportError, AttributeError) as error:
         reason = f"kerncheck cannot drive the interpreter of Triton {triton.__version__}: {error}"
         InterpretedFunction.run = triton.JITFunction.run = functools.partialmethod(_refuse, reason)
         return
     InterpretedFunction.run = launching.launch
     InterpretedFunction.__call__ = launching.call
-    Autotuner.run = tuning.with_one_config(Autotuner.run)
+    Autotuner.run = launching.with_one_config(Autotuner.run)
 
     # Functions that were decorated before the interpreter was on, as Triton's own are when torch has imported it.
     interpreted = functools.cache(InterpretedFunction)

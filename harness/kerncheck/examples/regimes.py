@@ -1,14 +1,14 @@
-"""The regimes, for floating-point types."""
+"""The regimes: what decides a drawn tensor's elements, for each type."""
 
 import math
+from dataclasses import dataclass
 
 import torch
 
 from kerncheck.case.model import Regime
 from kerncheck.dtypes import DType
-from kerncheck.examples.formats import CARRIERS, FORMATS, Format, convert
-from kerncheck.examples.generator import BELL_REACH, LOTS, Words
-from kerncheck.examples.recipe import Recipe
+from kerncheck.examples.formats import CARRIERS, FORMATS, Format, convert, integer_limits
+from kerncheck.examples.generator import BELL_REACH, LOTS, Stream, Words, signed
 
 # One rung is drawn for each tensor. The ends stand more than once, since faults show there first.
 _TINY_SCALES = (1e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6, 1e-6)
@@ -17,6 +17,19 @@ _OFFSETS = (3.0, 3.0, 10.0, 30.0, 100.0, 300.0, 1e3, 3e3, 1e4, 1e4, 1e4, 1e4)
 _OUTLIER_SCALES = (30.0, 100.0, 300.0, 1e3)
 _GROUP = 128  # elements that a quantising kernel commonly gives one scale
 _HEAD = 4  # rare elements are common among the first few, so that a small tensor has some too
+
+_SIGN = signed(1 << 63)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """`bounds` is the tensor's `range`, either end of which may be infinite. `width` is the length of its rows."""
+
+    stream: Stream
+    dtype: DType
+    regime: Regime
+    bounds: tuple[float, float] | None = None
+    width: int | None = None  # None for a tensor of fewer than two dimensions
 
 
 class Floats(Recipe):
@@ -205,3 +218,51 @@ class Floats(Recipe):
         patterns = [form.nan if math.isnan(value) else code for value, code in zip(chosen, table.tolist(), strict=True)]
         rare = self._rare(words, self.stream.choice("share", (2, 2, 2, 4, 16, 512)), in_head=2)
         return torch.where(rare, words.among(patterns, bits.dtype), bits)
+
+
+class Integers(Recipe):
+    """Makes one tensor's elements. Most regimes span the range; the others make values repeat or keep to its ends."""
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The lowest and the highest value allowed. They cross if the range holds none."""
+        least, most = integer_limits(self.dtype)
+        low, high = self.bounds or (least, most)
+        return math.ceil(min(max(low, least), most + 1)), math.floor(max(min(high, most), least - 1))
+
+    def bits(self, words: Words) -> torch.Tensor:
+        """The elements, in the signed type of their size."""
+        return self._values(words).to(CARRIERS[self.dtype.size])
+
+    def _values(self, words: Words) -> torch.Tensor:
+        low, high = self.ends
+        anchor = min(max(0, low), high)
+        match self.regime.family:
+            case Regime.CONSTANT:
+                inside = low + self.stream.number("constant") % (high - low + 1)
+                return torch.full_like(words.bits, signed(self.stream.choice("level", (low, high, anchor, inside))))
+            case Regime.TINY:
+                return _between(words, max(low, anchor - 3), min(high, anchor + 3))
+            case Regime.SPARSE:
+                kept = LOTS // self.stream.choice("sparse", (4, 10, 100))
+                return _between(words, low, high).masked_fill_(words.lots() >= kept, signed(anchor))
+            case Regime.EXTREME | Regime.SPECIAL:
+                edges = (low, low, low + 1, high - 1, high, high, anchor, -1)
+                return words.among([signed(edge) for edge in edges if low <= edge <= high], torch.int64)
+            case _:
+                lots = words.lots()
+                values = _between(words, low, high).masked_fill_(lots < LOTS // 32, signed(low))
+                return values.masked_fill_(lots >= LOTS - LOTS // 32, signed(high))
+
+
+def _between(words: Words, low: int, high: int) -> torch.Tensor:
+    """Integers from `low` to `high`, as the low 64 bits of each."""
+    span = high - low + 1
+    if span <= 2**44:
+        steps = words.field(12, 52).remainder_(span)
+    elif span < 2**63:
+        steps = words.field(1, 63).remainder_(span)
+    else:  # flipping the sign bit makes the comparison unsigned
+        inside = (words.bits ^ _SIGN) <= span - 1 + _SIGN
+        steps = torch.where(inside, words.bits, words.bits + signed(-span))
+    return steps.add_(signed(low))

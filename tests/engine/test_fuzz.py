@@ -24,7 +24,7 @@ from kerncheck.examples.example import Example
 from kerncheck.examples.steering import climb
 from kerncheck.results.corpus import Corpus
 from kerncheck.workers.settings import Settings
-from tests.engine.conftest import all_gone, wait_until
+from tests.conftest import all_gone, wait_until
 
 CASE = """
 params: {{n: {{min: 1, max: {most}}}}}

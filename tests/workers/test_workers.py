@@ -7,7 +7,7 @@ import signal
 import pytest
 
 from kerncheck.workers.stopping import cancelled, stopping_on_signals
-from tests.engine.conftest import all_gone, wait_until
+from tests.conftest import all_gone, wait_until
 
 UNRULY = """
 import ctypes, os, pathlib, signal, subprocess, sys, time

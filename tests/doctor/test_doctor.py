@@ -12,7 +12,7 @@ def package(tmp_path, monkeypatch):
     """Puts a module in front of the installed one, for the processes that doctor starts."""
     folder = tmp_path / "packages"
     folder.mkdir()
-    paths = [str(folder), str(examination._SOURCE.parents[3]), os.environ.get("PYTHONPATH", "")]
+    paths = [str(folder), str(examination._SOURCE.parents[2]), os.environ.get("PYTHONPATH", "")]
     monkeypatch.setenv("PYTHONPATH", os.pathsep.join(paths))
     return lambda name, text: (folder / f"{name}.py").write_text(text)
 

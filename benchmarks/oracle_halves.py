@@ -108,7 +108,8 @@ def split_product(x: Tensor, y: Tensor) -> Tensor:
 
 def stepwise_product(x: Tensor, y: Tensor) -> Tensor:
     parts = [a @ b for a, b in zip(x.split(8, 1), y.split(8), strict=True)]
-    return reduce(torch.add, parts)
+    summed: Tensor = reduce(torch.add, parts)
+    return summed
 
 
 def product(x: Tensor, y: Tensor) -> Tensor:

@@ -182,9 +182,9 @@ def test_another_thread_s_ops_do_not_end_a_node(watch, x):
 
 
 def test_masked_charges_do_not_pile_up(project, x, monkeypatch):
-    counts, judge = [], judging.Judge.judge
+    counts, judge = [], judging.StepJudge.judge
     monkeypatch.setattr(
-        judging.Judge, "judge", lambda self, steps: (judge(self, steps), counts.append(len(self.charges)))
+        judging.StepJudge, "judge", lambda self, steps: (judge(self, steps), counts.append(len(self.charges)))
     )
     with kerncheck.capture("nan", hold=0):
         for _ in range(10):

@@ -6,7 +6,7 @@ import pytest
 
 from kerncheck.case.expressions import fill
 from kerncheck.case.loader import load_file
-from kerncheck.case.model import BadCase, Case, Function, Layout, Range, Regime, Tolerance
+from kerncheck.case.model import BadCase, Case, Function, Layout, RangeParam, Regime, Tolerance
 from kerncheck.dtypes import DType
 from kerncheck.kinds import Kind
 from tests.conftest import environment
@@ -21,7 +21,7 @@ def texts(expressions):
 
 def test_params_and_tensors(load, every_key):
     case = load(every_key)
-    assert case.params["cols"] == Range(min=8, max=4096, multiple_of=8, also=(768,))
+    assert case.params["cols"] == RangeParam(min=8, max=4096, multiple_of=8, also=(768,))
     assert case.params["dtype"].values[1] is DType.FLOAT16
     scope = case.scope(PARAMS)
     assert scope == PARAMS | {"vec": 4}

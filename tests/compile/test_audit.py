@@ -131,7 +131,7 @@ def test_an_unknown_architecture_is_an_error(source):
 def test_a_missing_register_count_is_an_error():
     log = "Compiling entry function 'k' for 'sm_90'\nCompiling entry function 'other' for 'sm_90'\nUsed 8 registers"
     with pytest.raises(SetupError, match="no register count for k"):
-        output.resources(log, "k", output.Entry((), None, None))
+        output.resources(log, "k", output.PtxEntry((), None, None))
 
 
 @pytest.mark.parametrize("naming", ["nobody", "case", "project", "command"])

@@ -8,7 +8,7 @@ from kerncheck.compile import cache
 from kerncheck.compile.arguments import Pointer, pack
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Geometry, Kernel, Source
-from kerncheck.emulator.emulator import Settings, emulate
+from kerncheck.emulator.emulator import EmulatorSettings, emulate
 from kerncheck.launch import Launch, Region
 
 
@@ -27,7 +27,9 @@ class Launcher:
         values = [Pointer(value.ctypes.data) if name in arrays else value for name, value in arguments.items()]
         regions = regions or [Region(name, array.ctypes.data, array.nbytes) for name, array in arrays.items()]
         geometry = Geometry(_dim3(grid), _dim3(block), shared, cooperative)
-        return emulate(Launch(self.kernel, geometry, pack(self.kernel, values)), regions, settings or Settings())
+        return emulate(
+            Launch(self.kernel, geometry, pack(self.kernel, values)), regions, settings or EmulatorSettings()
+        )
 
 
 @pytest.fixture(scope="session")

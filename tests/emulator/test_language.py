@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from kerncheck.emulator.emulator import Outcome, Settings, prepare
+from kerncheck.emulator.emulator import EmulatorSettings, Outcome, prepare
 from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Region
@@ -98,7 +98,7 @@ extern "C" __global__ void k(int* y) {
   y[b * 105 + t] = ids[104 - t];
 }""")
     y = np.zeros((24, 105), np.int32)
-    assert kernel((2, 3, 4), (3, 5, 7), shared=420, y=y, settings=Settings(schedule=5)) == CLEAN
+    assert kernel((2, 3, 4), (3, 5, 7), shared=420, y=y, settings=EmulatorSettings(schedule=5)) == CLEAN
     assert (y[:, ::-1].ravel() == np.arange(y.size)).all()
 
 

@@ -6,10 +6,15 @@ import numpy as np
 import pytest
 import torch
 
-from kerncheck.emulator.emulator import Outcome, Settings
+from kerncheck.emulator.emulator import EmulatorSettings, Outcome
 
 CLEAN = Outcome((), ())
-SCHEDULES = [Settings(), Settings(schedule=1), Settings(schedule=7), Settings(schedule=2, find_races=False)]
+SCHEDULES = [
+    EmulatorSettings(),
+    EmulatorSettings(schedule=1),
+    EmulatorSettings(schedule=7),
+    EmulatorSettings(schedule=2, find_races=False),
+]
 every_schedule = pytest.mark.parametrize("settings", SCHEDULES, ids=lambda settings: f"schedule{settings.schedule}")
 
 

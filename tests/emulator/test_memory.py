@@ -5,7 +5,7 @@ import pytest
 
 from kerncheck.compile.arguments import Pointer
 from kerncheck.emulator import emulator
-from kerncheck.emulator.emulator import Outcome, Settings
+from kerncheck.emulator.emulator import EmulatorSettings, Outcome
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Region
 
@@ -38,7 +38,7 @@ def failure(kernel, *geometry, **arguments):
 def test_an_access_outside_its_own_buffer_is_stopped_even_if_it_lands_in_another(
     cuda, source, target, words, find_races
 ):
-    memory, settings = floats(8), Settings(find_races=find_races)
+    memory, settings = floats(8), EmulatorSettings(find_races=find_races)
     kind, message = failure(
         cuda(COPY), 1, 1, x=memory[:4], y=memory[4:], source=source, target=target, settings=settings
     )
@@ -56,7 +56,7 @@ extern "C" __global__ void k(const int4* x, int4* y, int* z) {
   z[threadIdx.x] = atomicAdd(z + 3 + threadIdx.x, 1);
 }""")
     memory = np.arange(48, dtype=np.int32)
-    settings, expected = Settings(find_races=find_races, padding=0x79), memory.copy()
+    settings, expected = EmulatorSettings(find_races=find_races, padding=0x79), memory.copy()
     outcome = kernel(1, 3, x=memory[:5], y=memory[16:23], z=memory[32:36], settings=settings)
     assert [each.message.partition("\n")[0] for each in outcome.observations] == [
         "k reads past the end of x",
@@ -78,7 +78,7 @@ extern "C" __global__ void k(const float* x, float* y) {
   if (t < 6) y[t] = s[t];
 }""")
     y = floats(6) * 0
-    (stray,) = kernel(1, 64, x=floats(256), y=y, settings=Settings(padding=0)).observations
+    (stray,) = kernel(1, 64, x=floats(256), y=y, settings=EmulatorSettings(padding=0)).observations
     assert stray.kind == Kind.OUT_OF_BOUNDS
     assert (y == floats(6)).all()
 
@@ -174,7 +174,9 @@ extern "C" __global__ void k(float* y, int i, int j) {{
 
 def test_unwritten_shared_and_local_memory_holds_the_poison_and_is_named(cuda):
     y = floats(4)
-    outcome = cuda(SPACES)(1, 1, shared=16, y=y, a=3, b=0, c=3, d=0, filled=3, settings=Settings(shared_poison=0x7A))
+    outcome = cuda(SPACES)(
+        1, 1, shared=16, y=y, a=3, b=0, c=3, d=0, filled=3, settings=EmulatorSettings(shared_poison=0x7A)
+    )
     assert outcome.unwritten_reads == (
         "k.cu:7 thread 0 reads first[3], which nothing wrote",
         "k.cu:9 thread 0 reads byte 12 of its local memory, which nothing wrote",
@@ -196,7 +198,7 @@ extern "C" __global__ void k(int* y) {
 
 
 def test_a_read_of_the_global_poison_is_named(cuda):
-    x, settings = floats(4), Settings(global_poisons=frozenset({0x7A, 0xFF}))
+    x, settings = floats(4), EmulatorSettings(global_poisons=frozenset({0x7A, 0xFF}))
     x.view(np.uint32)[2:] = 0x7A7A7A7A, 0x7A7A7A7B
     outcome = cuda(COPY)(1, 1, x=x, y=floats(1), source=2, target=0, settings=settings)
     assert outcome.unwritten_reads == ("k.cu:1 thread 0 reads x[2], which nothing wrote",)
@@ -251,12 +253,12 @@ def test_a_loop_that_counts_in_memory_is_a_hang_only_if_that_stands_still(cuda):
 
 def test_a_loop_that_never_repeats_is_bounded_by_its_instructions_and_by_the_clock(cuda, monkeypatch):
     endless = {"y": np.zeros(32, np.uint32), "n": 2**63, "stride": 1}
-    assert "time limit of 0 s" in failure(cuda(LOOP), 1, 32, **endless, settings=Settings(seconds=0))[1]
+    assert "time limit of 0 s" in failure(cuda(LOOP), 1, 32, **endless, settings=EmulatorSettings(seconds=0))[1]
     monkeypatch.setattr(emulator, "BUDGET", 2 * emulator.SLICE)
     assert "no block has finished" in failure(cuda(LOOP), 1, 32, **endless)[1]
 
 
 def test_many_blocks_may_together_pass_the_bound(cuda, monkeypatch):
     monkeypatch.setattr(emulator, "BUDGET", emulator.SLICE)
-    settings = Settings(find_races=False)
+    settings = EmulatorSettings(find_races=False)
     assert cuda(LOOP)(100, 32, y=np.zeros(32, np.uint32), n=20_000, stride=1, settings=settings) == CLEAN

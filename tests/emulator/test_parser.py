@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 from kerncheck.emulator.emulator import prepare
 from kerncheck.emulator.ptx.parser import parse
-from kerncheck.emulator.ptx.syntax import Group, Name, Place, PtxError, Real
+from kerncheck.emulator.ptx.syntax import FloatLiteral, Group, Name, PtxError, SourcePosition
 from kerncheck.errors import UnsupportedError
 from tests.emulator.conformance.emulated import kernel_of
 from tests.emulator.conformance.forms import HEADER
@@ -61,9 +61,9 @@ def test_operands_places_and_initializers_are_read():
     found, module = instructions(), parse(SAMPLE)
     assert found["ld"].opcode == "ld.global.nc.L1::evict_last.v2.f32"
     assert found["ld"].operands[1] == Group("address", (Name("%rd1", offset=-8),))
-    assert found["ld"].place == Place(2, 40, 9, Place(1, 7, 3))
-    assert found["mul"].operands[2] == Real(0x3F800000, 32)
-    assert found["add"].operands[2] == Real(0xC097700000000000, 64)
+    assert found["ld"].place == SourcePosition(2, 40, 9, SourcePosition(1, 7, 3))
+    assert found["mul"].operands[2] == FloatLiteral(0x3F800000, 32)
+    assert found["add"].operands[2] == FloatLiteral(0xC097700000000000, 64)
     assert found["shfl"].operands == (Group("pair", (Name("%r2"), Name("%p1"))), Name("pair.x"), 8, 31, -1)
     assert found["atom"].operands[3] == 15
     assert (module.variables["counts"].size, module.variables["counts"].values) == (16, (1, 2, 3, -4))

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from kerncheck.emulator.emulator import Settings
+from kerncheck.emulator.emulator import EmulatorSettings
 from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError
@@ -183,7 +183,7 @@ PAIRS = {
 def launch(cuda, body, blocks, sync="", **settings):
     g, flags, y = np.zeros((3, 64 * max(blocks, 4)), np.int32)
     kernel = cuda(START + body.replace("SYNC", sync) + "\n}")
-    return kernel(blocks, 64, g=g, flags=flags, y=y, settings=Settings(**settings)).observations, g, y
+    return kernel(blocks, 64, g=g, flags=flags, y=y, settings=EmulatorSettings(**settings)).observations, g, y
 
 
 @pytest.mark.parametrize("name", PAIRS)
@@ -243,7 +243,7 @@ extern "C" __global__ void k(const float* x, float* y) { atomicAdd(y, x[blockIdx
 
     def total(grid, block, schedule):
         y = np.zeros(1, np.float32)
-        kernel(grid, block, x=x, y=y, settings=Settings(schedule=schedule, find_races=False))
+        kernel(grid, block, x=x, y=y, settings=EmulatorSettings(schedule=schedule, find_races=False))
         return y[0]
 
     for grid, block in ((1024, 1), (1, 1024), (1, 32)):
@@ -296,7 +296,8 @@ def test_a_copy_that_a_barrier_tracks_is_in_flight_until_that_barrier_opens(cuda
 
     def races(**flags):
         return [
-            each.message for each in kernel(2, 64, x=x, y=y, **flags, settings=Settings(schedule=schedule)).observations
+            each.message
+            for each in kernel(2, 64, x=x, y=y, **flags, settings=EmulatorSettings(schedule=schedule)).observations
         ]
 
     assert races(waits=1, syncs=1) == []

@@ -13,9 +13,9 @@ from unittest.mock import Mock
 import pytest
 
 from kerncheck.case.loader import load_file
-from kerncheck.cluster.sites import Choice
+from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.fuzz import campaign
-from kerncheck.engine.fuzz.turn import Report
+from kerncheck.engine.fuzz.turn import TurnReport
 from kerncheck.engine.run import identified
 from kerncheck.engine.search import Search
 from kerncheck.errors import SetupError
@@ -185,7 +185,7 @@ def test_a_display_can_read_the_standings_while_a_finding_is_shown(project):
 
     entries, shown = identified(load_file(write(project, WRONG, rest=listing("[{n: 1}]")))), []
     with (corpus := Corpus(project.folder / "corpus")).claimed(), ThreadPoolExecutor(1) as display:
-        (running := campaign.Campaign(entries, Choice(Settings("cpu"), {}), corpus, 60, found)).run()
+        (running := campaign.Campaign(entries, ChosenBackend(Settings("cpu"), {}), corpus, 60, found)).run()
     assert [each.findings for each in shown] == [1]
 
 
@@ -254,7 +254,7 @@ def turns(monkeypatch):
 
     def play(turn, settings, notify):
         turns.append(turn.case.name)
-        return Report(
+        return TurnReport(
             Search(turn.case, settings, notify), 1, reached={str(len(turns))} if turn.case.name == "rich" else set()
         )
 

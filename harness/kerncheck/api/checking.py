@@ -24,7 +24,7 @@ from kerncheck.case.loader import load_file
 from kerncheck.case.model import BadCase
 from kerncheck.case.project import defaults_in, map_option_paths
 from kerncheck.case.targets import CUDA_FORMS
-from kerncheck.engine.run import Entry
+from kerncheck.engine.run import SelectedCase
 from kerncheck.errors import CaseError, KerncheckError, display_path
 from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.model import CaseResult
@@ -172,7 +172,7 @@ def check(
             (loaded,) = load_file(write_case({"name": name, **case, "target": target, "reference": reference}, path))
             if isinstance(loaded, BadCase):
                 raise loaded.error
-            results = run_case(Entry(loaded, loaded.name), options, folder)
+            results = run_case(SelectedCase(loaded, loaded.name), options, folder)
         (result,) = results.cases
         keeps |= bool(result.findings)
         raise_unless_passed(results, path)

@@ -60,13 +60,13 @@ class CaseTest(pytest.Item):
 
     def _check(self, case: Case) -> None:
         from kerncheck.api.running import options_with, run_case  # collecting needs no engine
-        from kerncheck.engine.run import Entry
+        from kerncheck.engine.run import SelectedCase
         from kerncheck.reporting.folder import ResultsFolder
 
         self._outcome = None
         options = options_with([case], **{key: self.config.getoption(f"kerncheck_{key}") for key in _OPTIONS})
         with ResultsFolder(self._folder()) as folder:
-            results = run_case(Entry(case, case.name), options, folder)
+            results = run_case(SelectedCase(case, case.name), options, folder)
         (result,) = results.cases
         self._limits = limits_of(result)
         try:

@@ -9,8 +9,8 @@ from typing import Any, get_args
 from kerncheck.case.model import Case
 from kerncheck.cli import quantities
 from kerncheck.cli.preparation import Cases, Given, Options, adopt_baseline, demands_of, settings_of
-from kerncheck.cluster.sites import Choice, Wanted, choose_backend
-from kerncheck.engine.run import Entry, run_cases
+from kerncheck.cluster.sites import ChosenBackend, Wanted, choose_backend
+from kerncheck.engine.run import SelectedCase, run_cases
 from kerncheck.errors import SetupError
 from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.corpus import Corpus
@@ -33,7 +33,7 @@ def options_with(cases: Cases = (), **given: Any) -> Options:
     return options | {"require": quantities.kinds(options.get("require", ()))}
 
 
-def run_case(entry: Entry, options: Options, folder: ResultsFolder) -> Results:
+def run_case(entry: SelectedCase, options: Options, folder: ResultsFolder) -> Results:
     """As `kerncheck run` would, but it prints nothing and leaves signals to the program."""
     assert isinstance(entry.case, Case)
     baseline = adopt_baseline(options)
@@ -50,5 +50,5 @@ def run_case(entry: Entry, options: Options, folder: ResultsFolder) -> Results:
 
 
 @cache
-def _backend(wanted: Wanted, cuda_home: Path | None) -> Choice:
+def _backend(wanted: Wanted, cuda_home: Path | None) -> ChosenBackend:
     return choose_backend(wanted, Settings("cpu", cuda_home=cuda_home))

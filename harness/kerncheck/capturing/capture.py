@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 
 from kerncheck.capturing.saving import save
-from kerncheck.capturing.steps import Bad, Charge, Held, Launch, as_real
+from kerncheck.capturing.steps import Bad, Charge, Held, ModuleLaunch, as_real
 from kerncheck.capturing.watching import Watcher, showing_launches, unobserved
 from kerncheck.errors import SetupError, display_path
 from kerncheck.structure import leaves
@@ -70,7 +70,7 @@ def _summary(held: Held) -> str:
 def _cause(charge: Charge, wrong: Tensor) -> str | None:
     """Runs one of torch's own ops again, also in float64. Another's might have effects, or misread such memory."""
     op, dtype = charge.step.op, charge.output.held.values.dtype
-    if isinstance(op, Launch) or op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags:
+    if isinstance(op, ModuleLaunch) or op.namespace != "aten" or torch.Tag.nondeterministic_seeded in op.tags:
         return None
     try:
         if not bool(_wrong(as_real(_again(charge, op, lambda own: own)), charge.made).any()):

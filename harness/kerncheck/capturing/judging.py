@@ -16,11 +16,11 @@ from kerncheck.capturing.steps import (
     Bad,
     Charge,
     Held,
-    Launch,
-    Layout,
-    Output,
-    Run,
-    Step,
+    ModuleLaunch,
+    NodeRun,
+    RecordedOp,
+    StepOutput,
+    Strides,
     as_real,
     bad_in,
     can_be_bad,
@@ -76,9 +76,9 @@ class _Stain:
     """The elements of one result that are bad by a trail's doing. It does not keep their memory alive."""
 
     trail: Trail
-    layout: Layout
+    layout: Strides
     bad: Tensor
-    run: Run
+    run: NodeRun
     used: bool = False  # a later op of the same node read it
 
     @property
@@ -98,24 +98,24 @@ class Trails:
         self.all.append(trail := Trail(charge, charge.made))
         return trail
 
-    def concern(self, step: Step) -> bool:
+    def concern(self, step: RecordedOp) -> bool:
         return bool(self._stains) and any(held.memory in self._stains for held in step.tensors)
 
-    def read(self, step: Step, held: Held) -> list[Trail]:
+    def read(self, step: RecordedOp, held: Held) -> list[Trail]:
         """Notes that the step reads `held`, and gives the trails that lead there."""
         stains = list(self._met(step, held))
         for stain in stains:
             stain.used |= stain.run == step.place.run
         return [stain.trail for stain in stains]
 
-    def overwrite(self, step: Step, held: Held) -> None:
+    def overwrite(self, step: RecordedOp, held: Held) -> None:
         for stain in list(self._met(step, held)):
             if stain.layout != held.layout:
                 stain.bad &= ~_within(stain, held.layout)
             if stain.layout == held.layout or not stain.bad.any():
                 self._stains[held.memory].remove(stain)
 
-    def extend(self, trails: Sequence[Trail], step: Step, held: Held, kinds: Bad) -> None:
+    def extend(self, trails: Sequence[Trail], step: RecordedOp, held: Held, kinds: Bad) -> None:
         """What is bad in the step's result `held` comes of `trails`."""
         for trail in dict.fromkeys(trails):
             trail.kinds |= kinds
@@ -140,7 +140,7 @@ class Trails:
         undecided = {stain.trail for stains in waiting.values() for stain in stains}
         self.all = [trail for trail in self.all if trail.survived or trail in undecided]
 
-    def _met(self, step: Step, held: Held) -> Iterator[_Stain]:
+    def _met(self, step: RecordedOp, held: Held) -> Iterator[_Stain]:
         for stain in self._stains.get(held.memory, ()):
             if stain.layout == held.layout or (stain.bad & _within(stain, held.layout)).any():
                 if step.place.run is None:
@@ -150,12 +150,12 @@ class Trails:
                 yield stain
 
 
-def _within(stain: _Stain, view: Layout) -> Tensor:
+def _within(stain: _Stain, view: Strides) -> Tensor:
     """Which of the stained result's elements share memory with another view of it."""
     unit = min(stain.layout.itemsize, view.itemsize)
     memory = torch.zeros(max(stain.layout.end, view.end) // unit, dtype=torch.bool, device=stain.bad.device)
 
-    def part(layout: Layout) -> Tensor:
+    def part(layout: Strides) -> Tensor:
         width = layout.itemsize // unit
         strides = [stride * width for stride in layout.strides]
         return memory.as_strided((*layout.shape, width), (*strides, 1), layout.offset * width)
@@ -164,7 +164,7 @@ def _within(stain: _Stain, view: Layout) -> Tensor:
     return part(stain.layout).any(-1)
 
 
-class Judge:
+class StepJudge:
     """Sees a block's steps in order, some at a time."""
 
     def __init__(self) -> None:
@@ -178,7 +178,7 @@ class Judge:
         """Those that may still be the verdict."""
         return [trail.charge for trail in self._trails.all]
 
-    def judge(self, steps: Sequence[Step]) -> None:
+    def judge(self, steps: Sequence[RecordedOp]) -> None:
         found = iter(fetched([output.ends for step in steps for output in step.outputs]))
         results = [(step, [(output, bad) for output in step.outputs if (bad := next(found))]) for step in steps]
         results = [(step, outputs) for step, outputs in results if not outputs or self._is_whole(step, outputs)]
@@ -203,13 +203,13 @@ class Judge:
         if first is not None and first.survived:
             self.guilty = first.charge
 
-    def _is_whole(self, step: Step, outputs: Sequence[tuple[Output, Bad]]) -> bool:
+    def _is_whole(self, step: RecordedOp, outputs: Sequence[tuple[StepOutput, Bad]]) -> bool:
         if not any(is_freed(held.values) for held in (*step.tensors, *(output.held for output, _ in outputs))):
             return True
         self.notes.append(f"{step.name} gave {outputs[0][1]}, but its memory was freed since. Try hold=0.")
         return False
 
-    def _judge(self, step: Step, outputs: Sequence[tuple[Output, Bad]], held_bad: dict[Held, Bad]) -> None:
+    def _judge(self, step: RecordedOp, outputs: Sequence[tuple[StepOutput, Bad]], held_bad: dict[Held, Bad]) -> None:
         unwritten = {held for held in step.tensors if held.fresh and held in held_bad and is_stamped(held.values)}
         unread = _destinations(step, unwritten)
         if outputs and unwritten - unread:  # what it makes of leftover bits means nothing
@@ -225,7 +225,7 @@ class Judge:
                 had |= bad_in(number)
                 self._explained |= bad_in(number)
         # A launch lists its inputs among its outputs. One that is still bad is neither mended nor a new result.
-        passed = {held for held, trails in read.items() if trails and isinstance(step.op, Launch)}
+        passed = {held for held, trails in read.items() if trails and isinstance(step.op, ModuleLaunch)}
         passed &= {output.key for output, _ in outputs}
         for output in step.outputs:
             if output.key not in passed:
@@ -245,7 +245,7 @@ class Judge:
             else:
                 self._explained |= made
 
-    def _remark(self, step: Step, had: Bad) -> None:
+    def _remark(self, step: RecordedOp, had: Bad) -> None:
         for trail in self._trails.all:
             if trail.survived:
                 if not trail.charge.had:  # the block has its culprit
@@ -268,7 +268,7 @@ class Judge:
 
 def _blamed_for(charge: Charge) -> Bad:
     step, made, had = charge.step, charge.made, charge.had
-    schema = None if isinstance(step.op, Launch) else schema_of(step.op)
+    schema = None if isinstance(step.op, ModuleLaunch) else schema_of(step.op)
     is_elementwise, may_mask = (schema.elementwise, schema.may_mask) if schema else (False, False)
     if had:  # an elementwise op may just change an infinity's sign
         return Bad.NONE if Bad.NAN in had else made & (Bad.NAN if is_elementwise else Bad.NAN | Bad.PLUS) & ~had
@@ -278,9 +278,9 @@ def _blamed_for(charge: Charge) -> Bad:
     return made
 
 
-def _destinations(step: Step, unwritten: set[Held]) -> frozenset[Held]:
+def _destinations(step: RecordedOp, unwritten: set[Held]) -> frozenset[Held]:
     """Arguments whose values the step does not use."""
-    if isinstance(step.op, Launch):
+    if isinstance(step.op, ModuleLaunch):
         return frozenset(unwritten)
     schema = schema_of(step.op)
     named = [each for each in leaves(picked(schema.unread, step.args, step.kwargs)) if isinstance(each, Held)]

@@ -19,7 +19,7 @@ import yaml
 from torch._library.custom_ops import OPDEFS
 
 from kerncheck.api import pickling
-from kerncheck.capturing.steps import Bad, Charge, Held, Launch, as_real, can_be_bad
+from kerncheck.capturing.steps import Bad, Charge, Held, ModuleLaunch, as_real, can_be_bad
 from kerncheck.errors import UnsupportedError
 from kerncheck.results.summary import printable
 
@@ -54,7 +54,7 @@ def script_of(charge: Charge, names: Mapping[Held, str]) -> dict[str, bytes]:
     """The script, and a pickle if it needs one, by suffix."""
     step, device = charge.step, charge.output.held.values.device
     # torch's kernel for a GPU is another kernel. A user's own may launch CUDA source, which the back end must place.
-    stays_on_cpu = device.type != "cpu" or (not isinstance(step.op, Launch) and step.op.namespace == "aten")
+    stays_on_cpu = device.type != "cpu" or (not isinstance(step.op, ModuleLaunch) and step.op.namespace == "aten")
     body = []
     for held, name in names.items():
         values = f"{name}.cpu()" if held.values.is_cpu and stays_on_cpu else name
@@ -62,7 +62,7 @@ def script_of(charge: Charge, names: Mapping[Held, str]) -> dict[str, bytes]:
         body.append(f"{name} = laid_out({values}, {list(held.strides)}, {held.offset % _ALIGNMENT})")
     arguments = [_spelled(each, names) for each in step.args]
     arguments += [f"{key}={_spelled(each, names)}" for key, each in step.kwargs.items()]
-    if isinstance(step.op, Launch):
+    if isinstance(step.op, ModuleLaunch):
         arguments.insert(0, repr(step.op.kernel))
     call, key = f"op({', '.join(arguments)})", charge.output.key
     body += [call, f"return {names[key]}"] if isinstance(key, Held) else [f"return result_at({call}, {key})"]
@@ -84,9 +84,9 @@ def _is_needed(line: str, definition: str) -> bool:
     return imported not in ("Path", "kerncheck", "load", "import_source") or imported in definition
 
 
-def _definition(op: torch._ops.OpOverload | Launch) -> tuple[str, bytes | None]:
+def _definition(op: torch._ops.OpOverload | ModuleLaunch) -> tuple[str, bytes | None]:
     """Lines that define `op`. They run on import, where an op that is missing is an error and no finding."""
-    if isinstance(op, Launch):
+    if isinstance(op, ModuleLaunch):
         source = op.module.source
         return f"op = kerncheck.Module({str(source.path)!r}, {source.options!r}, {source.compiler!r}).launch", None
     lines = [f"op = torch.ops.{op}"]

@@ -97,7 +97,7 @@ def _corners(tensor: Tensor) -> Tensor:
 
 
 @dataclass(frozen=True, slots=True)
-class Run:
+class NodeRun:
     """One execution of an autograd node. Those of several threads, or of nested passes, interleave."""
 
     task: int
@@ -106,7 +106,7 @@ class Run:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class CallSite:
     """For an op of the backward pass, `node` is autograd's, and the rest is where its forward op was called."""
 
     file: str = ""
@@ -114,7 +114,7 @@ class Place:
     layer: torch.nn.Module | None = None
     model: torch.nn.Module | None = None
     node: str | None = None
-    run: Run | None = None
+    run: NodeRun | None = None
 
     def __str__(self) -> str:
         parts = [self.node] if self.node else []
@@ -128,19 +128,19 @@ class Place:
 
 class Places:
     def __init__(self) -> None:
-        self._forward: dict[int, Place] = {}  # by the number of the autograd node that the op made
+        self._forward: dict[int, CallSite] = {}  # by the number of the autograd node that the op made
 
-    def here(self) -> Place:
+    def here(self) -> CallSite:
         node = torch._C._current_autograd_node()
         if node is not None:
-            run = Run(torch._C._current_graph_task_id(), node._sequence_nr(), torch.is_grad_enabled())
-            return replace(self._forward.get(run.node, Place()), node=node.name(), run=run)
+            run = NodeRun(torch._C._current_graph_task_id(), node._sequence_nr(), torch.is_grad_enabled())
+            return replace(self._forward.get(run.node, CallSite()), node=node.name(), run=run)
         place = _caller()
         self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, place)
         return place
 
 
-def _caller() -> Place:
+def _caller() -> CallSite:
     frame: FrameType | None = sys._getframe()
     file, line, calls = "", 0, []
     while frame is not None:
@@ -150,10 +150,12 @@ def _caller() -> Place:
         elif not file and not code.co_filename.startswith(_OURS):
             file, line = code.co_filename, frame.f_lineno
         frame = frame.f_back
-    return Place(file, line, calls[0].f_locals["self"], calls[-1].f_locals["self"]) if calls else Place(file, line)
+    return (
+        CallSite(file, line, calls[0].f_locals["self"], calls[-1].f_locals["self"]) if calls else CallSite(file, line)
+    )
 
 
-class Layout(NamedTuple):
+class Strides(NamedTuple):
     """Where a tensor's elements lie in its storage."""
 
     shape: tuple[int, ...]
@@ -179,18 +181,18 @@ class Held:
         self.memory = StorageWeakRef(tensor.untyped_storage())  # the program's, even when `values` is a copy
 
     @property
-    def layout(self) -> Layout:
-        return Layout(self.values.shape, self.strides, int(self.offset), self.values.itemsize)
+    def layout(self) -> Strides:
+        return Strides(self.values.shape, self.strides, int(self.offset), self.values.itemsize)
 
 
 @dataclass(frozen=True)
-class Launch:
+class ModuleLaunch:
     module: Module
     kernel: str
 
 
 @dataclass(frozen=True, slots=True)
-class Output:
+class StepOutput:
     """`key` is its place among the op's results, or the argument that the op updated."""
 
     key: int | Held
@@ -199,19 +201,19 @@ class Output:
 
 
 @dataclass(frozen=True, slots=True)
-class Step:
+class RecordedOp:
     """One call. Its arguments have a Held in place of each tensor."""
 
-    op: torch._ops.OpOverload | Launch
+    op: torch._ops.OpOverload | ModuleLaunch
     args: tuple[object, ...]
     kwargs: Mapping[str, object]
-    outputs: tuple[Output, ...]
-    place: Place
+    outputs: tuple[StepOutput, ...]
+    place: CallSite
     on_data: bool  # an operand is no mask, whatever its values
 
     @property
     def name(self) -> str:
-        return self.op.kernel if isinstance(self.op, Launch) else str(self.op).removesuffix(".default")
+        return self.op.kernel if isinstance(self.op, ModuleLaunch) else str(self.op).removesuffix(".default")
 
     @property
     def arguments(self) -> list[object]:
@@ -226,8 +228,8 @@ class Step:
 class Charge:
     """`made` is new in `output`. `had` is what the step's inputs held, and `unread` are its mere destinations."""
 
-    step: Step
-    output: Output
+    step: RecordedOp
+    output: StepOutput
     made: Bad
     had: Bad
     unread: frozenset[Held]

@@ -12,9 +12,20 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 
-from kerncheck.capturing.judging import Judge
+from kerncheck.capturing.judging import StepJudge
 from kerncheck.capturing.schemas import Gives, picked, schema_of
-from kerncheck.capturing.steps import Held, Holdings, Launch, Output, Places, Step, can_be_bad, ends_of, is_freed, stamp
+from kerncheck.capturing.steps import (
+    Held,
+    Holdings,
+    ModuleLaunch,
+    Places,
+    RecordedOp,
+    StepOutput,
+    can_be_bad,
+    ends_of,
+    is_freed,
+    stamp,
+)
 from kerncheck.module import Module, interceptors
 from kerncheck.structure import leaves
 
@@ -34,10 +45,14 @@ class Origins:
         self._data = weakref.WeakSet[torch.UntypedStorage]()
 
     def follow(
-        self, op: OpOverload | Launch, args: Sequence[object], kwargs: Mapping[str, object], results: Sequence[Tensor]
+        self,
+        op: OpOverload | ModuleLaunch,
+        args: Sequence[object],
+        kwargs: Mapping[str, object],
+        results: Sequence[Tensor],
     ) -> bool:
         """Notes what the results of a call are, and says whether it worked on data."""
-        if isinstance(op, Launch):  # a signature does not say what a kernel writes: take it to be the new buffers
+        if isinstance(op, ModuleLaunch):  # a signature does not say what a kernel writes: take it to be the new buffers
             results = unread = [each for each in results if each.untyped_storage() in self.fresh]
             gives = Gives.DATA
         else:
@@ -76,11 +91,11 @@ class Watcher(TorchDispatchMode):
 
     def __init__(self, hold: int | None) -> None:
         super().__init__()
-        self.judge = Judge()
+        self.judge = StepJudge()
         self.judged = 0
         self.unseen: dict[str, None] = {}  # ops that could not be looked at
         self._hold = hold
-        self._steps: list[Step] = []
+        self._steps: list[RecordedOp] = []
         self._holdings = Holdings()
         self._places = Places()
         self._origins = Origins()
@@ -110,7 +125,7 @@ class Watcher(TorchDispatchMode):
 
     def record(
         self,
-        op: OpOverload | Launch,
+        op: OpOverload | ModuleLaunch,
         args: Sequence[object],
         kwargs: Mapping[str, object],
         written: Sequence[object],
@@ -124,7 +139,7 @@ class Watcher(TorchDispatchMode):
             if updated and not any(map(_is_recording_a_graph, tensors)):
                 self.look()
             if not any(each.is_meta for each in tensors):
-                self.unseen[op.kernel if isinstance(op, Launch) else str(op)] = None
+                self.unseen[op.kernel if isinstance(op, ModuleLaunch) else str(op)] = None
             return call()
         with self._lock:
             held_args, held_kwargs = tuple(map(self._held, args)), {key: self._held(kwargs[key]) for key in kwargs}
@@ -140,9 +155,9 @@ class Watcher(TorchDispatchMode):
                 for key, each in reversed(judged.values())
                 if _is_plain(each) and can_be_bad(each) and not _is_recording_a_graph(each)
             ]
-            if outputs := tuple(Output(key, self._held(each), ends_of(each)) for key, each in results):
+            if outputs := tuple(StepOutput(key, self._held(each), ends_of(each)) for key, each in results):
                 on_data = self._origins.follow(op, args, kwargs, [each for _, each in results])
-                self._steps.append(Step(op, held_args, held_kwargs, outputs, self._places.here(), on_data))
+                self._steps.append(RecordedOp(op, held_args, held_kwargs, outputs, self._places.here(), on_data))
                 self._on_a_device |= not outputs[0].held.values.is_cpu
             default = _HOLD_ON_A_DEVICE if self._on_a_device else _HOLD_ON_THE_CPU
             if (
@@ -204,4 +219,4 @@ def _show(
         call()
         return
     with unobserved():  # a signature does not say what a kernel writes, so every tensor may be an output
-        watcher.record(Launch(module, kernel), args, options, args, call)
+        watcher.record(ModuleLaunch(module, kernel), args, options, args, call)

@@ -9,7 +9,18 @@ from collections.abc import Collection, Iterator
 from kerncheck.case.code import MODULES
 from kerncheck.case.expectations import PRECISION_WORDS
 from kerncheck.case.expressions import Expr, Value, placeholders, unknown_name
-from kerncheck.case.model import PARAMETERS, Buffer, Case, Choices, Code, CudaTarget, Function, Input, Range, Struct
+from kerncheck.case.model import (
+    PARAMETERS,
+    Buffer,
+    Case,
+    Choices,
+    Code,
+    CudaTarget,
+    Function,
+    Input,
+    RangeParam,
+    Struct,
+)
 from kerncheck.dtypes import SPELLINGS, DType
 from kerncheck.errors import CaseError, Location, suggestion
 
@@ -233,7 +244,7 @@ def _check_examples(case: Case) -> None:
                 _require(name, [*case.inputs, *upstream], "input or upstream gradient", example.where)
         for name, value in example.params.items():
             param, where = case.params[name], case.locate(f"{example.where.key}.{name}")
-            if isinstance(param, Range) and not isinstance(value, int | float):
+            if isinstance(param, RangeParam) and not isinstance(value, int | float):
                 raise CaseError(f"expected a number, found {value!r}", where)
             dtypes = isinstance(param, Choices) and all(isinstance(choice, DType) for choice in param.values)
             if dtypes and not isinstance(value, DType):

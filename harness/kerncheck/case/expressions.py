@@ -123,7 +123,7 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
 }
 
 
-class Builder:
+class EvaluatorBuilder:
     """Builds an evaluator and notes the names that it reads. Raises ValueError for what the language lacks."""
 
     def __init__(self) -> None:
@@ -332,7 +332,7 @@ def parse(text: str) -> ast.expr:
 @functools.lru_cache(maxsize=8192)
 def _compile(text: str) -> tuple[Evaluator, frozenset[str], frozenset[str]]:
     """Kept apart from Expr so that an Expr pickles as its text."""
-    builder = Builder()
+    builder = EvaluatorBuilder()
     evaluator = builder.build(parse(text))
     constants = frozenset(filter(is_constant, builder.names))
     return evaluator, frozenset(builder.names - constants), constants

@@ -27,7 +27,7 @@ from kerncheck.case.expectations import (
 from kerncheck.case.expressions import Expr, Value
 from kerncheck.case.given import GivenExample, read_example
 from kerncheck.case.nodes import Node
-from kerncheck.case.params import Choices, Range, read_param
+from kerncheck.case.params import Choices, RangeParam, read_param
 from kerncheck.case.project import DEFAULT_ARCHS, read_archs
 from kerncheck.case.schema import Condition, Flag, Model, Prose, Text, reads
 from kerncheck.case.targets import CudaTarget, Field, LaunchSpec, Struct, Target, read_python, read_target
@@ -52,7 +52,7 @@ __all__ = [
     "LaunchSpec",
     "Layout",
     "Model",
-    "Range",
+    "RangeParam",
     "Regime",
     "Struct",
     "Target",
@@ -79,7 +79,7 @@ class Case(Model):
     name: Text
     description: Prose = ""
     file: Path
-    params: Annotated[Mapping[str, Choices | Range], reads(lambda node: node.named(read_param))] = {}
+    params: Annotated[Mapping[str, Choices | RangeParam], reads(lambda node: node.named(read_param))] = {}
     let: Annotated[Mapping[str, Expr], reads(lambda node: node.named(Node.expression))] = {}
     where: Annotated[tuple[Expr, ...], reads(Node.expressions)] = ()
     inputs: Annotated[Mapping[str, Input], reads(lambda node: node.named(read_input))] = {}

@@ -19,7 +19,7 @@ class Choices(Model):
     values: tuple[Value, ...]
 
 
-class Range(Model):
+class RangeParam(Model):
     """Inclusive. Its numbers are all ints or all floats."""
 
     min: Annotated[int | float, reads(Node.number)]
@@ -28,7 +28,7 @@ class Range(Model):
     also: Annotated[tuple[int | float, ...], reads(lambda node: [item.number() for item in node.items()])] = ()
 
 
-def read_param(node: Node) -> Choices | Range:
+def read_param(node: Node) -> Choices | RangeParam:
     if node.is_mapping:
         return _read_range(node)
     if node.written.value == () or (node.is_null and not node.written.value):
@@ -71,8 +71,8 @@ def _computed(node: Node, text: str) -> Value:
     return text
 
 
-def _read_range(node: Node) -> Range:
-    span, entries = Range.read(node), node.entries()
+def _read_range(node: Node) -> RangeParam:
+    span, entries = RangeParam.read(node), node.entries()
     numbers = (span.min, span.max, *span.also)
     if not all(abs(number) < 2**1023 for number in (span.min, span.max)):
         raise node.error("a range's ends must be finite")
@@ -87,4 +87,4 @@ def _read_range(node: Node) -> Range:
             raise entries["multiple_of"].error("needs a range of whole numbers, and must be 1 or more")
         if high // step * step < low:
             raise node.error(f"the range is empty: no multiple of {step} lies from {low} to {high}")
-    return Range(min=low, max=high, multiple_of=step, also=tuple(also))
+    return RangeParam(min=low, max=high, multiple_of=step, also=tuple(also))

@@ -30,7 +30,7 @@ _LONGEST_PATH = 4096
 _ROOT = "/_" * (_LONGEST_PATH // 3)  # so deep that no run of `..` leaves it
 
 
-class Entry(Protocol):
+class ListedExample(Protocol):
     """What an entry of `examples` fixes."""
 
     @property
@@ -46,7 +46,7 @@ class Entry(Protocol):
 
 
 def reproducer_text(
-    case: Case, examples: Sequence[Entry], *, folder: Path, comment: str, digests: Digests | None = None
+    case: Case, examples: Sequence[ListedExample], *, folder: Path, comment: str, digests: Digests | None = None
 ) -> str:
     """The case's own document, for a file in `folder`, with these examples alone. `digests` are the last one's.
 
@@ -72,7 +72,7 @@ def reproducer_text(
     return header + str(text)
 
 
-def _entry(case: Case, example: Entry, folder: Path) -> dict[str, object]:
+def _entry(case: Case, example: ListedExample, folder: Path) -> dict[str, object]:
     params = {name: example.params[name] for name in case.params if name in example.params}
     data = {
         name: {"file": relative_path(item, folder)} if isinstance(item, Path) else item

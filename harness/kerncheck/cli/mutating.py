@@ -11,8 +11,8 @@ from pathlib import Path
 from kerncheck.cli.preparation import Cases, Given, prepared, share_of
 from kerncheck.cli.terminal import Terminal, showing_progress
 from kerncheck.errors import SetupError, display_path
-from kerncheck.mutation.ledger import CSV, JSON, Fate, Judgement, Ledger, score
-from kerncheck.mutation.mutation_plan import Ground
+from kerncheck.mutation.ledger import CSV, JSON, Fate, Ledger, MutantResult, score
+from kerncheck.mutation.mutation_plan import MutationPlan
 from kerncheck.mutation.run import choose, clean_pass, judge
 from kerncheck.results.model import CaseResult
 from kerncheck.results.summary import counted
@@ -21,7 +21,7 @@ from kerncheck.workers.stopping import raise_if_cancelled
 
 class MutantTerminal(Terminal):
     def finished(self, result: object) -> None:
-        if isinstance(result, Judgement):
+        if isinstance(result, MutantResult):
             killer = f": {result.kind} in {result.case}" if result.case else ""
             cost = f"{counted(result.examples, 'example')}, {result.seconds:.1f} s"
             self._headline(result.verdict, f"{result.id}{killer} ({cost})")
@@ -37,7 +37,7 @@ class MutantTerminal(Terminal):
         earlier = f" {counted(kept, 'earlier verdict')} kept." if kept else ""
         self._print(f"\n{chosen:,} of {counted(found, 'mutant')} chosen.{earlier}")
 
-    def judgements(self, judgements: Sequence[Judgement], out: Path | None) -> None:
+    def judgements(self, judgements: Sequence[MutantResult], out: Path | None) -> None:
         left = [each for each in judgements if each.verdict.counts and each.verdict != Fate.KILLED]
         for each in left:
             self._print("")
@@ -56,7 +56,7 @@ class MutantTerminal(Terminal):
             self._print(f"Verdicts: {display_path(out / JSON)} and {CSV}")
 
 
-def _summary(judgements: Sequence[Judgement]) -> str:
+def _summary(judgements: Sequence[MutantResult]) -> str:
     killed, total = score(judgements)
     share = f" ({1000 * killed // total / 10:g}%)" if total else ""  # rounded down, so that 100% means all
     fates = Counter(each.verdict for each in judgements)
@@ -92,14 +92,14 @@ def mutate(cases: Cases, given: Given, wish: Wish) -> int:
         terminal.left_out(results)
         if not witnesses:
             raise SetupError("nothing was checked: no case both passes and launches CUDA source")
-        ground = Ground(witnesses, choice.settings, choice.environment["arch"])
+        ground = MutationPlan(witnesses, choice.settings, choice.environment["arch"])
         if not ground.mutants:
             raise SetupError("nothing was checked: the launched kernels have no source or PTX with anything to change")
         chosen = share_of(choose(ground, wish.only, wish.count), options)
         kept = _kept(ledger, ground, chosen, wish) if ledger else {}
         terminal.plan(len(chosen), len(ground.mutants), len(kept))
 
-        def record(judgements: Sequence[Judgement]) -> None:
+        def record(judgements: Sequence[MutantResult]) -> None:
             if ledger is not None:
                 ledger.write(judgements, choice.settings.seed, len({*chosen, *kept}))
 
@@ -114,10 +114,10 @@ def mutate(cases: Cases, given: Given, wish: Wish) -> int:
     return 0 if 100 * killed >= wish.min_score * counted else 1
 
 
-def _kept(ledger: Ledger, ground: Ground, chosen: Sequence[str], wish: Wish) -> dict[str, Judgement]:
+def _kept(ledger: Ledger, ground: MutationPlan, chosen: Sequence[str], wish: Wish) -> dict[str, MutantResult]:
     """The earlier verdicts that stand: their file is as it was. Those on mutants outside `chosen` stand too."""
 
-    def stands(earlier: Judgement) -> bool:
+    def stands(earlier: MutantResult) -> bool:
         mutant = ground.mutants.get(earlier.id)
         again = wish.survivors and earlier.id in chosen and earlier.verdict not in (Fate.KILLED, Fate.INVALID)
         return mutant is not None and earlier.source == ground.digest(mutant.file) and not again

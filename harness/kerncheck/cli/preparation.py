@@ -13,7 +13,7 @@ from kerncheck.cli import quantities
 from kerncheck.cli.options import BackendChoice
 from kerncheck.cli.terminal import Terminal
 from kerncheck.cluster.ray_site import connected
-from kerncheck.cluster.sites import Choice, choose_backend, choose_devices
+from kerncheck.cluster.sites import ChosenBackend, choose_backend, choose_devices
 from kerncheck.compile.toolkit import require_toolkit
 from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.run import Demands
@@ -119,7 +119,7 @@ def results_folder(cases: Cases, options: Options) -> ResultsFolder:
 
 
 @contextmanager
-def prepared(options: Options, terminal: Terminal) -> Iterator[Choice]:
+def prepared(options: Options, terminal: Terminal) -> Iterator[ChosenBackend]:
     """Inside, a signal stops the jobs instead of the program."""
     settings, wanted = settings_of(options), options["backend"]
     with keeping_spares(), ExitStack() as stack:

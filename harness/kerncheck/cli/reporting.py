@@ -22,7 +22,7 @@ from kerncheck.results.diff.model import Diff
 from kerncheck.results.json_file import RESULTS
 from kerncheck.results.merge import merge
 from kerncheck.results.model import Results
-from kerncheck.results.source import Source
+from kerncheck.results.source import ResultsSource
 from kerncheck.results.summary import all_shortfalls, exit_status, printable, tally
 
 _COLOURS = {"passed": "green", "failed": "red", "error": "yellow", "skipped": "cyan"}
@@ -32,7 +32,7 @@ _MOST_EXAMPLES = 3
 
 def diff(base: Path, head: Path, allow_bits: Sequence[str], out: Path) -> int:
     patterns = allow_bits or cast(Sequence[str], project_defaults(Path.cwd()).get("allow_bits", ()))
-    changes = compare(Source.read(base), Source.read(head), patterns)
+    changes = compare(ResultsSource.read(base), ResultsSource.read(head), patterns)
     with DiffFolder(out) as folder:
         folder.write(changes)
     _show(changes, folder.path / PAGE)
@@ -87,9 +87,9 @@ def _under(flags: Mapping[str, bool], results: Results) -> Results:
     return results.model_copy(update={"skips": skips or results.skips})
 
 
-def _read(paths: Sequence[Path]) -> list[Source]:
+def _read(paths: Sequence[Path]) -> list[ResultsSource]:
     files = {(path / RESULTS if path.is_dir() else path).resolve(): path for path in paths}
-    return list(map(Source.read, files.values()))
+    return list(map(ResultsSource.read, files.values()))
 
 
 def _default(key: str, own: str) -> Path:

@@ -14,7 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from kerncheck.cluster.sites import Choice
+from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.faults import FaultResult
 from kerncheck.errors import display_path
 from kerncheck.events import Finished, Listener, Progress
@@ -62,7 +62,7 @@ class Terminal:
             self.console.width = _LOG_WIDTH
         self._shows_kernels = shows_kernels
 
-    def backend(self, choice: Choice) -> None:
+    def backend(self, choice: ChosenBackend) -> None:
         environment = choice.environment
         line = f"Back end: {choice.settings.backend} ({environment['device']}, {environment['arch']})"
         self._print(f"{line}, because {choice.why_no_gpu}" if choice.why_no_gpu else line)

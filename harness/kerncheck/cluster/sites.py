@@ -54,14 +54,14 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenBackend:
     settings: Settings
     environment: dict[str, str]
     why_no_gpu: str | None = None
     site: Site = field(default_factory=Machine)
 
 
-def choose_backend(wanted: Wanted, settings: Settings, site: Site | None = None) -> Choice:
+def choose_backend(wanted: Wanted, settings: Settings, site: Site | None = None) -> ChosenBackend:
     """Starts a worker on the back end, which proves that it works."""
     site, why_no_gpu = site or Machine(), None
     if wanted != "cpu":
@@ -76,7 +76,7 @@ def choose_backend(wanted: Wanted, settings: Settings, site: Site | None = None)
     return replace(_try(replace(settings, backend="cpu"), site), why_no_gpu=why_no_gpu)
 
 
-def choose_devices(numbers: Sequence[int], settings: Settings) -> Choice:
+def choose_devices(numbers: Sequence[int], settings: Settings) -> ChosenBackend:
     """GPUs are numbered as torch numbers them. They must be of one architecture, so that the results are."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = None if visible is None else [name.strip() for name in visible.split(",") if name.strip()]
@@ -99,5 +99,5 @@ def describe(settings: Settings, notify: Notify = unheard) -> dict[str, str]:
         return worker.describe()
 
 
-def _try(settings: Settings, site: Site) -> Choice:
-    return Choice(settings, site.call(describe, None, settings, unheard), site=site)
+def _try(settings: Settings, site: Site) -> ChosenBackend:
+    return ChosenBackend(settings, site.call(describe, None, settings, unheard), site=site)

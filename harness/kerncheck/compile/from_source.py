@@ -10,11 +10,20 @@ from kerncheck.compile.includes import Unit
 from kerncheck.compile.kernel import Kernel, Parameter, Resources, Source
 from kerncheck.compile.names import demangle, no_such_kernel, qualified
 from kerncheck.compile.options import parse_options, split_arch
-from kerncheck.compile.output import LackingInstructionError, Output, RejectedError, SharedMemoryError, UnknownArchError
+from kerncheck.compile.output import (
+    CompilerOutput,
+    LackingInstructionError,
+    RejectedError,
+    SharedMemoryError,
+    UnknownArchError,
+)
 from kerncheck.dtypes import DType
 from kerncheck.errors import CompileError, display_path
 
-_COMPILERS: dict[str, Callable[[Unit, str, str], Output]] = {"nvrtc": nvrtc.compile_kernel, "nvcc": nvcc.compile_kernel}
+_COMPILERS: dict[str, Callable[[Unit, str, str], CompilerOutput]] = {
+    "nvrtc": nvrtc.compile_kernel,
+    "nvcc": nvcc.compile_kernel,
+}
 _KERNEL = re.compile(r"__global__\b(?:[^;{}()]|\((?:[^()]|\([^()]*\))*\))*?\b(?!__\w+__\b)(\w+)\s*\(")
 
 
@@ -50,7 +59,7 @@ def rejected(subject: str, arch: str, log: str) -> CompileError:
     return kind(f"{subject} does not compile for {arch}.\n{log}")
 
 
-def _compile(unit: Unit, source: Source, name: str, arch: str) -> Output:
+def _compile(unit: Unit, source: Source, name: str, arch: str) -> CompilerOutput:
     target = unit.options.target(arch)
     logs: list[str] = []
     hint = ""
@@ -97,7 +106,7 @@ def _only_the_name_failed(log: str) -> bool:
     return first is not None and first[1] == probe.FILE
 
 
-def _assembled(built: Output, unit: Unit, target: str, arch: str) -> Output:
+def _assembled(built: CompilerOutput, unit: Unit, target: str, arch: str) -> CompilerOutput:
     """`built`, with its cubin made for `arch` if the options asked for an older architecture's PTX."""
     if built.symbol not in output.entries(built.ptx):
         raise RejectedError(f"{demangle(built.symbol)[0]} is not a __global__ function with a body")
@@ -107,7 +116,7 @@ def _assembled(built: Output, unit: Unit, target: str, arch: str) -> Output:
     return dataclasses.replace(built, cubin=assembled.binary.read_bytes(), log=assembled.log)
 
 
-def _record(unit: Unit, built: Output, scanned: set[Path], arch: str) -> tuple[cache.Record, bytes]:
+def _record(unit: Unit, built: CompilerOutput, scanned: set[Path], arch: str) -> tuple[cache.Record, bytes]:
     entry = output.entries(built.ptx)[built.symbol]
     record = {
         "symbol": built.symbol,

@@ -14,7 +14,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kerncheck.compile import overlay, toolkit, wheels
-from kerncheck.compile.options import Options
+from kerncheck.compile.options import CompilerOptions
 
 _OWN_HEADERS = ("torch/", "ATen/", "c10/")
 _HEADERS = (*_OWN_HEADERS, "pybind11/", "Python.h")
@@ -66,7 +66,7 @@ def half_flags(headers: Iterable[str], own: Iterable[str]) -> list[str]:
 class Unit:
     """A source file and every header of the user's that it may include, under any setting of its macros."""
 
-    def __init__(self, path: Path, options: Options) -> None:
+    def __init__(self, path: Path, options: CompilerOptions) -> None:
         self.options = options
         self.libraries = [folder for folder in options.folders if _is_library(folder)]
         self.texts: dict[Path, str] = {}

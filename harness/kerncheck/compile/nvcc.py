@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kerncheck.compile import includes, probe, toolkit, wheels
 from kerncheck.compile.includes import Unit, line_directive
-from kerncheck.compile.output import Output, RejectedError, release, require_known_arch
+from kerncheck.compile.output import CompilerOutput, RejectedError, release, require_known_arch
 from kerncheck.errors import SetupError
 
 _MISSING = re.compile(r"fatal error: '?([^:'\n]+)'?(?:: No such file| file not found)")
@@ -51,7 +51,7 @@ def stamp(unit: Unit) -> str:
     return repr((nvcc, nvcc and toolkit.file_stamp(nvcc), torch_flags, list(map(os.environ.get, _VARIABLES))))
 
 
-def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
+def compile_kernel(unit: Unit, name: str, arch: str) -> CompilerOutput:
     """One instantiation's PTX, and the cubin that the same toolkit makes of it."""
     options, torch_flags = unit.options, includes.flags(unit.external)
     standard = options.standard or (20 if torch_flags else 17)
@@ -83,7 +83,7 @@ def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
         (stage / "unit.ptx").write_text(probe.without_probe(ptx), encoding="utf-8")
         log = toolkit.run(_nvcc(), ["-cubin", "unit.ptx", "-o", "unit.cubin", "-Xptxas=-v", *common], stage)
         stamps = {str(path): toolkit.file_stamp(path) for path in _dependencies(stage)}
-        return Output(ptx, symbol, (stage / "unit.cubin").read_bytes(), log, f"nvcc {release(ptx)}", stamps)
+        return CompilerOutput(ptx, symbol, (stage / "unit.cubin").read_bytes(), log, f"nvcc {release(ptx)}", stamps)
 
 
 def _make_ptx(unit: Unit, name: str, flags: list[str], stage: Path) -> None:

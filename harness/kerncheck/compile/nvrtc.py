@@ -13,7 +13,7 @@ from pathlib import Path
 
 from kerncheck.compile import probe, stand_ins, toolkit, wheels
 from kerncheck.compile.includes import Unit, line_directive
-from kerncheck.compile.output import Output, RejectedError, release, require_known_arch
+from kerncheck.compile.output import CompilerOutput, RejectedError, release, require_known_arch
 from kerncheck.errors import SetupError
 
 _MISSING = re.compile(r'catastrophic error: (?:cannot|could not) open source file "([^"]+)"')
@@ -41,7 +41,7 @@ def install_command() -> str:
     return wheels.install_command("nvrtc", "runtime", "crt", "cccl")
 
 
-def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
+def compile_kernel(unit: Unit, name: str, arch: str) -> CompilerOutput:
     """One instantiation's PTX and cubin. After a failure that a change of prelude may cure, it tries again."""
     own: frozenset[str] = frozenset()
     implicit = ""
@@ -66,7 +66,7 @@ def compile_kernel(unit: Unit, name: str, arch: str) -> Output:
                 raise
 
 
-def _attempt(unit: Unit, name: str, arch: str, opening: str, extra: tuple[str, ...]) -> Output:
+def _attempt(unit: Unit, name: str, arch: str, opening: str, extra: tuple[str, ...]) -> CompilerOutput:
     nvrtc = _library()
     options, installed = unit.options, toolkit.header_folders()
     headers = {_place(path): line_directive(path) + unit.linked(path, _place, installed) for path in unit.texts}
@@ -92,7 +92,7 @@ def _attempt(unit: Unit, name: str, arch: str, opening: str, extra: tuple[str, .
             raise RejectedError(log.strip() or _text(nvrtc.nvrtcGetErrorString(status)))
         ptx = _text(_fetch(program, "PTX"))
         nvrtc.nvrtcGetLoweredName(program, address, ctypes.byref(symbol))
-        return Output(ptx, _text(symbol.value or b""), _fetch(program, "CUBIN"), log, f"NVRTC {release(ptx)}")
+        return CompilerOutput(ptx, _text(symbol.value or b""), _fetch(program, "CUBIN"), log, f"NVRTC {release(ptx)}")
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 

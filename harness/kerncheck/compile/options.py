@@ -42,7 +42,7 @@ _ARCH = re.compile(r"(?:sm|compute)_(\d+)([af]?)")
 
 
 @dataclass(frozen=True)
-class Options:
+class CompilerOptions:
     """Options by who needs them. `flags` suit both compilers."""
 
     folders: tuple[Path, ...]
@@ -84,7 +84,7 @@ def runs_on(built: tuple[int, str], number: int) -> bool:
     return named == number or (named < number and (not suffix or (suffix == "f" and named // 10 == number // 10)))
 
 
-def parse_options(source: Source) -> Options:
+def parse_options(source: Source) -> CompilerOptions:
     """Sorts `source.options`, and makes their paths absolute."""
     base = (source.folder or source.path.parent).absolute()
     folders, pre_includes, flags, host_flags, archs, standard = [], [], [], [], set(), None
@@ -104,7 +104,9 @@ def parse_options(source: Source) -> Options:
             host_flags.append(option)
         elif not _DROPPED.fullmatch(option):
             flags.append(re.sub(r"^(-[DU])=", r"\1", option))
-    return Options(tuple(folders), tuple(pre_includes), tuple(flags), tuple(host_flags), tuple(sorted(archs)), standard)
+    return CompilerOptions(
+        tuple(folders), tuple(pre_includes), tuple(flags), tuple(host_flags), tuple(sorted(archs)), standard
+    )
 
 
 def _joined(options: tuple[str, ...]) -> Iterator[str]:

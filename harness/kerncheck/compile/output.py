@@ -37,7 +37,7 @@ _WORD = re.compile(r"[\w$%]+")
 
 
 @dataclass(frozen=True)
-class Output:
+class CompilerOutput:
     """One successful compile. `stamps` are those of the installed files that it read."""
 
     ptx: str
@@ -69,7 +69,7 @@ class UnknownArchError(SetupError):
 
 
 @dataclass(frozen=True)
-class Entry:
+class PtxEntry:
     """What the PTX declares about a kernel."""
 
     parameters: tuple[Parameter, ...]
@@ -77,18 +77,18 @@ class Entry:
     required_block: Dim3 | None
 
 
-def entries(ptx: str) -> dict[str, Entry]:
+def entries(ptx: str) -> dict[str, PtxEntry]:
     """The kernels in `ptx`, by symbol."""
     found = {}
     for symbol, parameters, directives in _ENTRY.findall(_COMMENT.sub(" ", ptx)):
         most, required = _extent("maxntid", directives), _extent("reqntid", directives)
         bound = most or required
         declared = tuple(_parameter(text) for text in parameters.split(",") if text.strip())
-        found[symbol] = Entry(declared, math.prod(bound) if bound else None, required)
+        found[symbol] = PtxEntry(declared, math.prod(bound) if bound else None, required)
     return found
 
 
-def resources(log: str, symbol: str, entry: Entry) -> Resources:
+def resources(log: str, symbol: str, entry: PtxEntry) -> Resources:
     """What ptxas's verbose `log` says that the kernel needs."""
     name = re.escape(symbol)
     section = re.search(rf"Compiling entry function '{name}'(.*?)(?=Compiling entry function|\Z)", log, re.DOTALL)

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kerncheck.case.expressions import parse
-from kerncheck.drafting.declarations import Function, inside, split
+from kerncheck.drafting.declarations import CudaFunction, inside, split
 from kerncheck.drafting.formulas import as_text, names_in, substituted, translate
-from kerncheck.drafting.signature import Reader
-from kerncheck.mutation.tokens import UPDATES, Code, Token
+from kerncheck.drafting.signature import TypeReader
+from kerncheck.mutation.tokens import UPDATES, Token, TokenList
 
 AXES = "xyz"
 _ENDS = {",", ";", ")", "]", "}", ""}
@@ -29,8 +29,8 @@ _NULLS = {"nullptr", "NULL", "0"}
 class Body:
     """`symbols` gives the case's name for each of the function's names that has one. `a.b` is spelled `a__b`."""
 
-    def __init__(self, function: Function, reader: Reader, symbols: Mapping[str, str]) -> None:
-        self.code = code = Code(_joined(function.code.tokens[function.body.start : function.body.stop]))
+    def __init__(self, function: CudaFunction, reader: TypeReader, symbols: Mapping[str, str]) -> None:
+        self.code = code = TokenList(_joined(function.code.tokens[function.body.start : function.body.stop]))
         self.reader, self.symbols, self._is_host = reader, dict(symbols), not function.is_kernel
         self.definitions: defaultdict[str, list[range]] = defaultdict(list)
         self._meanings: dict[tuple[str, int, frozenset[str]], ast.expr | None] = {}
@@ -120,7 +120,7 @@ def stated(tree: ast.expr | None) -> str | None:
     return as_text(tree)
 
 
-def _is_updated(code: Code, at: int) -> bool:
+def _is_updated(code: TokenList, at: int) -> bool:
     return code[at + 1].text in UPDATES or code[at - 1].text in ("++", "--")
 
 
@@ -141,7 +141,7 @@ def _joined(tokens: Sequence[Token]) -> list[Token]:
 
 
 @dataclass
-class Accesses:
+class PointerUses:
     offsets: list[list[range]] = field(default_factory=list)  # the parts of each index
     reads: list[int] = field(default_factory=list)  # positions
     writes: list[int] = field(default_factory=list)
@@ -150,12 +150,12 @@ class Accesses:
     may_be_null: bool = False
 
 
-def accesses(body: Body, pointers: Collection[str]) -> dict[str, Accesses]:
+def accesses(body: Body, pointers: Collection[str]) -> dict[str, PointerUses]:
     """By each pointer's name in the source. A local pointer that is set from one counts as that one."""
     code = body.code
-    found = {name: Accesses() for name in pointers}
+    found = {name: PointerUses() for name in pointers}
     # The offset is None after a cast, which changes what an index counts.
-    views: dict[str, tuple[Accesses, list[range] | None]] = {name: (found[name], []) for name in pointers}
+    views: dict[str, tuple[PointerUses, list[range] | None]] = {name: (found[name], []) for name in pointers}
     for at, token in enumerate(code.tokens):
         before, after = code[at - 1].text, code[at + 1].text
         is_element = after == "[" or (before == "*" and code[at - 2].kind != "word" and code[at - 2].text != ">")
@@ -193,12 +193,12 @@ def accesses(body: Body, pointers: Collection[str]) -> dict[str, Accesses]:
     return found
 
 
-def _is_asserted(code: Code, at: int) -> bool:
+def _is_asserted(code: TokenList, at: int) -> bool:
     calls = (opening for opening, closing in code.partners.items() if opening < at < closing)
     return any(code[opening].text == "(" and "assert" in code[opening - 1].text.lower() for opening in calls)
 
 
-def _note_element(body: Body, own: Accesses, at: int, end: int) -> None:
+def _note_element(body: Body, own: PointerUses, at: int, end: int) -> None:
     following = body.code[end + (2 if body.code[end].text == "." else 0)].text
     if following != "=":
         own.reads.append(at)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from kerncheck.mutation.tokens import Code, Macro, Token, tokenize
+from kerncheck.mutation.tokens import Macro, Token, TokenList, tokenize
 
 ROUNDS_UP = re.compile(r"c(eil(ing)?)?_?div(ide)?|div(ide)?_?(round_?)?(up|ceil)", re.IGNORECASE)
 ASSERTIONS = {"assert", "TORCH_CHECK", "TORCH_INTERNAL_ASSERT", "CHECK"}
@@ -30,11 +30,11 @@ class Macros:
         for each in own:
             self._own.setdefault(each.name, []).append(each)
 
-    def expanded(self, code: Code) -> Code:
+    def expanded(self, code: TokenList) -> TokenList:
         """What a macro gives has the place of its use."""
-        return Code(list(self._tokens(code, ())))
+        return TokenList(list(self._tokens(code, ())))
 
-    def _tokens(self, code: Code, within: tuple[str, ...]) -> Iterator[Token]:
+    def _tokens(self, code: TokenList, within: tuple[str, ...]) -> Iterator[Token]:
         at = 0
         while at < len(code.tokens):
             token, use = code[at], None if len(within) > _DEEPEST else self._use(code, at, within)
@@ -49,7 +49,7 @@ class Macros:
             yield from tokens
             at = end
 
-    def _limited(self, body: Code, within: tuple[str, ...], most: int) -> list[Token]:
+    def _limited(self, body: TokenList, within: tuple[str, ...], most: int) -> list[Token]:
         tokens = []
         for token in self._tokens(body, within):
             tokens.append(token)
@@ -57,7 +57,7 @@ class Macros:
                 raise _TooLongError
         return tokens
 
-    def _use(self, code: Code, at: int, within: tuple[str, ...]) -> tuple[Code, int] | None:
+    def _use(self, code: TokenList, at: int, within: tuple[str, ...]) -> tuple[TokenList, int] | None:
         """The body of the macro at this position with its arguments in place, and the position after them."""
         token = code[at]
         if token.text not in self._last or token.text in within or token.text.startswith("__"):
@@ -69,10 +69,10 @@ class Macros:
             return None
         body = [piece for each in macro.body.tokens for piece in arguments.get(each.text, [each])]
         end = at + 1 if macro.parameters is None else code.past(at + 1)
-        return Code([each._replace(line=token.line, section=token.section) for each in body]), end
+        return TokenList([each._replace(line=token.line, section=token.section) for each in body]), end
 
 
-def _arguments(macro: Macro, code: Code, opening: int) -> Mapping[str, list[Token]] | None:
+def _arguments(macro: Macro, code: TokenList, opening: int) -> Mapping[str, list[Token]] | None:
     """None for a macro that is understood by its name, takes any number of arguments, or quotes or pastes them."""
     parameters = macro.parameters or ()
     if code[opening].text != "(" or opening not in code.partners or "..." in parameters:
@@ -96,10 +96,10 @@ def _arguments(macro: Macro, code: Code, opening: int) -> Mapping[str, list[Toke
 
 
 @dataclass(frozen=True)
-class Function:
+class CudaFunction:
     name: str  # with its namespaces
     file: Path
-    code: Code
+    code: TokenList
     is_kernel: bool
     template: range  # each span is without its brackets
     parameters: range
@@ -117,7 +117,7 @@ class Record:
     """A struct or a class."""
 
     name: str  # with its namespaces
-    code: Code
+    code: TokenList
     template: range
     bases: range
     body: range
@@ -128,15 +128,15 @@ class Declarations:
     """All but functions go by their last name, whatever their namespace."""
 
     texts: Mapping[Path, str]
-    files: list[Code] = field(default_factory=list)
-    functions: list[Function] = field(default_factory=list)
+    files: list[TokenList] = field(default_factory=list)
+    functions: list[CudaFunction] = field(default_factory=list)
     records: dict[str, Record] = field(default_factory=dict)
-    aliases: dict[str, tuple[Code, range]] = field(default_factory=dict)
-    enums: dict[str, tuple[Code, range]] = field(default_factory=dict)  # the underlying type, if one is named
+    aliases: dict[str, tuple[TokenList, range]] = field(default_factory=dict)
+    enums: dict[str, tuple[TokenList, range]] = field(default_factory=dict)  # the underlying type, if one is named
     enumerators: dict[str, list[str]] = field(default_factory=dict)  # by enum, each as the global scope names it
-    constants: dict[str, tuple[Code, range]] = field(default_factory=dict)
+    constants: dict[str, tuple[TokenList, range]] = field(default_factory=dict)
 
-    def comment(self, function: Function) -> str:
+    def comment(self, function: CudaFunction) -> str:
         """The `//` lines just above it."""
         above = reversed(self.texts[function.file].split("\n")[: function.line - 1])
         return "\n".join(itertools.takewhile(lambda line: line.lstrip().startswith("//"), above))
@@ -153,17 +153,17 @@ def scan(texts: Mapping[Path, str]) -> Declarations:
     return found
 
 
-def split(code: Code, span: range) -> list[range]:
+def split(code: TokenList, span: range) -> list[range]:
     """The parts of `span` between commas that lie in no brackets. Empty ones are left out."""
     cuts = [span.start - 1, *(at for at in code.outermost(span) if code[at].text == ","), span.stop]
     return [part for before, after in itertools.pairwise(cuts) if (part := range(before + 1, after))]
 
 
-def inside(code: Code, opening: int) -> range:
+def inside(code: TokenList, opening: int) -> range:
     return range(opening + 1, code.past(opening) - 1)
 
 
-def statements(code: Code, span: range) -> Iterator[list[int]]:
+def statements(code: TokenList, span: range) -> Iterator[list[int]]:
     """The outermost positions of each declaration in `span`. One that has a body ends at its opening brace."""
     head: list[int] = []
     for at in code.outermost(span):
@@ -185,11 +185,11 @@ def _is_data(texts: list[str]) -> bool:
     return "=" in texts and "operator" not in texts
 
 
-def _without_attributes(code: Code, head: list[int]) -> list[str]:
+def _without_attributes(code: TokenList, head: list[int]) -> list[str]:
     return [code[at].text for at in head if not {code[at].text, code[at - 1].text} & _ATTRIBUTES]
 
 
-def _scan(found: Declarations, path: Path, code: Code, span: range, prefix: str) -> None:
+def _scan(found: Declarations, path: Path, code: TokenList, span: range, prefix: str) -> None:
     for head in statements(code, span):
         texts = [code[at].text for at in head]
         opening = next((at + 1 for at in head if code[at].text == "template" and code[at + 1].text == "<"), None)
@@ -211,7 +211,7 @@ def _scan(found: Declarations, path: Path, code: Code, span: range, prefix: str)
             add_names(found, code, head)
 
 
-def add_names(found: Declarations, code: Code, head: list[int]) -> None:
+def add_names(found: Declarations, code: TokenList, head: list[int]) -> None:
     """Adds the alias or the constants that a declaration gives, if it gives any."""
     texts, end = [code[at].text for at in head], code.past(head[-1])
     if texts[0] == "using" and texts[2:3] == ["="]:
@@ -224,7 +224,7 @@ def add_names(found: Declarations, code: Code, head: list[int]) -> None:
                 found.constants[code[at - 1].text] = code, range(at + 1, part.stop)
 
 
-def _add_enumerators(found: Declarations, code: Code, head: list[int], prefix: str) -> None:
+def _add_enumerators(found: Declarations, code: TokenList, head: list[int], prefix: str) -> None:
     texts = [code[at].text for at in head]
     if "{" not in texts:
         return
@@ -235,7 +235,7 @@ def _add_enumerators(found: Declarations, code: Code, head: list[int], prefix: s
         found.enumerators[name] = [f"{prefix}{name}::{member}" for member in members]
 
 
-def _add_record(found: Declarations, code: Code, head: list[int], template: range, prefix: str) -> None:
+def _add_record(found: Declarations, code: TokenList, head: list[int], template: range, prefix: str) -> None:
     brace = next(at for at in head if code[at].text == "{")
     colon = next((at for at in head if code[at].text == ":" and at < brace), brace)
     name = code[colon - 1 - (code[colon - 1].text == "final")].text
@@ -247,7 +247,7 @@ def _add_record(found: Declarations, code: Code, head: list[int], template: rang
                     _add_enumerators(found, code, member, f"{prefix}{each}::")
 
 
-def _function(path: Path, code: Code, head: list[int], template: range, prefix: str) -> list[Function]:
+def _function(path: Path, code: TokenList, head: list[int], template: range, prefix: str) -> list[CudaFunction]:
     brackets = [at for at in head if code[at].text == "("]
     own = [at for at in brackets if code[at - 1].kind == "word" and code[at - 1].text not in _ATTRIBUTES]
     if not own:
@@ -259,4 +259,4 @@ def _function(path: Path, code: Code, head: list[int], template: range, prefix: 
     name = prefix + "".join(code.texts(range(first, own[-1])))
     is_kernel = any(code[at].text == "__global__" for at in head)
     spans = template, inside(code, own[-1]), bounds, inside(code, head[-1])
-    return [Function(name, path, code, is_kernel, *spans, code[head[0]].line)]
+    return [CudaFunction(name, path, code, is_kernel, *spans, code[head[0]].line)]

@@ -8,14 +8,14 @@ from pathlib import Path
 from kerncheck.case.expressions import Expr, parse
 from kerncheck.drafting.declarations import ROUNDS_UP, inside, split
 from kerncheck.errors import CaseError, Location
-from kerncheck.mutation.tokens import Code
+from kerncheck.mutation.tokens import TokenList
 
 _INTEGER = re.compile(r"(?:unsigned|signed|int|long|short|const|std|::|size_t|uint|u?int\d+_t|index_t)+")
 _REAL = {"float", "double"}
 _WORDS = {"&&": "and", "||": "or", "!": "not", "true": "True", "false": "False", "warpSize": "32", "ceilf": "ceil"}
 
 
-def translate(code: Code, span: range, size_of: Callable[[Code, range], str | None]) -> ast.expr | None:
+def translate(code: TokenList, span: range, size_of: Callable[[TokenList, range], str | None]) -> ast.expr | None:
     """The expression without its casts and namespaces. None if Python has no way to write it."""
     try:
         return parse(_text(code, span, size_of))
@@ -51,7 +51,7 @@ def substituted(tree: ast.expr, meaning: Callable[[str], ast.expr | None]) -> as
     return copy
 
 
-def _text(code: Code, span: range, size_of: Callable[[Code, range], str | None]) -> str:
+def _text(code: TokenList, span: range, size_of: Callable[[TokenList, range], str | None]) -> str:
     if len(parts := split(code, span)) > 1:
         return ", ".join(_text(code, part, size_of) for part in parts)
     marks = {code[at].text: at for at in reversed(list(code.outermost(span)))}
@@ -81,7 +81,7 @@ def _text(code: Code, span: range, size_of: Callable[[Code, range], str | None])
     return " ".join(pieces)
 
 
-def _outside_sizeof(code: Code, span: range) -> list[int]:
+def _outside_sizeof(code: TokenList, span: range) -> list[int]:
     return [at for at in span if code[at - 2].text != "sizeof"]
 
 

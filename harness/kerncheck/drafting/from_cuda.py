@@ -14,7 +14,7 @@ from kerncheck.compile.build import build
 from kerncheck.compile.includes import Unit
 from kerncheck.compile.kernel import Compiler, Kernel, Source
 from kerncheck.compile.options import parse_options
-from kerncheck.drafting.declarations import Function, scan
+from kerncheck.drafting.declarations import CudaFunction, scan
 from kerncheck.drafting.draft import Draft
 from kerncheck.drafting.instance import Instance, instance_of, overloads
 from kerncheck.drafting.kernel_case import KernelCase
@@ -56,7 +56,7 @@ def _source(file: Path, folder: Path) -> Source:
     return Source(file.resolve(), options, cast(Compiler, defaults.get("compiler", "auto")), "cuda", folder.resolve())
 
 
-def _chosen(kernels: list[Function], wanted: str | None, main: Path) -> list[Function]:
+def _chosen(kernels: list[CudaFunction], wanted: str | None, main: Path) -> list[CudaFunction]:
     """With no name, the file's own kernels, or else those of its headers."""
     by_name = {kernel.name: kernel for kernel in kernels}
     shown = display_path(main)

@@ -14,7 +14,7 @@ from kerncheck.drafting import draft
 from kerncheck.drafting.body import Body, stated
 from kerncheck.drafting.declarations import inside
 from kerncheck.drafting.formulas import names_in
-from kerncheck.drafting.signature import Type
+from kerncheck.drafting.signature import CppType
 
 ENTRIES = "entries__"  # the length of a table that is indexed by loaded values
 
@@ -210,7 +210,7 @@ def needs_whole_vectors(body: Body, size: str, takes_vectors: bool) -> bool:
     return is_cast or (bool(body.reached & _VECTORS) and not takes_vectors)
 
 
-def _casts(body: Body) -> Iterator[Type]:
+def _casts(body: Body) -> Iterator[CppType]:
     helpers = (each for each in body.reader.found.functions if not each.is_kernel and each.short_name in body.reached)
     records = (each for name, each in body.reader.found.records.items() if name in body.reached)
     spans = [(each.code, each.body) for group in (helpers, records) for each in group]

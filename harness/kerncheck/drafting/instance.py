@@ -4,12 +4,12 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from kerncheck.drafting import draft
-from kerncheck.drafting.declarations import Declarations, Function, split
+from kerncheck.drafting.declarations import CudaFunction, Declarations, split
 from kerncheck.drafting.draft import free_name, scalar
 from kerncheck.drafting.launchers import instantiations, launched_types, launched_values
-from kerncheck.drafting.signature import Reader, TemplateParameter, Type, Variable, template_parameters
+from kerncheck.drafting.signature import CppType, TemplateParameter, TypeReader, Variable, template_parameters
 from kerncheck.dtypes import DType
-from kerncheck.mutation.tokens import Code
+from kerncheck.mutation.tokens import TokenList
 
 _BOTH = "AT_DISPATCH_REDUCED_FLOATING_TYPES"
 _MENTIONS = {
@@ -30,7 +30,7 @@ _USUAL = {"block": "128", "threads": "128", "tile": "32", "dim": "64", "warps": 
 
 
 @dataclass
-class Choice:
+class TemplateParam:
     """A param that stands in the kernel's name."""
 
     name: str
@@ -41,15 +41,17 @@ class Choice:
 
 @dataclass
 class Instance:
-    kernel: Function
-    reader: Reader
-    arguments: list[Choice | str] = field(default_factory=list)  # a text is a function, or a type that is no dtype
+    kernel: CudaFunction
+    reader: TypeReader
+    arguments: list[TemplateParam | str] = field(
+        default_factory=list
+    )  # a text is a function, or a type that is no dtype
     guess: str = ""
     is_overloaded: bool = False
 
     @property
-    def choices(self) -> list[Choice]:
-        return [each for each in self.arguments if isinstance(each, Choice)]
+    def choices(self) -> list[TemplateParam]:
+        return [each for each in self.arguments if isinstance(each, TemplateParam)]
 
     @property
     def name(self) -> str:
@@ -70,26 +72,26 @@ class Instance:
         return f"{name}({', '.join(each.partition(' = ')[0].replace(' *', '*') for each in parameters)})"
 
 
-def overloads(functions: Iterable[Function], name: str) -> list[Function]:
+def overloads(functions: Iterable[CudaFunction], name: str) -> list[CudaFunction]:
     """The kernels of this name. Of those with the same parameters, as in two branches of an `#if`, only the last."""
     named = (each for each in functions if each.is_kernel and each.name == name)
     return list({tuple(each.code[at].text for at in each.parameters): each for each in named}.values())
 
 
-def instance_of(kernel: Function, found: Declarations, narrow_types: Collection[str] = ()) -> Instance:
+def instance_of(kernel: CudaFunction, found: Declarations, narrow_types: Collection[str] = ()) -> Instance:
     """`narrow_types` are the 16-bit types whose headers the file includes."""
-    types: dict[str, Type] = {}
+    types: dict[str, CppType] = {}
     values: dict[str, str] = {}
-    instance = Instance(kernel, Reader(found, types, values))
+    instance = Instance(kernel, TypeReader(found, types, values))
     instance.is_overloaded = len(overloads(found.functions, kernel.name)) > 1
-    outside = Reader(found, {}, {})
+    outside = TypeReader(found, {}, {})
     written = list(instantiations(found, kernel.short_name))
     mentioned = {token.text for code in found.files for token in code.tokens}
     floats = ["float32", *(name for name, words in _MENTIONS.items() if words & mentioned or name in narrow_types)]
     for position, parameter in enumerate(template_parameters(kernel.code, kernel.template)):
         uses = [(code, spans[position]) for code, spans in written if position < len(spans)]
         taken = [choice.name for choice in instance.choices]
-        argument: Choice | str
+        argument: TemplateParam | str
         if parameter.is_type:
             seen = [*(outside.type(*use) for use in uses), *launched_types(kernel, outside, position)]
             seen = seen or ([instance.reader.type(kernel.code, parameter.default)] if parameter.default else [])
@@ -109,8 +111,8 @@ def instance_of(kernel: Function, found: Declarations, narrow_types: Collection[
 
 
 def _type(
-    parameter: TemplateParameter, seen: list[Type], floats: list[str], instance: Instance
-) -> tuple[Choice | str, Type]:
+    parameter: TemplateParameter, seen: list[CppType], floats: list[str], instance: Instance
+) -> tuple[TemplateParam | str, CppType]:
     taken = [choice.name for choice in instance.choices]
     words = draft.words(parameter.name)
     if own := next((each for each in seen if each.members is not None or each.lanes > 1), None):
@@ -127,21 +129,23 @@ def _type(
         dtypes = ["float32"]
     elif "dtype" in taken:
         instance.guess = f"{parameter.name} is taken to be the same type as the first"
-        return "{dtype}", Type(parameter.name, "dtype")
+        return "{dtype}", CppType(parameter.name, "dtype")
     else:
         dtypes = floats
     is_main = "dtype" not in taken and DType(dtypes[0]).is_floating and "acc" not in "".join(words)
     name = free_name("dtype" if is_main else f"{parameter.name.removesuffix('_t').lower()}_dtype", taken)
-    return Choice(name, list(dict.fromkeys(dtypes)), guess), Type(parameter.name, name)
+    return TemplateParam(name, list(dict.fromkeys(dtypes)), guess), CppType(parameter.name, name)
 
 
 def _function(
-    parameter: TemplateParameter, position: int, written: list[tuple[Code, list[range]]], instance: Instance
+    parameter: TemplateParameter, position: int, written: list[tuple[TokenList, list[range]]], instance: Instance
 ) -> str:
     """As the first use names it, with the case's params in place of that use's earlier arguments."""
     for code, spans in (use for use in written if position < len(use[1])):
         earlier = zip(spans, instance.arguments, strict=False)
-        params = {code[span.start].text: f"{{{each.name}}}" for span, each in earlier if isinstance(each, Choice)}
+        params = {
+            code[span.start].text: f"{{{each.name}}}" for span, each in earlier if isinstance(each, TemplateParam)
+        }
         instance.guess = f"{parameter.name} is as at its first use"
         name = "".join(params.get(text, text) for text in code.texts(spans[position]))
         return name + ">" * (name.count("<") - name.count(">"))  # a closing `>>` is one token
@@ -150,12 +154,12 @@ def _function(
 
 
 def _enumerator(
-    parameter: TemplateParameter, name: str, uses: list[tuple[Code, range]], code: Code, found: Declarations
-) -> Choice:
+    parameter: TemplateParameter, name: str, uses: list[tuple[TokenList, range]], code: TokenList, found: Declarations
+) -> TemplateParam:
     """Those that the uses name, or else the default. Where a use passes on a variable, any may be meant."""
     members = {member.rpartition("::")[2]: member for member in found.enumerators[parameter.kind]}
 
-    def named(code: Code, span: range) -> list[str]:
+    def named(code: TokenList, span: range) -> list[str]:
         texts = code.texts(span)
         if texts and texts[-1] not in members and texts[-1] in found.constants:
             code, span = found.constants[texts[-1]]
@@ -163,31 +167,31 @@ def _enumerator(
 
     seen = [named(*use) for use in uses] or [named(code, parameter.default)]
     if all(seen):
-        return Choice(name, list(dict.fromkeys(member for each in seen for member in each)), is_enum=True)
-    return Choice(name, list(members.values()), f"any {parameter.kind} may be launched", is_enum=True)
+        return TemplateParam(name, list(dict.fromkeys(member for each in seen for member in each)), is_enum=True)
+    return TemplateParam(name, list(members.values()), f"any {parameter.kind} may be launched", is_enum=True)
 
 
-def _value(parameter: TemplateParameter, name: str, seen: list[str]) -> Choice:
+def _value(parameter: TemplateParameter, name: str, seen: list[str]) -> TemplateParam:
     if seen:
-        return Choice(name, [value.lower() for value in dict.fromkeys(seen)])
+        return TemplateParam(name, [value.lower() for value in dict.fromkeys(seen)])
     if parameter.kind == "bool":
-        return Choice(name, ["false", "true"], "both instances may be launched on any input")
+        return TemplateParam(name, ["false", "true"], "both instances may be launched on any input")
     usual = next((_USUAL[word] for word in sorted(draft.words(parameter.name)) if word in _USUAL), "4")
-    return Choice(name, [usual], "the source gives it no value")
+    return TemplateParam(name, [usual], "the source gives it no value")
 
 
 @dataclass(frozen=True)
-class Slot:
+class ArgumentSlot:
     name: str
     spelled: str  # in the source, with `params.rows` as `params__rows`
-    type: Type
-    members: tuple["Slot", ...] | None = None  # of a struct
+    type: CppType
+    members: tuple["ArgumentSlot", ...] | None = None  # of a struct
 
     @property
     def is_tensor(self) -> bool:
         return self.type.pointers == 1
 
-    def leaves(self) -> Iterator["Slot"]:
+    def leaves(self) -> Iterator["ArgumentSlot"]:
         if self.members is None:
             yield self
         for member in self.members or ():
@@ -202,21 +206,21 @@ class Slot:
         return f"{{{self.type.dtype or 'int32'}: {self.name}}}" if is_member else self.name
 
 
-def slots_of(instance: Instance, taken: Collection[str]) -> list[Slot]:
+def slots_of(instance: Instance, taken: Collection[str]) -> list[ArgumentSlot]:
     """One for each of the kernel's parameters."""
     code, names = instance.kernel.code, set(taken)
     parts = [part for part in split(code, instance.kernel.parameters) if code.texts(part) != ["void"]]
     return [_slot(each, "", names) for part in parts for each in instance.reader.variables(code, part)]
 
 
-def _slot(variable: Variable, within: str, names: set[str]) -> Slot:
+def _slot(variable: Variable, within: str, names: set[str]) -> ArgumentSlot:
     own, spelled = variable.type, f"{within}__{variable.name}" if within else variable.name
     members = own.members
     if own.lanes > 1:
-        members = tuple(Variable(lane, Type(own.spelling, own.dtype)) for lane in "xyzw"[: own.lanes])
+        members = tuple(Variable(lane, CppType(own.spelling, own.dtype)) for lane in "xyzw"[: own.lanes])
     if members is not None and not own.pointers:
-        return Slot("", spelled, own, tuple(_slot(member, spelled, names) for member in members))
+        return ArgumentSlot("", spelled, own, tuple(_slot(member, spelled, names) for member in members))
     is_vague = variable.name.isdecimal() or variable.name in names or variable.name in ("data", "ptr")
     name = free_name("_".join(spelled.split("__")[-2:]) if is_vague else variable.name, names)
     names.add(name)
-    return Slot(name, spelled, own)
+    return ArgumentSlot(name, spelled, own)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kerncheck.case.expressions import parse
-from kerncheck.drafting.body import AXES, Accesses, Body, accesses, stated
+from kerncheck.drafting.body import AXES, Body, PointerUses, accesses, stated
 from kerncheck.drafting.declarations import split
 from kerncheck.drafting.draft import (
     NO_SHAPE,
@@ -29,7 +29,7 @@ from kerncheck.drafting.draft import (
 )
 from kerncheck.drafting.formulas import names_in, substituted
 from kerncheck.drafting.indexing import ENTRIES, Indexing, Shape, needs_whole_vectors, product
-from kerncheck.drafting.instance import Choice, Instance, Slot, slots_of
+from kerncheck.drafting.instance import ArgumentSlot, Instance, TemplateParam, slots_of
 from kerncheck.drafting.launchers import Launcher, launcher_of
 from kerncheck.dtypes import DType
 
@@ -41,28 +41,28 @@ _MOST_COLUMN_THREADS = 256
 
 
 @dataclass(frozen=True)
-class Role:
+class TensorRole:
     kind: Literal["input", "output", "inplace", "sum"]  # a sum is an output that atomics build up from zero
     guess: str = ""
 
 
-def role_of(slot: Slot, seen: Accesses) -> Role:
+def role_of(slot: ArgumentSlot, seen: PointerUses) -> TensorRole:
     if slot.type.is_const:
-        return Role("input")
+        return TensorRole("input")
     if seen.is_atomic:
-        return Role("sum", "cleared for the atomics")
+        return TensorRole("sum", "cleared for the atomics")
     if seen.writes and seen.reads and min(seen.reads) < min(seen.writes):
-        return Role("inplace", "read, then written")
+        return TensorRole("inplace", "read, then written")
     if seen.writes:
-        return Role("output")
+        return TensorRole("output")
     if is_output(slot.name):
-        return Role("output", "an output, by its name")
+        return TensorRole("output", "an output, by its name")
     if is_input(slot.name) or (seen.reads and not seen.escapes):
-        return Role("input", "not const, but not seen to be written")
-    return Role("inplace", "not const, so it may be read and written. Move a pure result to `outputs`")
+        return TensorRole("input", "not const, but not seen to be written")
+    return TensorRole("inplace", "not const, so it may be read and written. Move a pure result to `outputs`")
 
 
-def scalar_line(slot: Slot, dtype: DType) -> Line:
+def scalar_line(slot: ArgumentSlot, dtype: DType) -> Line:
     """For a scalar that is no size."""
     if dtype is DType.BOOL:
         return Line(slot.name, "[false, true]", "either setting suits these tensors")
@@ -150,7 +150,9 @@ class KernelCase:
             instance.kernel,
             instance.reader,
             [
-                each.name if isinstance(each, Choice) and not each.is_enum and not DType.parse(each.values[0]) else None
+                each.name
+                if isinstance(each, TemplateParam) and not each.is_enum and not DType.parse(each.values[0])
+                else None
                 for each in instance.arguments
             ],
             [
@@ -165,10 +167,10 @@ class KernelCase:
     def draft(self, source: str) -> Draft:
         """`source` is the file's path, from the draft's folder."""
         roles = {tensor.name: role_of(tensor, self.accesses[tensor.spelled]) for tensor in self.tensors}
-        roles |= {each.name: Role("inplace", "only the indexed rows are written") for each in self._scattered()}
+        roles |= {each.name: TensorRole("inplace", "only the indexed rows are written") for each in self._scattered()}
         changeable = [tensor.name for tensor in self.tensors if not tensor.type.is_const]
         if changeable and all(role.kind == "input" for role in roles.values()):
-            roles[changeable[-1]] = Role("inplace", "the kernel must have some result")
+            roles[changeable[-1]] = TensorRole("inplace", "the kernel must have some result")
         by_kind = {
             kind: [each for each in self.tensors if roles[each.name].kind in kinds]
             for kind, kinds in (("inputs", ("input", "inplace")), ("outputs", ("output", "sum")))
@@ -196,13 +198,13 @@ class KernelCase:
         )
         return Draft(self.instance.kernel.short_name, sections, reference, self._unknown())
 
-    def _scattered(self) -> list[Slot]:
+    def _scattered(self) -> list[ArgumentSlot]:
         """The tensors that are only stored to, at loaded indices. One that is added to must bear equal indices."""
         tables = (each for each in self.tensors if each.name in self.seen and self.seen[each.name].sizes[0] == ENTRIES)
         uses = ((each, self.accesses[each.spelled]) for each in tables)
         return [each for each, seen in uses if seen.writes and not (seen.reads or seen.is_atomic)]
 
-    def _scatter_indices(self) -> Slot | None:
+    def _scatter_indices(self) -> ArgumentSlot | None:
         """The one list of indices that can lead to those stores. Two that are equal would be a race."""
         integers = (each for each in self.tensors if self._is_integer(each) and self._dtype(each).size > 1)
         lists = [each for each in integers if not self.accesses[each.spelled].writes]
@@ -212,11 +214,11 @@ class KernelCase:
         unshaped = [name for name, (_, basis) in self.shapes.items() if basis == NO_SHAPE]
         return unshaped + [leaf.spelled.replace("__", ".") for leaf in self._opaque()]
 
-    def _opaque(self) -> list[Slot]:
+    def _opaque(self) -> list[ArgumentSlot]:
         leaves = (leaf for slot in self.slots for leaf in slot.leaves())
         return [leaf for leaf in leaves if leaf.type.pointers > 1 or not (leaf.is_tensor or leaf.type.dtype)]
 
-    def _seen_shape(self, tensor: Slot) -> Shape | None:
+    def _seen_shape(self, tensor: ArgumentSlot) -> Shape | None:
         shapes = filter(None, map(self.indexing.shape, self.accesses[tensor.spelled].offsets))
         return max(shapes, key=_richness, default=None)
 
@@ -252,7 +254,7 @@ class KernelCase:
             meanings |= {f"{name}__{axis}": value for axis, value in zip(AXES, [*values, "1", "1", "1"], strict=False)}
         return stated(substituted(parse(size), lambda name: parse(meanings[name]) if name in meanings else None)) or "1"
 
-    def _shape(self, tensor: Slot) -> tuple[list[str], str]:
+    def _shape(self, tensor: ArgumentSlot) -> tuple[list[str], str]:
         seen = self.seen.get(tensor.name)
         sizes = [self._plain(size) for size in seen.sizes] if seen else []
         if seen and "sm_count" not in _names(sizes):
@@ -320,7 +322,7 @@ class KernelCase:
             guess = f"how the host comes by it at {self.launcher.place} is unknown"
         return Line(name, size_range(is_last, sizes), guess)
 
-    def _tensor(self, tensor: Slot, role: Role) -> Line:
+    def _tensor(self, tensor: ArgumentSlot, role: TensorRole) -> Line:
         sizes, basis = self.shapes[tensor.name]
         own = tensor.type.members[0].type if tensor.type.members else tensor.type
         dtype = own.dtype or ("dtype" if "dtype" in self.choices else "float32")
@@ -355,12 +357,12 @@ class KernelCase:
         guess = f"what {', '.join(unknown).replace('__', '.')} should be is unknown" if unknown else ""
         return [*lines, Line("args", f"[{', '.join(slot.argument() for slot in self.slots)}]", guess)]
 
-    def _dtype(self, slot: Slot) -> DType:
+    def _dtype(self, slot: ArgumentSlot) -> DType:
         """Its first, if that is a param."""
         name = slot.type.dtype or ("float32" if slot.type.pointers else "int32")
         return DType(self.choices[name].values[0] if name in self.choices else name)
 
-    def _is_integer(self, slot: Slot) -> bool:
+    def _is_integer(self, slot: ArgumentSlot) -> bool:
         return "int" in self._dtype(slot) and not slot.type.is_enum
 
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 
 from kerncheck.case.expressions import parse
 from kerncheck.drafting.body import Body, stated
-from kerncheck.drafting.declarations import ASSERTIONS, Declarations, Function, inside, split
+from kerncheck.drafting.declarations import ASSERTIONS, CudaFunction, Declarations, inside, split
 from kerncheck.drafting.draft import free_name
 from kerncheck.drafting.formulas import names_in, substituted
-from kerncheck.drafting.signature import Reader, Type, template_parameters
-from kerncheck.mutation.tokens import Code
+from kerncheck.drafting.signature import CppType, TypeReader, template_parameters
+from kerncheck.mutation.tokens import TokenList
 
 _METHOD_CALL = re.compile(r"(?<![\w.])[^\W\d]\w*\.\w+\([-\d]*\)")  # as `x.size(0)`, which becomes a param
 
@@ -28,7 +28,7 @@ class Launcher:
     conditions: list[str]
 
 
-def instantiations(found: Declarations, name: str) -> Iterator[tuple[Code, list[range]]]:
+def instantiations(found: Declarations, name: str) -> Iterator[tuple[TokenList, list[range]]]:
     """The template arguments, wherever `name` is written with some."""
     for code in found.files:
         for at, token in enumerate(code.tokens):
@@ -36,7 +36,7 @@ def instantiations(found: Declarations, name: str) -> Iterator[tuple[Code, list[
                 yield code, split(code, inside(code, at + 1))
 
 
-def launched_values(kernel: Function, reader: Reader, position: int) -> Iterator[str]:
+def launched_values(kernel: CudaFunction, reader: TypeReader, position: int) -> Iterator[str]:
     """The constants that host functions give as the template argument at `position`."""
     for host in _hosts(reader.found, kernel):
         body = Body(host, reader, {})
@@ -46,7 +46,7 @@ def launched_values(kernel: Function, reader: Reader, position: int) -> Iterator
                 yield from filter(None, (stated(body.expression(span)) for span in spans))
 
 
-def launched_types(kernel: Function, reader: Reader, position: int) -> Iterator[Type]:
+def launched_types(kernel: CudaFunction, reader: TypeReader, position: int) -> Iterator[CppType]:
     """Where a host template passes on a type of its own at `position`, the types that it is instantiated with."""
     for host in _hosts(reader.found, kernel):
         own = [each.name for each in template_parameters(host.code, host.template)]
@@ -59,14 +59,14 @@ def launched_types(kernel: Function, reader: Reader, position: int) -> Iterator[
                         yield from (reader.type(code, spans[place]) for code, spans in uses if place < len(spans))
 
 
-def _hosts(found: Declarations, kernel: Function) -> Iterator[Function]:
+def _hosts(found: Declarations, kernel: CudaFunction) -> Iterator[CudaFunction]:
     """The functions that name the kernel."""
     others = (function for function in found.functions if not function.is_kernel)
     return (function for function in others if kernel.short_name in function.code.words(function.body))
 
 
 def launcher_of(
-    kernel: Function, reader: Reader, template: Sequence[str | None], arguments: Sequence[Mapping[str, str]]
+    kernel: CudaFunction, reader: TypeReader, template: Sequence[str | None], arguments: Sequence[Mapping[str, str]]
 ) -> Launcher | None:
     """The first launch in the source.
 
@@ -91,7 +91,7 @@ def launcher_of(
     return None
 
 
-def _through_a_pointer(code: Code, at: int, end: int) -> int | None:
+def _through_a_pointer(code: TokenList, at: int, end: int) -> int | None:
     """The `<<<` of `auto kernel = &name<T>; kernel<<<`, where the name runs from `at` to `end`."""
     while code[at - 1].text == "::":
         at -= 2

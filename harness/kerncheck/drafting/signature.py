@@ -9,7 +9,7 @@ from kerncheck.case.expressions import parse
 from kerncheck.drafting.declarations import Declarations, add_names, inside, split, statements
 from kerncheck.drafting.formulas import as_text, substituted, translate
 from kerncheck.dtypes import DType
-from kerncheck.mutation.tokens import Code
+from kerncheck.mutation.tokens import TokenList
 
 _QUALIFIERS = {"const", "volatile", "struct", "enum", "typename", "class", "mutable", "register", "public"}
 _QUALIFIERS |= {"__restrict__", "__restrict", "restrict", "__grid_constant__"}
@@ -24,7 +24,7 @@ _LONGEST_ARRAY = 64
 
 
 @dataclass(frozen=True)
-class Type:
+class CppType:
     """`dtype` is a dtype's name or a param's. With neither it nor `members`, the type is unknown."""
 
     spelling: str
@@ -39,19 +39,19 @@ class Type:
 @dataclass(frozen=True)
 class Variable:
     name: str
-    type: Type
+    type: CppType
 
 
 @dataclass(frozen=True)
-class Reader:
+class TypeReader:
     """Reads types and constants where template parameters stand for `types` and `values`."""
 
     found: Declarations
-    types: Mapping[str, Type]
+    types: Mapping[str, CppType]
     values: Mapping[str, str]
     depth: int = 0
 
-    def variables(self, code: Code, span: range) -> Iterator[Variable]:
+    def variables(self, code: TokenList, span: range) -> Iterator[Variable]:
         """Those of one declaration, such as `const float *a, *b`. A parameter may lack a name."""
         shared: list[int] = []
         for part in split(code, span):
@@ -71,10 +71,10 @@ class Reader:
                 own = _array(own, self.value(code, length)) if length else replace(own, pointers=own.pointers + 1)
             yield Variable(last if is_named else "arg", own)
 
-    def type(self, code: Code, span: range) -> Type:
+    def type(self, code: TokenList, span: range) -> CppType:
         return self._type(code, list(code.outermost(span)))
 
-    def value(self, code: Code, span: range) -> str | None:
+    def value(self, code: TokenList, span: range) -> str | None:
         """A constant expression, which may use template parameters."""
         tree = translate(code, span, self.size_of) if self.depth < _DEEPEST else None
         if tree is None:
@@ -95,44 +95,44 @@ class Reader:
             return self.values.get(name)
         return replace(self, depth=self.depth + 1).value(*self.found.constants[name])
 
-    def size_of(self, code: Code, span: range) -> str | None:
+    def size_of(self, code: TokenList, span: range) -> str | None:
         own = self.type(code, span)
         if own.pointers or own.dtype is None:
             return "8" if own.pointers else None
         dtype = DType.parse(own.dtype)
         return str(dtype.size * own.lanes) if dtype else f"sizeof({own.dtype})"
 
-    def _type(self, code: Code, head: list[int]) -> Type:
+    def _type(self, code: TokenList, head: list[int]) -> CppType:
         texts = [code[at].text for at in head]
         pointers = texts.count("*") + texts.count("&")
         is_const = "const" in texts[: texts.index("*") if "*" in texts else None]
         named = [at for at in head if code[at].kind == "word" and code[at].text not in _QUALIFIERS]
         if not named or self.depth >= _DEEPEST:
-            return Type(" ".join(texts), pointers=pointers)
+            return CppType(" ".join(texts), pointers=pointers)
         base = replace(self, depth=self.depth + 1)._base(code, named)
         is_const = base.is_const or (is_const and not base.pointers)
         return replace(base, pointers=base.pointers + pointers, is_const=is_const)
 
-    def _base(self, code: Code, named: list[int]) -> Type:
+    def _base(self, code: TokenList, named: list[int]) -> CppType:
         words, name = {code[at].text for at in named}, code[named[-1]].text
         if words <= _INTEGER_WORDS:
             bits = 8 if "char" in words else 16 if "short" in words else 64 if "long" in words else 32
-            return Type(name, f"{'u' if 'unsigned' in words else ''}int{bits}")
+            return CppType(name, f"{'u' if 'unsigned' in words else ''}int{bits}")
         if name in self.types:
             return self.types[name]
         if name in _NAMED:
-            return Type(name, str(_NAMED[name]))
+            return CppType(name, str(_NAMED[name]))
         if (vector := re.fullmatch(r"(\w+?)([234])", name)) and vector[1] in _NAMED:
-            return Type(name, str(_NAMED[vector[1]]), int(vector[2]))
+            return CppType(name, str(_NAMED[vector[1]]), int(vector[2]))
         if name in self.found.records:
             return self._record(name, code, named[-1] + 1)
         if name in self.found.aliases:
             return self.type(*self.found.aliases[name])
         if name in self.found.enums:
-            return Type(name, self.type(*self.found.enums[name]).dtype or "int32", is_enum=True)
-        return Type(name)
+            return CppType(name, self.type(*self.found.enums[name]).dtype or "int32", is_enum=True)
+        return CppType(name)
 
-    def _record(self, name: str, code: Code, after: int) -> Type:
+    def _record(self, name: str, code: TokenList, after: int) -> CppType:
         record = self.found.records[name]
         types, values = dict(self.types), dict(self.values)
         arguments = split(code, inside(code, after)) if code[after].text == "<" else []
@@ -151,7 +151,7 @@ class Reader:
                 add_names(found, record.code, head)
             elif "operator" not in texts and "(" not in texts[: texts.index("=") if "=" in texts else None]:
                 members += reader.variables(record.code, range(head[0], record.code.past(head[-1])))
-        return Type(record.name, members=tuple(members))
+        return CppType(record.name, members=tuple(members))
 
 
 @dataclass(frozen=True)
@@ -165,7 +165,7 @@ class TemplateParameter:
         return self.kind in ("typename", "class")
 
 
-def template_parameters(code: Code, span: range) -> list[TemplateParameter]:
+def template_parameters(code: TokenList, span: range) -> list[TemplateParameter]:
     found = []
     for part in split(code, span):
         equals = next((at for at in code.outermost(part) if code[at].text == "="), part.stop)
@@ -180,8 +180,8 @@ def template_parameters(code: Code, span: range) -> list[TemplateParameter]:
     return found
 
 
-def _array(element: Type, length: str | None) -> Type:
+def _array(element: CppType, length: str | None) -> CppType:
     """An array is laid out as a struct is."""
     if length is None or not length.isdecimal() or int(length) > _LONGEST_ARRAY:
-        return Type(f"{element.spelling}[]")
-    return Type(f"{element.spelling}[]", members=tuple(Variable(str(i), element) for i in range(int(length))))
+        return CppType(f"{element.spelling}[]")
+    return CppType(f"{element.spelling}[]", members=tuple(Variable(str(i), element) for i in range(int(length))))

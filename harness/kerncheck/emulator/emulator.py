@@ -9,15 +9,15 @@ from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from kerncheck.compile.kernel import Kernel, Source
-from kerncheck.emulator.machine import Run, Settings
+from kerncheck.emulator.machine import EmulatorSettings, NativeLaunch
 from kerncheck.emulator.messages import Lines, Messages, Printer
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.memory import sizeof, view
-from kerncheck.emulator.program.assemble import Program, assemble
+from kerncheck.emulator.program.assemble import StepProgram, assemble
 from kerncheck.emulator.program.names import Storage
 from kerncheck.emulator.program.ops import Unrunnable
 from kerncheck.emulator.ptx.parser import parse
-from kerncheck.emulator.ptx.syntax import Variable
+from kerncheck.emulator.ptx.syntax import PtxVariable
 from kerncheck.emulator.runtime.scheduler import PATIENCE
 from kerncheck.emulator.runtime.state import Control, Path, Status, Warp
 from kerncheck.errors import UnsupportedError
@@ -28,11 +28,11 @@ BUDGET = 1 << 30  # steps that may pass with no block finishing,
 BUDGET_A_BYTE = 256  # and this many more for each byte of the buffers
 _PROOF_ATTEMPTS = 64
 
-__all__ = ["Outcome", "Settings", "emulate", "prepare"]
+__all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare"]
 
 _parse = lru_cache(maxsize=8)(parse)
-_programs: WeakKeyDictionary[Kernel, Program] = WeakKeyDictionary()
-_storages: dict[Source, dict[Variable, Storage]] = {}
+_programs: WeakKeyDictionary[Kernel, StepProgram] = WeakKeyDictionary()
+_storages: dict[Source, dict[PtxVariable, Storage]] = {}
 
 
 def _memory(address: int, size: int) -> memoryview:
@@ -40,7 +40,7 @@ def _memory(address: int, size: int) -> memoryview:
 
 
 class Watchdog:
-    def __init__(self, run: Run, messages: Messages, seconds: float | None) -> None:
+    def __init__(self, run: NativeLaunch, messages: Messages, seconds: float | None) -> None:
         self.run, self.messages, self.seconds = run, messages, seconds
         self.start = time.monotonic()
         self.budget = BUDGET + BUDGET_A_BYTE * sum(region.size for region in run.regions)
@@ -126,7 +126,7 @@ def prepare(kernel: Kernel) -> None:
         raise UnsupportedError(f"{line}: the CPU back end cannot run {error.what}") from None
 
 
-def emulate(launch: Launch, regions: Sequence[Region], settings: Settings) -> Outcome:
+def emulate(launch: Launch, regions: Sequence[Region], settings: EmulatorSettings) -> Outcome:
     """Runs a launch whose pointers are host addresses. `regions` is all the global memory that it may touch.
 
     Raises `KernelError` if the kernel cannot go on. A data race is returned instead, and the kernel runs to its end.
@@ -134,7 +134,7 @@ def emulate(launch: Launch, regions: Sequence[Region], settings: Settings) -> Ou
     """
     prepare(launch.kernel)
     program = _programs[launch.kernel]
-    run = Run(program, launch, regions, settings)
+    run = NativeLaunch(program, launch, regions, settings)
     messages = Messages(run, _lines(launch.kernel))
     try:
         _run_to_end(run, messages, settings.seconds)
@@ -152,7 +152,7 @@ def _lines(kernel: Kernel) -> Lines:
     return Lines(kernel, _programs[kernel].files)
 
 
-def _run_to_end(run: Run, messages: Messages, seconds: float | None) -> None:
+def _run_to_end(run: NativeLaunch, messages: Messages, seconds: float | None) -> None:
     watchdog, printer, fuel = Watchdog(run, messages, seconds), Printer(run), SLICE
     while True:
         with jit.default_float_environment():

@@ -13,18 +13,18 @@ import numpy.typing as npt
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.memory import Array, sizeof, view
 from kerncheck.emulator.native.translate import symbol
-from kerncheck.emulator.program.assemble import COLUMNS, Program
+from kerncheck.emulator.program.assemble import COLUMNS, StepProgram
 from kerncheck.emulator.program.names import Placed, aligned_zeros, rounded_up
 from kerncheck.emulator.runtime import scheduler, support
 from kerncheck.emulator.runtime.state import (
     MAX_ACCESS,
     WINDOW_ORIGIN,
     WINDOWS_A_SPACE,
+    AddressSpace,
     Block,
-    Buffer,
-    Machine,
+    GlobalBuffer,
+    LaunchState,
     Shadow,
-    Space,
     Status,
     Step,
     Warp,
@@ -42,7 +42,7 @@ _LAST_HOME = 62  # later buffers share this bit
 
 
 @dataclass(frozen=True)
-class Settings:
+class EmulatorSettings:
     """How to run a launch."""
 
     shared_poison: int = 0xFF  # the byte that fills shared and local memory, and unset registers
@@ -76,13 +76,15 @@ def holds(region: Region, address: int) -> bool:
     return 0 <= offset < region.size and (not region.pitch or offset % region.pitch < region.run)
 
 
-class Run:
+class NativeLaunch:
     """One launch. It owns all the memory that `machine` points to, until `close`."""
 
-    def __init__(self, program: Program, launch: Launch, regions: Sequence[Region], settings: Settings) -> None:
+    def __init__(
+        self, program: StepProgram, launch: Launch, regions: Sequence[Region], settings: EmulatorSettings
+    ) -> None:
         self.program, self.launch = program, launch
         self._kept: list[npt.NDArray[Any]] = []
-        self.machine = machine = self._new(Machine, sizeof(Machine))
+        self.machine = machine = self._new(LaunchState, sizeof(LaunchState))
         self.regions = [region for region in regions if region.address]
         self.regions += [
             Region(each.name, each.memory.ctypes.data, each.memory.size) for each in program.layout.globals
@@ -111,7 +113,7 @@ class Run:
         self._kept.append(values)
         return view(Array[int], values.ctypes.data)
 
-    def _schedule(self, settings: Settings) -> None:
+    def _schedule(self, settings: EmulatorSettings) -> None:
         machine, geometry = self.machine, self.launch.geometry
         threads, blocks = prod(geometry.block), prod(geometry.grid)
         if min(*geometry.block, *geometry.grid) < 1 or threads > 1024 or not 0 <= geometry.shared <= WINDOW_ORIGIN:
@@ -136,17 +138,17 @@ class Run:
     def _place_variables(self) -> dict[int, int]:
         """Returns the parameters' aligned 64-bit words, by offset."""
         machine, layout, arguments = self.machine, self.program.layout, self.launch.arguments
-        parameters = [placed for placed in layout.windows.values() if placed.space == Space.PARAM]
+        parameters = [placed for placed in layout.windows.values() if placed.space == AddressSpace.PARAM]
         if [placed.size for placed in parameters] != [len(argument) for argument in arguments]:
             raise ArgumentError(f"{self.launch.kernel.name}: the arguments' sizes are not the parameters'")
-        words = np.zeros((layout.sizes[Space.PARAM] + 8 * MAX_ACCESS) // 8, np.int64)
+        words = np.zeros((layout.sizes[AddressSpace.PARAM] + 8 * MAX_ACCESS) // 8, np.int64)
         for placed, argument in zip(parameters, arguments, strict=True):
             words.view(np.uint8)[placed.offset : placed.offset + placed.size] = np.frombuffer(argument, np.uint8)
         machine.parameters = self._array(words).at
-        machine.frame_size = rounded_up(layout.sizes[Space.LOCAL], 32)
+        machine.frame_size = rounded_up(layout.sizes[AddressSpace.LOCAL], 32)
         machine.dynamic_shared = self.launch.geometry.shared
-        machine.shared_size = rounded_up(layout.sizes[Space.SHARED], 32) + machine.dynamic_shared
-        machine.windows = self._new(Array[Window], Space.GENERIC * WINDOWS_A_SPACE * sizeof(Window))
+        machine.shared_size = rounded_up(layout.sizes[AddressSpace.SHARED], 32) + machine.dynamic_shared
+        machine.windows = self._new(Array[Window], AddressSpace.GENERIC * WINDOWS_A_SPACE * sizeof(Window))
         for index, placed in layout.windows.items():
             window = machine.windows[index]
             window.size, window.offset = self.extent(placed)
@@ -157,7 +159,7 @@ class Run:
         machine = self.machine
         if placed.dynamic:
             return machine.dynamic_shared, machine.shared_size - machine.dynamic_shared
-        return placed.size, placed.offset + (machine.parameters if placed.space == Space.PARAM else 0)
+        return placed.size, placed.offset + (machine.parameters if placed.space == AddressSpace.PARAM else 0)
 
     def _place_buffers(self, words: dict[int, int]) -> None:
         machine, regions = self.machine, self.regions
@@ -170,7 +172,7 @@ class Run:
             self.table[steps, COLUMNS["home"]] = home
             written |= home if origins in accesses.written else 0
         machine.buffer_count = len(regions)
-        machine.buffers = self._new(Array[Buffer], len(regions) * sizeof(Buffer))
+        machine.buffers = self._new(Array[GlobalBuffer], len(regions) * sizeof(GlobalBuffer))
         self.written: list[Region] = []
         for group in self._overlapping():
             shadow = view(Shadow, 0)
@@ -223,7 +225,10 @@ class Run:
         if found := self.program.layout.window_at(address):
             placed, offset = found
             size, start = self.extent(placed)
-            bases = {Space.SHARED: warp.block.shared, Space.LOCAL: warp.frames + lane * self.machine.frame_size}
+            bases = {
+                AddressSpace.SHARED: warp.block.shared,
+                AddressSpace.LOCAL: warp.frames + lane * self.machine.frame_size,
+            }
             address, left = bases.get(placed.space, 0) + start + offset, size - offset if offset >= 0 else 0
         else:
             left = max((each.address + each.size - address for each in self.regions if holds(each, address)), default=0)

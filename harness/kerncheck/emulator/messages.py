@@ -6,10 +6,10 @@ import sys
 from pathlib import PurePath
 
 from kerncheck.compile.kernel import Kernel
-from kerncheck.emulator.machine import Run, holds
+from kerncheck.emulator.machine import NativeLaunch, holds
 from kerncheck.emulator.native.memory import Array, each, view
-from kerncheck.emulator.ptx.syntax import Instruction, Place
-from kerncheck.emulator.runtime.state import GENERIC, Access, Control, Event, Space, Status, Strength, Warp
+from kerncheck.emulator.ptx.syntax import Instruction, SourcePosition
+from kerncheck.emulator.runtime.state import GENERIC, Access, AddressSpace, Control, Event, Status, Strength, Warp
 from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Observation, Region
@@ -44,7 +44,7 @@ class Lines:
         name = self.kernel.source.path.name
         if instruction is None:
             return name
-        place: Place | None = instruction.place
+        place: SourcePosition | None = instruction.place
         while place and place.caller and not (place.file in self.own and place.line):
             place = place.caller
         if place and place.file in self.paths:
@@ -60,11 +60,11 @@ def host_arguments(warp: Warp, lane: int) -> list[int]:
     return [view(Array[int], warp.data.at)[4 * lane + index] for index in range(4)]
 
 
-def string_at(run: Run, warp: Warp, lane: int, address: int) -> str:
+def string_at(run: NativeLaunch, warp: Warp, lane: int, address: int) -> str:
     return run.read(warp, lane, address, MAX_CHARACTERS).partition(b"\0")[0].decode(errors="replace")
 
 
-def _formatted(run: Run, warp: Warp, lane: int) -> str:
+def _formatted(run: NativeLaunch, warp: Warp, lane: int) -> str:
     template, cursor, *_ = host_arguments(warp, lane)
 
     def take(code: str) -> int:
@@ -97,7 +97,7 @@ def _formatted(run: Run, warp: Warp, lane: int) -> str:
 class Printer:
     """Writes to standard output until the launch has used up its share."""
 
-    def __init__(self, run: Run) -> None:
+    def __init__(self, run: NativeLaunch) -> None:
         self.run = run
         self.left = MAX_CHARACTERS
 
@@ -122,7 +122,7 @@ def _coordinates(serial: int, shape: tuple[int, int, int]) -> str:
 
 
 class Messages:
-    def __init__(self, run: Run, lines: Lines) -> None:
+    def __init__(self, run: NativeLaunch, lines: Lines) -> None:
         self.run, self.lines, self.ops = run, lines, run.program.ops
         self.kernel, self.geometry = run.launch.kernel.name, run.launch.geometry
 
@@ -137,7 +137,7 @@ class Messages:
             return text
         return f"{text} of block {_coordinates(block, self.geometry.grid)}"
 
-    def memory(self, event: Event) -> tuple[Region, Space] | None:
+    def memory(self, event: Event) -> tuple[Region, AddressSpace] | None:
         """The buffer or variable that an access was meant for."""
         address = event.address
         if found := self.run.program.layout.window_at(address):
@@ -150,7 +150,7 @@ class Messages:
 
         nearest = min(homes, key=distance, default=None)
         sure = len(homes) < len(self.run.regions) or address >> 32 not in (0, GENERIC >> 32)
-        return (nearest, Space.GLOBAL) if nearest and sure and distance(nearest) < _NEAR else None
+        return (nearest, AddressSpace.GLOBAL) if nearest and sure and distance(nearest) < _NEAR else None
 
     def element(self, event: Event) -> str:
         """`tile[3]`, counted in the access's own elements, or in bytes where those may not be the array's."""
@@ -158,10 +158,10 @@ class Messages:
         if not found:
             return f"address {event.address % 2**64:#x}"
         offset = event.address - found[0].address
-        if not offset and found[0].size == traits.size and found[1] == Space.SHARED:
+        if not offset and found[0].size == traits.size and found[1] == AddressSpace.SHARED:
             return found[0].name
         packed = traits.size > traits.element and ".f" not in self.ops[event.step].opcode
-        if packed or offset % traits.element or found[1] == Space.LOCAL:
+        if packed or offset % traits.element or found[1] == AddressSpace.LOCAL:
             return f"byte {offset} of {found[0].name}"
         return f"{found[0].name}[{offset // traits.element}]"
 
@@ -249,7 +249,11 @@ class Messages:
             return KernelError(Kind.OUT_OF_BOUNDS, f"{self.kernel} {verb} through {what}\n{who} {self.element(event)}")
         region, space = found
         offset = event.address - region.address
-        name = region.name if space in (Space.GLOBAL, Space.LOCAL) else f"{region.name} ({space.name.lower()} memory)"
+        name = (
+            region.name
+            if space in (AddressSpace.GLOBAL, AddressSpace.LOCAL)
+            else f"{region.name} ({space.name.lower()} memory)"
+        )
         detail = f"{who} {self.element(event)}: {size} bytes at offset {offset:,}"
         if status == Status.MISALIGNED:
             cause = f"from an address that is {event.address % size} past a multiple of {size}"

@@ -6,7 +6,7 @@ from fnmatch import fnmatchcase
 
 from kerncheck.case.given import Digests
 from kerncheck.case.model import Case, GivenExample
-from kerncheck.engine.expected_digests import Promises, unlike_platform
+from kerncheck.engine.expected_digests import ExpectedDigests, unlike_platform
 from kerncheck.engine.replay import all_restored, key_of, restored, scalars, stored_example
 from kerncheck.engine.tally import Tally
 from kerncheck.errors import SetupError, display_path
@@ -55,7 +55,7 @@ class CaseBaseline:
         others, notes = all_restored(case, runs if case.draw else (), settings, "the baseline")
         return [*planned, *(each for each in (*listed, *others) if each and key_of(each) not in keys)], notes
 
-    def compare(self, tally: Tally, promises: Promises, here: Mapping[str, str]) -> list[str]:
+    def compare(self, tally: Tally, promises: ExpectedDigests, here: Mapping[str, str]) -> list[str]:
         """Adds a finding for each output that changed. `here` is as for `Promises.hold`. Returns notes."""
         earlier = self.earlier
         if earlier is None:

@@ -13,7 +13,7 @@ from kerncheck.results.comparability import UNSTEADY
 
 
 @dataclass
-class Promises:
+class ExpectedDigests:
     """What came of holding a case's outputs to bits from elsewhere: its own `digests`, or a baseline's."""
 
     compared: int = 0  # outputs

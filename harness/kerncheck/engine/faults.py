@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal
 
 from kerncheck.case.model import BadCase, Case, Fault
-from kerncheck.cluster.sites import Choice
+from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.compile.overlay import read_text
 from kerncheck.engine.pool import run_jobs
 from kerncheck.engine.search import Search
@@ -52,7 +52,7 @@ class FaultResult:
         return self.faulty.model_copy(update=update)
 
 
-def run_faults(cases: Sequence[Case | BadCase], choice: Choice, listener: Listener) -> list[FaultResult]:
+def run_faults(cases: Sequence[Case | BadCase], choice: ChosenBackend, listener: Listener) -> list[FaultResult]:
     bad = [FaultResult(case.name, "", (), bad_case_result(case)) for case in cases if isinstance(case, BadCase)]
     jobs = [
         (f"{case.name}[{name}]", partial(_try_at_site, case, name, choice))
@@ -78,7 +78,7 @@ def edited_texts(fault: Fault) -> dict[Path, str]:
     return texts
 
 
-def _try_at_site(case: Case, name: str, choice: Choice, notify: Notify) -> FaultResult:
+def _try_at_site(case: Case, name: str, choice: ChosenBackend, notify: Notify) -> FaultResult:
     try:
         return choice.site.call(partial(_try_fault, case, name), case, choice.settings, notify)
     except KerncheckError as error:

@@ -27,7 +27,7 @@ class _Obstacle:
     error: UnsupportedError
 
 
-class Reach:
+class RangeTops:
     """Knows which of a case's drawn examples are the tops of ranges, and what stood in their way."""
 
     def __init__(self, case: Case, settings: Settings, tally: Tally) -> None:

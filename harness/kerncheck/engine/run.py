@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from kerncheck.case.model import BadCase, Case
-from kerncheck.cluster.sites import Choice
+from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.pool import run_jobs
 from kerncheck.engine.replay import all_restored, full_name, kept_for
@@ -24,7 +24,7 @@ from kerncheck.workers.settings import Settings
 
 
 @dataclass(frozen=True)
-class Entry:
+class SelectedCase:
     """`identity` is the case's name, with its path if another of the selected cases has that name too."""
 
     case: Case | BadCase
@@ -39,14 +39,14 @@ class Demands:
     required: tuple[Kind, ...] = ()
 
 
-def identified(cases: Sequence[Case | BadCase]) -> list[Entry]:
+def identified(cases: Sequence[Case | BadCase]) -> list[SelectedCase]:
     names = Counter(case.name for case in cases)
-    return [Entry(case, case.name if names[case.name] == 1 else full_name(case)) for case in cases]
+    return [SelectedCase(case, case.name if names[case.name] == 1 else full_name(case)) for case in cases]
 
 
 def run_cases(
-    entries: Sequence[Entry],
-    choice: Choice,
+    entries: Sequence[SelectedCase],
+    choice: ChosenBackend,
     folder: ResultsFolder,
     listener: Listener,
     work: Callable[[Search], None] = Search.run,
@@ -87,7 +87,7 @@ def run_cases(
     return stored
 
 
-def results_of(cases: Sequence[CaseResult], choice: Choice, demands: Demands) -> Results:
+def results_of(cases: Sequence[CaseResult], choice: ChosenBackend, demands: Demands) -> Results:
     compilers = sorted({kernel.compiler for case in cases for kernel in case.kernels})
     environment = choice.environment | ({"compiler": ", ".join(compilers)} if compilers else {})
     settings = choice.settings
@@ -102,7 +102,7 @@ def results_of(cases: Sequence[CaseResult], choice: Choice, demands: Demands) ->
     )
 
 
-def _longest_first(entries: Sequence[Entry], folder: ResultsFolder) -> list[int]:
+def _longest_first(entries: Sequence[SelectedCase], folder: ResultsFolder) -> list[int]:
     """By their times in the results that are about to be replaced, so that no long case starts last."""
     try:
         seconds = {case.name: case.seconds for case in read_results(folder.path).cases}

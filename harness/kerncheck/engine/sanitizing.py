@@ -12,7 +12,7 @@ from kerncheck.examples.sizes import elements, is_huge
 from kerncheck.kinds import Kind
 from kerncheck.results.model import CheckStatus
 from kerncheck.workers.protocol import Assignment, Sanitize, SanitizerTool
-from kerncheck.workers.sanitizer import Log, Report, chosen
+from kerncheck.workers.sanitizer import Log, SanitizerReport, chosen
 from kerncheck.workers.worker import Worker
 
 BACKEND = "cuda"  # the other one sees every access itself
@@ -116,7 +116,7 @@ class Sanitizer:
         return log if log.trouble is None else replace(log, trouble=f"that failed: {log.trouble}")
 
 
-def _race_in(log: Log) -> Report | None:
+def _race_in(log: Log) -> SanitizerReport | None:
     return next((each for each in log.reports if each.kind == Kind.RACE and not each.excuse), None)
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from kerncheck.case.model import Case, CudaTarget, GivenExample
 from kerncheck.checks.verdict import AuditVerdict, Verdict
 from kerncheck.engine.baseline import CaseBaseline
-from kerncheck.engine.expected_digests import Promises
+from kerncheck.engine.expected_digests import ExpectedDigests
 from kerncheck.engine.pool import thread_pool
-from kerncheck.engine.range_tops import Reach
+from kerncheck.engine.range_tops import RangeTops
 from kerncheck.engine.sanitizing import Sanitizer
 from kerncheck.engine.shrinking import self_contained, shrink_sighting
 from kerncheck.engine.tally import Key, Tally
@@ -67,7 +67,7 @@ class Search:
         self.error: KerncheckError | None = None
         self.files_read: set[Path] = set()
         self.printed = ""  # the end of what was printed up to the last example that failed, or else up to the end
-        self.promises = Promises()
+        self.promises = ExpectedDigests()
         self.preceding: dict[Key, tuple[Example, ...]] = {}  # what the process had run when each finding first showed
         self._listed: list[tuple[GivenExample, Example]] = []
         self._here: dict[str, str] = {}  # the back end, if there are bits from elsewhere to compare
@@ -129,7 +129,7 @@ class Search:
         if case.draw and (missed := left_out(case, examples)):
             self.notes.append(f"No example has {', '.join(missed[:12])}{', and more' if missed[12:] else ''}.")
         audits = bool(case.archs) and (self.wanted is None or Kind.LAUNCH in self.wanted)
-        reach = Reach(case, settings, tally) if case.draw and settings.examples != 0 else None
+        reach = RangeTops(case, settings, tally) if case.draw and settings.examples != 0 else None
         surveying: Future[tuple[list[Example], AuditVerdict]] | None = None
         for position, example in enumerate(examples):
             self.notify("checking", position, len(examples), len(tally.findings))
@@ -191,7 +191,7 @@ class Search:
                 self._listed.append((entry, example))
         return kept
 
-    def examine(self, worker: Worker, example: Example, insist: bool, reach: Reach | None = None) -> bool:
+    def examine(self, worker: Worker, example: Example, insist: bool, reach: RangeTops | None = None) -> bool:
         """Returns whether the target launched a kernel of its own."""
         oversize = reach is not None and reach.is_oversize(example)
         try:

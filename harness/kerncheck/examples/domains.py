@@ -7,7 +7,7 @@ from decimal import Decimal
 from typing import TypeVar
 
 from kerncheck.case.expressions import Value
-from kerncheck.case.model import Choices, Range
+from kerncheck.case.model import Choices, RangeParam
 
 T = TypeVar("T")
 Pick = Callable[[int], int]  # draws an integer below its argument
@@ -61,7 +61,7 @@ class Listed:
 class Whole:
     """A range of whole numbers."""
 
-    def __init__(self, span: Range) -> None:
+    def __init__(self, span: RangeParam) -> None:
         self.step = span.multiple_of or 1
         self.low = -(-int(span.min) // self.step) * self.step
         self.high = int(span.max) // self.step * self.step
@@ -112,7 +112,7 @@ class Whole:
 class Real:
     """A range of real numbers. Drawn values have three digits or so, so that they read well in a report."""
 
-    def __init__(self, span: Range) -> None:
+    def __init__(self, span: RangeParam) -> None:
         self.low, self.high = float(span.min), float(span.max)
         self.count = 1 if self.low == self.high else math.inf
         self.simplest = min(max(0.0, self.low), self.high)
@@ -154,7 +154,7 @@ class Real:
 Domain = Listed | Whole | Real
 
 
-def domain_of(param: Choices | Range) -> Domain:
+def domain_of(param: Choices | RangeParam) -> Domain:
     if isinstance(param, Choices):
         return Listed(param.values)
     return Whole(param) if isinstance(param.min, int) and isinstance(param.max, int) else Real(param)

@@ -16,7 +16,7 @@ _NARROWED_AT_ONCE = 1 << 18
 
 
 @dataclass(frozen=True)
-class Format:
+class BinaryFormat:
     """A binary floating-point format."""
 
     digits: int  # of the significand, the hidden one included
@@ -41,12 +41,12 @@ class Format:
 
 
 FORMATS = {
-    DType.FLOAT64: Format(53, -1022, float.fromhex("0x1.fffffffffffffp1023"), 0x7FF8 << 48),
-    DType.FLOAT32: Format(24, -126, float.fromhex("0x1.fffffep127"), 0x7FC00000),
-    DType.FLOAT16: Format(11, -14, 65504.0, 0x7E00),
-    DType.BFLOAT16: Format(8, -126, float.fromhex("0x1.fep127"), 0x7FC0),
-    DType.FLOAT8_E4M3: Format(4, -6, 448.0, 0x7F, has_infinity=False),
-    DType.FLOAT8_E5M2: Format(3, -14, 57344.0, 0x7E),
+    DType.FLOAT64: BinaryFormat(53, -1022, float.fromhex("0x1.fffffffffffffp1023"), 0x7FF8 << 48),
+    DType.FLOAT32: BinaryFormat(24, -126, float.fromhex("0x1.fffffep127"), 0x7FC00000),
+    DType.FLOAT16: BinaryFormat(11, -14, 65504.0, 0x7E00),
+    DType.BFLOAT16: BinaryFormat(8, -126, float.fromhex("0x1.fep127"), 0x7FC0),
+    DType.FLOAT8_E4M3: BinaryFormat(4, -6, 448.0, 0x7F, has_infinity=False),
+    DType.FLOAT8_E5M2: BinaryFormat(3, -14, 57344.0, 0x7E),
 }
 
 

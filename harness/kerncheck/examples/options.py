@@ -9,7 +9,7 @@ ANY_UPSTREAM = "grad_out"
 
 
 @dataclass(frozen=True)
-class Options:
+class TensorOptions:
     """Both lists start with their plainest entry. An input made by `from` has no regimes."""
 
     regimes: tuple[Regime, ...]
@@ -20,11 +20,11 @@ def upstream_name(output: str) -> str:
     return f"grad_{output}"
 
 
-def options_of(case: Case) -> dict[str, Options]:
+def options_of(case: Case) -> dict[str, TensorOptions]:
     """By name: the inputs, then the upstream gradients."""
     default_layouts = (Layout.CONTIGUOUS,) if isinstance(case.target, CudaTarget) else tuple(Layout)
     options = {
-        name: Options(
+        name: TensorOptions(
             tuple(regime for regime in Regime if regime.is_among(spec.values or DEFAULT_REGIMES) and not spec.derived),
             tuple(layout for layout in Layout if layout in (spec.layout or default_layouts)),
         )
@@ -32,5 +32,5 @@ def options_of(case: Case) -> dict[str, Options]:
     }
     if case.grad:
         for name in map(upstream_name, (*case.outputs, *case.inplace)) if case.outputs else [ANY_UPSTREAM]:
-            options.setdefault(name, Options(DEFAULT_REGIMES, default_layouts))
+            options.setdefault(name, TensorOptions(DEFAULT_REGIMES, default_layouts))
     return options

@@ -7,7 +7,7 @@ import torch
 
 from kerncheck.case.model import Regime
 from kerncheck.dtypes import DType
-from kerncheck.examples.formats import CARRIERS, FORMATS, Format, convert, integer_limits
+from kerncheck.examples.formats import CARRIERS, FORMATS, BinaryFormat, convert, integer_limits
 from kerncheck.examples.generator import BELL_REACH, LOTS, Stream, Words, signed
 
 # One rung is drawn for each tensor. The ends stand more than once, since faults show there first.
@@ -36,7 +36,7 @@ class Floats(Recipe):
     """Makes one tensor's elements."""
 
     @property
-    def _format(self) -> Format:
+    def _format(self) -> BinaryFormat:
         return FORMATS[self.dtype]
 
     @property

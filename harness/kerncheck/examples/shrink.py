@@ -15,7 +15,7 @@ from kerncheck.case.expressions import Value
 from kerncheck.case.model import Case, Layout, Regime
 from kerncheck.examples.domains import Listed, Real, Whole, number_of
 from kerncheck.examples.example import Example
-from kerncheck.examples.options import ANY_UPSTREAM, Options, options_of
+from kerncheck.examples.options import ANY_UPSTREAM, TensorOptions, options_of
 from kerncheck.examples.sizes import Params, behind, declared
 from kerncheck.examples.space import Space, divisors, key_of
 
@@ -153,10 +153,10 @@ class _Shrinker:
             self._settle()
             self._reseed()
 
-    def _allowed(self, name: str) -> Options:
+    def _allowed(self, name: str) -> TensorOptions:
         options = self._options.get(name) or self._options.get(ANY_UPSTREAM)
         regimes, layouts = (options.regimes, options.layouts) if options else ((), ())
-        return Options(regimes or (Regime.NORMAL,), layouts or (Layout.CONTIGUOUS,))
+        return TensorOptions(regimes or (Regime.NORMAL,), layouts or (Layout.CONTIGUOUS,))
 
     def _plain(self, example: Example) -> Example:
         values = {name: self._allowed(name).regimes[0] for name in example.values}

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import cast
 
 from kerncheck.case.expressions import Value
-from kerncheck.case.model import Buffer, Case, Input, Range
+from kerncheck.case.model import Buffer, Case, Input, RangeParam
 from kerncheck.errors import CaseError
 from kerncheck.examples.budget import Budget
 
@@ -106,7 +106,7 @@ def is_huge(case: Case, params: Params, budget: Budget) -> bool:
     if size > min(budget.limit, huge.offset):
         return True
     return size > huge.whole and any(
-        isinstance(param, Range)
+        isinstance(param, RangeParam)
         and param.min < huge.count <= cast(int, params[name])
         and params[name] not in param.also
         for name, param in case.params.items()

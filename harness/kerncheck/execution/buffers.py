@@ -18,7 +18,7 @@ _BYTES_AT_ONCE = 1 << 28
 _versions = count(1 << 10, 1 << 10)  # far enough apart for a target's own updates
 
 
-class Copy(NamedTuple):
+class GuardedCopy(NamedTuple):
     values: torch.Tensor  # which the target never sees
     tensor: torch.Tensor
 
@@ -35,7 +35,7 @@ class Buffers:
     def __init__(self, backend: Backend, trial: Trial, earlier: "Buffers | None" = None) -> None:
         self._backend, self._trial, self._earlier = backend, trial, earlier
         self._storages: dict[str, tuple[torch.UntypedStorage, Region]] = {}
-        self.copies: dict[str, Copy] = {}  # the inputs and upstream gradients
+        self.copies: dict[str, GuardedCopy] = {}  # the inputs and upstream gradients
         self.returned: Results = {}  # the results, in the memory in which the target returned them
         self.outputs: tuple[str, ...] = ()  # those of them that a backward pass has followed
 
@@ -60,13 +60,13 @@ class Buffers:
                     tensor._backward_hooks.clear()
                 if values is not old.values:
                     renew_version(tensor.detach().copy_(values))
-                self.copies[name] = Copy(values, tensor)
+                self.copies[name] = GuardedCopy(values, tensor)
                 return tensor
         storage = self._backend.allocate(name, plan.extent * item, self._trial.conditions.padding_of(name))
         address, size = self._address(storage) + plan.offset * item, max(0, plan.extent - plan.offset) * item
         self._keep(storage, Region(name, address, size, plan.run * item, plan.pitch * item))
         tensor = self._empty(values.dtype).set_(storage, plan.offset, values.shape, plan.strides).copy_(values)
-        self.copies[name] = Copy(values, renew_version(tensor))
+        self.copies[name] = GuardedCopy(values, renew_version(tensor))
         return tensor
 
     def holds(self, tensor: torch.Tensor) -> bool:

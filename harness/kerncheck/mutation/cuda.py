@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from kerncheck.mutation.mutant import Change, Declaration, Line, Mutant, Operator
+from kerncheck.mutation.mutant import Declaration, Line, Mutant, Operator, Replacement
 from kerncheck.mutation.reach import PASTES
-from kerncheck.mutation.statements import Function, Piece, lambda_body, outline, pieces
-from kerncheck.mutation.tokens import ASSIGNMENTS, Code, tokenize
+from kerncheck.mutation.statements import FunctionOutline, Statement, lambda_body, outline, pieces
+from kerncheck.mutation.tokens import ASSIGNMENTS, TokenList, tokenize
 
 _BOUNDS = {"<": "<=", "<=": "<", ">": ">=", ">=": ">"}
 _SWAPS = {
@@ -55,7 +55,7 @@ __host__ __device__ inline void kerncheck_narrow(volatile float& sum_) {
 _DEVICE = re.compile(r"__global__|__device__|([A-Z\d]*_)*DEVICE(_[A-Z]+)*")  # the last is a library's macro
 
 
-def declared_name(code: Code, span: range) -> int | None:
+def declared_name(code: TokenList, span: range) -> int | None:
     """If `span` is a declaration, the position of the last word of its type and first name."""
     words, last, joined = 0, None, False
     for at in code.outermost(span):
@@ -72,7 +72,7 @@ def declared_name(code: Code, span: range) -> int | None:
     return last if words > 1 else None
 
 
-def token_changes(code: Code, span: range, declares: bool) -> Iterator[Change]:
+def token_changes(code: TokenList, span: range, declares: bool) -> Iterator[Replacement]:
     """`declares` says that `span` may be a declaration. Types, sizes of arrays and lambdas are left alone."""
     name = declared_name(code, span) if declares else None
     at = span.start if name is None else name
@@ -96,20 +96,20 @@ def token_changes(code: Code, span: range, declares: bool) -> Iterator[Change]:
             at += 1
 
 
-def _change(code: Code, at: int, span: range) -> Change | None:
+def _change(code: TokenList, at: int, span: range) -> Replacement | None:
     token = code[at]
     if token.kind == "number":
         other = None if "##" in (code[at - 1].text, code[at + 1].text) else _other_number(token.text)
-        return Change(Operator.CHANGE_CONSTANT, token.start, token.end, other) if other else None
+        return Replacement(Operator.CHANGE_CONSTANT, token.start, token.end, other) if other else None
     if (match := _EXTREME.fullmatch(token.text)) and code[at + 1].text in ("(", "<") and code.past(at + 1) > at + 2:
         opposite = token.text.replace(match[2], _OPPOSITES[match[2]])
-        return Change(Operator.SWAP_OPERATOR, token.start, token.end, opposite)
+        return Replacement(Operator.SWAP_OPERATOR, token.start, token.end, opposite)
     if (token.text in _BOUNDS or token.text in _SWAPS) and at > span.start and _is_binary(code, at):
         operator = Operator.MOVE_BOUND if token.text in _BOUNDS else Operator.SWAP_OPERATOR
         other = (_BOUNDS | _SWAPS)[token.text]
         glued = code[at + 1].start == token.end and code[at + 1].text[:1] in tuple("+-*/&")
         left = " " if code[at - 1].end == token.start and code[at - 1].text in ("++", "--") else ""
-        return Change(operator, token.start, token.end, left + other + " " * glued)
+        return Replacement(operator, token.start, token.end, left + other + " " * glued)
     return None
 
 
@@ -123,7 +123,7 @@ def _other_number(text: str) -> str | None:
     return None
 
 
-def _is_binary(code: Code, at: int) -> bool:
+def _is_binary(code: TokenList, at: int) -> bool:
     text, before, after = code[at].text, code[at - 1], code[at + 1]
     if before.text == "operator" or after.text in (")", ",", "...", ""):
         return False
@@ -140,36 +140,36 @@ def _is_binary(code: Code, at: int) -> bool:
     return before.kind != "mark" or before.text == "]"
 
 
-def _is_cast(code: Code, opening: int, closing: int) -> bool:
+def _is_cast(code: TokenList, opening: int, closing: int) -> bool:
     inside = code.texts(range(opening + 1, closing))
     if not inside or (code[opening - 1].kind == "word" and code[opening - 1].text != "return"):
         return False
     return inside[-1] in ("*", "&") or all(_TYPE.fullmatch(each) or each in _QUALIFIERS | {"T"} for each in inside)
 
 
-def piece_changes(text: str, code: Code, piece: Piece, scope: range) -> Iterator[Change]:
+def piece_changes(text: str, code: TokenList, piece: Statement, scope: range) -> Iterator[Replacement]:
     """`scope` is the declaration that holds the piece: the types of its variables are looked for there."""
     span = piece.span
     start, end = code[span.start].start, code[span.stop - 1].end
     if re.search(r"\n\s*#", text[start:end]):  # a directive in the middle must stay
         return
     if piece.role in ("guard", "exit") and not any(code[at].text == "=" for at in code.outermost(span)):
-        yield Change(Operator.DROP_GUARD, start, end, "true" if piece.role == "guard" else "false")
+        yield Replacement(Operator.DROP_GUARD, start, end, "true" if piece.role == "guard" else "false")
     elif piece.role == "start" and code[span.start].text != "const":
         equals = [at for at in code.outermost(span) if code[at].text == "="]
         value = range(equals[-1] + 1, span.stop) if equals else range(0)
         if value and not (len(value) == 1 and code[value.start].kind == "number"):  # that is a constant to change
             first = code[value.start].start
-            yield Change(Operator.MOVE_BOUND, first, end, f"({text[first:end]}) + 1")
+            yield Replacement(Operator.MOVE_BOUND, first, end, f"({text[first:end]}) + 1")
     elif piece.role == "action" and (code[span.start].text in _ASSEMBLY or declared_name(code, span) is None):
         assignment = next((at for at in code.outermost(span) if code[at].text in ASSIGNMENTS), None)
         if operator := _dropping(code, span, assignment):
-            yield Change(operator, start, end, "(void)0")
+            yield Replacement(operator, start, end, "(void)0")
         if assignment is not None and _accumulates(code, span, assignment, scope):
-            yield Change(Operator.NARROW_ACCUMULATOR, start, end, f"kerncheck_narrow({text[start:end]})", _NARROW)
+            yield Replacement(Operator.NARROW_ACCUMULATOR, start, end, f"kerncheck_narrow({text[start:end]})", _NARROW)
 
 
-def _dropping(code: Code, span: range, assignment: int | None) -> Operator | None:
+def _dropping(code: TokenList, span: range, assignment: int | None) -> Operator | None:
     """What it is to drop this statement. None for one that does nothing, or holds statements of its own."""
     texts = code.texts(span)
     if texts[:3] == ["(", "void", ")"] or any(lambda_body(code, at) is not None for at in span):
@@ -185,7 +185,7 @@ def _dropping(code: Code, span: range, assignment: int | None) -> Operator | Non
     return Operator.DROP_STORE if any(map(_STORE.fullmatch, called)) else Operator.DROP_STATEMENT
 
 
-def _accumulates(code: Code, span: range, assignment: int, scope: range) -> bool:
+def _accumulates(code: TokenList, span: range, assignment: int, scope: range) -> bool:
     """Whether this is `a += b`, `a = a + b` or `a = fma(b, c, a)`, and `a` is not known to be an integer or pointer."""
     target, value = code.texts(range(span.start, assignment)), code.texts(range(assignment + 1, span.stop))
     size = len(target)
@@ -199,7 +199,7 @@ def _accumulates(code: Code, span: range, assignment: int, scope: range) -> bool
     return True
 
 
-def _type_before(code: Code, name: int) -> list[str]:
+def _type_before(code: TokenList, name: int) -> list[str]:
     """The end of the type, if this is where the name is declared."""
     at = name - 1
     while code[at].text in ("*", "&", "const", "__restrict__", "__restrict"):
@@ -214,9 +214,9 @@ class _Part:
     """A declaration with its tokens. `macro` is its name, if it is one."""
 
     declaration: Declaration
-    code: Code
+    code: TokenList
     span: range
-    functions: tuple[Function, ...]
+    functions: tuple[FunctionOutline, ...]
     macro: str | None = None
 
 
@@ -226,7 +226,7 @@ def cuda_mutants(texts: Mapping[Path, str], compiled: Collection[Line]) -> tuple
     macros = [part for part in parts if part.macro]
     marks = _macros_for_device(macros)
 
-    def is_device(part: _Part, function: Function) -> bool:
+    def is_device(part: _Part, function: FunctionOutline) -> bool:
         marked = any(word in marks or _DEVICE.fullmatch(word) for word in part.code.words(function.head))
         return marked or (not part.macro and any(line in compiled for line in _lines(part, function.body)))
 
@@ -295,13 +295,13 @@ def _uses(parts: list[_Part]) -> dict[str, frozenset[Line]]:
     return uses
 
 
-def _function_pieces(code: Code, function: Function) -> list[Piece]:
+def _function_pieces(code: TokenList, function: FunctionOutline) -> list[Statement]:
     whole = range(function.head.start, function.body.stop)
-    initializers = [Piece("value", function.initializers, whole)] if function.initializers else []
+    initializers = [Statement("value", function.initializers, whole)] if function.initializers else []
     return initializers + pieces(code, function.body)
 
 
-def _mutants(text: str, part: _Part, piece: Piece, uses: Mapping[str, frozenset[Line]]) -> Iterator[Mutant]:
+def _mutants(text: str, part: _Part, piece: Statement, uses: Mapping[str, frozenset[Line]]) -> Iterator[Mutant]:
     code = part.code
     if part.macro:
         statement = block = uses[part.macro]

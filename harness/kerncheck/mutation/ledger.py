@@ -31,7 +31,7 @@ class Fate(StrEnum):
         return self not in (Fate.UNCHANGED, Fate.INVALID)
 
 
-class Judgement(BaseModel):
+class MutantResult(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     id: str
@@ -50,7 +50,7 @@ class Judgement(BaseModel):
     source: str = ""  # a digest of the unchanged file
 
 
-def score(judgements: Iterable[Judgement]) -> tuple[int, int]:
+def score(judgements: Iterable[MutantResult]) -> tuple[int, int]:
     """How many were killed, and of how many."""
     fates = [each.verdict for each in judgements if each.verdict.counts]
     return fates.count(Fate.KILLED), len(fates)
@@ -62,19 +62,19 @@ class _Stored(BaseModel):
     chosen: int  # more than there are `mutants`, if the run was cut short
     killed: int
     counted: int
-    mutants: list[Judgement]
+    mutants: list[MutantResult]
 
 
 class Ledger(ClaimedFolder):
     reports = (JSON, CSV)
     writer = "kerncheck mutate"
 
-    def earlier(self) -> dict[str, Judgement]:
+    def earlier(self) -> dict[str, MutantResult]:
         """What the last run left here, by id."""
         stored = self._read()
         return {each.id: each for each in stored.mutants} if stored else {}
 
-    def write(self, judgements: Sequence[Judgement], seed: int, chosen: int) -> None:
+    def write(self, judgements: Sequence[MutantResult], seed: int, chosen: int) -> None:
         killed, counted = score(judgements)
         stored = _Stored(format=1, seed=seed, chosen=chosen, killed=killed, counted=counted, mutants=list(judgements))
         self._write_reports({JSON: json.dumps(stored.model_dump(), indent=1) + "\n", CSV: _table(judgements)})
@@ -89,8 +89,8 @@ class Ledger(ClaimedFolder):
             return None
 
 
-def _table(judgements: Sequence[Judgement]) -> str:
+def _table(judgements: Sequence[MutantResult]) -> str:
     table = io.StringIO()
     rows = [map(as_cell, each.model_dump().values()) for each in judgements]
-    csv.writer(table, lineterminator="\n").writerows([Judgement.model_fields, *rows])
+    csv.writer(table, lineterminator="\n").writerows([MutantResult.model_fields, *rows])
     return printable(table.getvalue())

@@ -32,7 +32,7 @@ class Declaration:
 
 
 @dataclass(frozen=True)
-class Change:
+class Replacement:
     """Replaces the characters from `start` up to `end`. `preamble` goes before the file's first line."""
 
     operator: Operator
@@ -45,7 +45,7 @@ class Change:
 @dataclass(frozen=True, eq=False)
 class Mutant:
     text: str  # of the whole file, unchanged
-    change: Change
+    change: Replacement
     owner: Declaration
     statement: frozenset[Line] = frozenset()  # the lines to which the compiler ascribes the changed code
     block: frozenset[Line] = frozenset()  # and those that are compiled whenever it is

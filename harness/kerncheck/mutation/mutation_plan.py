@@ -40,7 +40,7 @@ class Built:
     files: frozenset[Path]
 
 
-class Builder:
+class MutantBuilder:
     """What it builds is in the compile cache afterwards, where a worker with the same edits finds it."""
 
     def __init__(self, settings: Settings, arch: str, edits: Mapping[Path, str]) -> None:
@@ -95,10 +95,10 @@ def _serve(connection: Connection, cuda_home: Path | None, arch: str, edits: Map
                 connection.send(Built(kernel.symbol, code_digest(ptx), compiled_lines(ptx), files))
 
 
-class Ground:
+class MutationPlan:
     def __init__(self, witnesses: Sequence[Witness], settings: Settings, arch: str) -> None:
         self.witnesses, self.settings, self.arch = witnesses, settings, arch
-        with Builder(settings, arch, {}) as builder:
+        with MutantBuilder(settings, arch, {}) as builder:
             self.built = {each: builder.build(each) for each in set().union(*(each.instances for each in witnesses))}
         forms = {file: source.form for (source, _), built in self.built.items() for file in built.files}
         self.texts = {file: read_text(file) for file in sorted(forms)}

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from kerncheck.mutation.mutant import Change, Declaration, Mutant, Operator
+from kerncheck.mutation.mutant import Declaration, Mutant, Operator, Replacement
 
 _NO_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\n]*"|^[ \t]*\.(?:loc|file)\b[^\n]*', re.DOTALL | re.MULTILINE)
 _FUNCTION = re.compile(r"\.(?:entry|func)\s+(?:\([^()]*\)\s*)?([\w$]+)[^{};]*\{")
@@ -43,20 +43,20 @@ def _closing(code: str, start: int) -> int:
     return len(code)
 
 
-def _changes(instruction: re.Match[str]) -> Iterator[Change]:
+def _changes(instruction: re.Match[str]) -> Iterator[Replacement]:
     name, whole, guard = instruction["name"], instruction.span("whole"), instruction["guard"] or ""
     first, *rest = name.split(".")
     operands = [each.strip() for each in (instruction["operands"] or "").split(",")]
 
-    def renamed(operator: Operator, *parts: str) -> Change:
-        return Change(operator, *instruction.span("name"), ".".join(parts))
+    def renamed(operator: Operator, *parts: str) -> Replacement:
+        return Replacement(operator, *instruction.span("name"), ".".join(parts))
 
     if _BARRIER.fullmatch(name):
-        yield Change(Operator.DROP_BARRIER, *whole, "")
+        yield Replacement(Operator.DROP_BARRIER, *whole, "")
     elif _STORE.fullmatch(name):
-        yield Change(Operator.DROP_STORE, *whole, "")
+        yield Replacement(Operator.DROP_STORE, *whole, "")
     elif guard and first in ("bra", "ret", "exit"):
-        yield Change(Operator.DROP_GUARD, *whole, "")
+        yield Replacement(Operator.DROP_GUARD, *whole, "")
     elif first == "setp" and rest and rest[0] in _BOUNDS | _COMPARISONS:
         operator = Operator.MOVE_BOUND if rest[0] in _BOUNDS else Operator.SWAP_OPERATOR
         yield renamed(operator, first, (_BOUNDS | _COMPARISONS)[rest[0]], *rest[1:])
@@ -68,4 +68,4 @@ def _changes(instruction: re.Match[str]) -> Iterator[Change]:
         (register, narrow), wide, total = _NARROWER[rest[-1]], rest[-1], operands[0]
         there, back = f"cvt.rn.{narrow}.{wide} narrowed, {total}", f"cvt.{wide}.{narrow} {total}, narrowed"
         rounding = f"{{ .reg .{register} narrowed; {guard}{there}; {guard}{back}; }}"
-        yield Change(Operator.NARROW_ACCUMULATOR, *whole, f"{instruction['whole']} {rounding}")
+        yield Replacement(Operator.NARROW_ACCUMULATOR, *whole, f"{instruction['whole']} {rounding}")

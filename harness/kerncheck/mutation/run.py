@@ -13,10 +13,10 @@ from kerncheck.engine.pool import run_jobs
 from kerncheck.errors import SetupError, suggestion
 from kerncheck.events import Listener, Notify
 from kerncheck.mutation.clean import Witness, run_clean
-from kerncheck.mutation.ledger import Judgement
+from kerncheck.mutation.ledger import MutantResult
 from kerncheck.mutation.mutant import Operator, is_meant, sample
-from kerncheck.mutation.mutation_plan import Ground
-from kerncheck.mutation.trial import Trial
+from kerncheck.mutation.mutation_plan import MutationPlan
+from kerncheck.mutation.trial import MutantTester
 from kerncheck.results.model import CaseResult
 from kerncheck.workers.settings import Settings
 
@@ -53,7 +53,7 @@ def clean_pass(
     return results, [witness for own in witnesses for witness in own]
 
 
-def choose(ground: Ground, only: Collection[str], count: int | None) -> list[str]:
+def choose(ground: MutationPlan, only: Collection[str], count: int | None) -> list[str]:
     """The ids of a sample of the mutants that any of `only` means, or of all."""
     mutants = ground.mutants
     for pattern in only:
@@ -69,20 +69,20 @@ def choose(ground: Ground, only: Collection[str], count: int | None) -> list[str
 
 
 def judge(
-    ground: Ground,
+    ground: MutationPlan,
     chosen: Sequence[str],
-    kept: Mapping[str, Judgement],
-    record: Callable[[Sequence[Judgement]], None],
+    kept: Mapping[str, MutantResult],
+    record: Callable[[Sequence[MutantResult]], None],
     listener: Listener,
-) -> list[Judgement]:
+) -> list[MutantResult]:
     """Tries the `chosen` mutants that are not `kept`. After each, `record` gets all so far, in the source's order."""
     judged, lock = dict(kept), threading.Lock()
 
-    def so_far() -> list[Judgement]:
+    def so_far() -> list[MutantResult]:
         return [judged[name] for name in ground.mutants if name in judged]
 
-    def attempt(name: str, notify: Notify) -> Judgement:
-        judgement = Trial(name, ground).run(notify)
+    def attempt(name: str, notify: Notify) -> MutantResult:
+        judgement = MutantTester(name, ground).run(notify)
         with lock:
             judged[name] = judgement
             record(so_far())

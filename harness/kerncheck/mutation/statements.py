@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
 
-from kerncheck.mutation.tokens import Code
+from kerncheck.mutation.tokens import TokenList
 
 # `action` is a whole statement, `start` the first part of a `for`, `guard` the condition of an `if` with no `else`,
 # `exit` such a condition before a jump, and `value` any other expression.
@@ -21,20 +21,20 @@ _AFTER_PARAMETERS = {")", "const", "noexcept", "override", "&", "&&"}
 
 
 @dataclass(frozen=True)
-class Piece:
+class Statement:
     role: Role
     span: range
     block: range  # the statements that are compiled whenever this one is
 
 
-def pieces(code: Code, block: range) -> list[Piece]:
+def pieces(code: TokenList, block: range) -> list[Statement]:
     """Those of the statements in `block`, of the blocks inside them, and of their lambdas."""
     parser = _Parser(code)
     parser.block(block)
     return parser.found
 
 
-def lambda_body(code: Code, at: int) -> range | None:
+def lambda_body(code: TokenList, at: int) -> range | None:
     """If a lambda starts at `at`, its body without the braces."""
     before = code[at - 1]
     if code[at].text != "[" or before.text in (")", "]") or (before.kind != "mark" and before.text != "return"):
@@ -51,8 +51,8 @@ def lambda_body(code: Code, at: int) -> range | None:
 class _Parser:
     """A method that takes a statement's position returns where it ends. A loop's header counts as a statement."""
 
-    code: Code
-    found: list[Piece] = field(default_factory=list)
+    code: TokenList
+    found: list[Statement] = field(default_factory=list)
 
     def block(self, block: range) -> None:
         at = block.start
@@ -129,7 +129,7 @@ class _Parser:
 
     def _add(self, role: Role, span: range, block: range) -> None:
         if span:
-            self.found.append(Piece(role, span, block))
+            self.found.append(Statement(role, span, block))
         at = span.start
         while at < span.stop:
             if (body := lambda_body(self.code, at)) is not None:
@@ -138,32 +138,32 @@ class _Parser:
 
 
 @dataclass(frozen=True)
-class Function:
+class FunctionOutline:
     head: range
     initializers: range  # of a constructor
     body: range  # without its braces
 
 
 @dataclass(frozen=True)
-class Entry:
+class Declaration:
     """A declaration. A class's `functions` are its members'. `names` errs towards too many, or is empty if in doubt."""
 
     span: range
     names: frozenset[str]
-    functions: tuple[Function, ...] = ()
+    functions: tuple[FunctionOutline, ...] = ()
 
 
-def outline(code: Code, span: range) -> Iterator[Entry]:
+def outline(code: TokenList, span: range) -> Iterator[Declaration]:
     """The declarations in `span`, and in its namespaces."""
     head: list[int] = []
-    members: tuple[Function, ...] = ()
+    members: tuple[FunctionOutline, ...] = ()
     for at in code.outermost(span):
         text = code[at].text
         texts = [code[each].text for each in head] if text in ("{", ";", ":") else []
         inside = range(at + 1, code.past(at) - 1)
         if text == ";" or (text == ":" and texts[-1:] in (["public"], ["private"], ["protected"])):
             if head:
-                yield Entry(range(head[0], at), _declared(code, [*head, at]), members)
+                yield Declaration(range(head[0], at), _declared(code, [*head, at]), members)
             head, members = [], ()
         elif text != "{":
             head.append(at)
@@ -172,9 +172,9 @@ def outline(code: Code, span: range) -> Iterator[Entry]:
             head = []
         elif _opens_a_function(code, texts, at):
             colon = next((each for each in head if code[each].text == ":"), at)
-            function = Function(range(head[0], colon), range(colon + 1, at), inside)
+            function = FunctionOutline(range(head[0], colon), range(colon + 1, at), inside)
             names = _function_names(code, [each for each in head if each < colon])
-            yield Entry(range(head[0], code.past(at)), names, (function,))
+            yield Declaration(range(head[0], code.past(at)), names, (function,))
             head, members = [], ()
         else:
             if _CLASSES & set(texts):
@@ -182,7 +182,7 @@ def outline(code: Code, span: range) -> Iterator[Entry]:
             head.append(at)
 
 
-def _opens_a_function(code: Code, head: list[str], brace: int) -> bool:
+def _opens_a_function(code: TokenList, head: list[str], brace: int) -> bool:
     if "(" not in head or ("=" in head and "operator" not in head):
         return False
     if ":" in head and not _CLASSES & set(head):  # the braces may be those of `: member{0}`
@@ -190,18 +190,18 @@ def _opens_a_function(code: Code, head: list[str], brace: int) -> bool:
     return code[brace - 1].text in _AFTER_PARAMETERS or "->" in head or not _CLASSES & set(head)
 
 
-def _function_names(code: Code, head: list[int]) -> frozenset[str]:
+def _function_names(code: TokenList, head: list[int]) -> frozenset[str]:
     if any(code[at].text == "operator" for at in head):
         return frozenset()
     return _named(code, [at for at in head if code[at + 1].text in ("(", "<", "::")])
 
 
-def _declared(code: Code, head: list[int]) -> frozenset[str]:
+def _declared(code: TokenList, head: list[int]) -> frozenset[str]:
     if any(code[at].text == "enum" for at in head):
         return code.words(range(head[0], head[-1])) - {"enum", "class", "int", "unsigned"}
     return _named(code, [at for at in head if code[at + 1].text in (*"=;,:[({<", "final")])
 
 
-def _named(code: Code, positions: list[int]) -> frozenset[str]:
+def _named(code: TokenList, positions: list[int]) -> frozenset[str]:
     words = {code[at].text for at in positions if code[at].kind == "word"}
     return frozenset(word for word in words - {"template", "alignas"} if not word.startswith("__") or word[-2:] != "__")

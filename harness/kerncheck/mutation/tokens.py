@@ -33,7 +33,7 @@ class Token(NamedTuple):
 _NOTHING = Token("", "mark", 0, 0, 0)
 
 
-class Code:
+class TokenList:
     """Tokens, with their brackets paired. A position outside them gives an empty token."""
 
     def __init__(self, tokens: Sequence[Token]) -> None:
@@ -90,7 +90,7 @@ class Code:
 @dataclass(frozen=True)
 class Macro:
     name: str
-    body: Code
+    body: TokenList
     parameters: tuple[str, ...] | None = None
 
 
@@ -126,14 +126,14 @@ class _Reader:
             return
         elif name == "define" and line[2:]:
             takes_arguments = line[3:] and line[3].text == "(" and line[3].start == line[2].end
-            start = Code(line).past(3) if takes_arguments else 3
+            start = TokenList(line).past(3) if takes_arguments else 3
             parameters = tuple(each.text for each in line[4 : start - 1] if each.text != ",")
-            self.macros.append(Macro(line[2].text, Code(line[start:]), parameters if takes_arguments else None))
+            self.macros.append(Macro(line[2].text, TokenList(line[start:]), parameters if takes_arguments else None))
         elif line[0].text != "#":
             self.tokens += [token._replace(section=self.section) for token in line]
 
 
-def tokenize(text: str) -> tuple[Code, list[Macro]]:
+def tokenize(text: str) -> tuple[TokenList, list[Macro]]:
     """The code without its directives and `#if 0` parts, and the macros that it defines."""
     reader, number = _Reader(), 1
     line: list[Token] = []
@@ -145,4 +145,4 @@ def tokenize(text: str) -> tuple[Code, list[Macro]]:
         elif kind not in ("newline", "blank"):
             line.append(Token(match[0], kind, match.start(), match.end(), number))
         number += match[0].count("\n")
-    return Code(reader.tokens), reader.macros
+    return TokenList(reader.tokens), reader.macros

@@ -12,8 +12,8 @@ from kerncheck.checks.known import accepted_by
 from kerncheck.errors import CaseError, CompileError, KerncheckError, UnsupportedError, display_path
 from kerncheck.events import Notify
 from kerncheck.mutation.clean import Instance, Witness
-from kerncheck.mutation.ledger import Fate, Judgement
-from kerncheck.mutation.mutation_plan import Builder, Ground
+from kerncheck.mutation.ledger import Fate, MutantResult
+from kerncheck.mutation.mutation_plan import MutantBuilder, MutationPlan
 from kerncheck.results.summary import counted, describe_params
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.stopping import CancelledError
@@ -83,15 +83,15 @@ def _traits(witness: Witness) -> frozenset[Hashable]:
     return frozenset(traits)
 
 
-class Trial:
-    def __init__(self, name: str, ground: Ground) -> None:
+class MutantTester:
+    def __init__(self, name: str, ground: MutationPlan) -> None:
         self._name, self._ground, self._mutant = name, ground, ground.mutants[name]
         self._exposed = ground.exposed_to(self._mutant)
         self._changed: dict[Instance, bool] = {}
         self._workers: dict[tuple[int, float], Worker] = {}
         self._examples = self._moved = 0  # examples that ran, and those in which some bit moved
 
-    def run(self, notify: Notify) -> Judgement:
+    def run(self, notify: Notify) -> MutantResult:
         mutant, started = self._mutant, time.monotonic()
         self._edits = {mutant.file: mutant.mutated()}
         with ExitStack() as self._processes:
@@ -104,7 +104,7 @@ class Trial:
             except KerncheckError as error:
                 fate, details = Fate.ERROR, {"message": str(error)}
         self._edits = {}
-        return Judgement(
+        return MutantResult(
             id=self._name,
             verdict=fate,
             file=display_path(mutant.file),
@@ -146,7 +146,7 @@ class Trial:
     def _witnesses(self) -> Iterator[Witness]:
         """All that launch a kernel whose PTX changes. Kernels are built as they are needed."""
         ground, changed = self._ground, self._changed
-        builder = self._processes.enter_context(Builder(ground.settings, ground.arch, self._edits))
+        builder = self._processes.enter_context(MutantBuilder(ground.settings, ground.arch, self._edits))
 
         def is_changed(instance: Instance) -> bool:
             if instance not in changed:

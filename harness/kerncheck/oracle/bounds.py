@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from kerncheck.case.model import Tolerance
-from kerncheck.oracle.choices import Choice, scores_name
+from kerncheck.oracle.choices import ChosenIndices, scores_name
 from kerncheck.oracle.formats import FLOAT64, Format, format_of
 from kerncheck.oracle.noise import MARGIN
 from kerncheck.oracle.spread import Spread, distance, over_rows, root_mean_square
@@ -20,7 +20,7 @@ _MOST_RANKED = 2**16
 
 
 @dataclass(frozen=True)
-class Output:
+class Expected:
     """One result of the reference, and the type in which the target gives it."""
 
     name: str
@@ -28,7 +28,7 @@ class Output:
     dtype: torch.dtype
     final_cast: Format | None
     is_index: bool  # an integer result may come from argmax or its kin
-    choice: Choice | None = None  # if it is known to, unchanged
+    choice: ChosenIndices | None = None  # if it is known to, unchanged
     is_elementwise: bool = False
     largest_term: Callable[[], float] = float  # that a kernel's own formula may have, and cancel
 
@@ -47,7 +47,7 @@ def _quantile(values: Tensor, share: float) -> Tensor:
     return some.nan_to_num(math.nan, math.nan).nanquantile(share, interpolation="higher").nan_to_num_(0.0)
 
 
-def rounded_once(output: Output, values: Tensor) -> Tensor:
+def rounded_once(output: Expected, values: Tensor) -> Tensor:
     """The values in the output's type, as float64 or as integers."""
     stored = output.stored
     if stored is None:
@@ -55,7 +55,7 @@ def rounded_once(output: Output, values: Tensor) -> Tensor:
     return stored.store(values.double())
 
 
-def error_of(output: Output, got: Tensor, expected: Tensor) -> Tensor:
+def error_of(output: Expected, got: Tensor, expected: Tensor) -> Tensor:
     """The distance from the reference. An overflow is as far off as the smallest value that would cause it."""
     error, stored = distance(got, expected), output.stored
     if stored is None or stored == FLOAT64:
@@ -71,7 +71,7 @@ def error_of(output: Output, got: Tensor, expected: Tensor) -> Tensor:
     return torch.where(overflowed, shortfall, error)
 
 
-def declared(output: Output, tolerance: Tolerance) -> Tensor:
+def declared(output: Expected, tolerance: Tolerance) -> Tensor:
     magnitude, stored = output.magnitude, output.stored
     bound = tolerance.atol + tolerance.rtol * magnitude
     if tolerance.ulps is not None:
@@ -89,7 +89,7 @@ class Terms:
     noise: tuple[tuple[float, Tensor | None], ...]  # each spread's least relative size, and its pooled moves
 
     @staticmethod
-    def of(output: Output, spreads: Sequence[Spread]) -> "Terms":
+    def of(output: Expected, spreads: Sequence[Spread]) -> "Terms":
         stored, cast = output.stored, output.final_cast
         assert stored is not None
         noise = tuple((spread.least, spread.pooled(output.name)) for spread in spreads)
@@ -99,7 +99,7 @@ class Terms:
 class Derived:
     """The bound that the reference's own conditioning gives. It only grows as the spreads gain runs."""
 
-    def __init__(self, output: Output, spreads: Sequence[Spread], got: Tensor | None = None) -> None:
+    def __init__(self, output: Expected, spreads: Sequence[Spread], got: Tensor | None = None) -> None:
         """With `got`, a tie excuses only an index that could have won it."""
         self._output, self._spreads = output, spreads
         self._picked: tuple[Tensor, Tensor] | None = None  # what no noisy run changes about the indices in `got`

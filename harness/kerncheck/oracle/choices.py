@@ -17,7 +17,7 @@ _INDEX_TYPES = (torch.int64, torch.int32, torch.int16, torch.int8, torch.uint8)
 
 
 @dataclass(frozen=True)
-class Choice:
+class ChosenIndices:
     """A tensor of indices, and what they were chosen from."""
 
     scores: Tensor  # a row for each choosing
@@ -25,11 +25,11 @@ class Choice:
     is_distinct: bool  # whether no row can name a score twice
     places: Tensor  # for each element of the tensor, its flat place in `indices`
 
-    def seen_as(self, view: Tensor) -> "Choice":
+    def seen_as(self, view: Tensor) -> "ChosenIndices":
         return replace(self, places=self.places.as_strided(view.shape, view.stride(), view.storage_offset()))
 
-    def to(self, device: torch.device) -> "Choice":
-        return Choice(self.scores.to(device), self.indices.to(device), self.is_distinct, self.places.to(device))
+    def to(self, device: torch.device) -> "ChosenIndices":
+        return ChosenIndices(self.scores.to(device), self.indices.to(device), self.is_distinct, self.places.to(device))
 
     def scores_at(self, got: Tensor) -> Tensor:
         return self.scores[self.rows, got.long().clamp(0, self.scores.shape[1] - 1)]
@@ -52,7 +52,7 @@ class Choice:
         return in_range & (others[which] == 0).view(got.shape)
 
 
-class Choices:
+class IndexTracker:
     """Follows the indices of one run of the reference through views, copies and casts."""
 
     def __init__(self) -> None:
@@ -72,9 +72,9 @@ class Choices:
             places = torch.empty_strided(result.shape, result.stride(), dtype=torch.int64, device=result.device)
             self._by_storage[result.untyped_storage()] = replace(choice, places=places.copy_(choice.places))
 
-    def of(self, tensor: Tensor) -> Choice | None:
+    def of(self, tensor: Tensor) -> ChosenIndices | None:
         """None unless the tensor holds an op's indices, unchanged."""
-        choice: Choice | None = self._by_storage.get(tensor.untyped_storage()) if _is_index(tensor) else None
+        choice: ChosenIndices | None = self._by_storage.get(tensor.untyped_storage()) if _is_index(tensor) else None
         if choice is None or choice.scores.device != tensor.device:
             return None
         if tensor.storage_offset() + last_offset(tensor.shape, tensor.stride()) >= choice.places.numel():
@@ -88,7 +88,7 @@ def scores_name(name: str) -> str:
     return f"scores:{name}"
 
 
-def _made_by(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], index: Tensor) -> Choice:
+def _made_by(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], index: Tensor) -> ChosenIndices:
     scores, dim, name = args[0], argument(op, args, kwargs, "dim"), name_of(op)
     if "pool" in name:  # its indices count through a whole image
         rows, order = scores.flatten(-3 if "3d" in name else -2), None
@@ -100,7 +100,7 @@ def _made_by(op: OpOverload, args: tuple[Any, ...], kwargs: dict[str, Any], inde
     ordered = index if order is None else index.movedim(order, -1)
     places = torch.arange(index.numel(), device=index.device).view(ordered.shape)
     places = places if order is None else places.movedim(-1, order)
-    return Choice(rows, ordered.reshape(len(rows), -1).clone(), name in _DISTINCT, places)
+    return ChosenIndices(rows, ordered.reshape(len(rows), -1).clone(), name in _DISTINCT, places)
 
 
 def _is_index(value: object) -> bool:

@@ -12,7 +12,7 @@ from torch import Tensor
 from kerncheck.case.model import Tolerance
 from kerncheck.kinds import Kind
 from kerncheck.oracle import messages
-from kerncheck.oracle.bounds import Derived, Output, Terms, declared, error_of, rounded_once
+from kerncheck.oracle.bounds import Derived, Expected, Terms, declared, error_of, rounded_once
 from kerncheck.oracle.formats import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, Format
 from kerncheck.oracle.precision import StepFormats
 from kerncheck.oracle.runs import Runs
@@ -29,14 +29,14 @@ _MANY_ROWS = 32
 _FAR = 2.0**30  # no bound reaches this multiple of a result's largest value
 
 
-def underflow(runs: Runs, output: Output, got: Tensor) -> Tensor:
+def underflow(runs: Runs, output: Expected, got: Tensor) -> Tensor:
     """Where the reference gives what the target does, but only once float32's subnormal values are zero."""
     flushed = runs.variant("without subnormal values", Flushing(FLOAT32.tiny), output)
     alike = distance(got, flushed) == 0
     return alike & (distance(got, runs.variant("step by step", Flushing(0.0), output)) > 0) if alike.any() else alike
 
 
-def spilled(runs: Runs, output: Output, got: Tensor) -> Tensor:
+def spilled(runs: Runs, output: Expected, got: Tensor) -> Tensor:
     """Where the true result is past float16's range, and a float16 value on the way to it overflows the other way.
 
     Such an element has no right answer but an infinity, and honest arithmetic may make that a NaN.
@@ -48,7 +48,7 @@ def spilled(runs: Runs, output: Output, got: Tensor) -> Tensor:
     return suspect & runs.variant("with float16's overflows on the way", Spilling(FLOAT16), output).isnan()
 
 
-def overflow(runs: Runs, output: Output, got: Tensor, wrong: Tensor, claimed: Format | None) -> str | None:
+def overflow(runs: Runs, output: Expected, got: Tensor, wrong: Tensor, claimed: Format | None) -> str | None:
     """Names a type in which the reference's own steps would overflow, if that gives the same wrong values."""
     if claimed == FLOAT64 or not wrong.any():
         return None
@@ -63,7 +63,7 @@ def overflow(runs: Runs, output: Output, got: Tensor, wrong: Tensor, claimed: Fo
     return None
 
 
-def narrower_arithmetic(runs: Runs, output: Output, error: Tensor, claimed: Format | None) -> str | None:
+def narrower_arithmetic(runs: Runs, output: Expected, error: Tensor, claimed: Format | None) -> str | None:
     """Names the widest arithmetic that would account for the error. `claimed` is None for `exact`."""
     if output.stored is None:
         return None
@@ -103,7 +103,7 @@ def _ratios(error: Tensor, bound: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class Comparison:
     runs: Runs
-    output: Output
+    output: Expected
     precision: StepFormats | None  # None: exact
     tolerance: Tolerance | None
     thorough: bool

@@ -11,14 +11,14 @@ from kerncheck.case.model import Tolerance
 from kerncheck.dtypes import DType
 from kerncheck.kinds import Kind
 from kerncheck.oracle import messages
-from kerncheck.oracle.bounds import Output
+from kerncheck.oracle.bounds import Expected
 from kerncheck.oracle.comparison import Comparison, Judgement
 from kerncheck.oracle.formats import FLOAT32, TF32, Format, format_of
 from kerncheck.oracle.ops import Role
 from kerncheck.oracle.precision import ResultType, StepFormats, computed_in, following_data, narrowest
-from kerncheck.oracle.reference import Compute, Reference, Tensors, WithNumbers
+from kerncheck.oracle.reference import Compute, Tensors, WideReference, WithNumbers
 from kerncheck.oracle.runs import Runs
-from kerncheck.oracle.whole import Evidence, HonestRuns, Whole
+from kerncheck.oracle.whole import Evidence, HonestRuns, WholeResult
 
 __all__ = ["MOST_DRAWS", "Compute", "Draw", "Judgement", "Oracle", "Precision", "ResultType"]
 
@@ -43,7 +43,7 @@ class Oracle:
     ) -> None:
         """With `thorough`, a pass takes as many noisy runs as a failure, so that its ratio shows the true margin."""
         self._results = dict(results or {})
-        self._reference = Reference(
+        self._reference = WideReference(
             compute, inputs, seed, with_numbers, [each.dtype for each in self._results.values()]
         )
         self._runs = Runs(self._reference, seed)
@@ -124,7 +124,7 @@ class Oracle:
         whole = self._whole(self._comparison(name, got.dtype, precision, None), got.detach().to(expected.device), None)
         return None if whole is None else whole.evidence()
 
-    def _whole(self, comparison: Comparison, got: Tensor, ignore: Tensor | None) -> Whole | None:
+    def _whole(self, comparison: Comparison, got: Tensor, ignore: Tensor | None) -> WholeResult | None:
         """None where the bound for each element leaves no room to hide in: no step may round to a half type."""
         output, formats = comparison.output, comparison.precision
         if formats is None or comparison.tolerance or not (output.stored and output.expected.is_floating_point()):
@@ -136,7 +136,7 @@ class Oracle:
             return None
         if formats not in self._honest:
             self._honest[formats] = HonestRuns(self._runs, formats, to.unit)
-        return Whole(output, got, ignore, self._honest[formats], to)
+        return WholeResult(output, got, ignore, self._honest[formats], to)
 
     def _comparison(
         self, name: str, dtype: torch.dtype, precision: Precision | None, tolerance: Tolerance | None
@@ -147,7 +147,7 @@ class Oracle:
             raise ValueError(f"the reference gives no {name}")
         choice = clean.choices.get(name)
         is_index = choice is not None or (Role.CHOICE in clean.jumps and expected.dtype in (torch.int64, torch.int32))
-        output = Output(
+        output = Expected(
             name,
             expected,
             dtype,

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from kerncheck.errors import is_out_of_memory
-from kerncheck.oracle.choices import Choice, scores_name
+from kerncheck.oracle.choices import ChosenIndices, scores_name
 from kerncheck.oracle.formats import FLOAT32, Format, format_of
 from kerncheck.oracle.ops import Role
 from kerncheck.oracle.precision import Lineage, Tracing
@@ -37,7 +37,7 @@ class CleanRun:
     steps: int
     traceable: bool  # whether it runs under a dispatch mode
     is_elementwise: bool
-    choices: Mapping[str, Choice]  # behind the results that are indices
+    choices: Mapping[str, ChosenIndices]  # behind the results that are indices
     last_casts: Mapping[str, Format]  # for each result, the narrowest that the reference itself may have given
     lineage: Lineage | None  # if the types are mixed and the steps can be seen
 
@@ -47,7 +47,7 @@ class CleanRun:
         return {**self.results, **_scores(self.choices)}
 
 
-class Reference:
+class WideReference:
     def __init__(
         self,
         compute: Compute,
@@ -122,7 +122,7 @@ class Reference:
         results = {name: self._finish(mode.before_cast(each)) for name, each in raw.items() if each is not None}
         return results | _scores(self._choices(mode, raw))
 
-    def _choices(self, mode: Widening, raw: Tensors) -> dict[str, Choice]:
+    def _choices(self, mode: Widening, raw: Tensors) -> dict[str, ChosenIndices]:
         found = {name: mode.choices.of(each) for name, each in raw.items() if each is not None}
         return {name: choice.to(self.device) for name, choice in found.items() if choice is not None}
 
@@ -145,7 +145,7 @@ class Reference:
             return self._with_numbers(mode.number)(inputs)
 
 
-def _scores(choices: Mapping[str, Choice]) -> dict[str, Tensor]:
+def _scores(choices: Mapping[str, ChosenIndices]) -> dict[str, Tensor]:
     return {scores_name(name): choice.scores for name, choice in choices.items()}
 
 

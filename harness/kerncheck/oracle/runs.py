@@ -7,16 +7,16 @@ import torch
 from torch import Tensor
 
 from kerncheck.errors import is_out_of_memory
-from kerncheck.oracle.bounds import Output
+from kerncheck.oracle.bounds import Expected
 from kerncheck.oracle.formats import FLOAT32, FLOAT64
 from kerncheck.oracle.precision import StepFormats
-from kerncheck.oracle.reference import CleanRun, Reference
+from kerncheck.oracle.reference import CleanRun, WideReference
 from kerncheck.oracle.spread import Spread
 from kerncheck.oracle.widening import Widening
 
 
 class Runs:
-    def __init__(self, reference: Reference, seed: int) -> None:
+    def __init__(self, reference: WideReference, seed: int) -> None:
         self._reference, self._seed = reference, seed
         self._spreads: dict[StepFormats, Spread] = {}
         self._variants: dict[str, dict[str, Tensor]] = {}
@@ -83,7 +83,7 @@ class Runs:
         shapes = {name: each.shape for name, each in self.clean.results.items() if each is not None}
         return {name: each for name, each in results.items() if each.shape == shapes.get(name)}
 
-    def variant(self, purpose: str, mode: Widening, output: Output) -> Tensor:
+    def variant(self, purpose: str, mode: Widening, output: Expected) -> Tensor:
         """The output from a run with one kind of error and no noise. If that fails, the clean one excuses nothing."""
         if purpose not in self._variants:
             self._variants[purpose] = self.attempt(mode, purpose)

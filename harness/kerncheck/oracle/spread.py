@@ -11,7 +11,7 @@ from kerncheck.oracle.arithmetic import Jitter, Outside, Rounding
 from kerncheck.oracle.formats import FLOAT32
 from kerncheck.oracle.noise import JITTER_GAIN, Noise, rounding_gain
 from kerncheck.oracle.precision import StepFormats
-from kerncheck.oracle.reference import CleanRun, Reference
+from kerncheck.oracle.reference import CleanRun, WideReference
 from kerncheck.oracle.sums import unseen_size
 
 
@@ -49,7 +49,7 @@ def _typical(rows: Tensor) -> Tensor:
 class Spread:
     """The noisy runs in one format. Every output shares them."""
 
-    def __init__(self, reference: Reference, clean: CleanRun, formats: StepFormats, seed: int) -> None:
+    def __init__(self, reference: WideReference, clean: CleanRun, formats: StepFormats, seed: int) -> None:
         self._reference, self._clean, self.formats, self._seed = reference, clean, formats, seed
         self.format = to = formats.narrowest
         self._narrow = to.eps > FLOAT32.eps

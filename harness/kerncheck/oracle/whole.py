@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from kerncheck.oracle.arithmetic import Outside
-from kerncheck.oracle.bounds import Output
+from kerncheck.oracle.bounds import Expected
 from kerncheck.oracle.formats import FLOAT32, Format
 from kerncheck.oracle.honest import Float32Only, Honest, OnTheGrid, RoundedConstants
 from kerncheck.oracle.noise import Noise
@@ -177,10 +177,10 @@ class Evidence:
         return is_wrong or (abs(self.gain) <= self.steady_gain and self.size <= _SUSPECT_SIZE)
 
 
-class Whole:
+class WholeResult:
     """One result that is within the bound in each element. Those that are not finite, or are ignored, are left out."""
 
-    def __init__(self, output: Output, got: Tensor, ignore: Tensor | None, runs: HonestRuns, to: Format) -> None:
+    def __init__(self, output: Expected, got: Tensor, ignore: Tensor | None, runs: HonestRuns, to: Format) -> None:
         assert output.stored is not None
         self._name, self._runs, self._format, self._stored = output.name, runs, to, output.stored
         self._output = output

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
-from kerncheck.oracle.choices import Choices
+from kerncheck.oracle.choices import IndexTracker
 from kerncheck.oracle.formats import Format, format_of
 from kerncheck.oracle.ops import Role, indices_in_range, is_composite, is_random, is_sampler, name_of, role_of, written
 
@@ -53,7 +53,7 @@ class Widening(TorchDispatchMode):
         super().__init__()
         self.jumps: set[Role] = set()  # STEP and CHOICE, if it applies such ops to floating values
         self.named: set[torch.dtype] = set()  # the narrower types that the reference casts to
-        self.choices = Choices()
+        self.choices = IndexTracker()
         self.leaves_torch = False
         self.combines = False  # whether some op may make one element out of many
         self.steps = 0

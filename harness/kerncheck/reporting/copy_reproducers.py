@@ -4,10 +4,10 @@ from kerncheck.case.reproducer import relocated_text
 from kerncheck.errors import CaseError
 from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.model import CaseResult, StoredFinding
-from kerncheck.results.source import Source
+from kerncheck.results.source import ResultsSource
 
 
-def carry_reproducers(folder: ResultsFolder, source: Source, case: CaseResult) -> CaseResult:
+def carry_reproducers(folder: ResultsFolder, source: ResultsSource, case: CaseResult) -> CaseResult:
     """A reproducer that cannot be carried over is dropped, with a note."""
     notes = list(case.notes)
     stays = source.folder.resolve() == folder.path.resolve()

@@ -5,7 +5,7 @@ import pandas as pd
 from kerncheck.reporting.csv_report import render_table
 from kerncheck.reporting.markdown_report import MAX_CHARACTERS, block, span
 from kerncheck.reporting.page import render_page
-from kerncheck.results.diff.model import FAILING, Change, Diff, Entry
+from kerncheck.results.diff.model import FAILING, Change, Diff, DiffEntry
 from kerncheck.results.json_file import RESULTS
 from kerncheck.results.output_lock import ClaimedFolder
 from kerncheck.results.summary import printable
@@ -25,7 +25,7 @@ def render_html(diff: Diff) -> str:
 
 def render_csv(diff: Diff) -> str:
     """A row for each entry, and for each example of an entry that lists some."""
-    obstacle = [Entry(Change.UNCOMPARED, "", "", diff.obstacle)] if diff.obstacle else []
+    obstacle = [DiffEntry(Change.UNCOMPARED, "", "", diff.obstacle)] if diff.obstacle else []
     rows = [
         (str(entry.change), entry.change in FAILING, *map(printable, (entry.case, entry.subject, entry.detail, each)))
         for entries in (obstacle, *diff.sections.values())
@@ -55,7 +55,7 @@ def render_markdown(diff: Diff) -> str:
     return "\n\n".join(parts) + "\n"
 
 
-def _fitting(entries: list[Entry], room: int) -> list[str]:
+def _fitting(entries: list[DiffEntry], room: int) -> list[str]:
     texts = []
     for entry in entries:
         text = f"{span(entry.title)}\n\n{block(entry.text(_EXAMPLES_IN_MARKDOWN))}"

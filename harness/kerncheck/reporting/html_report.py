@@ -18,7 +18,7 @@ _MOST_CHOICES = 24
 
 
 @dataclass(frozen=True)
-class Choice:
+class CoveredValue:
     text: str
     examples: int
     failed: int
@@ -29,7 +29,7 @@ class Covered:
     """A few values, or a size. `places` put each of a size's values from 0 to 100, on a logarithmic scale."""
 
     name: str
-    choices: tuple[Choice, ...] = ()
+    choices: tuple[CoveredValue, ...] = ()
     text: str = ""
     ends: tuple[str, ...] = ()
     places: tuple[tuple[int, int, bool], ...] = ()  # the example's position, the place, and whether it failed
@@ -101,7 +101,8 @@ def _listed(name: str, seen: Iterable[tuple[str, bool]]) -> Covered:
     # By length first, which puts whole numbers in order.
     texts = sorted({text for text, _ in counts}, key=lambda text: (len(text) if text.isdecimal() else 0, text))
     choices = (
-        Choice(text, counts[text, False] + counts[text, True], counts[text, True]) for text in texts[:_MOST_CHOICES]
+        CoveredValue(text, counts[text, False] + counts[text, True], counts[text, True])
+        for text in texts[:_MOST_CHOICES]
     )
     rest = len(texts) - _MOST_CHOICES
     return Covered(name, tuple(choices), f"and {rest:,} more" if rest > 0 else "")

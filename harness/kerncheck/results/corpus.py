@@ -10,7 +10,7 @@ from pathlib import Path
 from kerncheck.case.loader import CORPUS_MARK
 from kerncheck.errors import SetupError, display_path
 from kerncheck.kinds import Kind
-from kerncheck.results.json_file import Reader
+from kerncheck.results.json_file import StoredReader
 from kerncheck.results.model import Scalar, Stored
 from kerncheck.results.output_lock import locked, replace_file
 
@@ -80,7 +80,7 @@ class Corpus:
         if not os.path.lexists(file):
             return CaseCorpus(case=identity)
         cure = "Restore the file, or delete it to start this case afresh"
-        return Reader("corpus files", FORMAT, MAX_BYTES, CaseCorpus.model_validate, cure).read(file)
+        return StoredReader("corpus files", FORMAT, MAX_BYTES, CaseCorpus.model_validate, cure).read(file)
 
     def write(self, kept: CaseCorpus) -> None:
         self._replace(self._file(kept.case, ".json"), kept.model_dump_json(indent=1) + "\n")

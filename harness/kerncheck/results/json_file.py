@@ -29,7 +29,7 @@ _LEAST_RECORD = 64  # bytes that any record takes, beside those that `unpack` co
 
 
 @dataclass(frozen=True)
-class Reader(Generic[T]):
+class StoredReader(Generic[T]):
     noun: str  # what such files are called, in the plural
     format: int
     max_bytes: int
@@ -195,4 +195,4 @@ def read_results(folder: Path) -> Results:
             raise SetupError(f"{display_path(file)}: no such file. Give a folder that `kerncheck run --out` wrote")
     except OSError as error:
         raise SetupError(f"{display_path(folder)}: cannot read it: {error.strerror}") from None
-    return Reader("results", FORMAT, MAX_BYTES, _validated).read(file)
+    return StoredReader("results", FORMAT, MAX_BYTES, _validated).read(file)

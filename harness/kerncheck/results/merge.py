@@ -10,14 +10,14 @@ from kerncheck.kinds import Kind
 from kerncheck.results import comparability
 from kerncheck.results.comparability import example_key, platform_of
 from kerncheck.results.model import CaseResult, CheckStatus, Results, Skips, StoredFinding, StoredUlps, check_fields
-from kerncheck.results.source import Source
+from kerncheck.results.source import ResultsSource
 
 _MISSING = "missing shards"  # the name of the case that stands in for them, so that every report shows an error
 _SHARDS_NAMED = 20
 _WORST_FIRST = ("error", "failed", "passed", "skipped")  # a case that one run skipped and another checked was checked
 
 
-def merge(sources: Sequence[Source], carry: Callable[[Source, CaseResult], CaseResult]) -> Results:
+def merge(sources: Sequence[ResultsSource], carry: Callable[[ResultsSource, CaseResult], CaseResult]) -> Results:
     """`carry` gives a case as the merged folder will hold it. Raises SetupError if the sources are unlike."""
     first = sources[0]
     for source in sources:
@@ -58,7 +58,7 @@ def merge(sources: Sequence[Source], carry: Callable[[Source, CaseResult], CaseR
     )
 
 
-def _held_shards(sources: Sequence[Source]) -> comparability.Shards | None:
+def _held_shards(sources: Sequence[ResultsSource]) -> comparability.Shards | None:
     split = [(source, each) for source in sources if (each := comparability.shards_of(source.results, source.name))]
     if not split:
         return None
@@ -81,7 +81,7 @@ def _stand_in(held: comparability.Shards) -> CaseResult:
     return CaseResult(name=_MISSING, file="", status="error", reason=reason, **checks)
 
 
-def _environment(sources: Sequence[Source]) -> dict[str, str]:
+def _environment(sources: Sequence[ResultsSource]) -> dict[str, str]:
     """Where the sources differ, every value."""
     values: dict[str, dict[str, None]] = {}
     for source in sources:
@@ -91,7 +91,7 @@ def _environment(sources: Sequence[Source]) -> dict[str, str]:
     return {key: ", ".join(sorted(each) if key == "compiler" else each) for key, each in values.items()}
 
 
-def _combined(first: CaseResult, second: CaseResult, source: Source) -> CaseResult:
+def _combined(first: CaseResult, second: CaseResult, source: ResultsSource) -> CaseResult:
     """One case from two runs of it. Whatever either found is kept, and an example that both ran counts once."""
     runs = list(first.runs)
     places = {example_key(run) + run.inputs: place for place, run in enumerate(runs, 1)}

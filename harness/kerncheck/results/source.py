@@ -11,7 +11,7 @@ from kerncheck.results.model import REPRODUCER, Results, StoredFinding
 
 
 @dataclass(frozen=True)
-class Source:
+class ResultsSource:
     name: str  # as the user gave it
     folder: Path
     results: Results

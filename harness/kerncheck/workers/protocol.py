@@ -43,7 +43,7 @@ class Examine:
 
 
 @dataclass(frozen=True)
-class Audit:
+class AuditRequest:
     examples: Sequence[Example]
     executed: Mapping[int, Sequence[LaunchRecord]] = field(default_factory=dict)
 
@@ -60,7 +60,7 @@ class Sanitize:
     examples: Sequence[Example]
 
 
-Request = Describe | Assign | Examine | Audit | Sanitize
+Request = Describe | Assign | Examine | AuditRequest | Sanitize
 
 
 @dataclass(frozen=True)

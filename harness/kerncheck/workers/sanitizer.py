@@ -35,7 +35,7 @@ _OPTIONS = {"racecheck": "--racecheck-detect-level=error", "memcheck": "--report
 
 
 @dataclass(frozen=True)
-class Report:
+class SanitizerReport:
     kind: Kind
     text: str
     excuse: str | None = None  # where it lies, if it is no finding there
@@ -43,7 +43,7 @@ class Report:
 
 @dataclass(frozen=True)
 class Log:
-    reports: tuple[Report, ...] = ()
+    reports: tuple[SanitizerReport, ...] = ()
     trouble: str | None = None  # why a lack of reports proves nothing
 
 
@@ -52,10 +52,10 @@ def read_log(text: str) -> Log:
     reports, troubles, is_whole = [], [], False
     for head, *rest in _records(text):
         if race := _RACE.fullmatch(head):
-            reports.append(Report(Kind.RACE, _tidied([race[1], *rest]), _excuse(head, rest)))
+            reports.append(SanitizerReport(Kind.RACE, _tidied([race[1], *rest]), _excuse(head, rest)))
         elif _ACCESS.match(head):
             kind = Kind.MISALIGNED if "misaligned" in " ".join([head, *rest[2:3]]).lower() else Kind.OUT_OF_BOUNDS
-            reports.append(Report(kind, _tidied([head, *rest])))
+            reports.append(SanitizerReport(kind, _tidied([head, *rest])))
         elif trouble := _TROUBLE.match(head):
             troubles.append((trouble[1] or trouble[2]).partition(". ")[0].rstrip("."))
         is_whole |= bool(_SUMMARY.match(head))

@@ -31,7 +31,7 @@ from kerncheck.errors import (
 from kerncheck.execution import sources
 from kerncheck.execution.compilers import adapt_compilers
 from kerncheck.workers.capacity import require_room_for_huge
-from kerncheck.workers.protocol import Assign, Assignment, Audit, Describe, Reply, Request, Sanitize
+from kerncheck.workers.protocol import Assign, Assignment, AuditRequest, Describe, Reply, Request, Sanitize
 from kerncheck.workers.sanitizer import sanitize
 
 
@@ -111,7 +111,7 @@ class _Server:
             return None
         if isinstance(request, Sanitize):
             return sanitize(self._host.assignment, request)
-        if isinstance(request, Audit):
+        if isinstance(request, AuditRequest):
             return audit_examples(self._host.subject, request.examples, request.executed)
         self._host.backend.waits_at_each_launch = request.stepwise
         self._host.backend.insists = request.insist

@@ -21,7 +21,7 @@ from kerncheck.examples.sizes import elements, is_huge, largest_tensor
 from kerncheck.kinds import Kind
 from kerncheck.phases import Phase
 from kerncheck.workers.process import Death, Process
-from kerncheck.workers.protocol import Assign, Assignment, Audit, Describe, Examine, Reply, Request, Sanitize
+from kerncheck.workers.protocol import Assign, Assignment, AuditRequest, Describe, Examine, Reply, Request, Sanitize
 from kerncheck.workers.sanitizer import Log
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.stopping import raise_if_cancelled
@@ -233,7 +233,7 @@ class Worker:
         return verdict
 
     def audit(self, examples: Sequence[Example], executed: Mapping[int, Sequence[LaunchRecord]]) -> AuditVerdict:
-        answer = self._ask(Audit(examples, executed))
+        answer = self._ask(AuditRequest(examples, executed))
         if isinstance(answer, Death):
             if answer.phase != Phase.TARGET:
                 raise self._error(answer)

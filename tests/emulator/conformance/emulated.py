@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from kerncheck.compile.kernel import Geometry, Kernel, Resources, Source
-from kerncheck.emulator.emulator import Settings, emulate
+from kerncheck.emulator.emulator import EmulatorSettings, emulate
 from kerncheck.launch import Launch, Region
 from tests.emulator.conformance.forms import BLOCK, GRID, HEADER, kernel_text
 from tests.emulator.conformance.inputs import THREADS, operands
@@ -22,6 +22,8 @@ def emulated(form):
     arrays = operands(form.operands), np.zeros((THREADS, 2), np.uint64), np.zeros((THREADS, 4), np.uint64)
     arguments = tuple(array.ctypes.data.to_bytes(8, "little") for array in arrays)
     launch = Launch(kernel_of(HEADER + kernel_text("k", form)), Geometry((GRID, 1, 1), (BLOCK, 1, 1)), arguments)
-    outcome = emulate(launch, [Region("array", array.ctypes.data, array.nbytes) for array in arrays], Settings())
+    outcome = emulate(
+        launch, [Region("array", array.ctypes.data, array.nbytes) for array in arrays], EmulatorSettings()
+    )
     assert not outcome.observations
     return arrays[1]

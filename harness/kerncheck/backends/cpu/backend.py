@@ -161,7 +161,7 @@ class CpuBackend(Backend):
 
     def _launch(self, launch: Launch, tensors: Sequence[torch.Tensor], trial: Trial | None) -> None:
         # The emulator's code generator is slow to import, and torch targets never need it.
-        from kerncheck.emulator.emulator import Settings, emulate, prepare
+        from kerncheck.emulator.emulator import EmulatorSettings, emulate, prepare
 
         if problems := violations(launch.kernel, launch.geometry):
             raise KernelError(Kind.LAUNCH, f"{launch.kernel.name} cannot launch: {'; '.join(problems)}")
@@ -175,12 +175,12 @@ class CpuBackend(Backend):
                 storage.data_ptr(), Region("a tensor passed by address", storage.data_ptr(), storage.nbytes())
             )
         if trial is None:
-            emulate(launch, list(regions.values()), Settings(find_races=False, sm_count=self.sm_count))
+            emulate(launch, list(regions.values()), EmulatorSettings(find_races=False, sm_count=self.sm_count))
             return
         with during(Phase.COMPILE):
             prepare(launch.kernel)
         conditions = trial.conditions
-        settings = Settings(
+        settings = EmulatorSettings(
             shared_poison=conditions.poison.shared,
             global_poisons=frozenset({conditions.poison.output, conditions.poison.scratch} - {0}),
             schedule=conditions.schedule or 0,

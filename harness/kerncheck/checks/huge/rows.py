@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from kerncheck.backends.conditions import AGAIN
-from kerncheck.case.model import Case, Range, Regime
+from kerncheck.case.model import Case, RangeParam, Regime
 from kerncheck.checks.bits import as_bits
 from kerncheck.checks.examination import Examination
 from kerncheck.errors import KerncheckError, is_out_of_memory
@@ -135,7 +135,7 @@ def row_params(case: Case, params: Params) -> list[str]:
 def _unit(case: Case, params: Params, param: str, count: int) -> int:
     """The fewest rows whose multiples `multiple_of` and `where` allow, as far as a few trials show."""
     spec = case.params[param]
-    step = spec.multiple_of if isinstance(spec, Range) and spec.multiple_of else 1
+    step = spec.multiple_of if isinstance(spec, RangeParam) and spec.multiple_of else 1
     units = [unit for power in range(_COARSEST + 1) if count % (unit := int(step) << power) == 0]
     allowed = (unit for unit in units if all(case.admits({**params, param: unit * times}) for times in (1, 2, 3)))
     return next(allowed, units[0] if units else 1)

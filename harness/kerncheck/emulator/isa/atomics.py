@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 
 from kerncheck.emulator.isa.builder import FLOATS, HALVES, WARP, Builder, defines, type_of
-from kerncheck.emulator.isa.floating import Floats, extreme_of
+from kerncheck.emulator.isa.floating import FloatType, extreme_of
 from kerncheck.emulator.isa.lanes import U32, U64, Lanes, Type
 from kerncheck.emulator.isa.memory import (
     get_data,
@@ -18,7 +18,7 @@ from kerncheck.emulator.isa.memory import (
 )
 from kerncheck.emulator.isa.rounding import propagated
 from kerncheck.emulator.runtime import copies
-from kerncheck.emulator.runtime.state import Access, Space, Strength
+from kerncheck.emulator.runtime.state import Access, AddressSpace, Strength
 
 _Update = Callable[[Lanes, Lanes], Lanes]
 _UPDATES: dict[str, _Update] = {
@@ -52,14 +52,14 @@ def _float_update(b: Builder, name: str, operation: str) -> _Update:
     if name in HALVES:
         b.need("noftz")
     # Only the adder in front of global memory flushes subnormals.
-    kind = Floats(name, flush=name == "f32" and b.traits.space != Space.SHARED)
+    kind = FloatType(name, flush=name == "f32" and b.traits.space != AddressSpace.SHARED)
 
     def combine(old: Lanes, given: Lanes) -> Lanes:
         if operation != "add":
             return extreme_of(old, given, operation == "max")
         if name != "f64":
             return old + given
-        if b.traits.space == Space.SHARED:
+        if b.traits.space == AddressSpace.SHARED:
             return propagated(old + given, old, given)
         return given.is_nan.choose(given, old.is_nan.choose(old, propagated(old + given)))  # a NaN is not made quiet
 

@@ -3,8 +3,8 @@
 import operator
 from collections.abc import Callable
 
-from kerncheck.emulator.isa.builder import BITS, FLOATS, HALVES, INTEGERS, Builder, Refusal, defines, type_of
-from kerncheck.emulator.isa.floating import Floats
+from kerncheck.emulator.isa.builder import BITS, FLOATS, HALVES, INTEGERS, Builder, UnknownForm, defines, type_of
+from kerncheck.emulator.isa.floating import FloatType
 from kerncheck.emulator.isa.lanes import BOOL, S32, U8, U32, Lanes, joined, unsigned
 
 _WORDS = ("u32", "u64", "s32", "s64")
@@ -176,7 +176,7 @@ def _outcomes(b: Builder, name: str) -> list[Lanes]:
         return [_ORDERED[_UNSIGNED.get(test, test)](*inputs)]
     test = b.need(*_ORDERED, *(f"{each}u" for each in _ORDERED), "num", "nan")
     outcomes = []
-    for x, y in zip(*map(Floats(name, bool(b.take("ftz"))).unpack, inputs), strict=True):
+    for x, y in zip(*map(FloatType(name, bool(b.take("ftz"))).unpack, inputs), strict=True):
         unordered = x.is_nan | y.is_nan
         if test in ("num", "nan"):
             outcomes.append(unordered if test == "nan" else ~unordered)
@@ -203,7 +203,7 @@ def set_value(b: Builder) -> None:
     target = b.need("u16", "s16", "u32", "s32", "f32", *HALVES)
     outcomes = _combined(b, _outcomes(b, b.need(*_PLAIN, *HALVES)))
     if target.endswith("x2") and len(outcomes) != 2:
-        raise Refusal
+        raise UnknownForm
     kind = unsigned(type_of(target).bits // len(outcomes))
     b.write(joined([outcome.choose(_ONE.get(target.removesuffix("x2"), -1), 0, kind) for outcome in outcomes]))
 
@@ -219,5 +219,5 @@ def select_by_sign(b: Builder) -> None:
     yes, no = b.sources(b.need(*_PLAIN), 2)
     sign = b.read(3, name := b.need("s32", "f32"))
     if name == "f32":
-        (sign,) = Floats(name, bool(b.take("ftz"))).unpack(sign)
+        (sign,) = FloatType(name, bool(b.take("ftz"))).unpack(sign)
     b.write((sign >= 0).choose(yes, no))

@@ -11,7 +11,7 @@ from kerncheck.emulator.native.memory import fields, sizeof
 from kerncheck.emulator.native.text import FunctionText
 from kerncheck.emulator.native.translate import symbol
 from kerncheck.emulator.ptx.syntax import TYPE_BITS, Bracket
-from kerncheck.emulator.runtime.state import ALL_LANES, Access, Control, Reach, Space, Step, Strength, Warp
+from kerncheck.emulator.runtime.state import ALL_LANES, Access, AddressSpace, Control, FenceScope, Step, Strength, Warp
 
 SIGNED = ("s16", "s32", "s64")
 UNSIGNED = ("u16", "u32", "u64")
@@ -47,7 +47,7 @@ class Form(NamedTuple):
     operands: tuple[Slot | Bundle, ...]
 
 
-class Refusal(Exception):
+class UnknownForm(Exception):
     """The form is not one that this back end knows."""
 
 
@@ -61,11 +61,11 @@ class Traits:
     control: Control = Control.NONE
     meeting: int = 0
     access: Access = Access.NONE
-    space: Space = Space.GENERIC
+    space: AddressSpace = AddressSpace.GENERIC
     size: int = 0
     element: int = 0
     strength: Strength = Strength.PLAIN
-    releases: Reach = Reach.NONE
+    releases: FenceScope = FenceScope.NONE
     acquires: bool = False  # with no fence after it
     base: int | None = None  # the slot of the address
     compared: int | None = None  # the slot that a compare-and-swap expects
@@ -121,7 +121,7 @@ class Builder:
     def need(self, *choices: str) -> str:
         if found := self.take(*choices):
             return found
-        raise Refusal
+        raise UnknownForm
 
     def offset(self, base: str, by: str | int) -> str:
         return self.text.let(f"add i64 {base}, {by}")
@@ -179,7 +179,7 @@ class Builder:
         if not isinstance(which, int):
             return which
         if which >= len(self.operands):
-            raise Refusal
+            raise UnknownForm
         self._used.add(which)
         return self.operands[which]
 
@@ -187,7 +187,7 @@ class Builder:
         operand = self.operand(which)
         if isinstance(operand, Bundle):
             if operand.kind != "vector" or len(operand.items) != 1:
-                raise Refusal
+                raise UnknownForm
             return operand.items[0]
         return operand
 
@@ -199,7 +199,7 @@ class Builder:
     def literal(self, which: int | Slot, name: str = "u64") -> Lanes:
         slot = self.slot(which)
         if slot.kind != "literal":
-            raise Refusal
+            raise UnknownForm
         self.traits.literals[slot.position] = name
         return self.get(STEP, Step, "operands", slot.position)
 
@@ -212,7 +212,7 @@ class Builder:
         if slot.kind == "literal":
             return self.literal(slot, name).to(unsigned(kind.bits)).view(kind).spread()
         if slot.kind != "register" or slot.bits < kind.bits or (slot.bits == 1) != (kind == BOOL):
-            raise Refusal
+            raise UnknownForm
         self.traits.reads.add(slot.position)
         if kind == BOOL:
             bits = self.load(self._register(slot), U32, 1)
@@ -228,7 +228,7 @@ class Builder:
         if slot.kind == "sink":
             return
         if slot.kind != "register" or slot.bits < value.type.bits or (slot.bits == 1) != (value.type == BOOL):
-            raise Refusal
+            raise UnknownForm
         self.traits.writes.add(slot.position)
         self._results.append((slot, (value.bits if value.type.kind == "f" else value).to(unsigned(slot.bits))))
 
@@ -265,7 +265,7 @@ class Builder:
 
     def finish(self) -> Handler:
         if self.modifiers or len(self._used) != len(self.operands):
-            raise Refusal
+            raise UnknownForm
         self._store_results()
         if self.traits.control in (Control.NONE, Control.MEET):
             following = self.offset(STEP, sizeof(Step))

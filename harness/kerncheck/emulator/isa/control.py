@@ -13,7 +13,7 @@ from kerncheck.emulator.isa.builder import STEP, WARP, Builder, defines
 from kerncheck.emulator.isa.lanes import S32, U32, U64, Lanes, Type
 from kerncheck.emulator.isa.memory import put_data
 from kerncheck.emulator.runtime import order, support
-from kerncheck.emulator.runtime.state import Control, Machine, Warp
+from kerncheck.emulator.runtime.state import Control, LaunchState, Warp
 
 _REDUCTIONS: dict[str, tuple[Callable[[Lanes, Lanes], Lanes], Callable[[Type], int]]] = {
     "add": (Lanes.__add__, lambda _: 0),
@@ -41,8 +41,8 @@ def _meeting(b: Builder, kind: str, offer: Lanes | None) -> Iterator[Lanes]:
     b.put("chosen", b.mask)
     with b.helper():
         machine = b.machine()
-        now = b.get(machine, Machine, "time") + 1
-        b.store(b.field(machine, Machine, "time"), now)
+        now = b.get(machine, LaunchState, "time") + 1
+        b.store(b.field(machine, LaunchState, "time"), now)
         b.merge(b.field(WARP, Warp, "met"), now.spread())
         present = b.load(b.field(WARP, Warp, "members"), U32) & b.get(WARP, Warp, "chosen").to(U32).spread()
         everyone, met_all = present.eq(b.get(WARP, Warp, "live").to(U32).spread()), b.field(WARP, Warp, "met_all")
@@ -90,7 +90,7 @@ def shuffle(b: Builder) -> None:
         valid = source >= limit if mode == "up" else source <= limit
         source = valid.choose(source, lane).bits
         absent = (b.get(WARP, Warp, "chosen").to(U32).spread() >> source & 1).eq(0)
-        poison = b.get(b.machine(), Machine, "poison").to(U32).spread()
+        poison = b.get(b.machine(), LaunchState, "poison").to(U32).spread()
         for slot, result in zip(b.items(0, "pair"), (absent.choose(poison, _gather(b, source)), valid), strict=False):
             b.write(result, slot)
         lanes, (some, end) = (absent.view(U32) & b.mask).scalar(), b.text.labels(2)

@@ -1,13 +1,13 @@
 """`cvt`, between all integer and float types."""
 
 from kerncheck.emulator.isa.arithmetic import saturated
-from kerncheck.emulator.isa.builder import FLOATS, HALVES, INTEGERS, Builder, Refusal, defines, type_of
-from kerncheck.emulator.isa.floating import Floats
+from kerncheck.emulator.isa.builder import FLOATS, HALVES, INTEGERS, Builder, UnknownForm, defines, type_of
+from kerncheck.emulator.isa.floating import FloatType
 from kerncheck.emulator.isa.lanes import F32, F64, S32, U32, Lanes, Type, joined
 from kerncheck.emulator.isa.rounding import (
     FORMATS,
     ROUNDINGS,
-    Format,
+    NarrowFormat,
     canonical,
     flushed,
     integer_as_float,
@@ -36,15 +36,15 @@ def convert(b: Builder) -> None:
         elif target in _PRECISION:
             _write_floats(b, [_from_integer(x, target, mode := b.need(*ROUNDINGS))], target, mode, flush)
         else:
-            raise Refusal
+            raise UnknownForm
         return
-    kind = Floats(source, flush and source == "f32" and target != "f16")
+    kind = FloatType(source, flush and source == "f32" and target != "f16")
     if target.endswith("x2") and source == "f32":
         elements = [kind.unpack(x)[0] for x in reversed(b.sources(source, 2))]
     elif target.endswith("x2") == source.endswith("x2") and source != "tf32":
         elements = kind.unpack(b.read(1, source))
     else:
-        raise Refusal
+        raise UnknownForm
     if whole := b.take(*_TO_WHOLE):
         (x,) = elements
         elements = [x.intrinsic(_TO_WHOLE[whole])]
@@ -56,7 +56,7 @@ def convert(b: Builder) -> None:
         b.take("sat")  # it saturates in any case
         b.write(_to_integer(elements[0], type_of(target)))
     else:
-        raise Refusal
+        raise UnknownForm
 
 
 def _from_integer(x: Lanes, target: str, mode: str) -> Lanes:
@@ -87,7 +87,7 @@ def _write_floats(b: Builder, elements: list[Lanes], target: str, mode: str, flu
         return
     (x,) = elements
     if mode == "rna":
-        raise Refusal
+        raise UnknownForm
     if name == "f64":
         b.write((canonical(x) if flush and source == "f32" else x).to(F64))
         return
@@ -98,7 +98,7 @@ def _write_floats(b: Builder, elements: list[Lanes], target: str, mode: str, flu
     b.write(flushed(x) if flush else x)
 
 
-def _shortened_nan(x: Lanes, target: Format) -> Lanes:
+def _shortened_nan(x: Lanes, target: NarrowFormat) -> Lanes:
     """A float64 NaN keeps its sign and the top of its payload, and becomes quiet."""
     quiet = target.nan & -1 << target.mantissa - 1
     return x.bits >> 63 << target.bits - 1 | x.bits >> 52 - target.mantissa & target.nan | quiet

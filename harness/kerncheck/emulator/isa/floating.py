@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import factorial, inf, nan, pi
 
-from kerncheck.emulator.isa.builder import FLOATS, HALVES, Builder, Refusal, defines
+from kerncheck.emulator.isa.builder import FLOATS, HALVES, Builder, UnknownForm, defines
 from kerncheck.emulator.isa.lanes import F32, F64, S32, Lanes, joined
 from kerncheck.emulator.isa.rounding import (
     FORMATS,
@@ -44,7 +44,7 @@ _OPERATIONS: dict[str, tuple[Callable[..., Lanes], tuple[int, ...]]] = {
 
 
 @dataclass(frozen=True)
-class Floats:
+class FloatType:
     """A PTX float type and whether it flushes. Its elements are worked on as float32, or as float64 if they are."""
 
     name: str
@@ -77,8 +77,8 @@ class Floats:
         return self.pack([operation(*row) for row in zip(*map(self.unpack, inputs), strict=True)])
 
 
-def floats(b: Builder, *names: str) -> Floats:
-    return Floats(b.need(*names), bool(b.take("ftz")))
+def floats(b: Builder, *names: str) -> FloatType:
+    return FloatType(b.need(*names), bool(b.take("ftz")))
 
 
 def arithmetic(b: Builder) -> None:
@@ -103,12 +103,12 @@ def _quick_quotient(x: Lanes, y: Lanes) -> Lanes:
 def exact(b: Builder) -> None:
     """`fma.minus_product` and `fma.minus_addend` are not PTX: they stand for a fused multiply and subtract."""
     if b.name not in _OPERATIONS:
-        raise Refusal
+        raise UnknownForm
     operation, nan_order = _OPERATIONS[b.name]
     kind = floats(b, *(FLOATS if b.name in ("div", "rcp", "sqrt") else ALL_FLOATS))
     narrow = kind.element in FORMATS
     mode = b.take("rn") if narrow else b.take(*ROUNDINGS)
-    kind = Floats("f64") if kind.name == "f64" else kind  # the hardware ignores .ftz here
+    kind = FloatType("f64") if kind.name == "f64" else kind  # the hardware ignores .ftz here
     limit = b.take("sat", *(["relu"] if narrow else []))
     minus = [index for index, name in ((0, "minus_product"), (2, "minus_addend")) if b.take(name)]
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterable
 from functools import cache
 
-from kerncheck.emulator.isa.builder import DEFINITIONS, Builder, Form, Handler, Refusal
+# Each of these registers its definitions.
+from kerncheck.emulator.isa import arithmetic, atomics, bitwise, control, convert, floating, memory, moves  # noqa: F401
+from kerncheck.emulator.isa.builder import DEFINITIONS, Builder, Form, Handler, UnknownForm
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.translate import symbol, translate
 from kerncheck.emulator.runtime import access, copies, order, scheduler, support
@@ -28,10 +30,10 @@ _EXPORTED = (
 
 @cache
 def handler_for(form: Form) -> Handler:
-    """Raises `Refusal` unless the opcode, every modifier and every operand is understood."""
+    """Raises `UnknownForm` unless the opcode, every modifier and every operand is understood."""
     builder = Builder(form)
     if builder.name not in DEFINITIONS:
-        raise Refusal
+        raise UnknownForm
     DEFINITIONS[builder.name](builder)
     return builder.finish()
 

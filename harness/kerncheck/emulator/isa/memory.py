@@ -11,15 +11,15 @@ from kerncheck.emulator.isa.builder import (
     WARP,
     Builder,
     Bundle,
-    Refusal,
     Slot,
+    UnknownForm,
     defines,
     type_of,
 )
 from kerncheck.emulator.isa.lanes import U64, Lanes, Type, unsigned
 from kerncheck.emulator.isa.moves import SPACES, generic
 from kerncheck.emulator.runtime import access, copies, order
-from kerncheck.emulator.runtime.state import MAX_ACCESS, Access, Machine, Reach, Space, Strength, Warp
+from kerncheck.emulator.runtime.state import MAX_ACCESS, Access, AddressSpace, FenceScope, LaunchState, Strength, Warp
 
 SCOPES = ("cta", "cluster", "gpu", "sys")
 _TYPES = (*BYTES, *BITS, *INTEGERS, *FLOATS, "b128")
@@ -30,8 +30,8 @@ _HINTS = (
 )
 
 
-def reach_of(scope: str) -> Reach:
-    return Reach.BLOCK if scope in ("cta", "cluster") else Reach.DEVICE
+def reach_of(scope: str) -> FenceScope:
+    return FenceScope.BLOCK if scope in ("cta", "cluster") else FenceScope.DEVICE
 
 
 def take_hints(b: Builder, *more: str) -> None:
@@ -45,8 +45,8 @@ def take_hints(b: Builder, *more: str) -> None:
 def take_order(b: Builder, semantics: str) -> None:
     """Takes the scope of an atomic access."""
     reach = reach_of(b.take(*SCOPES))
-    b.traits.strength = Strength.ATOMIC if reach == Reach.DEVICE else Strength.BLOCK_ATOMIC
-    b.traits.releases = reach if semantics in ("release", "acq_rel") else Reach.NONE
+    b.traits.strength = Strength.ATOMIC if reach == FenceScope.DEVICE else Strength.BLOCK_ATOMIC
+    b.traits.releases = reach if semantics in ("release", "acq_rel") else FenceScope.NONE
     # CUDA's own last-block reductions put no fence after their atomic, so an atomic update always acquires.
     b.traits.acquires = semantics not in ("relaxed", "release") or b.name in ("atom", "red")
     b.traits.may_wait = True
@@ -60,10 +60,10 @@ def set_access(b: Builder, kind: Access, which: int, element: int, count: int = 
     """Takes the state space, and leaves the addresses where the runtime expects them."""
     operand, traits = b.operand(which), b.traits
     if not isinstance(operand, Bundle) or operand.kind != "address" or element * count > MAX_ACCESS:
-        raise Refusal
+        raise UnknownForm
     base, offset = operand.items
     traits.access, traits.size, traits.element, traits.base = kind, element * count, element, base.position
-    traits.space = SPACES.get(b.take(*SPACES), Space.GENERIC)
+    traits.space = SPACES.get(b.take(*SPACES), AddressSpace.GENERIC)
     name = "u32" if base.bits == 32 else "u64"
     b.store(b.field(WARP, Warp, "addresses"), generic(b.read(base, name) + b.read(offset, name), traits.space))
 
@@ -75,7 +75,7 @@ def perform(b: Builder, function: Callable[..., int] = access.access) -> None:
 def vector_slots(b: Builder, which: int, count: int) -> tuple[Slot, ...]:
     slots = b.items(which, "vector")
     if len(slots) != count:
-        raise Refusal
+        raise UnknownForm
     return slots
 
 
@@ -119,7 +119,7 @@ def load(b: Builder) -> None:
 def load_argument(b: Builder) -> None:
     """Not PTX: an `ld.param` from a known offset in the kernel's parameters."""
     name, count = take_vector(b, *_TYPES)
-    start = b.get(b.machine(), Machine, "parameters") + b.literal(1)
+    start = b.get(b.machine(), LaunchState, "parameters") + b.literal(1)
     values = b.load(start.scalar(), type_of(name), count)
     for index, slot in enumerate(vector_slots(b, 0, count)):
         b.write(values.pick([index] * 32), slot)

@@ -1,17 +1,25 @@
 """Moves, special registers and conversions between address spaces."""
 
-from kerncheck.emulator.isa.builder import BITS, FLOATS, INTEGERS, WARP, Builder, Refusal, defines, type_of
+from kerncheck.emulator.isa.builder import BITS, FLOATS, INTEGERS, WARP, Builder, UnknownForm, defines, type_of
 from kerncheck.emulator.isa.lanes import BOOL, U32, U64, Lanes, joined, unsigned
-from kerncheck.emulator.runtime.state import GENERIC, WINDOW_BITS, WINDOWS_A_SPACE, Block, Machine, Space, Warp
+from kerncheck.emulator.runtime.state import (
+    GENERIC,
+    WINDOW_BITS,
+    WINDOWS_A_SPACE,
+    AddressSpace,
+    Block,
+    LaunchState,
+    Warp,
+)
 
 SPACES = {
-    "global": Space.GLOBAL,
-    "shared": Space.SHARED,
-    "shared::cta": Space.SHARED,
-    "const": Space.CONST,
-    "param": Space.PARAM,
-    "param::entry": Space.PARAM,
-    "local": Space.LOCAL,
+    "global": AddressSpace.GLOBAL,
+    "shared": AddressSpace.SHARED,
+    "shared::cta": AddressSpace.SHARED,
+    "const": AddressSpace.CONST,
+    "param": AddressSpace.PARAM,
+    "param::entry": AddressSpace.PARAM,
+    "local": AddressSpace.LOCAL,
 }
 _AXES = {"x": 0, "y": 1, "z": 2}
 _MACHINE_FIELDS = {
@@ -31,14 +39,16 @@ _CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 _CYCLES_A_READING = 1000
 
 
-def generic(address: Lanes, space: Space) -> Lanes:
-    return address.to(U64) if space in (Space.GLOBAL, Space.GENERIC) else address.to(U32).to(U64) + GENERIC
+def generic(address: Lanes, space: AddressSpace) -> Lanes:
+    return (
+        address.to(U64) if space in (AddressSpace.GLOBAL, AddressSpace.GENERIC) else address.to(U32).to(U64) + GENERIC
+    )
 
 
 def _special(b: Builder, register: str) -> Lanes:
     name, _, axis = register.partition(".")
     if axis and axis not in _AXES:
-        raise Refusal
+        raise UnknownForm
     index, lane = _AXES.get(axis, 0), b.lane_ids()
     block = b.get(WARP, Warp, "block").scalar()
     bit = 1 << lane
@@ -46,7 +56,7 @@ def _special(b: Builder, register: str) -> Lanes:
     if name in _CONSTANTS:
         return b.constant(_CONSTANTS[name])
     if name in _MACHINE_FIELDS:
-        return b.get(b.machine(), Machine, _MACHINE_FIELDS[name], index).spread()
+        return b.get(b.machine(), LaunchState, _MACHINE_FIELDS[name], index).spread()
     if name in _CLOCKS:  # they move on when they are read, so that runs repeat and timed waits end
         now = b.get(WARP, Warp, "clock") + _CYCLES_A_READING
         b.put("clock", now)
@@ -61,13 +71,13 @@ def _special(b: Builder, register: str) -> Lanes:
         case "%warpid":
             return b.get(WARP, Warp, "index").spread()
         case "%smid":
-            serial, count = b.get(block, Block, "serial"), b.get(b.machine(), Machine, "sm_count")
+            serial, count = b.get(block, Block, "serial"), b.get(b.machine(), LaunchState, "sm_count")
             return (serial - serial / count * count).spread()
         case "%envreg1" | "%envreg2":  # the halves of the pointer that a grid synchronises through
-            return b.get(b.machine(), Machine, "grid_workspace").split(2)[name == "%envreg1"].spread()
+            return b.get(b.machine(), LaunchState, "grid_workspace").split(2)[name == "%envreg1"].spread()
     if name.removeprefix("%lanemask_") in lane_masks:
         return lane_masks[name[-2:]]
-    raise Refusal
+    raise UnknownForm
 
 
 @defines("mov")
@@ -75,7 +85,7 @@ def move(b: Builder) -> None:
     name = b.need("pred", "b128", *BITS, *INTEGERS, *FLOATS)
     targets, sources, bits = b.items(0, "vector"), b.items(1, "vector"), type_of(name).bits
     if any(len(slots) not in (1, 2, 4) or (len(slots) > 1 and bits < 8 * len(slots)) for slots in (targets, sources)):
-        raise Refusal
+        raise UnknownForm
     if sources[0].kind == "special":
         value = _special(b, sources[0].name).to(unsigned(bits))
     elif len(sources) > 1:
@@ -89,7 +99,7 @@ def move(b: Builder) -> None:
 @defines("poison")
 def poison(b: Builder) -> None:
     """Not PTX: fills a register that may be read before it is set."""
-    value, bits = b.get(b.machine(), Machine, "poison"), b.slot(0).bits
+    value, bits = b.get(b.machine(), LaunchState, "poison"), b.slot(0).bits
     if bits == 1:
         b.write((value >> 7).to(BOOL).spread())
     else:
@@ -99,7 +109,7 @@ def poison(b: Builder) -> None:
 @defines("cvta")
 def convert_address(b: Builder) -> None:
     space, address = SPACES[b.need(*SPACES)], b.read(1, b.need("u64"))
-    if space != Space.GLOBAL and b.take("to"):
+    if space != AddressSpace.GLOBAL and b.take("to"):
         b.write(address & U32.greatest)
     else:
         b.take("to")
@@ -108,9 +118,9 @@ def convert_address(b: Builder) -> None:
 
 @defines("isspacep")
 def is_in_space(b: Builder) -> None:
-    space = Space.SHARED if b.take("shared::cluster") else SPACES[b.need(*SPACES)]
+    space = AddressSpace.SHARED if b.take("shared::cluster") else SPACES[b.need(*SPACES)]
     window = b.read(1, "u64") - GENERIC >> WINDOW_BITS
-    if space == Space.GLOBAL:
-        b.write(window >= Space.GENERIC * WINDOWS_A_SPACE)
+    if space == AddressSpace.GLOBAL:
+        b.write(window >= AddressSpace.GENERIC * WINDOWS_A_SPACE)
     else:
         b.write(window - space * WINDOWS_A_SPACE < WINDOWS_A_SPACE)

@@ -11,7 +11,7 @@ ROUNDINGS = ("rn", "rz", "rm", "rp")
 _HOST_MODES = {"rz": 0, "rn": 1, "rp": 2, "rm": 3}  # of llvm.set.rounding
 
 
-class Format(NamedTuple):
+class NarrowFormat(NamedTuple):
     exponent: int
     mantissa: int
     has_infinity: bool = True
@@ -34,11 +34,11 @@ class Format(NamedTuple):
 
 
 FORMATS = {
-    "f16": Format(5, 10),
-    "bf16": Format(8, 7),
-    "tf32": Format(8, 10),
-    "e4m3": Format(4, 3, has_infinity=False),
-    "e5m2": Format(5, 2),
+    "f16": NarrowFormat(5, 10),
+    "bf16": NarrowFormat(8, 7),
+    "tf32": NarrowFormat(8, 10),
+    "e4m3": NarrowFormat(4, 3, has_infinity=False),
+    "e5m2": NarrowFormat(5, 2),
 }
 
 
@@ -67,7 +67,7 @@ def flushed(x: Lanes, smallest: float = 2.0**-126) -> Lanes:
     return (abs(x) < smallest).choose(with_sign(x.like(0), x), x)
 
 
-def widened(bits: Lanes, source: Format) -> Lanes:
+def widened(bits: Lanes, source: NarrowFormat) -> Lanes:
     """As float32, which holds every narrower format exactly."""
     bits = bits.to(U32)
     if source.exponent == 8:
@@ -106,7 +106,7 @@ def sum_to_odd(x: Lanes, y: Lanes) -> Lanes:
     return _to_odd(total, (x - (total - part)) + (y - part))
 
 
-def narrowed(x: Lanes, target: Format, mode: str = "rn", finite: bool = False) -> Lanes:
+def narrowed(x: Lanes, target: NarrowFormat, mode: str = "rn", finite: bool = False) -> Lanes:
     """The bits of a float32 or float64 in a narrower format. With `finite`, it saturates."""
     if x.type == F64:
         limited = (abs(x) < inf).choose(x.clamp(-(2.0**128 - 2.0**104), 2.0**128 - 2.0**104), x)

@@ -29,7 +29,7 @@ class Array(Generic[T]):
         _cell(self.element, self.at + index * sizeof(self.element)).value = value
 
 
-class Struct:
+class NativeStruct:
     """A pointer to the fields that a subclass annotates: 64-bit integers, pointers and arrays."""
 
     at: int
@@ -51,7 +51,7 @@ class Struct:
 
 
 @dataclass(frozen=True)
-class Field:
+class NativeField:
     offset: int
     size: int
     type: Any
@@ -59,7 +59,7 @@ class Field:
 
 
 @cache
-def fields(struct: type) -> dict[str, Field]:
+def fields(struct: type) -> dict[str, NativeField]:
     found, offset = {}, 0
     for name, hint in get_type_hints(struct, include_extras=True).items():
         if name == "at":
@@ -67,14 +67,14 @@ def fields(struct: type) -> dict[str, Field]:
         in_place = get_origin(hint) is Annotated
         kind, count = get_args(hint) if in_place else (hint, 0)
         size = count * sizeof(get_args(kind)[0]) if in_place else 8
-        found[name] = Field(offset, size, kind, in_place)
+        found[name] = NativeField(offset, size, kind, in_place)
         offset += size
     return found
 
 
 @cache
 def is_struct(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Struct)
+    return isinstance(kind, type) and issubclass(kind, NativeStruct)
 
 
 @cache

@@ -19,18 +19,18 @@ from kerncheck.emulator.program.flow import (
     waiting_branches,
 )
 from kerncheck.emulator.program.fusion import fuse
-from kerncheck.emulator.program.names import Layout, Linker, Storage, literal_bits
+from kerncheck.emulator.program.names import Linker, Storage, VariableLayout, literal_bits
 from kerncheck.emulator.program.ops import Op, Register, Unrunnable, Uses
 from kerncheck.emulator.program.origins import Origins, trace
 from kerncheck.emulator.program.registers import Allocation, allocate
-from kerncheck.emulator.ptx.syntax import Function, Module, Real, Variable
-from kerncheck.emulator.runtime.state import ALL_LANES, GENERIC, MAX_STEPS, Access, Space, Step, Strength, Warp
+from kerncheck.emulator.ptx.syntax import FloatLiteral, PtxFunction, PtxModule, PtxVariable
+from kerncheck.emulator.runtime.state import ALL_LANES, GENERIC, MAX_STEPS, Access, AddressSpace, Step, Strength, Warp
 
 COLUMNS = {name: each.offset // 8 for name, each in fields(Step).items()}
 
 
 @dataclass(frozen=True)
-class Accesses:
+class GlobalAccesses:
     """The steps that may touch global memory, by where their pointers come from. No origins stands for anywhere."""
 
     steps: dict[Origins, list[int]]
@@ -38,22 +38,26 @@ class Accesses:
 
 
 @dataclass(frozen=True, eq=False)
-class Program:
+class StepProgram:
     files: dict[int, str]
     ops: list[Op]
     table: npt.NDArray[np.int64]  # a row of `Step` for each op
     warp_size: int
     steering_end: int | None  # where in a warp the registers end that alone decide its branches, if any do
-    layout: Layout
+    layout: VariableLayout
     may_wait: bool
     uses: Uses
-    _accesses: dict[Origins, Accesses] = field(default_factory=dict)
+    _accesses: dict[Origins, GlobalAccesses] = field(default_factory=dict)
 
-    def accesses(self, pointers: Origins) -> Accesses:
+    def accesses(self, pointers: Origins) -> GlobalAccesses:
         if pointers not in self._accesses:
-            traced, found = trace(self.uses, pointers), Accesses({}, set())
+            traced, found = trace(self.uses, pointers), GlobalAccesses({}, set())
             for index, op in enumerate(self.ops):
-                if op.traits.access and op.traits.space in (Space.GLOBAL, Space.GENERIC) and not _is_windowed(op):
+                if (
+                    op.traits.access
+                    and op.traits.space in (AddressSpace.GLOBAL, AddressSpace.GENERIC)
+                    and not _is_windowed(op)
+                ):
                     origins = traced.get(op, frozenset())
                     found.steps.setdefault(origins, []).append(index)
                     if op.traits.access != Access.READ:
@@ -67,11 +71,11 @@ def _is_windowed(op: Op) -> bool:
     return isinstance(base, int) and base >= GENERIC
 
 
-def assemble(module: Module, function: Function, storages: dict[Variable, Storage]) -> Program:
+def assemble(module: PtxModule, function: PtxFunction, storages: dict[PtxVariable, Storage]) -> StepProgram:
     """Raises `Unrunnable` for the first thing in the kernel that this back end does not know."""
     if cluster := {"reqnctapercluster", "explicitcluster"} & set(function.directives):
         raise Unrunnable(f"a kernel with thread block clusters (.{min(cluster)})", None)
-    linker = Linker(module, Layout(storages))
+    linker = Linker(module, VariableLayout(storages))
     flow = arrange(flatten(function, linker))
     fuse(flow.blocks, linker.register)
     steering = steering_registers(flow, Uses(flow.blocks))
@@ -84,7 +88,7 @@ def assemble(module: Module, function: Function, storages: dict[Variable, Storag
     _connect(table, flow, uses)
     steering_end = None if steering is None else allocation.apart_end
     may_wait = bool(table[:, COLUMNS["polls"]].any())
-    return Program(module.files, uses.ops, table, allocation.warp_size, steering_end, linker.layout, may_wait, uses)
+    return StepProgram(module.files, uses.ops, table, allocation.warp_size, steering_end, linker.layout, may_wait, uses)
 
 
 def _row(op: Op, allocation: Allocation) -> list[int]:
@@ -92,7 +96,7 @@ def _row(op: Op, allocation: Allocation) -> list[int]:
     for index, leaf in enumerate(op.leaves):
         if isinstance(leaf, Register):
             row[COLUMNS["operands"] + index] = allocation.offsets.get(leaf.number, 0)
-        elif isinstance(leaf, int | Real) and index in traits.literals:
+        elif isinstance(leaf, int | FloatLiteral) and index in traits.literals:
             row[COLUMNS["operands"] + index] = literal_bits(leaf, traits.literals[index]) % 2**64
     row[COLUMNS["handler"]] = jit.address(op.handler.name)
     row[COLUMNS["guard"]] = allocation.offsets[op.guard.number] if op.guard else fields(Warp)["always"].offset

@@ -9,10 +9,19 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kerncheck.emulator.program.names import Linker, Memory, Names, plain_name
+from kerncheck.emulator.program.names import Linker, Names, PlacedVariable, plain_name
 from kerncheck.emulator.program.ops import BasicBlock, Leaf, Op, Register, Several, Special, Unrunnable
-from kerncheck.emulator.ptx.syntax import Function, Group, Instruction, Label, Name, Place, Scope, Variable
-from kerncheck.emulator.runtime.state import GENERIC, MAX_STEPS, Space
+from kerncheck.emulator.ptx.syntax import (
+    Group,
+    Instruction,
+    Label,
+    Name,
+    PtxFunction,
+    PtxScope,
+    PtxVariable,
+    SourcePosition,
+)
+from kerncheck.emulator.runtime.state import GENERIC, MAX_STEPS, AddressSpace
 
 MAX_ARRAYS = 32  # with more, they share their bounds: windows are few
 
@@ -34,18 +43,20 @@ class LocalArray(NamedTuple):
     generic: bool
 
 
-def _starts(scope: Scope) -> Iterator[tuple[Instruction, str, int]]:
+def _starts(scope: PtxScope) -> Iterator[tuple[Instruction, str, int]]:
     for statement in scope.statements:
         match statement:
-            case Scope():
+            case PtxScope():
                 yield from _starts(statement)
             case Instruction("add.u64", (_, Name("%SP" | "%SPL" as base), int(start))):
                 yield statement, base, start
 
 
-def local_arrays(body: Scope) -> dict[Instruction, LocalArray]:
+def local_arrays(body: PtxScope) -> dict[Instruction, LocalArray]:
     """The instructions that take the address of one of several arrays."""
-    depots = [each for each in body.statements if isinstance(each, Variable) and each.name.startswith("__local_depot")]
+    depots = [
+        each for each in body.statements if isinstance(each, PtxVariable) and each.name.startswith("__local_depot")
+    ]
     found = list(_starts(body)) if len(depots) == 1 else []
     starts = sorted({start for _, _, start in found})
     if not 1 < len(starts) <= MAX_ARRAYS or starts[0] < 0 or starts[-1] >= depots[0].size:
@@ -60,11 +71,11 @@ class _Call:
 
     stack: tuple[str, ...]
     after: BasicBlock
-    site: Place | None = None
+    site: SourcePosition | None = None
     budget: int = RECURSION_BUDGET
 
 
-def _called_from(place: Place | None, site: Place | None) -> Place | None:
+def _called_from(place: SourcePosition | None, site: SourcePosition | None) -> SourcePosition | None:
     chain = []
     while place:
         chain.append(place)
@@ -74,7 +85,7 @@ def _called_from(place: Place | None, site: Place | None) -> Place | None:
     return site
 
 
-def flatten(kernel: Function, linker: Linker) -> BasicBlock:
+def flatten(kernel: PtxFunction, linker: Linker) -> BasicBlock:
     """Returns the entry block."""
     return _Flattener(linker).kernel(kernel)
 
@@ -87,11 +98,13 @@ class _Flattener:
         self.count = 0
         self.arrays: dict[Instruction, LocalArray] = {}
 
-    def kernel(self, function: Function) -> BasicBlock:
+    def kernel(self, function: PtxFunction) -> BasicBlock:
         assert function.body
         entry, names, self.exit = self.block, Names(self.linker, self.linker.names), BasicBlock()
         for parameter in function.parameters:
-            names.known[parameter.name] = Memory(self.linker.layout.place(parameter, Space.PARAM), Space.PARAM)
+            names.known[parameter.name] = PlacedVariable(
+                self.linker.layout.place(parameter, AddressSpace.PARAM), AddressSpace.PARAM
+            )
         self.scope(function.body, names, _Call((), self.exit))
         self.jump(self.exit, self.exit)
         self.emit("exit")
@@ -110,7 +123,7 @@ class _Flattener:
         self.block.successors = [target, then] if guard else [target]
         self.block = then
 
-    def scope(self, scope: Scope, outer: Names, call: _Call) -> None:
+    def scope(self, scope: PtxScope, outer: Names, call: _Call) -> None:
         names = Names(self.linker, outer, len(call.stack))
         self.arrays |= local_arrays(scope)
         for statement in scope.statements:
@@ -125,9 +138,9 @@ class _Flattener:
                     self.instruction(statement, names, call)
                 except Unrunnable as error:
                     raise Unrunnable(error.what or statement.opcode, error.source or self.source) from None
-            elif isinstance(statement, Variable):
+            elif isinstance(statement, PtxVariable):
                 names.declare(statement)
-            elif isinstance(statement, Scope):
+            elif isinstance(statement, PtxScope):
                 self.scope(statement, names, call)
             elif isinstance(block := names.known[statement.name], BasicBlock):
                 self.jump(block, block)
@@ -154,7 +167,7 @@ class _Flattener:
                 raise Unrunnable("", None)
             case "add.u64", [result, *_] if array := self.arrays.get(statement):
                 depot = names.find(array.depot)
-                if not isinstance(depot, Memory) or depot.space != Space.LOCAL:
+                if not isinstance(depot, PlacedVariable) or depot.space != AddressSpace.LOCAL:
                     raise Unrunnable("", None)
                 address = self.linker.layout.part(depot.address, array.start, array.end) + GENERIC * array.generic
                 self.emit("mov.u64", names.leaf(result), address, guard=guard)
@@ -187,12 +200,12 @@ class _Flattener:
         others = [word for word in modifiers if word.partition("::")[0] not in ("param", "local", "shared", "const")]
         if found := self.linker.layout.window_at(GENERIC + address):
             placed, offset = found
-            if placed.space == Space.PARAM and name == "ld":
+            if placed.space == AddressSpace.PARAM and name == "ld":
                 self.emit(".".join(["argument", *others]), operands[0], placed.offset + offset, guard=guard)
                 if not 0 <= offset < placed.size:
                     raise Unrunnable(f"{opcode} outside its parameter", None)
                 return
-            if others == modifiers or placed.space == Space.LOCAL:  # a generic access, or a call's parameter
+            if others == modifiers or placed.space == AddressSpace.LOCAL:  # a generic access, or a call's parameter
                 opcode = ".".join([name, *others])
                 operands[index] = Several("address", (GENERIC + address, 0))
         self.finish(opcode, operands, guard)
@@ -254,7 +267,7 @@ class _Flattener:
             raise Unrunnable("", None)
         arguments = given.items if len(operands) > 1 and isinstance(given := operands[1], Group) else ()
         actual = [names.find(item.text) if isinstance(item, Name) else None for item in (*results, *arguments)]
-        memory = [meaning for meaning in actual if isinstance(meaning, Memory)]
+        memory = [meaning for meaning in actual if isinstance(meaning, PlacedVariable)]
         if len(memory) != len(actual):
             raise Unrunnable("a call that passes registers", None)
         functions, source = self.linker.module.functions, self.source
@@ -273,11 +286,11 @@ class _Flattener:
         self.source = source
         self.emit("trap", note="calls through a pointer that is no function's")
 
-    def size_of(self, memory: Memory) -> int:
+    def size_of(self, memory: PlacedVariable) -> int:
         found = self.linker.layout.window_at(GENERIC + memory.address)
         return found[0].size if found else 0
 
-    def inline(self, function: Function, actual: list[Memory], call: _Call) -> None:
+    def inline(self, function: PtxFunction, actual: list[PlacedVariable], call: _Call) -> None:
         formal = (*function.results, *function.parameters)
         if len(formal) != len(actual):
             raise Unrunnable("", None)
@@ -297,7 +310,7 @@ class _Flattener:
         self.scope(function.body, names, _Call((*call.stack, function.name), call.after, source.place, budget))
         self.source = source
 
-    def call_host(self, name: str, arguments: list[Memory]) -> None:
+    def call_host(self, name: str, arguments: list[PlacedVariable]) -> None:
         if name not in _HOST_CALLS:
             raise Unrunnable(f"a call of {name}", None)
         values: list[Leaf] = [0, 0, 0, 0]
@@ -307,8 +320,8 @@ class _Flattener:
         self.emit(f"host.{name}", *values)
 
 
-def _measure(scope: Scope) -> tuple[int, int]:
+def _measure(scope: PtxScope) -> tuple[int, int]:
     """The number of statements, and of calls among them."""
-    inner = [_measure(statement) for statement in scope.statements if isinstance(statement, Scope)]
+    inner = [_measure(statement) for statement in scope.statements if isinstance(statement, PtxScope)]
     calls = sum(isinstance(each, Instruction) and each.opcode.startswith("call") for each in scope.statements)
     return len(scope.statements) + sum(size for size, _ in inner), calls + sum(count for _, count in inner)

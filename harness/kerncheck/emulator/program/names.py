@@ -9,13 +9,23 @@ import numpy as np
 import numpy.typing as npt
 
 from kerncheck.emulator.program.ops import BasicBlock, Leaf, Register, Several, Special, Unrunnable
-from kerncheck.emulator.ptx.syntax import TYPE_BITS, ByteOf, Group, Label, Module, Name, Operand, Real, Variable
-from kerncheck.emulator.runtime.state import GENERIC, WINDOW_BITS, WINDOW_ORIGIN, WINDOWS_A_SPACE, Space
+from kerncheck.emulator.ptx.syntax import (
+    TYPE_BITS,
+    ByteOf,
+    FloatLiteral,
+    Group,
+    Label,
+    Name,
+    Operand,
+    PtxModule,
+    PtxVariable,
+)
+from kerncheck.emulator.runtime.state import GENERIC, WINDOW_BITS, WINDOW_ORIGIN, WINDOWS_A_SPACE, AddressSpace
 
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})")
 _ELEMENTS = {letter: index for letters in ("xyzw", "rgba") for index, letter in enumerate(letters)}
 # The shared memory that the driver sets aside, which cooperative groups use for tiles of several warps.
-_RESERVED = Variable("%reserved_smem_offset_1", "shared", "b8", 512, 16)
+_RESERVED = PtxVariable("%reserved_smem_offset_1", "shared", "b8", 512, 16)
 
 
 def rounded_up(size: int, multiple: int) -> int:
@@ -27,7 +37,7 @@ def aligned_zeros(size: int) -> npt.NDArray[np.uint8]:
     return memory[-memory.ctypes.data % 256 :][:size]
 
 
-def literal_bits(value: int | Real, name: str) -> int:
+def literal_bits(value: int | FloatLiteral, name: str) -> int:
     """A literal as an operand or an element of the PTX type `name`."""
     width = TYPE_BITS[name]
     if isinstance(value, int):
@@ -76,26 +86,26 @@ class Placed:
     """A variable in its window. `offset` is as in `runtime.state.Window`, but from the first parameter for those."""
 
     name: str
-    space: Space
+    space: AddressSpace
     size: int
     offset: int
     dynamic: bool = False
 
 
 @dataclass
-class Layout:
+class VariableLayout:
     """`storages` is shared by the kernels of one source file."""
 
-    storages: dict[Variable, Storage]
+    storages: dict[PtxVariable, Storage]
     windows: dict[int, Placed] = field(default_factory=dict)
-    sizes: dict[Space, int] = field(default_factory=lambda: dict.fromkeys(Space, 0))
+    sizes: dict[AddressSpace, int] = field(default_factory=lambda: dict.fromkeys(AddressSpace, 0))
     globals: list[Storage] = field(default_factory=list)
     _addresses: dict[object, int] = field(default_factory=dict)
 
-    def place(self, variable: Variable, space: Space, depth: int = 0) -> int:
+    def place(self, variable: PtxVariable, space: AddressSpace, depth: int = 0) -> int:
         """Local variables of one name share their memory, unless they are at different depths of calls."""
-        dynamic = space == Space.SHARED and variable.external
-        key = "dynamic" if dynamic else (variable, space, depth if space == Space.LOCAL else 0)
+        dynamic = space == AddressSpace.SHARED and variable.external
+        key = "dynamic" if dynamic else (variable, space, depth if space == AddressSpace.LOCAL else 0)
         if key not in self._addresses:
             offset = rounded_up(self.sizes[space], 32)
             self.sizes[space] = offset + variable.size
@@ -109,22 +119,22 @@ class Layout:
         whole, key = self.windows[address >> WINDOW_BITS], (address, start)
         if key not in self._addresses:
             size = (whole.size if end is None else end) - start
-            self._addresses[key] = self._window(Placed("a local array", Space.LOCAL, size, whole.offset + start))
+            self._addresses[key] = self._window(Placed("a local array", AddressSpace.LOCAL, size, whole.offset + start))
         return self._addresses[key]
 
-    def store(self, variable: Variable, resolve: Callable[[Name], int]) -> int:
+    def store(self, variable: PtxVariable, resolve: Callable[[Name], int]) -> int:
         """A variable in global or constant memory. `resolve` gives the addresses in its initializer."""
         if variable not in self._addresses:
             if variable.external:
                 raise Unrunnable(f"a use of {plain_name(variable.name)}, which is defined in another file", None)
             # Window addresses differ between kernels, so a variable that holds addresses is not shared.
-            shared = all(isinstance(value, int | Real) for value in variable.values)
+            shared = all(isinstance(value, int | FloatLiteral) for value in variable.values)
             storage = fresh = Storage(plain_name(variable.name), aligned_zeros(variable.size))
             if shared:
                 storage = self.storages.setdefault(variable, fresh)
             address = storage.memory.ctypes.data
             if variable.space == "const":
-                address = self._window(Placed(storage.name, Space.CONST, variable.size, address))
+                address = self._window(Placed(storage.name, AddressSpace.CONST, variable.size, address))
             else:
                 self.globals.append(storage)
             self._addresses[variable], self._addresses[storage] = address, address  # the key keeps it alive
@@ -155,21 +165,21 @@ def _element(value: Operand, name: str, resolve: Callable[[Name], int]) -> bytes
     elif isinstance(value, ByteOf):
         bits = resolve(value.name) >> value.shift
     else:
-        assert isinstance(value, int | Real)  # the parser flattens groups
+        assert isinstance(value, int | FloatLiteral)  # the parser flattens groups
         bits = literal_bits(value, name)
     size = max(TYPE_BITS[name] // 8, 1)
     return (bits % (1 << 8 * size)).to_bytes(size, "little")
 
 
 @dataclass(frozen=True)
-class Memory:
+class PlacedVariable:
     """A variable's address, and the space that it really lies in."""
 
     address: int
-    space: Space
+    space: AddressSpace
 
 
-Meaning = Register | Several | Memory | Variable | BasicBlock | Label
+Meaning = Register | Several | PlacedVariable | PtxVariable | BasicBlock | Label
 
 
 @dataclass
@@ -180,9 +190,9 @@ class Names:
     outer: "Names | None" = None
     depth: int = 0
     known: dict[str, Meaning] = field(default_factory=dict)
-    families: dict[str, Variable] = field(default_factory=dict)
+    families: dict[str, PtxVariable] = field(default_factory=dict)
 
-    def declare(self, variable: Variable) -> None:
+    def declare(self, variable: PtxVariable) -> None:
         if variable.count is None:
             self.known[variable.name] = variable
         else:
@@ -194,7 +204,7 @@ class Names:
             family = self.families.get(numbered[1])
             if family and int(numbered[2]) < (family.count or 0):
                 meaning = family
-        if isinstance(meaning, Variable):
+        if isinstance(meaning, PtxVariable):
             meaning = self.known[name] = self.linker.allocate(meaning, self.depth)
         if meaning is None and self.outer:
             return self.outer.find(name)
@@ -229,7 +239,7 @@ class Names:
             if name.text in self.linker.module.functions:
                 return self.linker.address_of(name)
             return Special(name.text)
-        if isinstance(meaning, Memory):
+        if isinstance(meaning, PlacedVariable):
             return meaning.address + name.offset
         if not isinstance(meaning, Register) or name.offset or (name.negated and meaning.bits != 1):
             raise Unrunnable("", None)
@@ -241,7 +251,7 @@ class Linker:
 
     FIRST_FUNCTION = 0xF000  # no memory is there
 
-    def __init__(self, module: Module, layout: Layout) -> None:
+    def __init__(self, module: PtxModule, layout: VariableLayout) -> None:
         self.module = module
         self.layout = layout
         self.names = Names(self, known={_RESERVED.name: _RESERVED, **module.variables})
@@ -250,19 +260,19 @@ class Linker:
     def register(self, bits: int) -> Register:
         return Register(next(self._numbers), bits)
 
-    def allocate(self, variable: Variable, depth: int) -> Register | Several | Memory:
+    def allocate(self, variable: PtxVariable, depth: int) -> Register | Several | PlacedVariable:
         if variable.space == "reg":
             registers = tuple(self.register(TYPE_BITS[variable.type]) for _ in range(variable.vector))
             return Several("vector", registers) if len(registers) > 1 else registers[0]
         if variable.space in ("global", "const"):
-            return Memory(self.layout.store(variable, self.address_of), Space[variable.space.upper()])
-        space = Space.SHARED if variable.space == "shared" else Space.LOCAL
-        return Memory(self.layout.place(variable, space, depth), space)
+            return PlacedVariable(self.layout.store(variable, self.address_of), AddressSpace[variable.space.upper()])
+        space = AddressSpace.SHARED if variable.space == "shared" else AddressSpace.LOCAL
+        return PlacedVariable(self.layout.place(variable, space, depth), space)
 
     def address_of(self, name: Name) -> int:
         if name.text in self.module.functions:
             return self.FIRST_FUNCTION + list(self.module.functions).index(self.module.functions[name.text].name)
         meaning = self.names.find(name.text)
-        if not isinstance(meaning, Memory):
+        if not isinstance(meaning, PlacedVariable):
             raise Unrunnable(f"the address of {name.text}", None)
-        return meaning.address + name.offset + (GENERIC if name.generic and meaning.space != Space.GLOBAL else 0)
+        return meaning.address + name.offset + (GENERIC if name.generic and meaning.space != AddressSpace.GLOBAL else 0)

@@ -4,9 +4,9 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
-from kerncheck.emulator.isa.builder import Bundle, Form, Handler, Refusal, Slot, Traits
+from kerncheck.emulator.isa.builder import Bundle, Form, Handler, Slot, Traits, UnknownForm
 from kerncheck.emulator.isa.handlers import handler_for
-from kerncheck.emulator.ptx.syntax import Bracket, Instruction, Real
+from kerncheck.emulator.ptx.syntax import Bracket, FloatLiteral, Instruction
 from kerncheck.emulator.runtime.state import MAX_OPERANDS
 
 
@@ -22,7 +22,7 @@ class Special(NamedTuple):
     name: str
 
 
-Leaf = Register | Special | Real | int
+Leaf = Register | Special | FloatLiteral | int
 
 
 class Several(NamedTuple):
@@ -76,9 +76,9 @@ class Op:
             count += len(slots)
         try:
             if count > MAX_OPERANDS:
-                raise Refusal
+                raise UnknownForm
             return handler_for(Form(self.opcode, tuple(shapes)))
-        except Refusal:
+        except UnknownForm:
             specials = [leaf.name for leaf in self.leaves if isinstance(leaf, Special) and leaf.name != "_"]
             raise Unrunnable(" ".join([self.source.opcode, *specials]), self.source) from None
 

@@ -5,17 +5,17 @@ from dataclasses import replace
 
 from kerncheck.emulator.ptx.syntax import (
     TYPE_BITS,
-    Function,
     Group,
     Instruction,
     Label,
-    Module,
     Name,
     Operand,
-    Place,
     PtxError,
-    Scope,
-    Variable,
+    PtxFunction,
+    PtxModule,
+    PtxScope,
+    PtxVariable,
+    SourcePosition,
 )
 from kerncheck.emulator.ptx.tokens import MAX_NESTING, Tokens
 
@@ -25,7 +25,7 @@ _LINKAGE = frozenset({".visible", ".weak", ".common", ".extern"})
 _HANDLES = frozenset({"texref", "samplerref", "surfref"})
 
 
-def parse(text: str) -> Module:
+def parse(text: str) -> PtxModule:
     """Raises `PtxError`, with the line, for anything that is not PTX."""
     return _Parser(text).module()
 
@@ -41,11 +41,11 @@ def _flat(value: Operand) -> Iterator[Operand]:
 class _Parser:
     def __init__(self, text: str) -> None:
         self.tokens = Tokens(text)
-        self.result = Module({}, {}, {})
-        self.place: Place | None = None
-        self.places: dict[tuple[int, int, int], tuple[Place, int]] = {}  # each with the length of its chain
+        self.result = PtxModule({}, {}, {})
+        self.place: SourcePosition | None = None
+        self.places: dict[tuple[int, int, int], tuple[SourcePosition, int]] = {}  # each with the length of its chain
 
-    def module(self) -> Module:
+    def module(self) -> PtxModule:
         tokens = self.tokens
         tokens.expect(".version")
         tokens.take()
@@ -93,7 +93,7 @@ class _Parser:
             names.append(self.tokens.name())
         return tuple(names)
 
-    def function(self) -> Function:
+    def function(self) -> PtxFunction:
         tokens = self.tokens
         is_kernel = tokens.take() == ".entry"
         self.place = None
@@ -110,10 +110,10 @@ class _Parser:
                 tokens.accept(",")
             directives[directive] = tuple(numbers)
         body = None if tokens.accept(";") else self.scope()
-        return Function(name, is_kernel, parameters, results, body, directives)
+        return PtxFunction(name, is_kernel, parameters, results, body, directives)
 
-    def parameters(self) -> tuple[Variable, ...]:
-        found: list[Variable] = []
+    def parameters(self) -> tuple[PtxVariable, ...]:
+        found: list[PtxVariable] = []
         if self.tokens.accept("("):
             while not self.tokens.accept(")"):
                 if found:
@@ -121,7 +121,7 @@ class _Parser:
                 found.append(self.declarator(self.qualifiers()))
         return tuple(found)
 
-    def declaration(self) -> list[Variable]:
+    def declaration(self) -> list[PtxVariable]:
         common = self.qualifiers()
         found = [self.declarator(common)]
         while self.tokens.accept(","):
@@ -129,7 +129,7 @@ class _Parser:
         self.tokens.expect(";")
         return found
 
-    def qualifiers(self) -> Variable:
+    def qualifiers(self) -> PtxVariable:
         """Everything before a variable's name, as a variable of one element."""
         tokens = self.tokens
         if tokens.next not in _SPACES:
@@ -153,9 +153,9 @@ class _Parser:
         if not kind:
             raise tokens.error("a type")
         size = max(TYPE_BITS[kind] // 8, 1) * vector
-        return Variable("", space, kind, size, align or size, vector)
+        return PtxVariable("", space, kind, size, align or size, vector)
 
-    def declarator(self, common: Variable) -> Variable:
+    def declarator(self, common: PtxVariable) -> PtxVariable:
         tokens = self.tokens
         name, size, count = tokens.name(), common.size, None
         if tokens.accept("<"):
@@ -170,9 +170,9 @@ class _Parser:
         size = size or len(values) * common.size // common.vector
         return replace(common, name=name, size=size, count=count, values=values)
 
-    def scope(self) -> Scope:
+    def scope(self) -> PtxScope:
         tokens = self.tokens
-        statements: list[Instruction | Variable | Label | Scope] = []
+        statements: list[Instruction | PtxVariable | Label | PtxScope] = []
         tokens.expect("{")
         with tokens.nested():
             while not tokens.accept("}"):
@@ -186,22 +186,22 @@ class _Parser:
                     tokens.skip_past(";")
                 elif not tokens.accept(";"):
                     statements.append(self.instruction())
-        return Scope(tuple(statements))
+        return PtxScope(tuple(statements))
 
     def location(self) -> None:
         tokens = self.tokens
         position, depth = (tokens.natural(), tokens.natural(), tokens.natural()), 0
-        caller: Place | None = None
+        caller: SourcePosition | None = None
         while tokens.accept(","):
             if tokens.accept("inlined_at"):
                 call = (tokens.natural(), tokens.natural(), tokens.natural())
-                caller, depth = self.places.get(call) or (Place(*call), 1)
+                caller, depth = self.places.get(call) or (SourcePosition(*call), 1)
                 if depth == MAX_NESTING:  # a line that is inlined into itself would chain without end
                     caller, depth = caller.caller, depth - 1
             else:
                 tokens.expect("function_name")
                 tokens.operand()
-        self.places[position] = Place(*position, caller), depth + 1
+        self.places[position] = SourcePosition(*position, caller), depth + 1
         if position[1] or caller:  # line 0 marks code that belongs to no line
             self.place = self.places[position][0]
 

@@ -21,13 +21,13 @@ class PtxError(UnsupportedError):
         self.args = (line, cause)
 
 
-class Place(NamedTuple):
+class SourcePosition(NamedTuple):
     """A source position from `.loc`, and the call that it was inlined into."""
 
     file: int
     line: int
     column: int
-    caller: "Place | None" = None
+    caller: "SourcePosition | None" = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,7 +41,7 @@ class Name:
 
 
 @dataclass(frozen=True, slots=True)
-class Real:
+class FloatLiteral:
     """A floating-point literal, as its bits."""
 
     bits: int
@@ -67,7 +67,7 @@ class Group:
     items: "tuple[Operand, ...]"
 
 
-Operand = Name | Real | int | Group | ByteOf
+Operand = Name | FloatLiteral | int | Group | ByteOf
 
 
 @dataclass(frozen=True, slots=True)
@@ -76,11 +76,11 @@ class Instruction:
     operands: tuple[Operand, ...]
     guard: Name | None
     line: int
-    place: Place | None
+    place: SourcePosition | None
 
 
 @dataclass(frozen=True, slots=True)
-class Variable:
+class PtxVariable:
     """A declaration. `count` is the 5 of `%r<5>`. An array with no stated length has `size` 0."""
 
     name: str
@@ -103,24 +103,24 @@ class Label:
 
 
 @dataclass(frozen=True, slots=True)
-class Scope:
-    statements: "tuple[Instruction | Variable | Label | Scope, ...]"
+class PtxScope:
+    statements: "tuple[Instruction | PtxVariable | Label | PtxScope, ...]"
 
 
 @dataclass(frozen=True)
-class Function:
+class PtxFunction:
     """A kernel or device function. One that is only declared has no `body`."""
 
     name: str
     is_kernel: bool
-    parameters: tuple[Variable, ...]
-    results: tuple[Variable, ...]
-    body: Scope | None
+    parameters: tuple[PtxVariable, ...]
+    results: tuple[PtxVariable, ...]
+    body: PtxScope | None
     directives: dict[str, tuple[int, ...]]
 
 
 @dataclass(frozen=True)
-class Module:
-    functions: dict[str, Function]
-    variables: dict[str, Variable]
+class PtxModule:
+    functions: dict[str, PtxFunction]
+    variables: dict[str, PtxVariable]
     files: dict[int, str]

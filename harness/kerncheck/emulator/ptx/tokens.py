@@ -6,7 +6,7 @@ import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from kerncheck.emulator.ptx.syntax import Bracket, ByteOf, Group, Name, Operand, PtxError, Real
+from kerncheck.emulator.ptx.syntax import Bracket, ByteOf, FloatLiteral, Group, Name, Operand, PtxError
 
 MAX_NESTING = 64
 _TOKEN = re.compile(
@@ -149,12 +149,12 @@ class Tokens:
         offset = self._integer(self._expression()) if self.next in ("+", "-") else 0
         return Name(text, offset=offset, generic=generic)
 
-    def _integer(self, value: int | Real) -> int:
-        if isinstance(value, Real):
+    def _integer(self, value: int | FloatLiteral) -> int:
+        if isinstance(value, FloatLiteral):
             raise PtxError(self.line, "expected an integer, found a floating-point number")
         return value
 
-    def _expression(self, tightest: int = 1) -> int | Real:
+    def _expression(self, tightest: int = 1) -> int | FloatLiteral:
         value = self._unary()
         while self.next in _BINARY and _BINARY[self.next][0] >= tightest:
             strength, apply = _BINARY[self.take()]
@@ -164,7 +164,7 @@ class Tokens:
                 raise PtxError(self.line, "division by zero") from None
         return value
 
-    def _unary(self) -> int | Real:
+    def _unary(self) -> int | FloatLiteral:
         if self.next not in ("-", "+", "~", "("):
             return self._number()
         sign = self.take()
@@ -175,23 +175,27 @@ class Tokens:
         elif sign == "~":
             return ~self._integer(value)
         elif sign == "-":
-            return Real(value.bits ^ 1 << value.width - 1, value.width) if isinstance(value, Real) else _wrap(-value)
+            return (
+                FloatLiteral(value.bits ^ 1 << value.width - 1, value.width)
+                if isinstance(value, FloatLiteral)
+                else _wrap(-value)
+            )
         return value
 
-    def _number(self) -> int | Real:
+    def _number(self) -> int | FloatLiteral:
         if self.accept("WARP_SZ"):
             return 32
         text = self.next.lower().removesuffix("u")
         if not "0" <= text[:1] <= "9" or len(text) > 80:
             raise self.error("a number")
-        value: int | Real
+        value: int | FloatLiteral
         try:
             if (text[:2], len(text)) in (("0f", 10), ("0d", 18)):
-                value = Real(int(text[2:], 16), 4 * len(text) - 8)
+                value = FloatLiteral(int(text[2:], 16), 4 * len(text) - 8)
             elif text.isdigit() or text[:2] in ("0x", "0b"):
                 value = _wrap(int(text, 8 if text.isdigit() and text[0] == "0" else 0))
             else:
-                value = Real(int.from_bytes(struct.pack("<d", float(text)), "little"), 64)
+                value = FloatLiteral(int.from_bytes(struct.pack("<d", float(text)), "little"), 64)
         except ValueError:
             raise self.error("a number") from None
         self.take()

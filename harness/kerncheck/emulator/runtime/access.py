@@ -26,9 +26,9 @@ from kerncheck.emulator.runtime.state import (
     WINDOW_ORIGIN,
     WINDOWS_A_SPACE,
     Access,
-    Machine,
+    AddressSpace,
+    LaunchState,
     Shadow,
-    Space,
     Status,
     Step,
     Warp,
@@ -40,12 +40,16 @@ def _find_window(warp: Warp, step: Step, address: int, size: int) -> bool:
     machine = warp.machine
     index = address - GENERIC >> WINDOW_BITS
     space = index // WINDOWS_A_SPACE
-    if not Space.SHARED <= space <= Space.LOCAL:
+    if not AddressSpace.SHARED <= space <= AddressSpace.LOCAL:
         return False
     # A device function's parameters lie in local memory.
-    if step.space != Space.GENERIC and step.space != space and not (step.space == Space.PARAM and space == Space.LOCAL):
+    if (
+        step.space != AddressSpace.GENERIC
+        and step.space != space
+        and not (step.space == AddressSpace.PARAM and space == AddressSpace.LOCAL)
+    ):
         return False
-    if step.access != Access.READ and Space.CONST <= space <= Space.PARAM:
+    if step.access != Access.READ and AddressSpace.CONST <= space <= AddressSpace.PARAM:
         return False
     window = machine.windows[index]
     machine.space = space
@@ -53,16 +57,16 @@ def _find_window(warp: Warp, step: Step, address: int, size: int) -> bool:
     machine.high = machine.low + window.size - size
     machine.shift = window.offset - machine.low
     machine.shadow = view(Shadow, 0)
-    if space == Space.SHARED:
+    if space == AddressSpace.SHARED:
         machine.shift += warp.block.shared
         machine.shadow = warp.block.shadow
-    elif space == Space.LOCAL:
+    elif space == AddressSpace.LOCAL:
         machine.shift += warp.frames
     return machine.low <= address <= machine.high
 
 
 @inline
-def _try_buffer(machine: Machine, step: Step, index: int, address: int, size: int) -> bool:
+def _try_buffer(machine: LaunchState, step: Step, index: int, address: int, size: int) -> bool:
     buffer = machine.buffers[index]
     low = buffer.start
     end = low + buffer.size
@@ -71,7 +75,7 @@ def _try_buffer(machine: Machine, step: Step, index: int, address: int, size: in
     if buffer.pitch:
         low = address - (address - low) % buffer.pitch
         end = min(end, low + buffer.run)
-    machine.space = Space.GLOBAL
+    machine.space = AddressSpace.GLOBAL
     machine.low = low
     machine.high = end - size
     machine.shift = 0
@@ -231,7 +235,7 @@ def _transfer(warp: Warp, step: Step, lanes: int, size: int) -> None:
         make_room(warp, step, machine.shadow, size)
         if machine.status:
             return
-    if machine.space == Space.LOCAL:
+    if machine.space == AddressSpace.LOCAL:
         _use_frames(warp, step, lanes, size)
     elif step.access == Access.READ:
         _read(warp, step, lanes, size)
@@ -292,6 +296,6 @@ def access(warp: Warp, step: Step, lanes: int, size: int) -> int:
         lanes &= ~here
         _transfer(warp, step, here, size)
         reads = step.access == Access.READ or step.access == Access.UPDATE
-        if reads and machine.space == Space.GLOBAL and not step.hinted:
+        if reads and machine.space == AddressSpace.GLOBAL and not step.hinted:
             _look_for_poison(warp, step, here)
     return machine.status

@@ -2,7 +2,7 @@
 
 from kerncheck.emulator.native.memory import Array, copy, each, fill, sizeof, view
 from kerncheck.emulator.runtime.access import access, find
-from kerncheck.emulator.runtime.state import IN_FLIGHT, TIME_SHIFT, Copy, Step, Warp
+from kerncheck.emulator.runtime.state import IN_FLIGHT, TIME_SHIFT, AsyncCopy, Step, Warp
 from kerncheck.emulator.runtime.support import enlarged
 
 _BULK = 1 << 62  # the group of a bulk copy, which only its barrier can wait for
@@ -26,8 +26,10 @@ def deliver(warp: Warp, step: Step, lanes: int, size: int) -> int:
         return access(warp, step, lanes, size)
     if warp.copy_count + 32 > warp.copy_room:
         warp.copy_room = 2 * warp.copy_room + 128
-        larger = enlarged(machine, warp.copies.at, warp.copy_count * sizeof(Copy), warp.copy_room * sizeof(Copy))
-        warp.copies = view(Array[Copy], larger)
+        larger = enlarged(
+            machine, warp.copies.at, warp.copy_count * sizeof(AsyncCopy), warp.copy_room * sizeof(AsyncCopy)
+        )
+        warp.copies = view(Array[AsyncCopy], larger)
     for lane in each(lanes):
         if access(warp, step, 1 << lane, size):
             break
@@ -69,7 +71,7 @@ def _complete(warp: Warp, lanes: int, pending: int, barrier: int) -> None:
                     shadow.writes[cell] -= IN_FLIGHT - time << TIME_SHIFT
         else:
             if kept != index:
-                copy(warp.copies[kept].at, entry.at, sizeof(Copy))
+                copy(warp.copies[kept].at, entry.at, sizeof(AsyncCopy))
             kept += 1
     warp.copy_count = kept
 

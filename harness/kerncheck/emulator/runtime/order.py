@@ -14,14 +14,14 @@ from kerncheck.emulator.runtime.state import (
     TIME_SHIFT,
     Block,
     Fact,
-    Machine,
-    Reach,
+    FenceScope,
+    LaunchState,
     Warp,
 )
 from kerncheck.emulator.runtime.support import allocate, enlarged
 
 
-def tick(machine: Machine) -> int:
+def tick(machine: LaunchState) -> int:
     machine.time += 1
     return machine.time
 
@@ -43,7 +43,7 @@ def begin_turn(block: Block) -> None:
 
 
 @rare
-def block_at(machine: Machine, time: int) -> int:
+def block_at(machine: LaunchState, time: int) -> int:
     low = 0
     high = machine.turn_count
     while high - low > 1:
@@ -104,7 +104,7 @@ def sync_lanes(warp: Warp, lanes: int) -> None:
 
 
 @rare
-def _new_fact(machine: Machine, left: int, right: int) -> int:
+def _new_fact(machine: LaunchState, left: int, right: int) -> int:
     """Fact 0 stands for nothing, and is also the answer when memory has run out."""
     index = machine.fact_count + 1
     if index >= machine.fact_room:
@@ -123,7 +123,7 @@ def _new_fact(machine: Machine, left: int, right: int) -> int:
     return index
 
 
-def join(machine: Machine, left: int, right: int) -> int:
+def join(machine: LaunchState, left: int, right: int) -> int:
     if not left or not right or left == right:
         return left | right
     newer = machine.facts[max(left, right)]
@@ -151,7 +151,7 @@ def _publish(warp: Warp, whose: int, lanes: int, until: int, reach: int) -> None
 def acquire(warp: Warp, lanes: int, reach: int) -> None:
     """The reading side of a fence."""
     if lanes:
-        warp.acquired = join(warp.machine, warp.acquired, warp.seen if reach == Reach.DEVICE else warp.seen_nearby)
+        warp.acquired = join(warp.machine, warp.acquired, warp.seen if reach == FenceScope.DEVICE else warp.seen_nearby)
 
 
 def fence(warp: Warp, lanes: int, reach: int) -> None:
@@ -165,7 +165,7 @@ def fence(warp: Warp, lanes: int, reach: int) -> None:
             return
     now = tick(machine)
     synced = warp.block.synced
-    if reach == Reach.DEVICE:  # it widens what block-wide fences have told this warp
+    if reach == FenceScope.DEVICE:  # it widens what block-wide fences have told this warp
         synced = max(synced, warp.acquired_in_block)
     if synced > warp.block.started:
         _publish(warp, -1, ALL_LANES, synced, reach)
@@ -182,7 +182,7 @@ def fence(warp: Warp, lanes: int, reach: int) -> None:
     _publish(warp, warp.index, lanes, now, reach)
 
 
-def _mark(machine: Machine, root: int, time: int) -> None:
+def _mark(machine: LaunchState, root: int, time: int) -> None:
     """Marks the facts under `root` that are newer than `time`. Facts point only to older ones, so one sweep does it."""
     facts = machine.facts
     if machine.marked_root != root:
@@ -207,7 +207,7 @@ def ordered_by_fences(warp: Warp, record: int) -> bool:
     while index and machine.facts[index].time > time:
         fact = machine.facts[index]
         covers = time < fact.until and (fact.warp < 0 or fact.warp == thread >> 5) and fact.lanes >> (thread & 31) & 1
-        if covers and fact.mark == warp.acquired and (fact.reach == Reach.DEVICE or block == warp.block.serial):
+        if covers and fact.mark == warp.acquired and (fact.reach == FenceScope.DEVICE or block == warp.block.serial):
             return True
         index = fact.earlier
     return False

@@ -20,9 +20,9 @@ from kerncheck.emulator.runtime.state import (
     THREAD_SHIFT,
     TIME_SHIFT,
     Access,
-    Machine,
+    AddressSpace,
+    LaunchState,
     Shadow,
-    Space,
     Status,
     Step,
     Strength,
@@ -31,11 +31,11 @@ from kerncheck.emulator.runtime.state import (
 from kerncheck.emulator.runtime.support import allocate, note
 
 
-def _plane(machine: Machine, shadow: Shadow, width: int) -> Array[int]:
+def _plane(machine: LaunchState, shadow: Shadow, width: int) -> Array[int]:
     return view(Array[int], allocate(machine, 8 * width * ((shadow.size >> shadow.shift) + 1)))
 
 
-def _split(machine: Machine, shadow: Shadow, old: Array[int], width: int, by: int) -> Array[int]:
+def _split(machine: LaunchState, shadow: Shadow, old: Array[int], width: int, by: int) -> Array[int]:
     if not old:
         return old
     new = _plane(machine, shadow, width)
@@ -48,7 +48,7 @@ def _split(machine: Machine, shadow: Shadow, old: Array[int], width: int, by: in
 
 
 @rare
-def _refine(machine: Machine, shadow: Shadow, shift: int) -> None:
+def _refine(machine: LaunchState, shadow: Shadow, shift: int) -> None:
     by = shadow.shift - shift
     shadow.shift = shift
     shadow.writes = _split(machine, shadow, shadow.writes, 1, by)
@@ -173,11 +173,11 @@ def _pass_flag(warp: Warp, step: Step, flags: Array[int], cell: int) -> None:
         warp.seen = join(machine, before, flags[cell])
         if step.acquires:
             warp.acquired = join(machine, warp.acquired, flags[cell])
-        if is_ours(warp.block, machine.facts[flags[cell]].time) or machine.space == Space.SHARED:
+        if is_ours(warp.block, machine.facts[flags[cell]].time) or machine.space == AddressSpace.SHARED:
             warp.seen_nearby = join(machine, warp.seen_nearby, flags[cell])
         # Others that wait for this flag must see it before this warp releases more, or that would hide their races.
-        warp.pausing |= warp.seen != before and (machine.resident > 1 or machine.space == Space.SHARED)
-        if machine.space == Space.SHARED:
+        warp.pausing |= warp.seen != before and (machine.resident > 1 or machine.space == AddressSpace.SHARED)
+        if machine.space == AddressSpace.SHARED:
             warp.acquired_in_block = machine.facts[flags[cell]].time
     if step.access != Access.READ:
         known = join(machine, warp.released, warp.acquired)
@@ -187,7 +187,7 @@ def _pass_flag(warp: Warp, step: Step, flags: Array[int], cell: int) -> None:
 @inline
 def _settled(warp: Warp) -> int:
     """Records below this cannot race: in shared memory, all from before the last barrier or from an earlier block."""
-    return warp.block.synced << TIME_SHIFT if warp.machine.space == Space.SHARED else 1
+    return warp.block.synced << TIME_SHIFT if warp.machine.space == AddressSpace.SHARED else 1
 
 
 @inline
@@ -199,7 +199,7 @@ def _record(warp: Warp, step: Step, lane: int) -> int:
 @inline
 def _check_written(warp: Warp, step: Step, lane: int, shadow: Shadow, cell: int) -> None:
     oldest = warp.block.started << TIME_SHIFT
-    unwritten = warp.machine.space == Space.SHARED and shadow.writes[cell] < oldest and not step.hinted
+    unwritten = warp.machine.space == AddressSpace.SHARED and shadow.writes[cell] < oldest and not step.hinted
     if unwritten and not (shadow.updates and shadow.updates[2 * cell] >= oldest):
         event = note(Status.UNWRITTEN, warp, step, lane)
         event.address += shadow.start + (cell << shadow.shift) - (warp.addresses[lane] + warp.machine.shift)
@@ -229,7 +229,7 @@ def note_quiet_reads(warp: Warp, step: Step, lanes: int, size: int) -> int:
     """
     machine = warp.machine
     shadow = machine.shadow
-    if machine.space != Space.SHARED or step.strength or shadow.updates or size != 1 << shadow.shift:
+    if machine.space != AddressSpace.SHARED or step.strength or shadow.updates or size != 1 << shadow.shift:
         return lanes
     writes = shadow.writes
     reads = shadow.reads

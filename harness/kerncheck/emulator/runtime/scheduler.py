@@ -15,7 +15,7 @@ from kerncheck.emulator.runtime.state import (
     BARRIERS,
     Block,
     Control,
-    Machine,
+    LaunchState,
     Shadow,
     Status,
     Step,
@@ -127,7 +127,7 @@ def _run_block(block: Block) -> None:
 
 
 @rare
-def _new_block(machine: Machine) -> Block:
+def _new_block(machine: LaunchState) -> Block:
     """The memory for one resident block. Later blocks use it again."""
     block = view(Block, allocate(machine, sizeof(Block)))
     warps = allocate(machine, machine.warp_count * machine.warp_size)
@@ -159,7 +159,7 @@ def _new_block(machine: Machine) -> Block:
     return block
 
 
-def _next_serial(machine: Machine) -> int:
+def _next_serial(machine: LaunchState) -> int:
     """Blocks start in batches of `order_length`, each shuffled alike. A last, shorter batch runs backwards."""
     position = machine.started % machine.order_length
     batch = machine.started - position
@@ -169,7 +169,7 @@ def _next_serial(machine: Machine) -> int:
     return batch + machine.block_order[position]
 
 
-def _start_block(machine: Machine) -> None:
+def _start_block(machine: LaunchState) -> None:
     if not machine.slots[machine.resident]:
         machine.slots[machine.resident] = _new_block(machine).at
         if machine.status:
@@ -197,7 +197,7 @@ def _start_block(machine: Machine) -> None:
             fill(warp.frames_written, 0, 32 * machine.frame_size)
 
 
-def _end_pass(machine: Machine) -> None:
+def _end_pass(machine: LaunchState) -> None:
     machine.passes += 1
     wanted = max(machine.resident, 1)
     if not machine.progress or machine.passes % PATIENCE == 0:
@@ -209,7 +209,7 @@ def _end_pass(machine: Machine) -> None:
         machine.status = Status.DONE
 
 
-def run(machine: Machine) -> int:
+def run(machine: LaunchState) -> int:
     machine.status = Status.RUNNING
     slots = machine.slots
     while not machine.status:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from enum import IntEnum
 from typing import Annotated
 
-from kerncheck.emulator.native.memory import U8, U32, Array, Struct
+from kerncheck.emulator.native.memory import U8, U32, Array, NativeStruct
 
 ALL_LANES = 0xFFFFFFFF
 MAX_OPERANDS = 13
@@ -27,7 +27,7 @@ MAX_STEPS = 1 << THREAD_SHIFT
 IN_FLIGHT = (1 << 63 - TIME_SHIFT) - 1  # the time of an asynchronous copy that nobody has waited for
 
 
-class Space(IntEnum):
+class AddressSpace(IntEnum):
     GLOBAL = 0
     SHARED = 1
     CONST = 2
@@ -64,7 +64,7 @@ class Strength(IntEnum):
     ATOMIC = 3
 
 
-class Reach(IntEnum):
+class FenceScope(IntEnum):
     """Whom a fence is for."""
 
     NONE = 0
@@ -95,7 +95,7 @@ class Wait(IntEnum):
     BARRIER = 3
 
 
-class Step(Struct):
+class Step(NativeStruct):
     """One instruction. `handler` runs it for a warp and goes straight on to the next step's."""
 
     handler: int
@@ -125,7 +125,7 @@ class Step(Struct):
     strayed: int  # the buffers that it is known to stray from, a bit each
 
 
-class Shadow(Struct):
+class Shadow(NativeStruct):
     """Who touched each cell of some memory. A cell is as large as the smallest access so far."""
 
     start: int
@@ -137,7 +137,7 @@ class Shadow(Struct):
     flags: Array[int]  # the fact that was released through this cell
 
 
-class Buffer(Struct):
+class GlobalBuffer(NativeStruct):
     start: int
     size: int
     run: int
@@ -145,12 +145,12 @@ class Buffer(Struct):
     shadow: Shadow  # null if the kernel cannot write here
 
 
-class Window(Struct):
+class Window(NativeStruct):
     size: int
     offset: int  # in the block's shared memory or the thread's frame; otherwise a host address
 
 
-class Path(Struct):
+class Path(NativeStruct):
     """Lanes of a warp that are at one step."""
 
     step: Step
@@ -158,7 +158,7 @@ class Path(Struct):
     wait: int
 
 
-class Copy(Struct):
+class AsyncCopy(NativeStruct):
     """One lane's asynchronous copy that is in flight."""
 
     lane: int
@@ -169,14 +169,14 @@ class Copy(Struct):
     time: int  # when that began
 
 
-class Warp(Struct):
+class Warp(NativeStruct):
     """Its registers follow it in memory, each as 32 values. A predicate is one bit a lane."""
 
     active: int
     always: int  # a predicate that is true
     chosen: int  # the lanes that carried out the step which returned
     live: int
-    machine: Machine
+    machine: LaunchState
     block: Block
     index: int
     carry: int
@@ -211,12 +211,12 @@ class Warp(Struct):
     seen: int  # released through flags that it has read, and acquired at its next fence
     seen_nearby: int  # the part of that for which a block-wide fence is enough
     groups: Annotated[Array[int], 32]
-    copies: Array[Copy]
+    copies: Array[AsyncCopy]
     copy_count: int
     copy_room: int
 
 
-class Barrier(Struct):
+class Barrier(NativeStruct):
     arrived: int
     waiting: int
     expected: int
@@ -229,8 +229,8 @@ class Barrier(Struct):
     clocks: Annotated[Array[int], 32]
 
 
-class Block(Struct):
-    machine: Machine
+class Block(NativeStruct):
+    machine: LaunchState
     serial: int
     ids: Annotated[Array[int], 3]
     warps: Annotated[Array[int], 32]
@@ -246,7 +246,7 @@ class Block(Struct):
     barriers: Annotated[Array[Barrier], BARRIERS]
 
 
-class Fact(Struct):
+class Fact(NativeStruct):
     """A node in the graph of what fences have published: the two facts below it, and one span of accesses."""
 
     time: int
@@ -260,7 +260,7 @@ class Fact(Struct):
     reach: int
 
 
-class Event(Struct):
+class Event(NativeStruct):
     kind: int
     step: int
     block: int
@@ -272,7 +272,7 @@ class Event(Struct):
     in_flight: int
 
 
-class Machine(Struct):
+class LaunchState(NativeStruct):
     time: int
     status: int
     fuel: int
@@ -293,7 +293,7 @@ class Machine(Struct):
     shared_size: int
     frame_size: int
     windows: Array[Window]
-    buffers: Array[Buffer]
+    buffers: Array[GlobalBuffer]
     buffer_count: int
     poisons: Array[int]
     poison_count: int

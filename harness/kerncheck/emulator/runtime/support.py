@@ -2,11 +2,11 @@
 
 from kerncheck.emulator.native.memory import Array, calloc, copy, free, lowest, view
 from kerncheck.emulator.native.translate import rare
-from kerncheck.emulator.runtime.state import MAX_EVENTS, Event, Machine, Status, Step, Warp
+from kerncheck.emulator.runtime.state import MAX_EVENTS, Event, LaunchState, Status, Step, Warp
 
 
 @rare
-def allocate(machine: Machine, size: int) -> int:
+def allocate(machine: LaunchState, size: int) -> int:
     """Zeroed memory on a cache line, or null with the launch stopped."""
     raw = calloc(1, size + 128)
     if not raw:
@@ -17,14 +17,14 @@ def allocate(machine: Machine, size: int) -> int:
     return raw + 8 + 63 & ~63
 
 
-def enlarged(machine: Machine, old: int, size: int, room: int) -> int:
+def enlarged(machine: LaunchState, old: int, size: int, room: int) -> int:
     new = allocate(machine, room)
     if new and size:
         copy(new, old, size)
     return new
 
 
-def release_memory(machine: Machine) -> None:
+def release_memory(machine: LaunchState) -> None:
     while machine.allocations:
         raw = machine.allocations
         machine.allocations = view(Array[int], raw)[0]

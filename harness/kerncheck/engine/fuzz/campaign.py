@@ -9,11 +9,11 @@ from pathlib import Path
 
 from kerncheck.case.model import BadCase
 from kerncheck.cluster.shipping import SourceIndex
-from kerncheck.cluster.sites import Choice
+from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.fuzz.history import History
-from kerncheck.engine.fuzz.turn import Report, Turn, play, shrunk
+from kerncheck.engine.fuzz.turn import Turn, TurnReport, play, shrunk
 from kerncheck.engine.pool import thread_pool
-from kerncheck.engine.run import Entry
+from kerncheck.engine.run import SelectedCase
 from kerncheck.engine.search import Search
 from kerncheck.engine.storing import bad_case_result, stored_finding, with_reproducers
 from kerncheck.engine.tally import Key
@@ -53,7 +53,9 @@ class _Share:
 
 
 class Campaign:
-    def __init__(self, entries: Sequence[Entry], choice: Choice, corpus: Corpus, seconds: float, found: Found) -> None:
+    def __init__(
+        self, entries: Sequence[SelectedCase], choice: ChosenBackend, corpus: Corpus, seconds: float, found: Found
+    ) -> None:
         self._entries, self._choice, self._found = entries, choice, found
         settings, sources = choice.settings, SourceIndex()
         self._shares = {
@@ -142,7 +144,7 @@ class Campaign:
         try:
             report = site.call(partial(play, turn), history.case, settings, notify)
         except KerncheckError as error:
-            report = Report(Search(history.case, settings, unheard))
+            report = TurnReport(Search(history.case, settings, unheard))
             report.search.error = error
         is_fresh = False
         try:

@@ -9,7 +9,7 @@ from typing import TypeVar
 from kerncheck.case.model import Case
 from kerncheck.checks.known import accepted_by
 from kerncheck.checks.verdict import Finding
-from kerncheck.engine.fuzz.turn import Report, Turn, rescored
+from kerncheck.engine.fuzz.turn import Turn, TurnReport, rescored
 from kerncheck.engine.replay import all_restored, kept, kept_for, reproducer_of, restored
 from kerncheck.engine.search import Search
 from kerncheck.engine.storing import case_result
@@ -78,7 +78,7 @@ class History:
         reached, reported = frozenset(self.reached), frozenset(self.search.tally.findings)
         return Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, self._turns == 1)
 
-    def add(self, turn: Turn, report: Report) -> tuple[list[Key], bool]:
+    def add(self, turn: Turn, report: TurnReport) -> tuple[list[Key], bool]:
         """Returns the findings that are new in this run, and whether the turn reached anything that none has before."""
         search, theirs = self.search, report.search
         self._waiting.extend(turn.first[report.replayed :])

@@ -75,7 +75,7 @@ class Turn:
 
 
 @dataclass
-class Report:
+class TurnReport:
     """`search.tally.runs` has only the examples that reached something new."""
 
     search: Search
@@ -92,14 +92,14 @@ def best_of(scored: Sequence[Scored]) -> list[Scored]:
     return sorted(by_params.values(), key=lambda each: -each[0])[:NEAR_MISSES]
 
 
-def rescored(earlier: Sequence[Scored], turn: Turn, report: Report) -> list[Scored]:
+def rescored(earlier: Sequence[Scored], turn: Turn, report: TurnReport) -> list[Scored]:
     """The closest calls after a turn. One that ran again loses its old score, which other code may have earned."""
     again = turn.first[: report.replayed]
     return best_of([*(each for each in earlier if each[1] not in again), *report.near_misses])
 
 
-def play(turn: Turn, settings: Settings, notify: Notify) -> Report:
-    report = Report(Search(turn.case, settings, unheard))
+def play(turn: Turn, settings: Settings, notify: Notify) -> TurnReport:
+    report = TurnReport(Search(turn.case, settings, unheard))
     with Worker(Assignment(settings, turn.case)) as worker:
         try:
             with contextlib.suppress(_OverError):
@@ -124,7 +124,7 @@ class _OverError(Exception):
 
 
 class _Player:
-    def __init__(self, turn: Turn, report: Report, worker: Worker, notify: Notify) -> None:
+    def __init__(self, turn: Turn, report: TurnReport, worker: Worker, notify: Notify) -> None:
         self._turn, self._report, self._worker, self._notify = turn, report, worker, notify
         self._ends = math.inf if turn.seconds > 0 else 0.0
         self._latest_start = time.monotonic() + _LONGEST_START

@@ -18,7 +18,7 @@ _MOST_PLACES = 5000  # each is read twice in every execution
 _PLAIN_OBJECTS = (torch.nn.Module, SimpleNamespace)
 
 
-class Reach:
+class ReachableState:
     """The nearest places come first. Objects in `leaving_out` are not looked at."""
 
     def __init__(self, root: object, leaving_out: Iterable[object]) -> None:

@@ -15,7 +15,7 @@ import torch
 
 from kerncheck.errors import CaseError
 from kerncheck.execution.isolation.places import ABSENT, Attributes, Entries, Place, State, library_places
-from kerncheck.execution.isolation.reach import Reach
+from kerncheck.execution.isolation.reach import ReachableState
 
 _TORCHS = ("aten", "_")  # namespaces; the second is that of fallbacks
 
@@ -117,7 +117,7 @@ class Scope:
         """From now on, what the target changes of the state that this function or module reads is undone too."""
         if isinstance(reference, FunctionType):
             self._unpatch(reference.__globals__)
-        reach = Reach(reference, leaving_out)
+        reach = ReachableState(reference, leaving_out)
         self._places += reach.places
         self._tensors = {place: place.read() for place in reach.tensors}
 

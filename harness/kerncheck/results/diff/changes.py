@@ -11,10 +11,10 @@ from collections.abc import Collection, Iterator, Sequence
 
 from kerncheck.kinds import Kind
 from kerncheck.results.diff.losses import acceptance
-from kerncheck.results.diff.model import Change, Entry
+from kerncheck.results.diff.model import Change, DiffEntry
 from kerncheck.results.diff.pairing import ExamplePair
 from kerncheck.results.model import CaseResult, StoredFinding, StoredKernel
-from kerncheck.results.source import Source
+from kerncheck.results.source import ResultsSource
 from kerncheck.results.summary import counted, describe_kind, finding_text, known_text
 
 _FEWEST_EXAMPLES = 3
@@ -30,7 +30,7 @@ _STRAY = (Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.OUT_OF_BOUNDS)
 KernelPair = tuple[StoredKernel, StoredKernel]
 
 
-def compare_accuracy(label: str, pairs: Sequence[ExamplePair]) -> Iterator[Entry]:
+def compare_accuracy(label: str, pairs: Sequence[ExamplePair]) -> Iterator[DiffEntry]:
     """`pairs` have equal inputs. Examples with equal bits say nothing about the target, and are left out."""
     for output in dict.fromkeys(name for pair in pairs for name in pair.base.rms_error):
         moved = [
@@ -53,7 +53,7 @@ def compare_accuracy(label: str, pairs: Sequence[ExamplePair]) -> Iterator[Entry
             f"{pair.base.rms_error[output]:.2g} → {pair.head.rms_error[output]:.2g} in {pair}"
             for _, pair in sorted(moved, key=lambda each: -each[0] * mean)
         )
-        yield Entry(Change.WORSE if mean > 0 else Change.BETTER, label, output, detail, examples)
+        yield DiffEntry(Change.WORSE if mean > 0 else Change.BETTER, label, output, detail, examples)
 
 
 def _in_words(errors: Sequence[tuple[float, float]]) -> str:
@@ -91,7 +91,7 @@ def unpromised_outputs(base: CaseResult, head: CaseResult, pairs: Sequence[Examp
 
 def compare_bits(
     label: str, base: CaseResult, head: CaseResult, pairs: Sequence[ExamplePair], allowed_by: str | None
-) -> Iterator[Entry]:
+) -> Iterator[DiffEntry]:
     """`pairs` have equal inputs. `allowed_by` is the pattern that accepts changed bits in this case, if one does."""
     unpromised = unpromised_outputs(base, head, pairs)
     for output in _outputs(pairs):
@@ -113,10 +113,10 @@ def compare_bits(
             detail = f"The bits changed in {len(changed):,} of {counted(len(both), 'example')}."
             detail += f" {acceptance(head, allowed_by)}"
             change = Change.BITS if allowed_by is None else Change.ALLOWED
-            yield Entry(change, label, output, detail, tuple(map(str, changed)))
+            yield DiffEntry(change, label, output, detail, tuple(map(str, changed)))
         if repaired:
             detail = f"The bits changed in {counted(len(repaired), 'example')} that base got wrong and head does not."
-            yield Entry(Change.ALLOWED, label, output, detail, tuple(map(str, repaired)))
+            yield DiffEntry(Change.ALLOWED, label, output, detail, tuple(map(str, repaired)))
 
 
 def _outputs(pairs: Sequence[ExamplePair]) -> list[str]:
@@ -142,10 +142,10 @@ def pair_kernels(base: CaseResult, head: CaseResult) -> list[KernelPair]:
     return pairs + [(before[0], now[0]) for before, now in left.values() if len(before) == len(now) == 1]
 
 
-def compare_kernels(label: str, pairs: Sequence[KernelPair]) -> Iterator[Entry]:
+def compare_kernels(label: str, pairs: Sequence[KernelPair]) -> Iterator[DiffEntry]:
     for before, now in dict.fromkeys((old.compiler, new.compiler) for old, new in pairs):
         if before != now:
-            yield Entry(Change.RESOURCES, label, "compiler", f"{before} → {now}")
+            yield DiffEntry(Change.RESOURCES, label, "compiler", f"{before} → {now}")
     lines: dict[str, list[str]] = defaultdict(list)
     for old, new in pairs:
         changes = []
@@ -158,7 +158,7 @@ def compare_kernels(label: str, pairs: Sequence[KernelPair]) -> Iterator[Entry]:
         if changes:
             lines[new.name].append(f"{new.arch}: {', '.join(changes)}")
     for name, changed in lines.items():
-        yield Entry(Change.RESOURCES, label, name, "\n".join(changed))
+        yield DiffEntry(Change.RESOURCES, label, name, "\n".join(changed))
 
 
 def compare_findings(
@@ -166,9 +166,9 @@ def compare_findings(
     base: CaseResult | None,
     head: CaseResult,
     pairs: Sequence[ExamplePair],
-    source: Source,
+    source: ResultsSource,
     allowed_by: str | None,
-) -> Iterator[Entry]:
+) -> Iterator[DiffEntry]:
     """`source` is where head was read, for the reproducers. `allowed_by` is as for `compare_bits`."""
     groups = (base.findings if base else (), base.known if base else (), head.findings, head.known)
     unplaced = {finding.kind for group in groups for finding in group if finding.buffer is None}
@@ -178,31 +178,33 @@ def compare_findings(
             source.folder, finding if source.reproducer(finding) else finding.model_copy(update={"reproducer": None})
         )
         if finding.against_baseline and allowed_by is not None:
-            yield Entry(Change.ALLOWED, label, kind, f"{finding.message}\n--allow-bits {allowed_by} accepts that.")
+            yield DiffEntry(Change.ALLOWED, label, kind, f"{finding.message}\n--allow-bits {allowed_by} accepts that.")
             continue
         if kind in before:
-            yield Entry(Change.REMAINING, label, kind, text)
+            yield DiffEntry(Change.REMAINING, label, kind, text)
             continue
         if kind in accepted_before and kind not in accepted:
             text += "\nBase accepted it as known."
         elif base and not (finding.against_baseline or _looked_for(finding, head, base, [pair.head for pair in pairs])):
             text += "\nIt may be older than this change: base did not run this check on this example."
-        yield Entry(Change.NEW, label, kind, text)
+        yield DiffEntry(Change.NEW, label, kind, text)
     if base is None:
         return
     for kind, finding in (accepted_before | before).items():
         if kind in now or (kind in accepted and kind not in before):
             continue
         if kind in accepted:
-            yield Entry(Change.REMAINING, label, kind, f"Head accepts it as known: {known_text(head, accepted[kind])}")
+            yield DiffEntry(
+                Change.REMAINING, label, kind, f"Head accepts it as known: {known_text(head, accepted[kind])}"
+            )
         elif _looked_for(finding, base, head, [pair.base for pair in pairs]):
-            yield Entry(Change.FIXED, label, kind, finding.message)
+            yield DiffEntry(Change.FIXED, label, kind, finding.message)
         else:
             detail = "Base has this finding. Head did not run this check on its example, so it may not be fixed."
-            yield Entry(Change.UNCOMPARED, label, kind, detail)
+            yield DiffEntry(Change.UNCOMPARED, label, kind, detail)
     for kind, finding in accepted.items():
         if kind not in accepted_before and kind not in before:
-            yield Entry(
+            yield DiffEntry(
                 Change.REMAINING, label, kind, f"New in head, which accepts it as known: {known_text(head, finding)}"
             )
 

@@ -17,17 +17,17 @@ from kerncheck.results.diff.changes import (
     unpromised_outputs,
 )
 from kerncheck.results.diff.losses import Loss, acceptance, lost_bits, spread_findings, why_unlike
-from kerncheck.results.diff.model import FAILING, Change, Compared, Diff, Entry
+from kerncheck.results.diff.model import FAILING, Change, Compared, Diff, DiffEntry
 from kerncheck.results.diff.pairing import CasePair, ExamplePair, pair_cases, pair_examples
 from kerncheck.results.model import CaseResult
-from kerncheck.results.source import Source
+from kerncheck.results.source import ResultsSource
 from kerncheck.results.summary import counted, describe_kind
 
 _CHECKED = ("passed", "failed")
 _ENVIRONMENT = ("device", "driver", "compiler", "torch", "cupy", "python", "kerncheck")
 
 
-def compare(base: Source, head: Source, allow_bits: Sequence[str] = ()) -> Diff:
+def compare(base: ResultsSource, head: ResultsSource, allow_bits: Sequence[str] = ()) -> Diff:
     """`allow_bits` are patterns for the names of cases whose bits may change."""
     comparison = _Comparison(base, head, allow_bits)
     for pair in pair_cases(base.results.cases, head.results.cases):
@@ -36,12 +36,12 @@ def compare(base: Source, head: Source, allow_bits: Sequence[str] = ()) -> Diff:
 
 
 class _Comparison:
-    def __init__(self, base: Source, head: Source, allow_bits: Sequence[str]) -> None:
+    def __init__(self, base: ResultsSource, head: ResultsSource, allow_bits: Sequence[str]) -> None:
         self._base, self._head, self._allow_bits = base, head, allow_bits
         self._alike = platform_of(base.results) == platform_of(head.results)
         self._head_shards = comparability.shards_of(head.results, head.name)
-        self._entries: list[Entry] = []
-        self._notes: list[Entry] = []
+        self._entries: list[DiffEntry] = []
+        self._notes: list[DiffEntry] = []
         self._counts = Counter[str]()
         self._other_draws = _other_draws(base, head)
         self._undrawn: list[str] = []  # the cases that cannot be compared for that reason
@@ -76,7 +76,7 @@ class _Comparison:
             self._say(Change.ENVIRONMENT, "", f"{base.seed} → {head.seed}, so the drawn examples differ", "seed")
         for pattern in self._allow_bits:
             if not any(_matches(case.name, pattern) for case in head.cases):
-                self._notes.append(Entry(Change.UNCOMPARED, "", f"--allow-bits {pattern}", "It matches no case."))
+                self._notes.append(DiffEntry(Change.UNCOMPARED, "", f"--allow-bits {pattern}", "It matches no case."))
         names = [f"{source.name}, on {platform_of(source.results)}" for source in (self._base, self._head)]
         compared = Compared(**self._counts)
         return Diff(names[0], names[1], compared, tuple(self._entries), tuple(self._notes), self._obstacle(compared))
@@ -115,13 +115,13 @@ class _Comparison:
         elif base.status in _CHECKED:
             self._say(Change.LOST, label, f"It {base.status} in base, and head has no such case.")
         else:
-            self._notes.append(Entry(Change.UNCOMPARED, label, "", f"It is not in head. In base it {_state(base)}"))
+            self._notes.append(DiffEntry(Change.UNCOMPARED, label, "", f"It is not in head. In base it {_state(base)}"))
 
     def _both(self, label: str, base: CaseResult, head: CaseResult) -> None:
         pairs = pair_examples(base.runs, head.runs)
         self._entries += compare_findings(label, base, head, pairs, self._head, self._allowed_by(head))
         if base.status not in _CHECKED:
-            entry = Entry(Change.UNCOMPARED, label, "", f"In base it {_state(base)}\nIn head it {_state(head)}")
+            entry = DiffEntry(Change.UNCOMPARED, label, "", f"In base it {_state(base)}\nIn head it {_state(head)}")
             (self._notes if base.status == head.status == "skipped" else self._entries).append(entry)
             return
         if head.status not in _CHECKED:
@@ -134,7 +134,7 @@ class _Comparison:
         pairs = self._comparable(label, base, head, pairs)
         self._counts["examples"] += len(pairs)
         for output, reason in unpromised_outputs(base, head, pairs).items():
-            self._notes.append(Entry(Change.UNCOMPARED, label, output, f"Its bits were not compared: {reason}."))
+            self._notes.append(DiffEntry(Change.UNCOMPARED, label, output, f"Its bits were not compared: {reason}."))
         self._entries += compare_bits(label, base, head, pairs, self._allowed_by(head))
         self._entries += compare_accuracy(label, pairs)
 
@@ -144,7 +144,7 @@ class _Comparison:
         def say(change: Change, loss: Loss, subject: str, advice: str = "") -> None:
             detail = " ".join(filter(None, (loss.detail, advice, acceptance(head, allowed_by))))
             change = change if allowed_by is None else Change.ALLOWED
-            self._entries.append(Entry(change, label, subject, detail, tuple(map(str, loss.pairs))))
+            self._entries.append(DiffEntry(change, label, subject, detail, tuple(map(str, loss.pairs))))
 
         for loss in spread_findings(base, head, pairs, self._head.results.backend):
             say(Change.SPREAD, loss, f"{loss.kind} in {loss.output}" if loss.output else loss.kind)
@@ -199,14 +199,14 @@ class _Comparison:
         for reason, unlike in by_reason.items():
             if reason:
                 detail = f"In {counted(len(unlike), 'example')}, {reason}."
-                self._entries.append(Entry(Change.UNCOMPARED, label, "", detail, tuple(map(str, unlike))))
+                self._entries.append(DiffEntry(Change.UNCOMPARED, label, "", detail, tuple(map(str, unlike))))
         return by_reason[""]
 
     def _say(self, change: Change, label: str, detail: str, subject: str = "") -> None:
-        self._entries.append(Entry(change, label, subject, detail))
+        self._entries.append(DiffEntry(change, label, subject, detail))
 
 
-def _other_draws(base: Source, head: Source) -> str:
+def _other_draws(base: ResultsSource, head: ResultsSource) -> str:
     """Why an unchanged case gets other examples in the two runs, or nothing."""
     if base.results.draws != head.results.draws:
         return "the two versions of kerncheck draw differently"

@@ -57,7 +57,7 @@ _HEADINGS = {
 
 
 @dataclass(frozen=True)
-class Entry:
+class DiffEntry:
     change: Change
     case: str  # empty if it is about the whole run
     subject: str  # a finding, an output, a kernel or a check; empty if it is about the whole case
@@ -87,8 +87,8 @@ class Diff:
     base: str
     head: str
     compared: Compared
-    entries: tuple[Entry, ...]
-    notes: tuple[Entry, ...]  # what cannot be compared even between two runs of the same code
+    entries: tuple[DiffEntry, ...]
+    notes: tuple[DiffEntry, ...]  # what cannot be compared even between two runs of the same code
     obstacle: str = ""  # why the runs cannot be compared, if so
 
     @property
@@ -122,6 +122,6 @@ class Diff:
         )
 
     @property
-    def sections(self) -> dict[Change, list[Entry]]:
+    def sections(self) -> dict[Change, list[DiffEntry]]:
         grouped = {change: [entry for entry in self.entries if entry.change == change] for change in Change}
         return {change: entries for change, entries in grouped.items() if entries}

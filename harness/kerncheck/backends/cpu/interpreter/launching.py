@@ -22,7 +22,7 @@ from triton.runtime.jit import _normalize_ty
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.cpu.backend import ARCH
 from kerncheck.backends.cpu.interpreter import arithmetic
-from kerncheck.backends.cpu.interpreter.memory import LIBRARIES, Memory
+from kerncheck.backends.cpu.interpreter.memory import LIBRARIES, CheckedMemory
 from kerncheck.compile.kernel import Dim3
 from kerncheck.compile.limits import grid_violations
 from kerncheck.errors import KerncheckError, TooLargeError, UnsupportedError
@@ -73,7 +73,7 @@ def launch(kernel: Any, *args: object, grid: Any, warmup: bool, **kwargs: object
                 name: _argument(value, signature.parameters[name].annotation, trial)
                 for name, value in bound.arguments.items()
             }
-            _run(kernel, arguments, (x, y, z), Memory(_native, kernel.fn.__name__, tensors, trial), trial)
+            _run(kernel, arguments, (x, y, z), CheckedMemory(_native, kernel.fn.__name__, tensors, trial), trial)
     except (KernelError, KerncheckError) as error:
         if trial is not None:
             trial.record(error)
@@ -129,7 +129,7 @@ def _argument(value: object, annotation: object, trial: Trial | None) -> object:
     return tl.tensor(handle, dtype)
 
 
-def _run(kernel: Any, arguments: Mapping[str, object], grid: Dim3, memory: Memory, trial: Trial | None) -> None:
+def _run(kernel: Any, arguments: Mapping[str, object], grid: Dim3, memory: CheckedMemory, trial: Trial | None) -> None:
     programs = list(itertools.product(*map(range, reversed(grid))))
     if trial is not None and trial.conditions.schedule and kernel.fn not in _waiting:
         random.Random(trial.conditions.schedule).shuffle(programs)  # so that a sum with atomics shows

@@ -26,7 +26,7 @@ _MOST_POLLS = 2000  # of memory that does not change
 LIBRARIES = tuple(f"{Path(file).parent}/" for file in (triton.__file__, np.__file__, __file__))  # no kernel's own code
 
 
-class Access(NamedTuple):
+class TensorAccess(NamedTuple):
     region: Region
     offsets: Array  # in bytes
     size: int
@@ -65,13 +65,13 @@ class Races:
     def synchronize(self) -> None:
         self._program.synchronizes = True
 
-    def read(self, access: Access) -> None:
+    def read(self, access: TensorAccess) -> None:
         history, elements = self._open(access, "reads")
         past = history[elements]
         self._note(access, elements, past["written"], past["changed"])
         history["read"][elements[past["read"] == 0]] = len(self._steps) - 1
 
-    def write(self, access: Access, changes: Array) -> None:
+    def write(self, access: TensorAccess, changes: Array) -> None:
         """A store of the value that is there already is no race."""
         history, elements = self._open(access, "writes")
         past = history[elements]
@@ -88,21 +88,21 @@ class Races:
                 return [Observation(Kind.RACE, "\n".join([title, *lines]) + ", and nothing orders the two")]
         return []
 
-    def _open(self, access: Access, verb: str) -> tuple[Array, Array]:
+    def _open(self, access: TensorAccess, verb: str) -> tuple[Array, Array]:
         self._steps.append(_Step(self._program, access.line, verb))
         key = access.region.address, access.size
         if key not in self._histories:
             self._histories[key] = np.zeros(access.region.size // access.size + 1, _HISTORY)
         return self._histories[key], access.offsets // access.size
 
-    def _note(self, access: Access, elements: Array, steps: Array, matters: Array) -> None:
+    def _note(self, access: TensorAccess, elements: Array, steps: Array, matters: Array) -> None:
         lanes = np.flatnonzero(matters & (steps > 0) & (steps < self._program.first_step))
         if lanes.size:
             lane = lanes[0]
             self._conflicts.append((self._steps[steps[lane]], self._steps[-1], access.region.name, int(elements[lane])))
 
 
-class Memory:
+class CheckedMemory:
     """Has the interface of the interpreter's native module, to which it passes what is in bounds."""
 
     def __init__(self, native: Any, kernel: str, tensors: Mapping[str, torch.Tensor], trial: Trial | None) -> None:
@@ -143,7 +143,7 @@ class Memory:
             self._synchronize(may_wait=True, changes=False)
         elif self._races is not None:
             for region, _, offsets in self._by_region(pointers, inside):
-                self._races.read(Access(region, offsets, dtype.itemsize, _line()))
+                self._races.read(TensorAccess(region, offsets, dtype.itemsize, _line()))
         loaded: Array = self._native.load(pointers, inside, other, dtype)
         return loaded
 
@@ -152,7 +152,7 @@ class Memory:
         if self._races is not None:
             changes = _bits(self._peek(pointers, inside, values)) != _bits(values)
             for region, chosen, offsets in self._by_region(pointers, inside):
-                self._races.write(Access(region, offsets, values.itemsize, _line()), changes[chosen])
+                self._races.write(TensorAccess(region, offsets, values.itemsize, _line()), changes[chosen])
         self._polls = 0
         self._native.store(pointers, values, inside)
 

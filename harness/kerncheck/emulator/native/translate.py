@@ -1,9 +1,9 @@
 """Compiles a small subset of Python to LLVM, so that the runtime reads, and is type-checked, like the rest.
 
-Every value is a 64-bit integer that wraps, or a `NativeStruct` or `Array` pointer, which is false when null. Comparisons and
-division are signed, `>>` is not, and `and` and `or` give 0 or 1. A function may use assignments, `if`, `while`, `for`
-over `range` or `each`, integer constants of its module, `min`, `max`, the operations of `native.memory`, and other such
-functions. Anything else is a `TypeError` at translation.
+Every value is a 64-bit integer that wraps, or a `NativeStruct` or `Array` pointer, which is false when null.
+Comparisons and division are signed, `>>` is not, and `and` and `or` give 0 or 1. A function may use assignments, `if`,
+`while`, `for` over `range` or `each`, integer constants of its module, `min`, `max`, the operations of `native.memory`,
+and other such functions. Anything else is a `TypeError` at translation.
 """
 
 import ast

@@ -117,6 +117,7 @@ def render_html(results: Results, folder: Path) -> str:
         results=results.model_copy(update={"cases": tuple(cases)}),
         folder=folder,
         coverage=coverage,
+        covered_shapes=shapes,
         pictures=pictures,
         tables=tables,
     )

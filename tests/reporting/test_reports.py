@@ -17,7 +17,7 @@ from kerncheck.reporting.html_report import coverage, render_html
 from kerncheck.reporting.junit_report import render_junit
 from kerncheck.reporting.markdown_report import render_markdown
 from kerncheck.results.json_file import render_json
-from kerncheck.results.model import finding_id
+from kerncheck.results.model import CheckStatus, check_fields, finding_id
 from kerncheck.results.summary import exit_status, reproduce_command, verdict
 
 OUT = Path("out")
@@ -231,3 +231,15 @@ def test_a_map_that_is_not_one_is_refused(tmp_path, results, key, value):
 def test_a_shard_says_that_it_is_one(results):
     assert "other shards" not in render_html(results, OUT)
     assert "this is shard 2/4" in render_html(results.model_copy(update={"environment": {"shard": "2/4"}}), OUT)
+
+
+@pytest.mark.parametrize("is_expected", [True, False])
+def test_only_an_expected_check_is_listed_as_not_checked_but_any_may_be_required(tmp_path, results, is_expected):
+    status = CheckStatus(extent="none", why="nothing declared", is_expected=is_expected)
+    results = with_case(results, **check_fields({Kind.BITWISE: status}))
+    with ResultsFolder(tmp_path) as folder:
+        folder.write(results)
+    for name in ("report.html", "cases.csv", "junit.xml", "summary.md"):
+        assert ("nothing declared" in (tmp_path / name).read_text()) == is_expected, name
+    assert read_results(tmp_path) == results
+    assert exit_status(results.model_copy(update={"required": (Kind.BITWISE,)})) == 2

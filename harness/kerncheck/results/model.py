@@ -80,6 +80,7 @@ class CheckStatus(Stored):
 
     extent: Literal["full", "partial", "baseline", "digests", "none"]
     why: str = ""  # for `partial` and `none`
+    is_expected: bool = True  # False if nobody would expect this check of this case: "Not checked" leaves it out
 
     @property
     def ran(self) -> bool:

@@ -160,10 +160,10 @@ def checks_that_ran(case: CaseResult) -> list[str]:
 
 
 def gaps(case: CaseResult) -> dict[str, list[str]]:
-    """The kinds of finding that were looked for only in part or not at all, by the reason."""
+    """The checks that a user would expect, and that ran only in part or not at all, by the reason."""
     by_reason: dict[str, list[str]] = {}
     for kind, status in case.statuses.items():
-        if status.extent in ("partial", "none"):
+        if status.is_expected and status.extent in ("partial", "none"):
             by_reason.setdefault(str(status) if status.ran else status.why, []).append(str(kind))
     return by_reason
 

@@ -11,8 +11,12 @@ inputs:
   x: {shape: [rows, cols], dtype: dtype}
   w: {shape: [cols], dtype: dtype, range: [-2, 2]}
 grad: [x, w]
+destroys: [grad_out]  # by default the backward pass writes the gradient over it
 target: {python: "liger.py:rms_norm"}
 reference: {expr: "F.rms_norm(x, (cols,), w + offset, eps)"}
+known:
+  - {kind: nonfinite, output: grad_w, when: dtype == float16, values: [large, offset, outliers],
+     reason: Each row's share is held in float16 (bugs/rms_norm_overflow.py)}
 ---
 name: liger_add_rms_norm
 requires: [liger_kernel, triton]
@@ -28,6 +32,9 @@ inputs:
 grad: [x, residual, w]
 target: {python: "liger.py:add_rms_norm"}
 reference: {expr: "F.rms_norm(x + residual, (cols,), w, eps), x + residual"}
+known:
+  - {kind: nonfinite, output: grad_w, when: dtype == float16, values: [large, offset, outliers],
+     reason: Each row's share is held in float16 (bugs/rms_norm_overflow.py)}
 ---
 name: liger_layer_norm
 requires: [liger_kernel, triton]
@@ -78,3 +85,5 @@ known:
      reason: The variance is taken in one pass (bugs/group_norm_variance.py)}
   - {kind: nonfinite, when: dtype == float32, values: [offset, constant],
      reason: The variance is taken in one pass (bugs/group_norm_variance.py)}
+  - {kind: accuracy, output: grad_w, when: dtype == float16,
+     reason: It is rounded to bfloat16 on the way (bugs/group_norm_bfloat16.py)}

@@ -146,6 +146,9 @@ target:
   expr: F.prelu(x, slope)
 reference:
   expr: torch.where(x > 0, x, slope.view(c, 1, 1) * x)
+known:
+  - {kind: nonfinite, output: grad_slope, when: dtype == float16, values: [large, offset, outliers],
+     reason: Each term is held in float16 (bugs/prelu_backward.py)}
 ---
 name: glu
 params:

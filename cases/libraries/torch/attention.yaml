@@ -35,6 +35,10 @@ known:
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
   - {kind: race, backend: cuda, when: dtype == float32,
      reason: The memory-efficient kernels race in shared memory (bugs/cuda/attention_race.py)}
+  - {kind: nonfinite, output: grad_q, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
+  - {kind: nonfinite, output: grad_k, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
 ---
 name: attention_bool_mask
 params:
@@ -75,6 +79,10 @@ known:
   - {<<: *masked-row, kind: nonfinite}
   - {kind: race, backend: cuda, when: dtype == float32,
      reason: The memory-efficient kernels race in shared memory (bugs/cuda/attention_race.py)}
+  - {kind: nonfinite, output: grad_q, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
+  - {kind: nonfinite, output: grad_k, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
 ---
 name: attention_added_mask
 params:
@@ -111,6 +119,10 @@ known:
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
   - {kind: race, backend: cuda, when: dtype == float32,
      reason: The memory-efficient kernels race in shared memory (bugs/cuda/attention_race.py)}
+  - {kind: nonfinite, output: grad_q, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
+  - {kind: nonfinite, output: grad_k, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
 ---
 name: attention_grouped
 params:
@@ -145,6 +157,10 @@ known:
      reason: Rows of an odd pitch end in a misaligned access (bugs/cuda/attention_odd_pitch.py)}
   - {kind: misaligned, backend: cuda, layout: misaligned, when: dtype == float32,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
+  - {kind: nonfinite, output: grad_q, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
+  - {kind: nonfinite, output: grad_k, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
 ---
 name: flash_attention  # on a GPU that cuDNN supports, the cases above seldom reach this kernel
 requires: [cuda]
@@ -170,3 +186,7 @@ known:
      reason: The split-KV kernel writes past its log-sum-exp (bugs/cuda/attention_split_kv.py)}
   - {kind: misaligned, layout: misaligned,
      reason: The backward pass dies on a misaligned upstream gradient (bugs/cuda/attention_misaligned_gradient.py)}
+  - {kind: nonfinite, output: grad_q, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
+  - {kind: nonfinite, output: grad_k, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}

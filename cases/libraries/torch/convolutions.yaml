@@ -91,3 +91,5 @@ examples:  # a known finding on a GPU, which few drawn examples show
 known:
   - {kind: accuracy, output: grad_x, backend: cuda, values: [large, offset], when: dtype == float16,
      reason: A negative overflow gives zero (bugs/cuda/conv_overflow.py)}
+  - {kind: nonfinite, output: out, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: Parts of the sum are held in float16 (bugs/cuda/conv_partial_sums.py)}

@@ -104,6 +104,8 @@ known:
   - &half-sums {kind: accuracy, output: out, backend: cuda, when: dtype != float32,
      reason: Atomic additions round to the half type (bugs/cuda/half_atomics.py)}
   - {<<: *half-sums, kind: nondeterministic}
+  - {kind: nonfinite, output: out, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: Atomic additions round to the half type (bugs/cuda/half_atomics.py)}
 ---
 name: scatter_add
 params:

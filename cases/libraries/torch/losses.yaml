@@ -55,6 +55,10 @@ reference:
 known:
   - {kind: nonfinite, output: out, when: dtype == float16 and reduction == 'mean',
      reason: Each square is held in float16 (bugs/mse_loss_mean.py)}
+  - {kind: nonfinite, output: grad_x, when: dtype == float16, values: [large, offset, outliers],
+     reason: Twice the difference is held in float16 (bugs/mse_loss_backward.py)}
+  - {kind: nonfinite, output: grad_y, when: dtype == float16, values: [large, offset, outliers],
+     reason: Twice the difference is held in float16 (bugs/mse_loss_backward.py)}
 ---
 name: l1_loss
 params:

@@ -18,7 +18,7 @@ endif
 export PYTHONPATH := $(CURDIR)/harness$(if $(PYTHONPATH),:$(PYTHONPATH))
 KERNCHECK = $(PYTHON) -m kerncheck
 
-.PHONY: check faults fuzz diff test lint bench setup
+.PHONY: check faults fuzz diff test test-quick lint lock bench setup
 
 check: $(READY)
 	$(KERNCHECK) run --bundled --backend $(BACKEND) --fail-on-skip $(ARGS)
@@ -35,11 +35,18 @@ diff: $(READY)
 test: $(READY)
 	OMP_NUM_THREADS=1 $(PYTHON) -m pytest --numprocesses auto --maxprocesses 8 --dist worksteal $(ARGS)
 
+test-quick: $(READY)
+	$(MAKE) test ARGS="-m quick $(ARGS)"
+
 lint: $(READY)
 	$(PYTHON) -m ruff check .
 	$(PYTHON) -m ruff format --check .
 	$(PYTHON) -m mypy
 	$(PYTHON) -c "from importlinter.cli import lint_imports_command; lint_imports_command()" --no-cache
+
+lock: $(READY)
+	KERNCHECK_CUDA=13.0 $(PYTHON) -m uv pip compile pyproject.toml --group dev --group torch --python-version 3.11 \
+		--excludes requirements/torch.txt --custom-compile-command "make lock" --quiet -o requirements/pinned.txt $(ARGS)
 
 bench: $(READY)
 	$(PYTHON) -m $(if $(filter cuda,$(BACKEND)),benchmarks,benchmarks.cpu_backend) $(ARGS)

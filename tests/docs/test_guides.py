@@ -1,18 +1,23 @@
-"""Follows docs/tutorial.md: saves its files, runs its commands, and expects the output that it shows."""
+"""Follows each page of docs/guides: saves its files, runs its commands, and expects the output that it shows."""
 
 import re
 import shlex
 import subprocess
 from pathlib import Path
 
+import pytest
 from markdown_it import MarkdownIt
 
 from kerncheck.cli import app
 
-PAGE = Path(__file__).parents[2] / "docs/tutorial.md"
+GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))
 
 
-def test_the_tutorial(project, capsys):
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_a_guide(page, project, capsys):
+    if "import triton" in page.read_text():
+        pytest.importorskip("triton")
+
     def run(command, status):
         if command.startswith("kerncheck "):  # in this process, which saves importing torch for each
             return app(shlex.split(command)[1:], standalone_mode=False), capsys.readouterr().out
@@ -20,10 +25,10 @@ def test_the_tutorial(project, capsys):
         return done.returncode, done.stdout
 
     ran, status, prose = [], 0, ""
-    for token in MarkdownIt().parse(PAGE.read_text()):
+    for token in MarkdownIt().parse(page.read_text()):
         prose = token.content if token.type == "inline" else prose
         if token.type == "fence" and token.info != "console":
-            verb, name = re.search(r"(Save|Add) \w+ (?:as|to)\s`(.+)`:$", prose).groups()
+            verb, name = re.search(r"(Save|Add)\s\w+\s(?:as|to)\s`(.+)`:$", prose).groups()
             project.write(name, (Path(name).read_text() if verb == "Add" else "") + token.content)
         elif token.type == "fence":
             for step in re.split(r"(?m)^\$ ", token.content)[1:]:
@@ -34,4 +39,4 @@ def test_the_tutorial(project, capsys):
                 assert re.fullmatch(pattern, printed), f"$ {command}\n{printed}"
                 ran.append(command)
     assert status == 0
-    assert {command.split()[1] for command in ran} >= {"run", "faults", "diff"}
+    assert "echo $?" in ran, "every guide shows a run that fails"

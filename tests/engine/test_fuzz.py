@@ -15,13 +15,13 @@ import pytest
 from kerncheck.case.loader import load_file
 from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.fuzz import campaign
+from kerncheck.engine.fuzz.generation import climb
 from kerncheck.engine.fuzz.turn import TurnReport
 from kerncheck.engine.run import identified
 from kerncheck.engine.search import Search
 from kerncheck.errors import SetupError
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.example import Example
-from kerncheck.examples.steering import climb
 from kerncheck.results.corpus import Corpus
 from kerncheck.workers.settings import Settings
 from tests.conftest import all_gone, wait_until

@@ -6,11 +6,9 @@ import sys
 from collections import Counter
 
 import pytest
-from hypothesis import given
 
 from kerncheck.case.model import Layout, Regime
 from kerncheck.errors import CaseError
-from kerncheck.examples import strategies
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.options import DEFAULT_REGIMES
 from kerncheck.examples.plan import left_out, plan
@@ -269,7 +267,7 @@ def test_given_examples_come_first_whatever_the_budget(matrix):
 
 
 def test_the_list_depends_on_nothing_around_it(matrix, tmp_path):
-    """Not on local constants, Hypothesis's profiles or string hashing. It needs no torch and writes nothing."""
+    """Not on local constants, CI or string hashing. It needs neither torch nor Hypothesis, and writes nothing."""
     case = matrix("grad: [x]", "where: cols % rows == 0")
     (tmp_path / "local.py").write_text("SIZES = [" + ", ".join(map(str, range(101, 4000, 7))) + "]\n")
     script = f"""
@@ -279,7 +277,7 @@ from kerncheck.examples.budget import Budget, Huge
 from kerncheck.examples import plan, shrink
 case, = load_file(pathlib.Path({case.file.name!r}))
 print(plan.plan(case, seed=0, count=None, budget={CPU}), plan.survey(case), sep="\\n")
-assert "torch" not in sys.modules
+assert not {{"torch", "hypothesis"}} & set(sys.modules)
 """
     before = set(tmp_path.iterdir())
     outputs = []
@@ -294,20 +292,6 @@ assert "torch" not in sys.modules
     assert set(tmp_path.iterdir()) == before
 
 
-def test_the_list_is_pinned_across_hypothesis_and_python_releases(matrix):
+def test_the_list_is_pinned_across_python_releases(matrix):
     last = drawn(matrix("grad: [x]"))[-1]
     assert (last.params["rows"], last.params["cols"], last.seed) == (512, 1280, 1457443030)
-
-
-def test_the_strategy_runs_under_hypothesis_itself(matrix):
-    case = matrix("where: cols % rows == 0")
-    widths = set()
-
-    @given(strategies.examples(case, CPU))
-    def collect(example):
-        assert case.admits(example.params)
-        assert elements(case, example.params) <= CPU.elements
-        widths.add(example.params["cols"])
-
-    collect()
-    assert len(widths) > 10

@@ -105,6 +105,11 @@ class Whole:
                 found[-int(-number // self.step) * self.step] = None
         return [*found]
 
+    def nearest(self, number: int) -> int:
+        """The number if it is allowed, or else the next value of the range on the side of zero."""
+        whole = abs(number) // self.step * self.step
+        return number if number in self.also else min(max(whole if number > 0 else -whole, self.low), self.high)
+
     def rank(self, value: Value) -> int:
         return -int(-abs(number_of(value) - self.simplest) // self.step)
 
@@ -119,6 +124,7 @@ class Real:
         self.also: list[Value] = [*distinct(span.also)]
         self.ends: list[Value] = [*distinct((self.low, self.high))]
         self.edges: list[Value] = distinct([*self.ends, *self.around((0.0, 1.0, -1.0, 0.5))])
+        self.first_edges = self.edges
 
     def draw(self, pick: Pick) -> Value:
         """An edge, a value of any magnitude (mostly, where the range spans decades), or any value."""

@@ -11,11 +11,10 @@ from kerncheck.case.model import Case
 from kerncheck.dtypes import DType
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.domains import Domain, Listed, Whole, distinct, number_of
+from kerncheck.examples.drawing import draw_example, picker
 from kerncheck.examples.example import Example
-from kerncheck.examples.sampler import sample
 from kerncheck.examples.sizes import Params, declared, is_hollow, outermost_first, shapes
 from kerncheck.examples.space import Space, sides
-from kerncheck.examples.strategies import themed
 
 _MOST_TENSORS, _MOST_COUNTS = 3, 2  # that get an example of their own
 _MOST_COMBINATIONS = 8  # of dtypes that are tried, the narrowest first
@@ -31,8 +30,8 @@ def huge_examples(case: Case, seed: int, budget: Budget) -> list[Example]:
     signed = list(itertools.islice(planner.past(offset), _MOST_TENSORS))
     unsigned = list(itertools.islice(planner.past(2 * offset), 1))
     counts = list(itertools.islice(planner.long_counts([*signed, *unsigned]), _MOST_COUNTS))
-    rng = random.Random(f"huge/{seed}")
-    return [sample(themed(case, params, None, None), rng) for params in distinct([*counts, *signed, *unsigned])]
+    pick = picker(random.Random(f"huge/{seed}"))
+    return [draw_example(pick, case, params) for params in distinct([*counts, *signed, *unsigned])]
 
 
 class _Planner:
@@ -168,7 +167,7 @@ class Tops:
     def example(self, name: str, cap: float | None = None) -> Example:
         """The plain example with the range's highest value that `where` admits within `cap` elements, or `most`."""
         params = self.highest(name, self.most if cap is None else cap)
-        return sample(themed(self._case, params, None, None), random.Random(f"top/{self._seed}/{name}"))
+        return draw_example(picker(random.Random(f"top/{self._seed}/{name}")), self._case, params)
 
     def smaller(self, example: Example, factor: int) -> Example:
         """The example with one size cut by about `factor`: the one that comes nearest to cutting its elements so."""

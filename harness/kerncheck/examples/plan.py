@@ -12,15 +12,14 @@ from kerncheck.case.expressions import Expr, Value
 from kerncheck.case.model import Case, Choices, CudaTarget, GivenExample, Layout
 from kerncheck.errors import CaseError
 from kerncheck.examples.budget import Budget
-from kerncheck.examples.domains import Domain, Listed, Whole, distinct, number_of
+from kerncheck.examples.domains import Domain, Listed, Pick, Whole, distinct, number_of
+from kerncheck.examples.drawing import Aim, draw_example, draw_params, layout_options, picker, regime_options
 from kerncheck.examples.example import Example
 from kerncheck.examples.largest import Tops
 from kerncheck.examples.options import ANY_UPSTREAM
-from kerncheck.examples.sampler import sample
 from kerncheck.examples.schedule import Schedule
 from kerncheck.examples.sizes import Params, Shape, behind, nested_shape, shaping
-from kerncheck.examples.space import Space, key_of, sides
-from kerncheck.examples.strategies import Aim, layout_options, param_sets, regime_options, themed
+from kerncheck.examples.space import Space, accepted, key_of, sides
 
 MAX_SETS = 500
 _POOL = 10_000  # sets looked at, to find those that select a new instantiation
@@ -39,8 +38,8 @@ def given_examples(case: Case, seed: int, budget: Budget) -> list[Example]:
     """Missing params and seeds are drawn. Missing regimes and layouts are the plainest that the input allows."""
     examples = []
     for index, entry in enumerate(case.examples):
-        rng = random.Random(f"given/{seed}/{index}")
-        plain = sample(themed(case, _params(case, entry, budget, rng), None, None), rng)
+        pick = picker(random.Random(f"given/{seed}/{index}"))
+        plain = draw_example(pick, case, _params(case, entry, budget, pick))
         values, layout = dict(plain.values), dict(plain.layout)
         for name in [name for name in layout if name not in case.inputs]:
             values[name] = entry.values.get(ANY_UPSTREAM, values[name])
@@ -51,7 +50,7 @@ def given_examples(case: Case, seed: int, budget: Budget) -> list[Example]:
     return examples
 
 
-def _params(case: Case, entry: GivenExample, budget: Budget, rng: random.Random) -> Params:
+def _params(case: Case, entry: GivenExample, budget: Budget, pick: Pick) -> Params:
     """An entry stands above the ranges, and above a condition whose params it gives in full."""
     pinned = dict(entry.params)
     if all(name in pinned for name in case.params):
@@ -62,13 +61,12 @@ def _params(case: Case, entry: GivenExample, budget: Budget, rng: random.Random)
             pinned.setdefault(size.text, length)
         else:
             equations.append(replace(size, text=f"({size.text}) == {length}"))
-    accepted = [] if case.rejects is None else [replace(case.rejects, text=f"not ({case.rejects.text})")]
-    for extra in ([*equations, *accepted], equations):
+    for extra in ([*equations, *accepted(case)], equations):
         space = Space(case, extra)
         open_names = {name for name, domain in space.domains.items() if domain.count > 1} - set(pinned)
         space = space.under(condition for condition in space.conditions if open_names & set(condition.params))
         aim = Aim(budget.typical, budget.elements, pinned)
-        if (params := sample(param_sets(space, aim), rng) or space.search(pinned)) is not None:
+        if (params := draw_params(pick, space, aim) or space.search(pinned)) is not None:
             return params
     missing = ", ".join(name for name in case.params if name not in pinned)
     raise CaseError(f"found no value of {missing} that fits this example and meets `where`", entry.where)

@@ -5,22 +5,23 @@ import random
 from collections import Counter, deque
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from kerncheck.case.expressions import Value
 from kerncheck.case.model import Case, Layout, Regime
 from kerncheck.errors import CaseError
+from kerncheck.examples import drawing
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.domains import Listed, Whole, distinct, number_of
+from kerncheck.examples.drawing import Aim, Theme, draw_example, draw_params, picker, themes_for
 from kerncheck.examples.example import Example
-from kerncheck.examples.sampler import sample
 from kerncheck.examples.sizes import Params, is_hollow
-from kerncheck.examples.space import Space, key_of, sides
-from kerncheck.examples.strategies import Aim, Theme, layout_options, param_sets, regime_options, themed, themes_for
+from kerncheck.examples.space import key_of, sides
 
 T = TypeVar("T", bound=Hashable)
 
-OPENING = 10  # examples that are kept small, and so are much the same in every schedule
+_OPENING = 10  # examples that are kept small, and so are much the same in every schedule
 
 _LARGE_EVERY = 12  # one example in so many may fill the budget, and one lies between that and the typical size
 _REJECTED_EVERY = 10
@@ -72,6 +73,8 @@ class Schedule:
     def __init__(self, case: Case, seed: int, budget: Budget) -> None:
         self._case, self._budget = case, budget
         self._rng = random.Random(f"drawn/{seed}")
+        self._pick = picker(self._rng)
+        self._draw = partial(draw_params, self._pick)
         self._space, self._rejected = sides(case)
         self._coverage = Coverage(self._rng)
         self._tried: set[str] = set()
@@ -92,7 +95,7 @@ class Schedule:
 
     def __next__(self) -> Example:
         params: Params | None = self._first[self._count] if self._count < len(self._first) else None
-        if self._count >= OPENING and self._count % (_OWED_IN_A_ROW + 1):
+        if self._count >= _OPENING and self._count % (_OWED_IN_A_ROW + 1):
             params = self._next_owed()
         if params is None:
             params = self._next_other()
@@ -129,9 +132,8 @@ class Schedule:
         series = []
         for name, domain in self._space.domains.items():
             if not isinstance(domain, Listed) and domain.count > 1:
-                first = domain.first_edges if isinstance(domain, Whole) else domain.edges
-                later = sorted(domain.edges[len(first) :], key=lambda _: self._rng.random())
-                series.append([{name: value} for value in (*first, *later)])
+                later = sorted(domain.edges[len(domain.first_edges) :], key=lambda _: self._rng.random())
+                series.append([{name: value} for value in (*domain.first_edges, *later)])
         return (edge for turn in itertools.zip_longest(*series) for edge in turn if edge is not None)
 
     def _next_owed(self) -> Params | None:
@@ -154,7 +156,7 @@ class Schedule:
     def _next_other(self) -> Params:
         if self._rejected is not None and self._count % _REJECTED_EVERY == _REJECTED_EVERY - 2:
             return self._draw(self._rejected, self._aim({})) or self._within_budget(self._rejected.find({}))
-        if self._count >= OPENING and self.others % _LARGE_EVERY == 0:
+        if self._count >= _OPENING and self.others % _LARGE_EVERY == 0:
             aim = replace(self._aim({}), cap=self._budget.elements, large=True)
             if (params := self._draw(self._space, aim)) is not None and key_of(params) not in self._tried:
                 return params
@@ -171,8 +173,8 @@ class Schedule:
 
     def _next_edge(self) -> Params | None:
         """Edges that make a large example wait through the opening, and while over a third of examples are large."""
-        room = self._cap() if self._count < OPENING else self._budget.typical
-        may_be_wide = self._count >= OPENING and 3 * self._wide <= self.others
+        room = self._cap() if self._count < _OPENING else self._budget.typical
+        may_be_wide = self._count >= _OPENING and 3 * self._wide <= self.others
         waiting = []
         params = None
         while self._edges and params is None:
@@ -191,7 +193,7 @@ class Schedule:
 
     def _cap(self) -> int:
         typical, most = min(self._budget.typical, self._budget.elements), self._budget.elements
-        if self._count < OPENING:
+        if self._count < _OPENING:
             return min(typical, max(4096, typical // 16))
         if self._count % (_LARGE_EVERY + 1) == 0:
             return min(most, typical << self._rng.randint(1, max(1, (most // max(typical, 1)).bit_length() - 1)))
@@ -216,9 +218,6 @@ class Schedule:
             cap = floor * self._rng.choice((1, 2, 2, 3))
         return Aim(min(cap, self._budget.elements), self._budget.elements, pinned, wanted, large)
 
-    def _draw(self, space: Space, aim: Aim) -> Params | None:
-        return sample(param_sets(space, aim), self._rng)
-
     def _dtypes(self, params: Params) -> str:
         return key_of({name: params[name] for name in self._space.dtypes if name in params})
 
@@ -232,11 +231,11 @@ class Schedule:
         kinds = self._kinds(params)
         size = self._space.size(params)
         if self._count < len(self._first) or not size:
-            return sample(themed(case, params, None, None), self._rng)
+            return draw_example(self._pick, case, params)
 
         scale = "few" if size < 64 else "many" if size > self._budget.typical // 4 else "some"
         context: list[Hashable] = [dtypes, scale, *kinds[-2:]]
-        regimes, layouts = regime_options(case, params), layout_options(case, params)
+        regimes, layouts = drawing.regime_options(case, params), drawing.layout_options(case, params)
         regime_theme: Theme[Regime] | None = None
         layout_theme: Theme[Layout] | None = None
         if open_regimes := distinct(itertools.chain(*regimes.values())):
@@ -247,4 +246,4 @@ class Schedule:
         if unusual and coverage.take({"plain": 1.0, "laid out": 1.0}, context) == "laid out":
             layout = coverage.take({each: _LAYOUT_WEIGHTS.get(each, 1.0) for each in unusual}, context)
             layout_theme = coverage.take(themes_for(layout, layouts))
-        return sample(themed(case, params, regime_theme, layout_theme), self._rng)
+        return draw_example(self._pick, case, params, regime_theme, layout_theme)

@@ -304,13 +304,17 @@ class Space:
                 yield pinned
 
 
+def accepted(case: Case) -> list[Expr]:
+    """The condition that params do not meet `rejects`, if the case has that."""
+    return [] if case.rejects is None else [replace(case.rejects, text=f"not ({case.rejects.text})")]
+
+
 def sides(case: Case) -> tuple[Space, Space | None]:
     """The sets that the target must compute, and those that it must reject if there are both."""
     if case.rejects is not None:
-        accepted = Space(case, [replace(case.rejects, text=f"not ({case.rejects.text})")])
-        rejected = Space(case, [case.rejects])
-        if all(space.find({}, restarts=40, lower=False) is not None for space in (accepted, rejected)):
-            return accepted, rejected
+        both = Space(case, accepted(case)), Space(case, [case.rejects])
+        if all(space.find({}, restarts=40, lower=False) is not None for space in both):
+            return both
     return Space(case), None
 
 

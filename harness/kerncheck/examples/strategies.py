@@ -1,163 +1,140 @@
-"""Hypothesis strategies for examples. They draw params, a regime and a layout for each tensor, and a seed."""
+"""Hypothesis strategies for a case's examples: any example, and those near a given one."""
 
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from hypothesis import strategies as st
 
 from kerncheck.case.expressions import Value
-from kerncheck.case.model import Case, Layout, Regime
+from kerncheck.case.model import Layout, Regime
+from kerncheck.examples import drawing
 from kerncheck.examples.budget import Budget
-from kerncheck.examples.domains import Pick, Whole, one_of
+from kerncheck.examples.domains import Domain, Listed, Pick, Whole, number_of, one_of
+from kerncheck.examples.drawing import MAX_SEED, Aim, Theme, layout_options, regime_options
 from kerncheck.examples.example import Example
-from kerncheck.examples.layouts import applies
 from kerncheck.examples.options import options_of
-from kerncheck.examples.sizes import Params, shapes
-from kerncheck.examples.space import Space, sides
+from kerncheck.examples.sizes import Params
+from kerncheck.examples.space import Space
 
-T = TypeVar("T", Regime, Layout)
+T = TypeVar("T")
+Plain = TypeVar("Plain", Regime, Layout)
 
-MAX_SEED = 2**31 - 1
-_ATTEMPTS = 4
+_REAL_STEPS = 4096
 
 
-@dataclass(frozen=True)
-class Aim:
-    """What a draw of params is after.
+def examples_in(spaces: Sequence[Space], budget: Budget) -> st.SearchStrategy[Example]:
+    """Examples within the budget, from the first space and one time in ten from the last.
 
-    `pinned` values stay, and `wanted` ones stay if `where` and the sizes allow. The rest are cut to bring the size
-    under `cap`, or if that cannot be, under `ceiling`. With `large` they start from the tops of their ranges.
-    Beside a pinned value no size is zero, since an empty tensor would not try that value.
+    The choices that reach edges and fit sizes together are no good for shrinking: a smaller one need not give a
+    smaller example. So they only propose an example, whose every value is then drawn as an integer of its own, from
+    a range that holds nothing else. The first choice, at zero, opens those ranges. Hypothesis can therefore lower it
+    and keep the example, and then lower each value directly.
     """
+    options = options_of(spaces[0].case)
+    smallest = {space: space.smallest() for space in spaces}
 
-    cap: int
-    ceiling: int
-    pinned: Params = field(default_factory=dict)
-    wanted: Params = field(default_factory=dict)
-    large: bool = False
+    @st.composite
+    def example(draw: st.DrawFn) -> Example:
+        is_open = not draw(st.integers(0, 7))
+        space = spaces[-1] if _picker(draw)(10 if spaces[1:] else 1) == 9 else spaces[0]
+        proposed = draw(_proposals(space, budget, smallest[space]))
+
+        def integer(value: int, low: int, high: int) -> int:
+            return draw(st.integers(low, high) if is_open else st.integers(value, value))
+
+        def member(value: T | None, listed: Sequence[T]) -> T:
+            return listed[integer(next((i for i, each in enumerate(listed) if each is value), 0), 0, len(listed) - 1)]
+
+        def param(value: Value, domain: Domain) -> Value:
+            if isinstance(domain, Whole):
+                ends = [int(number_of(each)) for each in (*domain.ends, *domain.also)]
+                return domain.nearest(integer(int(number_of(value)), min(ends), max(ends)))
+            if isinstance(domain, Listed):
+                return member(value, domain.edges)
+            return domain.simplest if not integer(1, 0, 1) else value
+
+        params = {name: param(proposed.params[name], domain) for name, domain in space.domains.items()}
+        values = {name: member(proposed.values.get(name), its.regimes) for name, its in options.items() if its.regimes}
+        layout = {name: member(proposed.layout.get(name), its.layouts) for name, its in options.items()}
+        wanted = Example(params, draw(st.integers(0, MAX_SEED)), values, layout)
+        return _fitted(wanted, space, budget.elements, smallest[space])
+
+    return example()
 
 
-@dataclass(frozen=True)
-class Theme(Generic[T]):
-    """A regime or a layout for the tensors that are named. The others stay plain, or with `mixed` draw their own."""
-
-    value: T
-    names: tuple[str, ...]
-    mixed: bool = False
+@st.composite
+def _proposals(draw: st.DrawFn, space: Space, budget: Budget, fallback: Params) -> Example:
+    """Draws as `run` does, but with no memory of earlier examples. Half of the draws are after one edge."""
+    pick, case = _picker(draw), space.case
+    ranges = {name: domain for name, domain in space.domains.items() if not isinstance(domain, Listed)}
+    pinned: Params = {}
+    if ranges and pick(2):
+        name = one_of(pick, list(ranges))
+        domain = ranges[name]
+        edges = one_of(pick, [domain.first_edges, domain.first_edges, domain.edges + domain.also])
+        pinned = space.snapped({name: one_of(pick, edges)}, random.Random(0))
+    size = pick(8)
+    aim = Aim(budget.elements if size == 7 else budget.typical, budget.elements, pinned, large=size > 5)
+    params = drawing.draw_params(pick, space, aim) or fallback
+    regimes = _any_theme(pick, regime_options(case, params)) if pick(8) else None
+    layouts = _any_theme(pick, layout_options(case, params)) if pick(3) else None
+    return drawing.draw_example(pick, case, params, regimes, layouts)
 
 
 def _picker(draw: st.DrawFn) -> Pick:
     return lambda count: draw(st.integers(0, count - 1)) if count > 1 else 0
 
 
-@st.composite
-def param_sets(draw: st.DrawFn, space: Space, aim: Aim) -> dict[str, Value] | None:
-    """Admitted params, or None if none were found under the aim's ceiling."""
-    pick = _picker(draw)
-    rng = random.Random(pick(2**32))  # for the search, whose many steps need not be Hypothesis's choices
-    best = None
-    for attempt in range(_ATTEMPTS):
-        params = {**aim.wanted, **aim.pinned}
-        for name, domain in space.domains.items():
-            if aim.large and isinstance(domain, Whole) and name in space.sizing:
-                params.setdefault(name, one_of(pick, domain.below(domain.high)[-2:]))
-            elif name not in params:
-                value = domain.draw(pick)
-                params[name] = space.filled(name, value) if aim.pinned else value
-        params = space.cut({name: params[name] for name in space.domains}, aim.pinned, aim.cap >> attempt, rng)
-        found = space.repair(params, {*aim.pinned, *aim.wanted}, rng)
-        if found is None and aim.wanted:
-            found = space.repair(params, aim.pinned, rng)
-        if found is not None and (best is None or space.size(found) < space.size(best)):
-            best = found
-        if best is not None and (space.size(best) <= aim.cap or not space.conditions):
-            break
-    return best if best is not None and space.size(best) <= aim.ceiling else None
-
-
-def regime_options(case: Case, params: Params) -> dict[str, Sequence[Regime]]:
-    """The regimes open to each tensor that is drawn under these params."""
-    present = shapes(case, params)
-    return {
-        name: options.regimes
-        for name, options in options_of(case).items()
-        if options.regimes and (name in present or name not in case.inputs)
-    }
-
-
-def layout_options(case: Case, params: Params) -> dict[str, Sequence[Layout]]:
-    """The layouts that apply to each tensor. An undeclared output is taken to be shaped like the first input."""
-    present = shapes(case, params)
-    first = next((present[name] for name in case.inputs if name in present), None)
-    found: dict[str, Sequence[Layout]] = {}
-    for name, options in options_of(case).items():
-        if name in present or name not in case.inputs:
-            shape = present.get(name if name in case.inputs else name.removeprefix("grad_"), first)
-            usable = [layout for layout in options.layouts if shape is None or applies(layout, shape)]
-            found[name] = usable or options.layouts[:1]
-    return found
-
-
-def _spread(pick: Pick, theme: Theme[T] | None, options: Mapping[str, Sequence[T]]) -> dict[str, T]:
-    def choose(name: str, allowed: Sequence[T]) -> T:
-        if theme is not None and name in theme.names and theme.value in allowed:
-            return theme.value
-        return one_of(pick, allowed) if theme is not None and theme.mixed else allowed[0]
-
-    return {name: choose(name, allowed) for name, allowed in options.items()}
-
-
-@st.composite
-def themed(
-    draw: st.DrawFn, case: Case, params: Params, regimes: Theme[Regime] | None, layouts: Theme[Layout] | None
-) -> Example:
-    """An example with these params and themes. With no theme, every tensor is plain."""
-    pick = _picker(draw)
-    values = _spread(pick, regimes, regime_options(case, params))
-    layout = _spread(pick, layouts, layout_options(case, params))
-    return Example(dict(params), pick(MAX_SEED + 1), values, layout)
-
-
-def themes_for(value: T, options: Mapping[str, Sequence[T]]) -> dict[Theme[T], float]:
-    """The ways to hand out a regime or a layout, with their weights.
-
-    One tensor alone comes most often, the first above all: a fault must not always be drowned by the others.
-    """
-    takers = tuple(name for name, allowed in options.items() if value in allowed)
-    if len(options) == 1:
-        return {Theme(value, takers): 1.0}
-    if all(options[name][0] is value for name in takers):
-        return {Theme(value, takers): 3.0, Theme(value, takers[:1], mixed=True): 1.0}
-    ways = {Theme(value, (name,)): min(1.5, 3 / len(takers)) for name in takers}
-    ways[Theme(value, takers[:1])] = 3.0
-    ways.setdefault(Theme(value, takers), 2.0)
-    ways[Theme(value, takers[:1], mixed=True)] = 1.0
-    return ways
-
-
-def _any_theme(pick: Pick, options: Mapping[str, Sequence[T]]) -> Theme[T] | None:
-    if not options or not pick(4):
+def _any_theme(pick: Pick, options: Mapping[str, Sequence[Plain]]) -> Theme[Plain] | None:
+    if not options:
         return None
-    value = one_of(pick, one_of(pick, list(options.values())))
-    return one_of(pick, list(themes_for(value, options)))
+    themes = drawing.themes_for(one_of(pick, one_of(pick, list(options.values()))), options)
+    return one_of(pick, [theme for theme, weight in themes.items() for _ in range(round(2 * weight))])
 
 
-def examples(case: Case, budget: Budget) -> st.SearchStrategy[Example]:
-    """Any example within the budget, with no schedule: for `@given`, or for `sampler.sample`."""
-    accepted, rejected = sides(case)
-    fallbacks = {space: space.smallest() for space in (accepted, rejected) if space is not None}
+@st.composite
+def examples_near(draw: st.DrawFn, start: Example, space: Space, budget: Budget, seed: int) -> Example:
+    """Each choice is a distance from `start`, so that a small change to one is a small change to the example."""
+    regimes, layouts = regime_options(space.case, start.params), layout_options(space.case, start.params)
+    layout = {name: _other(draw, options, start.layout.get(name)) for name, options in layouts.items()}
+    values = {name: _other(draw, options, start.values.get(name)) for name, options in regimes.items()}
+    # Hypothesis climbs along the last choices first.
+    names = sorted(space.domains, key=lambda name: not isinstance(space.domains[name], Listed))
+    moved = {name: _moved(draw, space.domains[name], start.params[name]) for name in names}
+    cap = min(budget.elements, max(budget.typical, 2 * space.size(start.params)))
+    # The data's seed is the same throughout, or the climb would follow noise.
+    return _fitted(Example(moved, seed % MAX_SEED, values, layout), space, cap, start.params)
 
-    @st.composite
-    def build(draw: st.DrawFn) -> Example:
-        pick = _picker(draw)
-        space = rejected if rejected is not None and pick(10) == 9 else accepted
-        large = pick(10) == 9
-        aim = Aim(budget.elements if large else budget.typical, budget.elements, large=large and bool(pick(2)))
-        params = draw(param_sets(space, aim)) or fallbacks[space]
-        regimes = _any_theme(pick, regime_options(case, params))
-        layouts = _any_theme(pick, layout_options(case, params)) if pick(2) else None
-        return draw(themed(case, params, regimes, layouts))
 
-    return build()
+def _other(draw: st.DrawFn, options: Sequence[T], present: T | None) -> T:
+    """Any of the options, but mostly the present one."""
+    kept = [option for option in options if repr(option) == repr(present)]
+    return one_of(_picker(draw), [*options, *kept * 2 * len(options)] if options[1:] else options)
+
+
+def _moved(draw: st.DrawFn, domain: Domain, present: Value) -> Value:
+    if isinstance(domain, Listed):
+        return _other(draw, domain.edges, present)
+    origin = min(max(number_of(present), domain.low), domain.high)
+    if isinstance(domain, Whole):
+        steps = int(origin - domain.low) // domain.step
+        return domain.low + (steps + draw(st.integers(-steps, domain.count - 1 - steps))) * domain.step
+    share = draw(st.integers(-_REAL_STEPS, _REAL_STEPS)) / _REAL_STEPS
+    end = domain.high if share > 0 else domain.low
+    return min(max(origin * (1 - abs(share)) + end * abs(share), domain.low), domain.high)
+
+
+def _fitted(wanted: Example, space: Space, cap: int, fallback: Params) -> Example:
+    """The example with its params moved into the space and under `cap`, and the regimes and layouts that they allow."""
+    rng = random.Random(0)
+    params: Params = {name: wanted.params[name] for name in space.domains}
+    if space.size(params) > cap or not space.admits(params):
+        found = space.repair(space.cut(params, (), cap, rng), (), rng)
+        params = found if found is not None and space.size(found) <= cap else fallback
+
+    def allowed(chosen: Mapping[str, T], options: Mapping[str, Sequence[T]]) -> dict[str, T]:
+        return {name: chosen[name] if chosen.get(name) in its else its[0] for name, its in options.items()}
+
+    values = allowed(wanted.values, regime_options(space.case, params))
+    return Example(dict(params), wanted.seed, values, allowed(wanted.layout, layout_options(space.case, params)))

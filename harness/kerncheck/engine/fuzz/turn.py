@@ -10,14 +10,14 @@ from dataclasses import dataclass, field
 from kerncheck.case.model import Case, Choices
 from kerncheck.checks.verdict import Verdict
 from kerncheck.dtypes import DType
+from kerncheck.engine.fuzz.generation import climb, generate
 from kerncheck.engine.search import Search
 from kerncheck.engine.shrinking import recurs_steadily, self_contained
 from kerncheck.engine.tally import Key, Sighting
 from kerncheck.errors import KerncheckError
 from kerncheck.events import Notify, unheard
 from kerncheck.examples.example import Example
-from kerncheck.examples.schedule import OPENING, Schedule, width_kind
-from kerncheck.examples.steering import climb
+from kerncheck.examples.schedule import Schedule, width_kind
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.worker import Worker
@@ -25,7 +25,6 @@ from kerncheck.workers.worker import Worker
 NEAR_MISSES = 16
 
 _LONGEST_START = 10.0  # seconds of the first example, which starts the worker, that a turn is not charged for
-_DRAWN_IN_A_ROW = 120  # then a climb takes up to 80
 
 Scored = tuple[float, Example]
 
@@ -138,15 +137,19 @@ class _Player:
             return
         rng, budget = random.Random(turn.seed), search.settings.budget
         schedule = Schedule(turn.case, turn.seed, budget)
-        for _ in range(0 if turn.is_opening else OPENING):
-            next(schedule)
+
+        def try_generated(example: Example) -> float:
+            # Chance is slow to meet each choice and `also` value, so `run`'s schedule gets a turn while any is left.
+            if schedule.owed:
+                self._try(next(schedule))
+            return self._try(example)
+
         climbs = not turn.is_opening and rng.random() < 0.4  # a turn may be too short for both
         while True:
             if climbs and (near_misses := rescored(turn.near_misses, turn, report)):
                 _, start = near_misses[min(rng.randrange(len(near_misses)) for _ in range(3))]
                 climb(turn.case, budget, start, rng.getrandbits(48), self._try)
-            for _ in range(_DRAWN_IN_A_ROW):
-                self._try(next(schedule))
+            generate(turn.case, budget, rng.getrandbits(48), try_generated, simplest=turn.is_opening and not climbs)
             climbs = True
 
     def _try(self, example: Example, replay: bool = False) -> float:

@@ -275,3 +275,14 @@ def test_an_exponential_may_round_its_argument_but_not_scale_it_wrongly(dtype):
     x = torch.linspace(-8, 8, 4096).to(dtype.as_torch)
     assert kinds(torch.exp, (x,), torch.exp2(x * torch.tensor(math.log2(math.e), dtype=x.dtype)), dtype) == []
     assert kinds(torch.exp, (x,), torch.exp2(x.float() * 1.42).to(x.dtype), dtype) == [Kind.ACCURACY]
+
+
+def test_an_fft_may_stand_for_a_convolution_that_is_written_as_a_loop():
+    def reference(x, w):
+        return sum(F.pad(x, (tap, 0))[:16] * w[tap] for tap in range(16))
+
+    x, w = normal(16), normal(16, seed=1)
+    x[-1], w[-1] = 1000, 1000  # which meet only past the end
+    got = torch.fft.irfft(torch.fft.rfft(x, 32) * torch.fft.rfft(w, 32))[:16]
+    assert kinds(reference, (x, w), got, F32) == []
+    assert kinds(reference, (x, w), got + 1, F32) == [Kind.ACCURACY]

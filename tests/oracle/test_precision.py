@@ -155,3 +155,39 @@ def test_a_finding_about_a_whole_result_has_a_reproducer_that_fails(project, bac
     finding = run.finding("accuracy")
     assert "too large throughout" in finding["message"]
     assert project.reproduce(run, finding, backend=backend).finding("accuracy")["id"] == finding["id"]
+
+
+def saved_type(x, w):
+    kept = x.dtype
+    return (x.to(w.dtype) * w).to(kept) * w
+
+
+def in_place(x, w):
+    total = x.clone()
+    total += w
+    return total.float() * w
+
+
+@pytest.mark.parametrize(
+    "reference",
+    [
+        saved_type,
+        in_place,
+        lambda x, w: torch.softmax(w, -1, dtype=x.dtype).float() * w,
+        lambda x, w: w.type_as(x * 2).float() * w,
+        lambda x, w: torch.nn.functional.rms_norm(w * 1e-4, (64,)),
+        lambda x, w: w * 1e-2 / (w.abs() * 1e-2 + torch.finfo(x.dtype).eps),
+    ],
+)
+def test_a_reference_that_takes_a_type_from_a_tensor_passes_against_itself_and_no_further(reference):
+    inputs = data(BF16, torch.float32)
+    assert wrong(reference, reference, *inputs) == []
+    assert wrong(reference, lambda x, w: reference(x, w) * 1.02, *inputs) == [0]
+    assert isinstance(torch.finfo, type)
+
+
+def test_a_cast_to_an_inputs_type_that_ends_the_reference_declares_the_result():
+    def reference(x, gate):
+        return (x * gate.exp().sigmoid()).to(x.dtype)
+
+    assert wrong(reference, lambda x, gate: reference(x, gate.to(BF16)), *data(BF16, torch.float32)) == []

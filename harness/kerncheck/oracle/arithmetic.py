@@ -37,6 +37,7 @@ class Noisy(Stepwise):
         self.noise = noise
         self.score_errors: list[Tensor] = []  # for each softmax, how far off a usual row's largest score may be
         self._types = None if formats.is_uniform else RealTypes(formats)
+        self._updated: Format | None = None  # of the tensor that the enclosing op changes in place
         self._attention = allowances.FusedAttention(noise)
         self._tails = allowances.Tails()
 
@@ -70,17 +71,6 @@ class Noisy(Stepwise):
             is_half = to.eps > FLOAT32.eps and not to.is_float8
             self._types.set(copy, RealType(self._types.of(source).data, to if is_half else None))
 
-    def as_type_of(self, values: Tensor, other: Tensor) -> Tensor:
-        if self._types is None or (real := self._types.of(other)).format is None:
-            return values
-        if narrowest([self._types.of(values).format, self.format]).eps >= real.format.eps:
-            return values
-        with torch._C._DisableTorchDispatch():
-            plain = values.detach()
-            result = values + (self.cast(plain, real.format) - plain).nan_to_num_(0.0, 0.0, 0.0)
-        self._types.set(result, real)
-        return result
-
     def step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
         operands = args
         if (types := self._types) is not None and role is not Role.EXACT:
@@ -94,12 +84,13 @@ class Noisy(Stepwise):
     def apply(self, op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
         if self._types is None:
             return self._with_allowances(op, args, kwargs)
-        real, outer = self._types.promoted(op, args, kwargs), self.format
-        self.format = self._types.format_for(op, real, self.position)
+        real, outer = self._types.promoted(op, args, kwargs), (self.format, self._updated)
+        self.format = narrowest([self._types.format_for(op, real, self.position), self._updated])
+        self._updated = self.format if op._schema.is_mutable else None
         try:
             result = self._with_allowances(op, args, kwargs)
         finally:
-            self.format = outer
+            self.format, self._updated = outer
         self._types.note(op, args, kwargs, result, real)
         return result
 
@@ -332,4 +323,8 @@ class Outside(Widening):
 
     def _moved(self, values: Tensor, own: Format | None) -> Tensor:
         share = narrowest([self._formats.everywhere, own]).eps / self._formats.narrowest.eps
-        return self._noise.scale(values, self._size * min(1.0, share))
+        size, tiny = self._size * min(1.0, share), self._formats.narrowest.tiny
+        moved = self._noise.scale(values, size)
+        if tiny <= FLOAT32.tiny or values.is_complex():
+            return moved
+        return self._noise.shift(moved, values.abs().clamp_(max=4 * size * tiny))  # a hidden step may be subnormal

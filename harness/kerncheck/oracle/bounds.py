@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -19,6 +20,13 @@ _TAIL_ROUNDINGS = 4.0
 _MOST_RANKED = 2**16
 
 
+class Cancelling(NamedTuple):
+    """The size of the terms that a kernel's own formula may have and cancel, where the reference has none."""
+
+    anywhere: float
+    at_zeros: float
+
+
 @dataclass(frozen=True)
 class Expected:
     """One result of the reference, and the type in which the target gives it."""
@@ -29,8 +37,7 @@ class Expected:
     final_cast: Format | None
     is_index: bool  # an integer result may come from argmax or its kin
     choice: ChosenIndices | None = None  # if it is known to, unchanged
-    is_elementwise: bool = False
-    largest_term: Callable[[], float] = float  # that a kernel's own formula may have, and cancel
+    cancelling: Callable[[], Cancelling] | None = None  # if the reference has sums
 
     @property
     def stored(self) -> Format | None:
@@ -128,19 +135,16 @@ class Derived:
     def _residue(self, noise: Tensor) -> Tensor:
         """What a kernel's own cancellation may leave where the reference has next to nothing.
 
-        Any element may be off by a few float32 roundings of the result's large values. In a result with sums, a zero
-        that no rounding moves may have any bound of the others, and the error of the largest terms.
+        Any element may be off by a few float32 roundings of the result's large values, or of such terms. A zero that no
+        rounding moves may have the others' bound, and the whole float32 error of such terms.
         """
         output, widest = self._output, self._spreads[-1]
-        residue = _quantile(output.magnitude, 0.9) * (_TAIL_ROUNDINGS * widest.formats.everywhere.unit)
-        moved = widest.largest(output.name)
-        if output.is_elementwise or moved is None:
-            return residue
-        zeros = (output.expected == 0) & (moved == 0)
-        if not zeros.any():
-            return residue
+        scale, share = _quantile(output.magnitude, 0.9), _TAIL_ROUNDINGS * widest.formats.everywhere.unit
+        if output.cancelling is None or (moved := widest.largest(output.name)) is None:
+            return scale * share
+        terms, zeros = output.cancelling(), (output.expected == 0) & (moved == 0)
         usual = _quantile(noise.masked_fill(zeros, math.nan), 0.5)
-        return residue + zeros * (usual + MARGIN * widest.size * output.largest_term())
+        return scale.clamp(min=terms.anywhere) * share + zeros * (usual + MARGIN * widest.size * terms.at_zeros)
 
     def _arithmetic(self) -> Tensor:
         output = self._output

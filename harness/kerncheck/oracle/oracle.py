@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Literal
 
 import torch
@@ -11,7 +12,7 @@ from kerncheck.case.model import Tolerance
 from kerncheck.dtypes import DType
 from kerncheck.kinds import Kind
 from kerncheck.oracle import messages
-from kerncheck.oracle.bounds import Expected
+from kerncheck.oracle.bounds import Cancelling, Expected
 from kerncheck.oracle.comparison import Comparison, Judgement
 from kerncheck.oracle.formats import FLOAT32, TF32, Format, format_of
 from kerncheck.oracle.ops import Role
@@ -154,15 +155,19 @@ class Oracle:
             clean.final_casts.get(name),
             is_index,
             choice,
-            clean.is_elementwise,
-            self._largest_term,
+            partial(self._cancelling, name) if clean.has_sums else None,
         )
         return Comparison(self._runs, output, self._formats(name, dtype, precision), tolerance, self._thorough)
 
-    def _largest_term(self) -> float:
-        """The largest result, or its product with the largest input, such as an upstream gradient."""
-        result, factor = map(_largest, (self.expected, self._reference.inputs))
-        return min(result * max(1.0, factor), FLOAT32.largest)
+    def _cancelling(self, name: str) -> Cancelling:
+        """An FFT mixes the largest values of two inputs, and a gradient those of a result and an upstream one."""
+        *_, second, first = sorted([0.0, 0.0, *map(_largest, self._reference.inputs.values())])
+        result, anywhere = max(map(_largest, self.expected.values())), 0.0
+        if self._runs.clean.only_sums_products:
+            anywhere = first * second
+        elif self._runs.is_opaque:
+            anywhere = min(first * second, 16 * _largest(self.expected[name]))
+        return Cancelling(min(anywhere, FLOAT32.largest), min(result * max(1.0, first), FLOAT32.largest))
 
     def _formats(self, name: str, dtype: torch.dtype, precision: Precision | None) -> StepFormats | None:
         clean = self._runs.clean
@@ -186,9 +191,10 @@ class Oracle:
         )
 
 
-def _largest(tensors: Tensors) -> float:
-    floating = (each.double() for each in tensors.values() if each is not None and each.is_floating_point())
-    return max((float(each.abs().nan_to_num_(0.0, 0.0).max()) for each in floating if each.numel()), default=0.0)
+def _largest(tensor: Tensor | None) -> float:
+    if tensor is None or not tensor.is_floating_point() or not tensor.numel():
+        return 0.0
+    return float(tensor.double().abs().nan_to_num_(0.0, 0.0).max())
 
 
 def _is(dtype: torch.dtype, to: Format | None) -> bool:

@@ -22,6 +22,8 @@ Compute = Callable[[Tensors], Tensors]
 WithNumbers = Callable[[Callable[[float], float]], Compute]  # the same, with its float params put through a function
 
 _CPU = torch.device("cpu")
+_SUMMING = (Role.ADDITION, Role.SUM, Role.CONTRACTION, Role.AVERAGE, Role.UNKNOWN)
+_PRODUCTS_AND_SUMS = {"mul", "add", "sum", "addcmul", "mm", "bmm", "mv", "dot", "unfold_backward"}
 
 
 @dataclass(frozen=True)
@@ -36,7 +38,8 @@ class CleanRun:
     device: torch.device  # where it can run
     steps: int
     traceable: bool  # whether it runs under a dispatch mode
-    is_elementwise: bool
+    has_sums: bool
+    only_sums_products: bool  # as a convolution does, however it is written
     choices: Mapping[str, ChosenIndices]  # behind the results that are indices
     last_casts: Mapping[str, Format]  # for each result, the narrowest that the reference itself may have given
     lineage: Lineage | None  # if the types are mixed and the steps can be seen
@@ -62,7 +65,8 @@ class WideReference:
         tensors = [each for each in inputs.values() if each is not None]
         self.device = next((each.device for each in tensors if each.device != _CPU), _CPU)
         self.longest = max((extent for each in tensors for extent in each.shape), default=1)
-        types = {each for each in (*(each.dtype for each in tensors), *result_types) if each.is_floating_point}
+        self._input_types = {each.dtype for each in tensors if each.is_floating_point()}
+        types = self._input_types | {each for each in result_types if each.is_floating_point}
         self._is_mixed = len(types) > 1
         # A cast to a type that is narrower than every input and result is the point of the operator.
         self.coarsest = max([FLOAT32.eps, *(format_of(each).eps for each in types)]) if result_types else math.inf
@@ -98,7 +102,7 @@ class WideReference:
         casts = {name: each for name, each in casts.items() if each.eps <= self.coarsest}  # the others are made
         results = {name: None if each is None else self._finish(each) for name, each in raw.items()}
         jumps, types = frozenset(mode.jumps), frozenset(mode.named)
-        is_elementwise = traced and not (mode.combines or mode.leaves_torch)
+        has_sums = any(role in _SUMMING for role in mode.rounding.values())
         is_seen = traced and not mode.leaves_torch
         return CleanRun(
             results=results,
@@ -109,7 +113,8 @@ class WideReference:
             device=device,
             steps=mode.steps,
             traceable=traced,
-            is_elementwise=is_elementwise,
+            has_sums=has_sums or not is_seen,
+            only_sums_products=is_seen and has_sums and mode.rounding.keys() <= _PRODUCTS_AND_SUMS,
             choices=self._choices(mode, raw),
             last_casts=last,
             lineage=mode.lineage(raw) if isinstance(mode, Tracing) and is_seen else None,
@@ -133,14 +138,18 @@ class WideReference:
     def _call(self, mode: Widening, device: torch.device, traced: bool) -> Tensors:
         def fresh(tensor: Tensor) -> Tensor:
             if tensor.is_floating_point():
-                return mode.enter(tensor.detach().to(device, torch.float64, copy=True), tensor.dtype)
+                wide = mode.enter(tensor.detach().to(device, torch.float64, copy=True), tensor.dtype)
+                mode.note_real_type(wide, tensor.dtype)
+                return wide
             return tensor.to(device, copy=True)
 
-        mode.coarsest = self.coarsest
+        mode.coarsest, mode.input_types = self.coarsest, self._input_types
         inputs = {name: None if each is None else fresh(each) for name, each in self.inputs.items()}
         with _float64_on(device, self._seed), ExitStack() as modes:
             if traced:
-                modes.enter_context(Watching(mode))
+                watching = modes.enter_context(Watching(mode))
+                modes.callback(setattr, torch, "finfo", torch.finfo)
+                setattr(torch, "finfo", watching.finfo)  # noqa: B010
                 modes.enter_context(mode)
             return self._with_numbers(mode.number)(inputs)
 

@@ -253,7 +253,7 @@ class WholeResult:
 
         in_row = torch.stack([each.row_squares for each in random]).mean(0)
         spread = (chance.square().mean(0) + steady.square().amax(0)).maximum(in_row * _ROW_SHARE**2)
-        if not self._output.is_elementwise:  # an exact zero may hold what a kernel's own cancellation leaves
+        if self._output.cancelling is not None:  # an exact zero may hold what a kernel's own cancellation leaves
             spread = spread.maximum(in_row.mean() * (expected == 0))
         spread = spread.maximum(self._step.square() / 12).sqrt_()
         values = _sample(self._output.expected).row_squares

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeGuard
 
 import torch
 from torch import Tensor
@@ -13,12 +13,14 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils.weak import WeakIdKeyDictionary
 
 from kerncheck.oracle.choices import IndexTracker
-from kerncheck.oracle.formats import Format, format_of
+from kerncheck.oracle.formats import FLOAT32, Format, format_of
 from kerncheck.oracle.ops import Role, indices_in_range, is_composite, is_random, is_sampler, name_of, role_of, written
+from kerncheck.structure import leaves
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
+_FINFO = torch.finfo
 _EXITS = frozenset({"numpy", "__array__", "tolist", "__dlpack__", "data_ptr", "item", "__float__"})
 
 
@@ -30,6 +32,10 @@ def map_tensors(change: Callable[[Tensor], Tensor], value: Any) -> Any:
         changed = [map_tensors(change, each) for each in value]
         return changed if isinstance(value, list) else tuple(changed)
     return value
+
+
+def _is_float(value: Any) -> TypeGuard[Tensor]:
+    return isinstance(value, Tensor) and value.is_floating_point() and value.layout == torch.strided
 
 
 def wide_type(dtype: torch.dtype) -> torch.dtype:
@@ -55,13 +61,15 @@ class Widening(TorchDispatchMode):
         self.named: set[torch.dtype] = set()  # the narrower types that the reference casts to
         self.choices = IndexTracker()
         self.leaves_torch = False
-        self.combines = False  # whether some op may make one element out of many
+        self.rounding: dict[str, Role] = {}  # by name, the ops that it takes which are not exact
         self.steps = 0
         self.position = 0  # among the ops that the reference itself calls, which is the same in every run
         self.last_named: torch.dtype | None = None
         self.coarsest = math.inf  # a cast to a type with a larger epsilon is the operator's point, and is really made
+        self.input_types: set[torch.dtype] = set()  # the floating ones
         self.step_limit: int | None = None  # set for every run but the clean one
         self._casts = WeakIdKeyDictionary()  # by storage, so that views share an entry
+        self._real_types = WeakIdKeyDictionary()
         self._depth = 0
 
     @classmethod
@@ -83,9 +91,18 @@ class Widening(TorchDispatchMode):
     def carry(self, source: Tensor, copy: Tensor) -> None:
         """Hears that a cast has put the values of `source` into `copy`."""
 
-    def as_type_of(self, values: Tensor, other: Tensor) -> Tensor:
-        """What `values.to(other.dtype)` gives. In float64 torch takes no step for it."""
-        return values
+    def note_real_type(self, wide: Tensor, dtype: torch.dtype) -> None:
+        if self.is_mixed:
+            self._real_types[wide.untyped_storage()] = dtype
+
+    def real_type(self, tensor: Tensor) -> torch.dtype | None:
+        """The type that the tensor would have on the real inputs. It is followed only where their types are mixed."""
+        real: torch.dtype | None = self._real_types.get(tensor.untyped_storage()) if _is_float(tensor) else None
+        return real
+
+    @property
+    def is_mixed(self) -> bool:
+        return len(self.input_types) > 1
 
     def apply(self, op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
         return op(*args, **kwargs)
@@ -127,7 +144,8 @@ class Widening(TorchDispatchMode):
             if self.jumps:  # a tipped tie may put an index one past the end, which would ruin a CUDA context
                 args = indices_in_range(op, args)
         role = role_of(op, args, kwargs)
-        self.combines |= role in (Role.SUM, Role.CONTRACTION, Role.AVERAGE, Role.PRODUCT, Role.UNKNOWN)
+        if role is not Role.EXACT:
+            self.rounding[name_of(op)] = role
         if role in (Role.STEP, Role.CHOICE) and any(isinstance(a, Tensor) and a.is_floating_point() for a in args):
             self.jumps.add(role)
         elif is_sampler(op):
@@ -145,6 +163,9 @@ class Widening(TorchDispatchMode):
         args = map_tensors(widen, args)
         result = self._counted(op, args, kwargs)
         self.choices.note(op, role, args, kwargs, result)
+        if self.is_mixed and (types := set(filter(None, map(self.real_type, filter(_is_float, leaves(args)))))):
+            for each in filter(_is_float, leaves([result])):
+                self._real_types[each.untyped_storage()] = min(types, key=lambda dtype: format_of(dtype).eps)
         if named is not None and named.is_floating_point and named != torch.float64 and isinstance(result, Tensor):
             return self._note_cast(result, named, filled="empty" not in name_of(op))
         return result
@@ -170,6 +191,7 @@ class Widening(TorchDispatchMode):
             result = torch.empty_like(values).copy_(result)
         is_undone = result is not values and to.eps <= self.coarsest
         self._casts[result.untyped_storage()] = _Cast(dtype, values if is_undone else None)
+        self.note_real_type(result, dtype)
         self.carry(values, result)
         return result
 
@@ -193,26 +215,44 @@ class Watching(TorchFunctionMode):
     def __init__(self, mode: Widening) -> None:
         super().__init__()
         self._mode = mode
-        self._asked: Tensor | None = None  # the floating tensor whose dtype was read last
+        self._asked: list[torch.dtype] = []  # the real types of the tensors whose dtype was read
+        self._has_just_asked = False
 
     def __torch_function__(self, function: Any, types: Any, args: Args = (), kwargs: Kwargs | None = None) -> Any:
-        mode = self._mode
-        name = getattr(function, "__name__", "")
+        mode, kwargs, name = self._mode, kwargs or {}, getattr(function, "__name__", "")
         if name in _EXITS and args[0].is_floating_point():
             mode.leaves_torch = True
-        result = function(*args, **(kwargs or {}))
-        if name == "__get__" and result is torch.float64:
-            self._asked = args[0]
-        elif name in ("to", "type", "type_as") and result is args[0] and result.is_floating_point():
-            given = (*args[1:], *(kwargs or {}).values())
-            like = [self._asked if each is torch.float64 else each for each in given]
-            if (other := next((each for each in like if isinstance(each, Tensor)), None)) is not None:
-                return mode.as_type_of(result, other)
+        if name == "rms_norm" and torch.float64 not in mode.input_types and (*args[3:], kwargs.get("eps"))[0] is None:
+            args, kwargs = args[:3], kwargs | {"eps": FLOAT32.eps}  # the default is the type's own, so not float64's
+        result = function(*args, **kwargs)
+        if name == "__get__":
+            if result is torch.float64 and mode.input_types:
+                widest = min(mode.input_types, key=lambda dtype: format_of(dtype).eps)
+                self._asked.append(mode.real_type(args[0]) or widest)
+                self._has_just_asked = True
+            return result
+        meant, self._has_just_asked = self._type_meant(name, args, kwargs), False
+        if mode.is_mixed and meant is not None and _is_float(result) and format_of(meant).eps > FLOAT32.eps:
+            result = result if mode.real_type(result) == meant else result.to(meant)
         if isinstance(result, Tensor) and mode.named and type(result.grad_fn).__name__ == "ToCopyBackward0":
             named = mode.named_type(result)
             if named is not None and not format_of(named).is_float8:
                 result.register_hook(lambda gradient: self._round_gradient(gradient, format_of(named)))
         return result
+
+    def finfo(self, *dtype: torch.dtype) -> Any:
+        """Stands in for `torch.finfo`, so that `finfo(x.dtype).eps` is that of the real x."""
+        is_meant = dtype == (torch.float64,) and self._has_just_asked
+        return _FINFO(self._asked[-1]) if is_meant else _FINFO(*dtype)
+
+    def _type_meant(self, name: str, args: Args, kwargs: Kwargs) -> torch.dtype | None:
+        """What `.to(x.dtype)` and its kin ask for, although x is float64 here and torch sees nothing to do."""
+        if name in ("to", "type_as") and args[1:] and isinstance(args[1], Tensor):
+            return self._mode.real_type(args[1])
+        if not self._asked or not any(each is torch.float64 for each in (*args, *kwargs.values())):
+            return None
+        # A dtype that was kept in a variable may be any that was read.
+        return self._asked[-1] if self._has_just_asked else max(self._asked, key=lambda dtype: format_of(dtype).eps)
 
     def _round_gradient(self, gradient: Tensor | None, to: Format) -> Tensor | None:
         with torch._C._DisableTorchDispatch():

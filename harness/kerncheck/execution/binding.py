@@ -30,6 +30,10 @@ class Weights:
         self.parameters: dict[str, Tensor] = {}  # a tied one under each of its names
         self.state: list[str] = []  # the persistent buffers
         self._tensors: dict[str, Tensor] = {}
+        self._flags = [  # as loaded: `initialized`, or a count of steps, belongs with the buffers beside it
+            (layer, {key: value for key, value in vars(layer).items() if type(value) in (bool, int)})
+            for layer in self._layers.values()
+        ]
         self._gather()
 
     def move_to(self, device: torch.device) -> None:
@@ -46,13 +50,20 @@ class Weights:
         """Every name of the tensor that has this one."""
         return self._names[id(self._tensors[name])]
 
-    def reset(self, values: Mapping[str, Tensor]) -> None:
-        """Gives buffers these values again, also where a forward pass has put new tensors in their place."""
+    def reset(self, values: Mapping[str, Tensor]) -> list[str]:
+        """Gives buffers these values again, also where new tensors have taken their place. Returns the changed ones."""
+        changed = []
         for name, value in values.items():
             holder, key = self._slots[name]
-            if holder[key] is not None and holder[key].shape == value.shape:
-                holder[key] = self._tensors[name]
-                holder[key].detach().copy_(value)
+            if holder[key] is None or holder[key].shape != value.shape:
+                continue
+            if not torch.equal(holder[key].to(value), value):
+                changed.append(name)
+                for layer, flags in self._flags:
+                    vars(layer).update(flags if layer._buffers is holder else {})
+            holder[key] = self._tensors[name]
+            holder[key].detach().copy_(value)
+        return changed
 
     @contextmanager
     def replaced(self, tensors: Mapping[str, Tensor | None]) -> Iterator[None]:

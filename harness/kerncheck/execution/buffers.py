@@ -33,7 +33,7 @@ class Buffers:
     """Keeps them alive until the execution has been examined. Those of `earlier` are refilled, not made anew."""
 
     def __init__(self, backend: Backend, trial: Trial, earlier: "Buffers | None" = None) -> None:
-        self._backend, self._trial, self._earlier = backend, trial, earlier
+        self._backend, self._trial, self.earlier = backend, trial, earlier
         self._storages: dict[str, tuple[torch.UntypedStorage, Region]] = {}
         self.copies: dict[str, GuardedCopy] = {}  # the inputs and upstream gradients
         self.returned: Results = {}  # the results, in the memory in which the target returned them
@@ -48,8 +48,8 @@ class Buffers:
     def copy(self, name: str, values: torch.Tensor, layout: Layout) -> torch.Tensor:
         """`values` in the given layout, with poison in whatever the view leaves out."""
         plan, item = arrangement(tuple(values.shape), layout), values.dtype.itemsize
-        if self._earlier is not None and (old := self._earlier.copies.get(name)) is not None:
-            storage, region = self._earlier._storages[name]
+        if self.earlier is not None and (old := self.earlier.copies.get(name)) is not None:
+            storage, region = self.earlier._storages[name]
             wanted = (values.dtype, values.shape, plan.strides, region.address, plan.extent * item)
             tensor = old.tensor  # which a target that destroys it may have reshaped or freed
             if (tensor.dtype, tensor.shape, tensor.stride(), tensor.data_ptr(), storage.nbytes()) == wanted:

@@ -1,6 +1,6 @@
 """Differentiates a target or a reference, in the same way on both sides."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
@@ -51,10 +51,39 @@ class Tape:
         if pairs and self._leaves:
             ends, seeds = zip(*pairs, strict=True)
             with torch.autograd.set_multithreading_enabled(False):  # waking a GPU's own thread costs more than most ops
-                computed = torch.autograd.grad(ends, list(self._leaves.values()), seeds, allow_unused=True)
+                computed = _differentiate(ends, list(self._leaves.values()), seeds)
             for name, gradient in zip(self._leaves, computed, strict=True):
                 found[name] = gradient if gradient is None or not gradient.is_sparse else gradient.to_dense()
         return found
+
+
+def _differentiate(
+    ends: Sequence[torch.Tensor], leaves: list[torch.Tensor], seeds: Sequence[torch.Tensor]
+) -> list[torch.Tensor | None]:
+    """A backward pass that recomputes calls `backward` itself, which leaves a parameter's gradient in `.grad`."""
+    earlier = [leaf.grad for leaf in leaves]
+    for leaf in leaves:
+        leaf.grad = None
+    try:
+        direct: Sequence[torch.Tensor | None] = [None] * len(leaves)
+        if _is_reentrant(ends):  # torch refuses `grad` there
+            torch.autograd.backward(ends, seeds)
+        else:
+            direct = torch.autograd.grad(ends, leaves, seeds, allow_unused=True)
+        both = zip(direct, (leaf.grad for leaf in leaves), strict=True)
+        return [one if other is None else other if one is None else one + other for one, other in both]
+    finally:
+        for leaf, gradient in zip(leaves, earlier, strict=True):
+            leaf.grad = gradient
+
+
+def _is_reentrant(ends: Sequence[torch.Tensor]) -> bool:
+    pending, seen = [end.grad_fn for end in ends], set()
+    while pending:
+        if (node := pending.pop()) is not None and node not in seen:
+            seen.add(node)
+            pending += (each for each, _ in node.next_functions)
+    return any(node.name() == "CheckpointFunctionBackward" for node in seen)
 
 
 def differentiable(outputs: Results) -> dict[str, torch.Tensor]:

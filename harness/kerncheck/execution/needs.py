@@ -124,6 +124,8 @@ def _pretending(error: BaseException) -> Iterator[None]:
         for name, value in (("is_cuda", True), ("is_cpu", False), ("device", _Device("cpu"))):
             getter = _answering(getattr(torch.Tensor, name).__get__, value)
             stack.enter_context(patch.object(torch.Tensor, name, property(getter)))
+        for name in ("_exchange_device", "_maybe_exchange_device"):  # `with torch.cuda.device(0)` does nothing
+            stack.enter_context(patch.object(torch.cuda, name, lambda _: -1))
         stack.enter_context(patch.object(torch.version, "cuda", torch.version.cuda or "13.0"))
         for frame, _ in traceback.walk_tb(error.__traceback__):
             if is_users(frame.f_code.co_filename):
@@ -154,7 +156,7 @@ def _remembered(names: dict[str, Any], answers: dict[Any, Callable[..., object]]
 
 def refuse_if_it_needs_a_gpu(error: BaseException, again: Callable[[], object]) -> None:
     """Raises UnsupportedError if the code would have gone on with a GPU. `again` runs that code once more."""
-    if _lacks_a_device(error) or (_may_be_a_guard(error) and is_guard(error, again)):
+    if _lacks_a_device(error) or _lacks_an_extension(error) or (_may_be_a_guard(error) and is_guard(error, again)):
         raised = Raised.of(error)
         raise UnsupportedError(f"it needs a GPU: {raised.summary}{''.join(f' ({at})' for at in raised.places[-1:])}")
 
@@ -175,6 +177,14 @@ def _lacks_a_device(error: BaseException) -> bool:
     if not is_deliberate(error) or (is_from_a_statement(error) and is_raised_by_user(error)):
         return False
     return bool(_FOR_GPUS.match(module_that_raised(error)) or _WRONG_DEVICE.search(Raised.of(error).summary))
+
+
+def _lacks_an_extension(error: BaseException) -> bool:
+    """Whether code raises about a GPU on finding None in a global, which an import fills only if there is one."""
+    frame, _ = list(traceback.walk_tb(error.__traceback__))[-1]
+    is_unfilled = any(frame.f_globals.get(name, True) is None for name in frame.f_code.co_names)
+    is_raised = is_from_a_statement(error) and is_raised_by_user(error)
+    return is_raised and is_unfilled and bool(_ABOUT_A_GPU.search(str(error)))
 
 
 def _may_be_a_guard(error: BaseException) -> bool:

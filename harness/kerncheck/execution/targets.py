@@ -13,7 +13,7 @@ from kerncheck.compile.arguments import Pointer, StructValue, Typed
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.examples.tensors import upstream_layout
 from kerncheck.execution.binding import Bound
-from kerncheck.execution.buffers import Buffers
+from kerncheck.execution.buffers import Buffers, renew_version
 from kerncheck.execution.gradients import Tape, differentiable
 from kerncheck.execution.naming import Results, detached, gradient_name, name_results, snapshot
 from kerncheck.execution.stimulus import Stimulus
@@ -21,6 +21,8 @@ from kerncheck.module import as_dim3
 
 Inputs = Mapping[str, torch.Tensor | None]
 Runner = Callable[[Stimulus, Inputs, Buffers, Backend], Results]
+
+_LARGEST_IN_BETWEEN = 2**14  # elements: that fault needs no size, and the call costs time
 
 
 def runner_for(target: Bound | CudaTarget) -> Runner:
@@ -31,7 +33,9 @@ def runner_for(target: Bound | CudaTarget) -> Runner:
 
 def _run_python(target: Bound, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
     case = stimulus.case
-    target.weights.reset(target.values)
+    assert backend.trial is not None
+    if updated := target.weights.reset(target.values):
+        backend.trial.notes.append(f"The module updates {', '.join(updated)}. The new values were not checked.")
     tape = Tape(case, inputs, {gradient: target.weights.parameters[name] for gradient, name in target.trained.items()})
     results = name_results(target.call({**stimulus.scope, **tape.tracked}), stimulus, ignoring=case.inplace)
     results |= {name: tape.tracked[name] for name in case.inplace}
@@ -40,7 +44,6 @@ def _run_python(target: Bound, stimulus: Stimulus, inputs: Inputs, buffers: Buff
     floating = {name: each for name, each in results.items() if each is not None and each.is_floating_point()}
     # If nothing is differentiable, the reference still gets upstream gradients: it shows what the target lacks.
     ends = differentiable(results) or {name: each for name, each in floating.items() if name not in case.given}
-    assert backend.trial is not None
     backend.trial.detached = [name for name in floating if name not in (*ends, *case.given, *case.inplace)]
     upstream = {
         name: buffers.copy(
@@ -51,7 +54,23 @@ def _run_python(target: Bound, stimulus: Stimulus, inputs: Inputs, buffers: Buff
     }
     # A backward pass may reuse the memory of an output, so the outputs are kept as the forward pass left them.
     buffers.returned, buffers.outputs = detached(results), tuple(results)
-    return snapshot(results) | tape.gradients(results, upstream)
+    kept = snapshot(results)
+    _call_in_between(target, stimulus, buffers)
+    return kept | tape.gradients(results, upstream)
+
+
+def _call_in_between(target: Bound, stimulus: Stimulus, buffers: Buffers) -> None:
+    """Runs another forward pass before a second call's backward pass, as the next layer of a model does.
+
+    That overwrites activations which the target keeps in a workspace or on its class, instead of with each call.
+    """
+    if buffers.earlier is None or stimulus.case.reuses:
+        return
+    copies = buffers.earlier.copies
+    values = {name: None if each is None else copies[name].values for name, each in stimulus.inputs.items()}
+    if sum(each.numel() for each in values.values() if each is not None) <= _LARGEST_IN_BETWEEN:
+        others = {name: None if each is None else renew_version(each.clone()) for name, each in values.items()}
+        target.call({**stimulus.scope, **Tape(stimulus.case, others, {}).tracked})
 
 
 def _run_launches(

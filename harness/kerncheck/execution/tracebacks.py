@@ -59,13 +59,17 @@ def is_deliberate(error: BaseException) -> bool:
     """Whether a `raise`, an `assert` or an operator's own check made the exception."""
     if isinstance(error, _ALWAYS_SLIPS):
         return False
+    if isinstance(error, torch.jit.Error):  # only a scripted `raise` or `assert` makes one
+        return True
+    if isinstance(error.__cause__, AttributeError | NameError):  # a slip stays one under a catch-all's wrapper
+        return False
     if not is_from_a_statement(error):
         if isinstance(error, TypeError):  # an op's schema is checked with a RuntimeError, so this is the op's own
             return module_that_raised(error) == "torch._ops"
         return isinstance(error, _OF_NATIVE_CHECKS) and not _PYTHONS_WORDS.search(str(error))
     file = Path(_innermost(error).tb_frame.f_code.co_filename)
-    if _is_pythons(file):  # as `os.environ` raises a KeyError
-        return False
+    if _is_pythons(file):  # as `os.environ` raises a KeyError. An enum's refusal of a value is meant
+        return module_that_raised(error) == "enum"
     # A compiler wraps what went wrong in the code that it was given.
     return is_deliberate(error.__cause__) if _is_library(file) and error.__cause__ is not None else True
 

@@ -147,5 +147,5 @@ def test_the_bundled_cases_are_those_of_the_suite_alone():
 
 
 def test_the_supervisor_never_imports_torch():
-    code = "import sys, kerncheck.cli, kerncheck.cli.commands; sys.exit('torch' in sys.modules)"
+    code = "import sys, kerncheck.cli.preparation; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], cwd=Path(kerncheck.__file__).parents[1]).returncode == 0

@@ -3,7 +3,7 @@ import re
 
 import pytest
 
-from kerncheck.cli import diagnosing
+from kerncheck.cli.doctor import doctor
 from kerncheck.doctor import diagnosis, examination, tools
 
 
@@ -40,7 +40,7 @@ def test_it_tries_everything_and_survives_broken_packages(package, capsys, proje
     monkeypatch.setattr(examination, "try_tool", try_tool)
     package("triton", "raise ImportError('libtriton.so: cannot open shared object file')")
     package("ray", "import os, signal; os.kill(os.getpid(), signal.SIGKILL)")
-    assert diagnosing.doctor(None) == 0
+    assert doctor(None) == 0
     text = capsys.readouterr().out
     found = states(text)
     assert {part for part, state in found.items() if state == "broken"} == {"Ray", "Triton"}, text
@@ -70,7 +70,7 @@ def test_every_detector_works_on_a_gpu(tmp_path, package):
 def test_a_broken_torch_leaves_no_back_end(package, capsys, monkeypatch):
     package("torch", "raise OSError('libtorch_cpu.so is truncated')")
     monkeypatch.setattr(tools, "TOOLS", {part: tools.TOOLS[part] for part in ("torch", tools.GPU)})
-    assert diagnosing.doctor(None) == 2
+    assert doctor(None) == 2
     text = capsys.readouterr().out
     assert (states(text)["torch"], states(text)["cpu back end"]) == ("broken", "broken")
     assert "libtorch_cpu.so is truncated" in text

@@ -13,7 +13,7 @@ from kerncheck.cluster.sites import describe
 from kerncheck.examples.plan import plan
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.settings import Settings
-from kerncheck.workers.worker import Worker, keeping_spares
+from kerncheck.workers.worker import Worker, keeping_warm_worker
 
 CASE = """
 target: {python: "noting.py:twice"}
@@ -55,7 +55,7 @@ def pid_that_serves(assignment):
 
 
 def test_only_the_first_case_gets_the_spare(case, backend):
-    with keeping_spares():
+    with keeping_warm_worker():
         spare = new_spare(Settings(backend))
         assignment = Assignment(Settings(backend, seed=5, examples=3, jobs=4), case)
         assert pid_that_serves(assignment) == spare
@@ -64,7 +64,7 @@ def test_only_the_first_case_gets_the_spare(case, backend):
 
 @pytest.mark.parametrize("change", [{"timeout": 30.0}, {"max_memory": 2**33}, {"device": "1"}])
 def test_a_spare_with_other_settings_is_left_and_stopped(case, change):
-    with keeping_spares():
+    with keeping_warm_worker():
         spare = new_spare()
         assert pid_that_serves(Assignment(replace(SETTINGS, **change), case)) != spare
         assert spare in children()
@@ -73,14 +73,14 @@ def test_a_spare_with_other_settings_is_left_and_stopped(case, change):
 
 def test_edited_files_get_a_process_of_their_own(case):
     edits = {Path("noting.py").resolve(): NOTING.replace("x + x", "2 * x")}
-    with keeping_spares():
+    with keeping_warm_worker():
         spare = new_spare()
         assert pid_that_serves(Assignment(SETTINGS, case, edits)) != spare
         assert spare not in children()
 
 
 def test_only_the_first_devices_process_is_kept(project):
-    with keeping_spares():
+    with keeping_warm_worker():
         new_spare(replace(SETTINGS, device="0"))
         before = children()
         describe(replace(SETTINGS, device="1"))
@@ -88,7 +88,7 @@ def test_only_the_first_devices_process_is_kept(project):
 
 
 def test_a_spare_that_died_is_nobodys_fault(case):
-    with keeping_spares():
+    with keeping_warm_worker():
         os.kill(spare := new_spare(), signal.SIGKILL)
         assert pid_that_serves(Assignment(SETTINGS, case)) != spare
 

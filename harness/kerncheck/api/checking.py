@@ -9,7 +9,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Mapping
-from os import PathLike
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Unpack, cast
 
@@ -19,18 +19,17 @@ import yaml
 from kerncheck.api import pickling
 from kerncheck.api.keys import CaseKeys, Names, Reference, Target
 from kerncheck.api.outcomes import CheckFailed, raise_unless_passed
-from kerncheck.api.running import options_with, run_case
+from kerncheck.api.running import configured, run_case
 from kerncheck.case.loader import load_file
 from kerncheck.case.model import BadCase
 from kerncheck.case.project import defaults_in, map_option_paths
 from kerncheck.case.targets import CUDA_FORMS
-from kerncheck.engine.run import SelectedCase
+from kerncheck.config import RunConfig
 from kerncheck.errors import CaseError, KerncheckError, display_path
 from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.model import CaseResult
 
-CASE_FILE = "check.case"  # no folder's cases include it
-
+_CASE_FILE = "check.case"  # not YAML by its name, so that no search for cases finds it
 _CODE = ("target", "reference", "same_bits_as")
 _LOADER = '''"""A function that was given to kerncheck.check."""
 
@@ -42,7 +41,65 @@ from kerncheck.api.pickling import load
 '''
 
 
-def write_case(keys: Mapping[str, object], parent: Path) -> Path:
+def check(
+    target: Target,
+    reference: Reference | None = None,
+    *,
+    backend: Literal["auto", "cuda", "cpu"] | None = None,
+    count: int | None = None,
+    seed: int | None = None,
+    timeout: float | None = None,
+    require: Names | None = None,
+    allow_skip: bool | None = None,
+    out: str | os.PathLike[str] | None = None,
+    **case: Unpack[CaseKeys],
+) -> CaseResult:
+    """Checks `target` as `kerncheck run` checks a case with these keys, and returns the result if it passed.
+
+    `count` is the number of examples. Results go to `out`, or else to a temporary folder that stays only if there are
+    findings. Raises CheckFailed on findings, CheckSkipped if something in `requires` is absent, and KerncheckError for
+    a bad case, a reference that raises, a check in `require` that did not run, or any other skip without `allow_skip`.
+    """
+    __tracebackhide__ = True
+    caller = sys._getframe(1)
+    place = f"{display_path(Path(caller.f_code.co_filename))}:{caller.f_lineno}"
+    if isinstance(case.get("examples"), int):
+        raise CaseError(f"{place}: `examples` lists examples that always run. For how many to draw, give `count`")
+    given = RunConfig(
+        backend=backend, examples=count, seed=seed, timeout=timeout, require=require, allow_skip=bool(allow_skip)
+    )
+    config = replace(configured(given), baseline=None, corpus=None)  # those belong to the project's case files
+    if allow_skip is False:
+        config = replace(config, allow_skip=False)
+    name = _name_of(target, caller.f_code.co_name)
+    path = Path(tempfile.mkdtemp(prefix="kerncheck-") if out is None else out).absolute()
+    keeps = out is not None
+    try:
+        with ResultsFolder(path) as folder:
+            (loaded,) = load_file(_write_case({"name": name, **case, "target": target, "reference": reference}, path))
+            if isinstance(loaded, BadCase):
+                raise loaded.error
+            results = run_case(loaded, config, folder)
+        (result,) = results.cases
+        keeps |= bool(result.findings)
+        raise_unless_passed(results, path)
+        return result
+    except CheckFailed as failure:
+        raise failure.with_traceback(None) from None
+    except KerncheckError as error:  # the file that it names is one that the user never saw
+        cause = re.sub(rf"^{re.escape(display_path(path))}/case-\w+/check\.case:\d+: ", "", str(error))
+        raise type(error)(f"{place}: {cause}") from None
+    finally:
+        if not keeps:
+            shutil.rmtree(path, ignore_errors=True)
+
+
+def _name_of(target: Target, caller: str) -> str:
+    own = "" if isinstance(target, str | Mapping) else str(getattr(target, "__name__", ""))
+    return next(name for name in (own, caller, "check") if name.isidentifier())
+
+
+def _write_case(keys: Mapping[str, object], parent: Path) -> Path:
     """Writes a folder in `parent`, named by its content. Paths in `keys` start at the working directory."""
     draft = _Draft()
     defaults = defaults_in(Path.cwd()) if keys.get("project_defaults", True) else {}
@@ -51,15 +108,17 @@ def write_case(keys: Mapping[str, object], parent: Path) -> Path:
         if value is not None:
             document[key] = draft.code(value, key, defaults) if key in _CODE else draft.plain(value, key)
     text = yaml.safe_dump(document | {"project_defaults": False}, sort_keys=False, allow_unicode=True, width=2**20)
-    files = draft.files | {CASE_FILE: text.encode()}
+    files = draft.files | {_CASE_FILE: text.encode()}
     folder = parent / f"case-{hashlib.sha256(b''.join(files.values())).hexdigest()[:12]}"
     folder.mkdir(exist_ok=True)
     for name, content in files.items():
         (folder / name).write_bytes(content)
-    return folder / CASE_FILE
+    return folder / _CASE_FILE
 
 
 class _Draft:
+    """Turns Python values into a case's, and collects the files for those that YAML cannot hold."""
+
     def __init__(self) -> None:
         self.files: dict[str, bytes] = {}
 
@@ -79,7 +138,7 @@ class _Draft:
         return {"python": f"kerncheck_{key}.py:{key}"}
 
     def plain(self, value: object, key: str) -> object:
-        """The value in the types that YAML has."""
+        """Gives the value in the types that YAML has."""
         if isinstance(value, np.generic):
             value = value.item()
         if value is None or isinstance(value, bool):
@@ -120,7 +179,7 @@ def _absolute(path: object) -> str:
 
 
 def _anchored(target: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, Any]:
-    """The target as it reads in any folder, with the project's defaults spelled out."""
+    """Makes the target mean the same in any folder: its paths absolute, and the project's defaults spelled out."""
     file, _, name = str(target.get("python", "")).rpartition(":")
     if file.endswith(".py"):
         return target | {"python": f"{_absolute(file)}:{name}"}
@@ -131,62 +190,3 @@ def _anchored(target: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, 
     options = (*defaults.get("options", ()), *(shlex.split(own) if isinstance(own, str) else map(str, own)))
     anchored = list(map_option_paths(options, _absolute))
     return {"compiler": defaults.get("compiler", "auto")} | target | kernel_files | {"options": anchored}
-
-
-def check(
-    target: Target,
-    reference: Reference | None = None,
-    *,
-    backend: Literal["auto", "cuda", "cpu"] | None = None,
-    count: int | None = None,
-    seed: int | None = None,
-    timeout: float | None = None,
-    require: Names | None = None,
-    allow_skip: bool | None = None,
-    out: str | PathLike[str] | None = None,
-    **case: Unpack[CaseKeys],
-) -> CaseResult:
-    """Checks `target` as `kerncheck run` checks a case with these keys, and returns the result if it passed.
-
-    `count` is the number of examples. Results go to `out`, or else to a temporary folder that stays only if there are
-    findings. Raises CheckFailed on findings, CheckSkipped if something in `requires` is absent, and KerncheckError for
-    a bad case, a reference that raises, a check in `require` that did not run, or any other skip without `allow_skip`.
-    """
-    __tracebackhide__ = True
-    caller = sys._getframe(1)
-    place = f"{display_path(Path(caller.f_code.co_filename))}:{caller.f_lineno}"
-    if isinstance(case.get("examples"), int):
-        raise CaseError(f"{place}: `examples` lists examples that always run. For how many to draw, give `count`")
-    options = options_with(
-        backend=backend, examples=count, seed=seed, timeout=timeout, require=require, allow_skip=allow_skip
-    )
-    if allow_skip is False and options["skips"] == "all":
-        options["skips"] = "asked"
-    for key in ("baseline", "corpus"):  # these belong to the project's case files
-        options.pop(key, None)
-    name = _name_of(target, caller.f_code.co_name)
-    path = Path(tempfile.mkdtemp(prefix="kerncheck-") if out is None else out).absolute()
-    keeps = out is not None
-    try:
-        with ResultsFolder(path) as folder:
-            (loaded,) = load_file(write_case({"name": name, **case, "target": target, "reference": reference}, path))
-            if isinstance(loaded, BadCase):
-                raise loaded.error
-            results = run_case(SelectedCase(loaded, loaded.name), options, folder)
-        (result,) = results.cases
-        keeps |= bool(result.findings)
-        raise_unless_passed(results, path)
-        return result
-    except CheckFailed as failure:
-        raise failure.with_traceback(None) from None
-    except KerncheckError as error:  # the file that it names is one that the user never saw
-        cause = re.sub(rf"^{re.escape(display_path(path))}/case-\w+/check\.case:\d+: ", "", str(error))
-        raise type(error)(f"{place}: {cause}") from None
-    finally:
-        if not keeps:
-            shutil.rmtree(path, ignore_errors=True)
-
-
-def _name_of(target: Target, caller: str) -> str:
-    own = "" if isinstance(target, str | Mapping) else str(getattr(target, "__name__", ""))
-    return next(name for name in (own, caller, "check") if name.isidentifier())

@@ -59,14 +59,15 @@ class CaseTest(pytest.Item):
         return self.path, where.line - 1 if where else 0, self.name
 
     def _check(self, case: Case) -> None:
-        from kerncheck.api.running import options_with, run_case  # collecting needs no engine
-        from kerncheck.engine.run import SelectedCase
+        from kerncheck.api.running import configured, run_case  # collecting needs no engine
+        from kerncheck.config import RunConfig
         from kerncheck.reporting.folder import ResultsFolder
 
         self._outcome = None
-        options = options_with([case], **{key: self.config.getoption(f"kerncheck_{key}") for key in _OPTIONS})
+        given = RunConfig(**{key: self.config.getoption(f"kerncheck_{key}") for key in _OPTIONS})
+        config = configured(given, [case])
         with ResultsFolder(self._folder()) as folder:
-            results = run_case(SelectedCase(case, case.name), options, folder)
+            results = run_case(case, config, folder)
         (result,) = results.cases
         self._limits = limits_of(result)
         try:
@@ -75,7 +76,7 @@ class CaseTest(pytest.Item):
             self._outcome = outcome
 
     def _folder(self) -> Path:
-        """One for each test, since several processes may run tests at once."""
+        """Names a results folder for this test alone, since several processes may run tests at once."""
         out = self.config.invocation_params.dir / self.config.getoption("kerncheck_out")
         identity = hashlib.sha256(f"{self.path}\0{self.name}".encode(errors="replace")).hexdigest()[:6]
         stem = re.sub(r"[^\w]+", "-", self.name)[:40].strip("-")

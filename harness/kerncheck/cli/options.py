@@ -1,10 +1,15 @@
-"""The options that commands share. One that is None takes the project's default, and then its own."""
+"""The options that commands share, and how they become a command's cases and its `RunConfig`."""
 
+import inspect
+from collections.abc import Callable
+from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
+
+Command = Callable[..., int]
 
 
 class BackendChoice(StrEnum):
@@ -13,43 +18,88 @@ class BackendChoice(StrEnum):
     CPU = "cpu"
 
 
-Paths = Annotated[
-    list[Path] | None, Argument(metavar="[PATH]...", help="Case files or folders.", show_default="cases/")
-]
-Bundled = Annotated[bool, Option("--bundled", help="Take the suite that ships with kerncheck.")]
-Keyword = Annotated[str | None, Option("-k", metavar="EXPR", help="Only cases whose name matches: 'norm and not rms'.")]
-Backend = Annotated[BackendChoice | None, Option(help="Where to run.", show_default="auto: a GPU if there is one")]
-NoGpu = Annotated[BackendChoice | None, Option("--backend", metavar="auto|cpu", help="This command uses no GPU.")]
-Out = Annotated[Path | None, Option(metavar="DIR", help="The folder for the results.", show_default="reports/latest")]
-FaultsOut = Annotated[Path | None, Option("--out", metavar="DIR", help="Also write results and reports here.")]
-Examples = Annotated[
-    int | None, Option(min=0, metavar="N", help="Examples to draw for a case.", show_default="100 or more")
-]
-Seed = Annotated[
-    int | None, Option(min=0, metavar="N", help="The same seed gives the same examples.", show_default="0")
-]
-FuzzSeed = Annotated[
-    int | None, Option(min=0, metavar="N", help="Where the series of seeds starts.", show_default="random")
-]
-Jobs = Annotated[int | None, Option(min=1, metavar="N", help="Cases to check at once.", show_default="cores, up to 8")]
-Timeout = Annotated[float | None, Option(metavar="SECONDS", help="The limit for one execution.", show_default="60")]
-Require = Annotated[str | None, Option(metavar="KINDS", help="Exit 2 unless these checks ran, such as race,launch.")]
+def option(kind: Any, metavar: str | None, help: str, default: str | bool = True, **limits: Any) -> Any:
+    """Declares an option that is None if it is left out. `default` tells the reader of `--help` what then applies."""
+    return Annotated[kind | None, Option(metavar=metavar, help=help, show_default=default, **limits)]
+
+
 AllowSkip = Annotated[bool, Option("--allow-skip", help="Accept a skip that the case did not ask for with `requires`.")]
 FailOnSkip = Annotated[bool, Option("--fail-on-skip", help="Exit 2 for any skip, even one that the case asked for.")]
 CudaHome = Annotated[Path | None, Option(metavar="DIR", help="The CUDA toolkit whose nvcc is used.")]
-Archs = Annotated[list[str] | None, Option("--arch", metavar="SM", help="Audit these instead of the case's `archs`.")]
-MaxMemory = Annotated[
-    str | None, Option(metavar="SIZE", help="Replace a worker that passes this.", show_default="half the machine's")
-]
-Devices = Annotated[
-    str | None, Option(metavar="0-7", help="Share the work among these GPUs.", show_default="the first")
-]
-Shard = Annotated[str | None, Option(metavar="I/N", help="Only every Nth case, starting at the Ith.")]
-Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Run on this Ray cluster.")]
-Baseline = Annotated[Path | None, Option(metavar="DIR", help="Replay that run's examples, and compare bits.")]
-AllowBits = Annotated[list[str] | None, Option(metavar="GLOB", help="Accept changed bits in cases of these names.")]
-Replayed = Annotated[Path | None, Option("--corpus", metavar="DIR", help="Replay what `fuzz` kept there first.")]
-Corpus = Annotated[
-    Path | None, Option(metavar="DIR", help="Resume from here, and keep what is found.", show_default="reports/corpus")
-]
-Time = Annotated[str | None, Option("--time", metavar="TIME", help="How long to search: 90s, 8h.", show_default="10m")]
+NO_GPU = option(BackendChoice, "auto|cpu", "This command uses no GPU.")
+
+_SELECTING = {
+    "paths": Annotated[
+        list[Path] | None, Argument(metavar="[PATH]...", help="Case files or folders.", show_default="cases/")
+    ],
+    "bundled": Annotated[bool, Option("--bundled", help="Take the suite that ships with kerncheck.")],
+    "keyword": Annotated[
+        str | None, Option("-k", metavar="EXPR", help="Only cases whose name matches: 'norm and not rms'.")
+    ],
+}
+# One for each field of RunConfig that the user sets, in the order of `--help`.
+_CONFIGURING = {
+    "time": Annotated[
+        str | None, Option("--time", metavar="TIME", help="How long to search: 90s, 8h.", show_default="10m")
+    ],
+    "backend": option(BackendChoice, None, "Where to run.", "auto: a GPU if there is one"),
+    "out": option(Path, "DIR", "The folder for the results.", "reports/latest"),
+    "examples": option(int, "N", "Examples to draw for a case.", "100 or more", min=0),
+    "seed": option(int, "N", "The same seed gives the same examples.", "0", min=0),
+    "baseline": option(Path, "DIR", "Replay that run's examples, and compare bits."),
+    "allow_bits": option(list[str], "GLOB", "Accept changed bits in cases of these names."),
+    "corpus": option(Path, "DIR", "Replay what `fuzz` kept there first."),
+    "require": option(str, "KINDS", "Exit 2 unless these checks ran, such as race,launch."),
+    "allow_skip": AllowSkip,
+    "fail_on_skip": FailOnSkip,
+    "jobs": option(int, "N", "Cases to check at once.", "cores, up to 8", min=1),
+    "devices": option(str, "0-7", "Share the work among these GPUs.", "the first"),
+    "shard": option(str, "I/N", "Only every Nth case, starting at the Ith."),
+    "ray": option(str, "ADDRESS", "Run on this Ray cluster."),
+    "timeout": option(float, "SECONDS", "The limit for one execution.", "60"),
+    "max_memory": option(str, "SIZE", "Replace a worker that passes this.", "half the machine's"),
+    "cuda_home": CudaHome,
+}
+_FOR_ALL = ("backend", "out", "jobs", "shard", "timeout", "max_memory", "cuda_home")
+
+
+def takes_cases(*names: str, early_fork_server: bool = False, **reworded: Any) -> Callable[[Command], Command]:
+    """Makes a command of `function(cases, given, …)`, whose further parameters are its own options.
+
+    It also gets the arguments that select `cases`, and the options that make up `given`: those for all commands, those
+    in `names`, and the `reworded` ones, which come with a declaration of their own.
+    """
+    wanted = {*_FOR_ALL, *names, *reworded}
+    shared = {name: each for name, each in (_CONFIGURING | reworded).items() if name in wanted}
+
+    def decorate(function: Command) -> Command:
+        def command(paths: list[Path] | None, bundled: bool, keyword: str | None, **options: Any) -> int:
+            from kerncheck.cli.selection import select
+            from kerncheck.workers.children import start_fork_server
+
+            cases = select(paths, bundled, keyword)
+            if early_fork_server and options.get("ray") is None:
+                with suppress(OSError):  # the first worker will say why
+                    start_fork_server(few_workers=len(cases) == 1)  # it imports torch while we import the rest
+
+            from kerncheck.config import RunConfig
+
+            given = RunConfig(**{name: options.pop(name) for name in shared})
+            return function(cases, given, **options)
+
+        own = list(inspect.signature(function).parameters.values())[2:]
+        parameters = [*_parameters(_SELECTING), *own, *_parameters(shared)]
+        command.__name__, command.__doc__ = function.__name__, function.__doc__
+        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        command.__annotations__ = {each.name: each.annotation for each in parameters}  # Typer reads both
+        return command
+
+    return decorate
+
+
+def _parameters(options: dict[str, Any]) -> list[inspect.Parameter]:
+    kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
+    return [
+        inspect.Parameter(name, kind, default=False if each.__origin__ is bool else None, annotation=each)
+        for name, each in options.items()
+    ]

@@ -1,151 +1,68 @@
-"""From a command's options to its share of the cases, and a back end that works."""
+"""What the commands that take cases share: a claimed results folder, a back end that works, and a pass over cases."""
 
-import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, fields, replace
-from pathlib import Path
-from typing import Any, TypeVar
+from dataclasses import replace
 
-from kerncheck.case.model import BadCase, Case
-from kerncheck.case.project import find_project, project_defaults
-from kerncheck.cli import quantities
-from kerncheck.cli.options import BackendChoice
+from kerncheck.cli.progress import showing_progress
 from kerncheck.cli.terminal import Terminal
 from kerncheck.cluster.ray_site import connected
 from kerncheck.cluster.sites import ChosenBackend, choose_backend, choose_devices
-from kerncheck.compile.toolkit import require_toolkit
+from kerncheck.config import MOST_JOBS, Cases, RunConfig, cores
 from kerncheck.engine.baseline import Baseline
-from kerncheck.engine.run import Demands
+from kerncheck.engine.run import identified, run_cases
+from kerncheck.engine.search import Search
 from kerncheck.errors import SetupError
-from kerncheck.reporting.folder import ResultsFolder, read_results
-from kerncheck.workers.settings import Settings
+from kerncheck.reporting.folder import ResultsFolder
+from kerncheck.results.corpus import Corpus
+from kerncheck.results.summary import exit_status
 from kerncheck.workers.stopping import stopping_on_signals
-from kerncheck.workers.worker import keeping_spares
-
-Cases = Sequence[Case | BadCase]
-Options = dict[str, Any]
-T = TypeVar("T")
-
-_MOST_JOBS = 8  # for one GPU, or on the CPU
+from kerncheck.workers.worker import keeping_warm_worker
 
 
-@dataclass(frozen=True)
-class Given:
-    """The options on the command line. None is one that was left out."""
-
-    backend: BackendChoice | None = None
-    out: Path | None = None
-    examples: int | None = None
-    seed: int | None = None
-    jobs: int | None = None
-    timeout: float | None = None
-    cuda_home: Path | None = None
-    require: str | None = None
-    max_memory: str | None = None
-    devices: str | None = None
-    shard: str | None = None
-    ray: str | None = None
-    baseline: Path | None = None
-    allow_bits: Sequence[str] | None = None
-    corpus: Path | None = None
-    time: str | None = None
-    allow_skip: bool | None = None
-    fail_on_skip: bool | None = None
-
-    @classmethod
-    def among(cls, arguments: Mapping[str, Any]) -> "Given":
-        """Those of a command's arguments for which the project may have defaults."""
-        return cls(**{field.name: arguments[field.name] for field in fields(cls) if field.name in arguments})
-
-    def over_defaults(self, cases: Cases = ()) -> Options:
-        own: Options = {"backend": "auto", "out": Path("reports/latest"), "jobs": min(_MOST_JOBS, _cores())}
-        chosen = {**_defaults(cases), **{key: each for key, each in asdict(self).items() if each is not None}}
-        if self.backend == "cpu" and self.devices is None:  # the project's GPUs are for its other runs
-            chosen.pop("devices", None)
-        chosen["skips"] = quantities.skips(asdict(self), _defaults(cases)) or "asked"
-        return own | chosen | {"scales_jobs": "jobs" not in chosen, "names_seed": self.seed is not None}
-
-    def on_the_cpu(self, why: str) -> "Given":
-        """For a command that has no other back end."""
-        if self.backend == "cuda":
-            raise SetupError(f"--backend cuda: {why}")
-        return replace(self, backend=BackendChoice.CPU)
+def check_cases(cases: Cases, config: RunConfig, baseline: Baseline | None = None, audit_only: bool = False) -> int:
+    """Checks this shard's cases, writes and prints the results, and gives the exit status."""
+    demands, entries = config.demands(), config.share_of(identified(cases))
+    corpus = Corpus(config.corpus) if config.corpus else None
+    terminal, work = Terminal(shows_kernels=audit_only), Search.audit if audit_only else Search.run
+    with results_folder(cases, config) as folder, prepared(config, terminal) as choice:
+        if baseline is not None:
+            baseline.require_like(choice.settings.backend, choice.environment)
+        with showing_progress(terminal) as listener:
+            results = run_cases(
+                entries, choice, folder, listener, work, demands=demands, baseline=baseline, corpus=corpus
+            )
+    terminal.results(results, folder.path)
+    return exit_status(results)
 
 
-def _defaults(cases: Cases) -> Mapping[str, object]:
-    """Those of the working directory's project or, if it sets none, of the one that holds all the cases."""
-    if own := project_defaults(Path.cwd()):
-        return own
-    folders = {case.file.parent for case in cases if isinstance(case, Case) and case.project_defaults}
-    return project_defaults(folders.pop()) if len(set(map(find_project, folders))) == 1 else {}
-
-
-def adopt_baseline(options: Options) -> Baseline | None:
-    """Reads it, and puts its seed into `options` unless one was named."""
-    if "baseline" not in options:
-        return None
-    baseline = Baseline(read_results(options["baseline"]), options.get("allow_bits", ()))
-    if not options["names_seed"]:
-        options["seed"] = baseline.results.seed
-    return baseline
-
-
-def settings_of(options: Options) -> Settings:
-    if not options.get("timeout", 1) > 0:
-        raise SetupError(f"--timeout must be above 0, not {options['timeout']:g}")
-    if "ray" not in options:  # whose nodes have their own
-        require_toolkit(options.get("cuda_home"))
-    chosen = {key: options[key] for key in ("seed", "examples", "timeout", "jobs", "cuda_home") if key in options}
-    return Settings(
-        "cpu", **chosen, max_memory=quantities.size(options["max_memory"]) if "max_memory" in options else None
-    )
-
-
-def demands_of(options: Options) -> Demands:
-    return Demands(options["skips"], tuple(quantities.kinds(options.get("require", ()))))
-
-
-def share_of(work: Sequence[T], options: Options) -> Sequence[T]:
-    """With `--shard`, every Nth item."""
-    index, count = quantities.shard(options.get("shard", "1/1"))
-    return work[index - 1 :: count]
-
-
-def results_folder(cases: Cases, options: Options) -> ResultsFolder:
-    out = Path(options["out"]).resolve()
-    holds_a_case = any(case.file.resolve().is_relative_to(out / "repro") for case in cases)
-    return ResultsFolder(options["out"], keep_reproducers=holds_a_case)
+def results_folder(cases: Cases, config: RunConfig) -> ResultsFolder:
+    """A run of one of the folder's own reproducers leaves the others in place."""
+    reproducers = config.results_path.resolve() / "repro"
+    holds_a_case = any(case.file.resolve().is_relative_to(reproducers) for case in cases)
+    return ResultsFolder(config.results_path, keep_reproducers=holds_a_case)
 
 
 @contextmanager
-def prepared(options: Options, terminal: Terminal) -> Iterator[ChosenBackend]:
-    """Inside, a signal stops the jobs instead of the program."""
-    settings, wanted = settings_of(options), options["backend"]
-    with keeping_spares(), ExitStack() as stack:
-        if "devices" in options and ("ray" in options or wanted == "cpu"):
-            raise SetupError("--devices names this machine's GPUs, so it goes with neither --ray nor --backend cpu")
-        if "ray" in options:
-            cluster = stack.enter_context(connected(options["ray"]))
+def prepared(config: RunConfig, terminal: Terminal) -> Iterator[ChosenBackend]:
+    """Chooses the back end and where jobs run. Inside, a signal stops the jobs instead of the program."""
+    settings, wanted = config.settings(), config.wanted_backend
+    if config.devices is not None and (config.ray is not None or wanted == "cpu"):
+        raise SetupError("--devices names this machine's GPUs, so it goes with neither --ray nor --backend cpu")
+    with keeping_warm_worker(), ExitStack() as stack:
+        if config.ray is not None:
+            cluster = stack.enter_context(connected(config.ray))
             choice = choose_backend(wanted, settings, cluster)
             cluster.environment = choice.environment
-            jobs = min(cluster.cores, _MOST_JOBS * cluster.gpus) if choice.settings.backend == "cuda" else cluster.cores
-        elif "devices" in options:
-            numbers = quantities.devices(options["devices"])
+            jobs = min(cluster.cores, MOST_JOBS * cluster.gpus) if choice.settings.backend == "cuda" else cluster.cores
+        elif numbers := config.device_numbers:
             choice = choose_devices(numbers, settings)
-            jobs = max(len(numbers), min(_cores(), _MOST_JOBS * len(numbers)))
+            jobs = max(len(numbers), min(cores(), MOST_JOBS * len(numbers)))
         else:
             choice, jobs = choose_backend(wanted, settings), settings.jobs
-        if options["scales_jobs"]:
-            choice = replace(choice, settings=replace(choice.settings, jobs=jobs))
-        if "shard" in options:
-            choice = replace(
-                choice, environment=choice.environment | {"shard": "{}/{}".format(*quantities.shard(options["shard"]))}
-            )
+        shard = {} if config.shard is None else {"shard": "{}/{}".format(*config.shard_numbers)}
+        settings = replace(choice.settings, jobs=config.jobs or jobs)
+        choice = replace(choice, settings=settings, environment=choice.environment | shard)
         terminal.backend(choice)
         stack.enter_context(stopping_on_signals())
         yield choice
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0))

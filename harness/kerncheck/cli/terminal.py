@@ -1,15 +1,15 @@
 """What the commands print. Text from cases, compilers and exceptions is never read as markup."""
 
 import os
+import shlex
 import sys
 import textwrap
-import threading
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TextIO, cast
 
-from rich import box, progress
+from rich import box
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
@@ -17,14 +17,19 @@ from rich.text import Text
 from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.faults import FaultResult
 from kerncheck.errors import display_path
-from kerncheck.events import Finished, Listener, Progress
+from kerncheck.mutation.ledger import CSV, JSON, Fate, MutantResult, score
+from kerncheck.reporting.diff_report import NOTES
 from kerncheck.results import summary
+from kerncheck.results.diff.model import Diff
 from kerncheck.results.model import CaseResult, Results, StoredFinding
 from kerncheck.results.summary import counted, printable
 
 _STYLES = {"passed": "green", "caught": "green", "failed": "red", "missed": "red", "error": "red", "skipped": "yellow"}
 _STYLES |= {"found": "red", "incomplete": "red"}
+_DIFF_STYLES = {"passed": "green", "failed": "red", "error": "yellow", "skipped": "cyan"}
 _LOG_WIDTH = 200
+_MOST_ENTRIES = 20  # in a section of a diff
+_MOST_EXAMPLES = 3  # in one of those entries
 
 
 def table_of(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
@@ -36,7 +41,7 @@ def table_of(header: Sequence[str], rows: Sequence[Sequence[str]]) -> Table:
     return table
 
 
-class _Outlet:
+class _ForgivingStream:
     """A stream that goes quiet when its reader, terminal or disk fails: the reports must still be written."""
 
     def __init__(self, stream: TextIO) -> None:
@@ -56,7 +61,7 @@ class _Outlet:
 
 class Terminal:
     def __init__(self, shows_kernels: bool = False) -> None:
-        outlet = cast(TextIO, _Outlet(sys.stdout)) if sys.stdout else None
+        outlet = cast(TextIO, _ForgivingStream(sys.stdout)) if sys.stdout else None
         self.console = Console(file=outlet, highlight=False, markup=False, emoji=False)
         if not self.console.is_terminal:
             self.console.width = _LOG_WIDTH
@@ -70,13 +75,17 @@ class Terminal:
     def finished(self, result: object) -> None:
         if isinstance(result, FaultResult):
             self._headline(result.status, f"{result.case}[{result.fault}] ({result.faulty.seconds:.1f} s)")
+        elif isinstance(result, MutantResult):
+            killer = f": {result.kind} in {result.case}" if result.case else ""
+            cost = f"{counted(result.examples, 'example')}, {result.seconds:.1f} s"
+            self._headline(result.verdict, f"{result.id}{killer} ({cost})")
         elif isinstance(result, CaseResult):
             kinds = ", ".join(dict.fromkeys(finding.kind for finding in result.findings))
             size = counted(len(result.kernels), "build") if self._shows_kernels else counted(result.examples, "example")
             self._headline(result.status, f"{result.name}{kinds and ': '}{kinds} ({size}, {result.seconds:.1f} s)")
 
     def found(self, case: str, finding: StoredFinding, reproducer: Path) -> None:
-        """One line, as a long run finds it. The summary has the rest."""
+        """Prints one line for a finding as soon as `fuzz` has it. The summary has the rest."""
         title = f"{case}: {summary.describe_kind(finding)} ({summary.describe_params(finding.params)})"
         self._headline("found", f"{title.removesuffix(' ()')}, kept in {display_path(reproducer)}")
 
@@ -117,6 +126,47 @@ class Terminal:
             f"{caught} of {counted(len(results), 'fault')} caught.",
             "bold green" if caught == len(results) else "bold red",
         )
+
+    def left_out(self, results: Sequence[CaseResult]) -> None:
+        for case in results:
+            if case.status != "passed":
+                self._headline(case.status, f"{case.name} is left out", case.reason or "")
+
+    def mutants_chosen(self, chosen: int, found: int, kept: int) -> None:
+        earlier = f" {counted(kept, 'earlier verdict')} kept." if kept else ""
+        self._print(f"\n{chosen:,} of {counted(found, 'mutant')} chosen.{earlier}")
+
+    def mutants(self, judgements: Sequence[MutantResult], out: Path | None) -> None:
+        left = [each for each in judgements if each.verdict.counts and each.verdict != Fate.KILLED]
+        for each in left:
+            self._print("")
+            change = f"- {each.before}\n+ {each.after}"
+            self._headline(each.verdict, each.id, f"{each.file}:{each.line}: {each.message}\n{change}")
+        fates = Counter((each.operator, each.verdict) for each in judgements)
+        present = [fate for fate in Fate if any(each.verdict == fate for each in judgements)]
+        operators = sorted({each.operator for each in judgements})
+        rows = [(name, *(str(fates[name, fate]) for fate in present)) for name in operators]
+        totals = ("all", *(str(sum(fates[name, fate] for name in operators)) for fate in present))
+        self._table(("operator", *present), [*rows, totals])
+        self._print(_score_line(judgements), "bold red" if left else "bold green")
+        if left:
+            self._print(f"To try one again, add: --only {shlex.quote(left[0].id)}")
+        if out is not None:
+            self._print(f"Verdicts: {display_path(out / JSON)} and {CSV}")
+
+    def diff(self, changes: Diff, page: Path) -> None:
+        self._print(f"Base: {changes.base}\nHead: {changes.head}")
+        sections = [(change.heading, entries, change.tone) for change, entries in changes.sections.items()]
+        for heading, entries, tone in (*sections, (NOTES, list(changes.notes), "skipped")):
+            if entries:
+                self._print(f"\n{heading}:", f"bold {_DIFF_STYLES[tone]}")
+            for entry in entries[:_MOST_ENTRIES]:
+                self._print(f"  {entry.title}", _DIFF_STYLES[tone])
+                self._print(textwrap.indent(entry.text(_MOST_EXAMPLES), "    "))
+            if rest := len(entries[_MOST_ENTRIES:]):
+                self._print(f"  and {rest:,} more")
+        self._print(f"\n{changes.verdict}. {changes.obstacle or changes.tally}", f"bold {_DIFF_STYLES[changes.tone]}")
+        self._print(f"Report: {display_path(page)}")
 
     def incomplete(self, shortfalls: Sequence[str]) -> None:
         if shortfalls:
@@ -173,32 +223,10 @@ class Terminal:
         self.console.print(Text(printable(text), style), soft_wrap=True)
 
 
-@contextmanager
-def showing_progress(terminal: Terminal) -> Iterator[Listener]:
-    bars = progress.Progress(
-        progress.TextColumn("{task.description}", markup=False),
-        progress.BarColumn(),
-        progress.TextColumn("{task.fields[state]}", markup=False),
-        progress.TimeElapsedColumn(),
-        console=terminal.console,
-        transient=True,
-        disable=not terminal.console.is_terminal,
-    )
-    tasks: dict[int, progress.TaskID] = {}
-    lock = threading.Lock()
-
-    def listen(event: Progress | Finished) -> None:
-        with lock:
-            if isinstance(event, Finished):
-                if event.task in tasks:
-                    bars.remove_task(tasks.pop(event.task))
-                terminal.finished(event.result)
-                return
-            state = f"{event.activity} {event.done}/{event.total}" if event.total else event.activity
-            state += f", {counted(event.findings, 'finding')}" if event.findings else ""
-            if event.task not in tasks:
-                tasks[event.task] = bars.add_task(printable(event.name), state=state)
-            bars.update(tasks[event.task], completed=event.done, total=event.total + 1, state=state)
-
-    with bars:
-        yield listen
+def _score_line(judgements: Sequence[MutantResult]) -> str:
+    killed, total = score(judgements)
+    share = f" ({1000 * killed // total / 10:g}%)" if total else ""  # rounded down, so that 100% means all
+    fates = Counter(each.verdict for each in judgements)
+    apart = {"with the same PTX": fates[Fate.UNCHANGED], "that the compiler rejects": fates[Fate.INVALID]}
+    others = " and ".join(f"{count:,} {what}" for what, count in apart.items() if count)
+    return f"{killed:,} of {counted(total, 'mutant')} killed{share}." + (f" Not counted: {others}." if others else "")

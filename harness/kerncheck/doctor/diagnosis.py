@@ -1,4 +1,4 @@
-"""What came of trying one part, and how a part is tried apart from this process."""
+"""What came of trying one part, and how to try one in a process of its own."""
 
 import os
 import signal
@@ -11,15 +11,23 @@ from typing import Literal
 
 from kerncheck.errors import KerncheckError
 
+State = Literal["works", "absent", "broken"]
+
 SECONDS = 180
 
 
 @dataclass(frozen=True)
 class Diagnosis:
     part: str
-    state: Literal["works", "absent", "broken"]
+    state: State
     detail: str
     remedy: str = ""
+    backend: str | None = None  # if the part is a back end
+    lacks_cuda: bool = False  # if the part is torch
+
+    @staticmethod
+    def of_backend(backend: str, state: State, detail: str, remedy: str = "") -> "Diagnosis":
+        return Diagnosis(f"{backend} back end", state, detail, remedy, backend)
 
 
 def run_module(module: str, arguments: Sequence[str], folder: Path, variables: Mapping[str, str]) -> str:
@@ -51,7 +59,7 @@ def cause_of(error: BaseException) -> str:
 
 
 def last_line(text: str) -> str:
-    """The cause, at the end of a traceback or a log."""
+    """Finds the cause at the end of a traceback or a log."""
     lines = [line.strip() for line in text.splitlines() if any(map(str.isalpha, line))]
     errors = [line for line in lines if "error" in line.lower()]
     return (errors or lines or ["it ended without a word"])[-1].removeprefix("error: ")[:300]

@@ -1,4 +1,4 @@
-"""Tries every part in turn, and each back end as a user would."""
+"""Tries every tool in turn, and then each back end on kernels with planted bugs, through `kerncheck run`."""
 
 import json
 import os
@@ -10,15 +10,14 @@ from typing import Any, NamedTuple
 from kerncheck.doctor import tools
 from kerncheck.doctor.diagnosis import Diagnosis, last_line, run_module
 from kerncheck.kinds import Kind
-from kerncheck.workers import sanitizer as sanitizer
+from kerncheck.workers import sanitizer
 
 _SOURCE = Path(__file__).with_name("planted.cu")
 _REMEDY = "First repair or uninstall what is broken above. If nothing is, reinstall kerncheck"
-
 _CUDA_BUILD = "Install a build of torch for CUDA 12.8 or 13"
 
 
-class Planted(NamedTuple):
+class _Planted(NamedTuple):
     kernel: str | None  # None for memory that torch allocates
     kind: Kind
     on_cpu: str  # the detector that finds it
@@ -26,21 +25,21 @@ class Planted(NamedTuple):
 
 
 _PLANTED = (
-    Planted("inexact", Kind.ACCURACY, "the oracle", "the oracle"),
-    Planted("skips_one", Kind.UNWRITTEN, "poisoned outputs", "poisoned outputs"),
-    Planted(None, Kind.UNWRITTEN, "poisoned allocations", "poisoned allocations"),
-    Planted("stale_shared", Kind.UNINITIALIZED, "poisoned shared memory", "poisoned shared memory"),
-    Planted("writes_past", Kind.OUT_OF_BOUNDS, "checked stores", "canaries"),
-    Planted("reads_past", Kind.OUT_OF_BOUNDS, "checked loads", "guard pages"),
-    Planted("no_barrier", Kind.RACE, "access history", "delays"),
-    Planted("too_wide", Kind.LAUNCH, "launch limits", "launch limits"),
+    _Planted("inexact", Kind.ACCURACY, "the oracle", "the oracle"),
+    _Planted("skips_one", Kind.UNWRITTEN, "poisoned outputs", "poisoned outputs"),
+    _Planted(None, Kind.UNWRITTEN, "poisoned allocations", "poisoned allocations"),
+    _Planted("stale_shared", Kind.UNINITIALIZED, "poisoned shared memory", "poisoned shared memory"),
+    _Planted("writes_past", Kind.OUT_OF_BOUNDS, "checked stores", "canaries"),
+    _Planted("reads_past", Kind.OUT_OF_BOUNDS, "checked loads", "guard pages"),
+    _Planted("no_barrier", Kind.RACE, "access history", "delays"),
+    _Planted("too_wide", Kind.LAUNCH, "launch limits", "launch limits"),
 )
 
 
 def try_backend(
     backend: str, folder: Path, options: Sequence[str], variables: Mapping[str, str]
 ) -> Iterator[Diagnosis]:
-    """The back end's diagnosis, and then, if it works, one for each detector."""
+    """Runs the planted bugs, and gives the back end's diagnosis, and then, if it works, one for each detector."""
     (folder / "planted.yaml").write_text("\n---\n".join(map(_case, ("sound", *(each.kernel for each in _PLANTED)))))
     (folder / "pyproject.toml").touch()  # or one above this folder would give its defaults
     arguments = ["run", "planted.yaml", "--backend", backend, "--out", backend, "--jobs", "2", *options]
@@ -48,20 +47,20 @@ def try_backend(
     try:
         results = json.loads((folder / backend / "results.json").read_text())
     except (OSError, ValueError):
-        yield Diagnosis(f"{backend} back end", "broken", f"`kerncheck run` gave no results: {printed}", _REMEDY)
+        yield Diagnosis.of_backend(backend, "broken", f"`kerncheck run` gave no results: {printed}", _REMEDY)
     else:
         yield from judged(results)
 
 
 def judged(results: Mapping[str, Any]) -> Iterator[Diagnosis]:
-    """From the `results.json` of the planted cases."""
+    """Reads the diagnoses from the `results.json` of the planted cases."""
     backend = results["backend"]
-    part = f"{backend} back end"
     cases = {case["name"]: case for case in results["cases"]}
     if cases["sound"]["status"] != "passed":
-        yield Diagnosis(part, "broken", f"a sound kernel {_outcome(cases['sound'])}", _REMEDY)
+        yield Diagnosis.of_backend(backend, "broken", f"a sound kernel {_outcome(cases['sound'])}", _REMEDY)
         return
-    yield Diagnosis(part, "works", "passed a sound kernel on {device}, as {arch}".format_map(results["environment"]))
+    where = "{device}, as {arch}".format_map(results["environment"])
+    yield Diagnosis.of_backend(backend, "works", f"passed a sound kernel on {where}")
     for planted in _PLANTED:
         case, detector = cases[planted.kernel or "torch"], planted.on_cpu if backend == "cpu" else planted.on_gpu
         if any(finding["kind"] == planted.kind for finding in case["findings"]):
@@ -107,11 +106,11 @@ def diagnoses(cuda_home: Path | None) -> Iterator[Diagnosis]:
         options = [word for path in home for word in ("--cuda-home", path)]
         yield from try_backend("cpu", folder, options, _own_cache())
         if found[tools.GPU].state != "works":
-            yield Diagnosis(
-                "cuda back end", "absent", "no usable GPU, so its canaries, guard pages and delays were not tried"
-            )
-        elif found["torch"].detail.endswith("without CUDA"):
-            yield Diagnosis("cuda back end", "absent", "there is a GPU, but torch was built without CUDA", _CUDA_BUILD)
+            detail = "no usable GPU, so its canaries, guard pages and delays were not tried"
+            yield Diagnosis.of_backend("cuda", "absent", detail)
+        elif found["torch"].lacks_cuda:
+            detail = "there is a GPU, but torch was built without CUDA"
+            yield Diagnosis.of_backend("cuda", "absent", detail, _CUDA_BUILD)
         else:
             yield from try_backend("cuda", folder, options, _own_cache())
 
@@ -121,13 +120,13 @@ def try_tool(part: str, folder: Path, home: list[str], variables: Mapping[str, s
     answer.unlink(missing_ok=True)
     printed = run_module(tools.__name__, [part, str(answer), *home], folder, variables)
     try:
-        state, detail = json.loads(answer.read_text())
+        state, detail, lacks_cuda = json.loads(answer.read_text())
     except (OSError, ValueError):
-        state, detail = "broken", printed
-    return Diagnosis(part, state, detail, "" if state == "works" else tools.TOOLS[part].remedy)
+        state, detail, lacks_cuda = "broken", printed, False
+    return Diagnosis(part, state, detail, "" if state == "works" else tools.TOOLS[part].remedy, lacks_cuda=lacks_cuda)
 
 
 def _own_cache() -> dict[str, str]:
-    """The user's settings, as they must read from another working directory."""
+    """Gives the user's cache variables, as they must read from another working directory."""
     given = {name: os.environ[name] for name in ("KERNCHECK_CACHE", "XDG_CACHE_HOME") if os.environ.get(name)}
     return {name: path if path.startswith("~") else str(Path(path).absolute()) for name, path in given.items()}

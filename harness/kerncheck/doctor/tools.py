@@ -217,7 +217,8 @@ def main(part: str, answer: str, cuda_home: str | None = None) -> None:
         found = "absent", str(error)
     except BaseException as error:
         found = "broken", last_line(cause_of(error))
-    Path(answer).write_text(json.dumps(found))
+    lacks_cuda = part == "torch" and found[0] == "works" and not sys.modules["torch"].version.cuda
+    Path(answer).write_text(json.dumps([*found, lacks_cuda]))
 
 
 if __name__ == "__main__":

@@ -85,7 +85,7 @@ def _takes(lock: int) -> bool:
 
 
 @contextmanager
-def keeping_spares() -> Iterator[None]:
+def keeping_warm_worker() -> Iterator[None]:
     """One that no case has taken is stopped at the end."""
     global _spares
     spares = _spares = {}

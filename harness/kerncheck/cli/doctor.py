@@ -1,18 +1,27 @@
-"""`kerncheck doctor`. It prints plainly, and needs no package that it might have to report as broken."""
+"""The `doctor` command. It prints plainly, and needs no package that it might have to report as broken."""
 
 import platform
 from pathlib import Path
 
+import typer
+
 import kerncheck
-from kerncheck.compile.toolkit import require_toolkit
+from kerncheck.cli import options
 from kerncheck.doctor.diagnosis import Diagnosis, cause_of
-from kerncheck.doctor.examination import diagnoses
 from kerncheck.errors import SetupError
 
-_BACKEND = " back end"
+app = typer.Typer()
 
 
-def doctor(cuda_home: Path | None) -> int:
+@app.command()
+def doctor(cuda_home: options.CudaHome = None) -> int:
+    """Try each compiler, back end and detector, and say how to get those that are missing.
+
+    Exit status: 2 if no back end works, or one that runs misses a planted bug.
+    """
+    from kerncheck.compile.toolkit import require_toolkit
+    from kerncheck.doctor.examination import diagnoses
+
     require_toolkit(cuda_home)
     print(f"kerncheck {kerncheck.__version__}, Python {platform.python_version()}, {platform.machine()}\n", flush=True)
     seen: list[Diagnosis] = []
@@ -22,10 +31,8 @@ def doctor(cuda_home: Path | None) -> int:
             _show(diagnosis)
     except OSError as error:
         raise SetupError(f"doctor needs a temporary folder that it can write: {error}. Set TMPDIR") from None
-    usable = [
-        each.part.removesuffix(_BACKEND) for each in seen if each.part.endswith(_BACKEND) and each.state == "works"
-    ]
-    first = next(at for at, each in enumerate(seen) if each.part.endswith(_BACKEND))
+    usable = [each.backend for each in seen if each.backend and each.state == "works"]
+    first = next(at for at, each in enumerate(seen) if each.backend)
     broken = [each.part.strip() for each in seen if each.state == "broken"]
     verdict = f"Back ends that work: {', '.join(usable)}." if usable else "No back end works."
     print(f"\n{verdict}{' Broken: ' + ', '.join(broken) + '.' if broken else ''}")

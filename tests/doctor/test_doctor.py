@@ -22,8 +22,10 @@ def states(text):
 
 
 def test_it_tries_everything_and_survives_broken_packages(package, capsys, project, monkeypatch):
-    def run_here(module, arguments, folder, variables):
+    def run_here(module, arguments, folder, variables, apart=examination.run_module):
         """This process's fork server has imported torch already, which a new one would take seconds to do."""
+        if module != "kerncheck":
+            return apart(module, arguments, folder, variables)
         monkeypatch.chdir(folder)
         before = capsys.readouterr().out
         run = project.command(*arguments, out=folder / arguments[arguments.index("--out") + 1])

@@ -1,4 +1,4 @@
-"""Runs a CUDA kernel's PTX on the CPU, and checks every access. `docs/cpu-backend.md` says how."""
+"""Prepares a kernel and runs one launch of it, slice by slice, with a watchdog for hangs between the slices."""
 
 import ctypes
 import hashlib
@@ -23,10 +23,10 @@ from kerncheck.emulator.runtime.state import Control, Path, Status, Warp
 from kerncheck.errors import UnsupportedError
 from kerncheck.launch import Launch, Observation, Region
 
-SLICE = 1 << 22  # steps between two looks
-BUDGET = 1 << 30  # steps that may pass with no block finishing,
-BUDGET_A_BYTE = 256  # and this many more for each byte of the buffers
-_PROOF_ATTEMPTS = 64
+SLICE = 1 << 22  # steps between two checks by the watchdog
+BUDGET = 1 << 30  # steps that may pass with no block finishing
+_BUDGET_A_BYTE = 256  # steps that each byte of the buffers adds to that
+_PROOF_ATTEMPTS = 64  # slices after which the watchdog stops looking for a repeated state
 
 __all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare"]
 
@@ -35,75 +35,9 @@ _programs: WeakKeyDictionary[Kernel, StepProgram] = WeakKeyDictionary()
 _storages: dict[Source, dict[PtxVariable, Storage]] = {}
 
 
-def _memory(address: int, size: int) -> memoryview:
-    return memoryview((ctypes.c_char * size).from_address(address))
-
-
-class Watchdog:
-    def __init__(self, run: NativeLaunch, messages: Messages, seconds: float | None) -> None:
-        self.run, self.messages, self.seconds = run, messages, seconds
-        self.start = time.monotonic()
-        self.budget = BUDGET + BUDGET_A_BYTE * sum(region.size for region in run.regions)
-        self.finished = -1
-        self.slices = 0
-        self.states: dict[bytes, int] = {}
-
-    def look(self) -> None:
-        """Call it after each slice. Raises if the launch should not go on."""
-        machine = self.run.machine
-        if self.seconds is not None and time.monotonic() - self.start > self.seconds:
-            raise self.messages.hang(f"it passed the time limit of {self.seconds:g} s")
-        if machine.finished != self.finished:
-            self.finished, self.slices = machine.finished, 0
-            self.states.clear()
-            return
-        self.slices += 1
-        if self.slices < _PROOF_ATTEMPTS and self._repeats():
-            raise self._stuck("a loop has come back to the same state")
-        if self.slices * SLICE > self.budget * min(machine.resident, 4):
-            raise self._stuck(f"no block has finished in {self.slices * SLICE:,} warp instructions")
-
-    def _stuck(self, why: str) -> Exception:
-        machine = self.run.machine
-        if machine.resident > 1 and machine.started < machine.block_count:
-            line = self.messages.line(machine.events[0].step)
-            cause = f"blocks that wait for each other, in a grid of more than the {machine.resident:,} that fit at once"
-            return UnsupportedError(f"{line}: the CPU back end cannot run {cause}")
-        return self.messages.hang(why)
-
-    def _repeats(self) -> bool:
-        program, passes = self.run.program, self.run.machine.passes
-        state = self._registers()
-        if state in self.states and program.steering_end is None:  # memory is slow to digest, so only now
-            state += self._contents()
-        seen, since = state in self.states, passes - self.states.setdefault(state, passes)
-        # A loop that waits is stuck only once every other thread, and every block that can start, has had its turn.
-        return seen and (not program.may_wait or since > PATIENCE)
-
-    def _warps(self) -> list[Warp]:
-        count = self.run.machine.warp_count
-        return [view(Warp, block.warps[index]) for block in self.run.resident_blocks() for index in range(count)]
-
-    def _registers(self) -> bytes:
-        digest, end = hashlib.sha256(), self.run.program.steering_end or self.run.program.warp_size
-        for warp in self._warps():
-            digest.update(_memory(warp.paths.at, warp.path_count * sizeof(Path)))
-            digest.update(_memory(warp.at + sizeof(Warp), end - sizeof(Warp)))
-            digest.update(warp.clock.to_bytes(8, "little"))
-        return digest.digest()
-
-    def _contents(self) -> bytes:
-        machine, digest = self.run.machine, hashlib.sha256()
-        spans = [(region.address, region.size) for region in self.run.written]
-        spans += [(block.shared, machine.shared_size) for block in self.run.resident_blocks()]
-        for span in spans + [(warp.frames, 32 * machine.frame_size) for warp in self._warps()]:
-            digest.update(_memory(*span))
-        return digest.digest()
-
-
 @dataclass(frozen=True)
 class Outcome:
-    """`unwritten_reads` are hints: such a read is a defect only if a result depends on it. Both need `find_races`."""
+    """What a launch found, under `find_races`. An unwritten read is a defect only if a result depends on it."""
 
     observations: tuple[Observation, ...]
     unwritten_reads: tuple[str, ...]
@@ -133,14 +67,13 @@ def emulate(launch: Launch, regions: Sequence[Region], settings: EmulatorSetting
     So is a stray access, if `settings` gives a padding.
     """
     prepare(launch.kernel)
-    program = _programs[launch.kernel]
-    run = NativeLaunch(program, launch, regions, settings)
+    run = NativeLaunch(_programs[launch.kernel], launch, regions, settings)
     messages = Messages(run, _lines(launch.kernel))
     try:
         _run_to_end(run, messages, settings.seconds)
         return Outcome(messages.strays() + messages.races(), messages.hints())
     except BaseException:
-        for storage in program.layout.globals:  # on a GPU the module would be loaded again
+        for storage in run.program.layout.globals:  # after an error, a GPU would load the module again
             storage.reset()
         raise
     finally:
@@ -153,17 +86,85 @@ def _lines(kernel: Kernel) -> Lines:
 
 
 def _run_to_end(run: NativeLaunch, messages: Messages, seconds: float | None) -> None:
-    watchdog, printer, fuel = Watchdog(run, messages, seconds), Printer(run), SLICE
+    watchdog, printer, fuel = _Watchdog(run, messages, seconds), Printer(run), SLICE
     while True:
         with jit.default_float_environment():
             status = run.advance(fuel)
         if status == Status.DONE:
             return
         if status == Status.PAUSED:
-            watchdog.look()
+            watchdog.check()
             fuel = SLICE
         elif status == Status.HOST and run.machine.step.control == Control.PRINT:
             printer.print(run.machine.warp)
             fuel = run.machine.fuel
         else:
             raise messages.failure(status)
+
+
+class _Watchdog:
+    def __init__(self, run: NativeLaunch, messages: Messages, seconds: float | None) -> None:
+        self.run, self.messages, self.seconds = run, messages, seconds
+        self.start = time.monotonic()
+        self.budget = BUDGET + _BUDGET_A_BYTE * sum(region.size for region in run.regions)
+        self.finished = -1
+        self.slices = 0
+        self.states: dict[bytes, int] = {}
+
+    def check(self) -> None:
+        """Raises if the launch has run out of time or is stuck. Call it after each slice."""
+        machine = self.run.machine
+        if self.seconds is not None and time.monotonic() - self.start > self.seconds:
+            raise self.messages.hang(f"it passed the time limit of {self.seconds:g} s")
+        if machine.finished != self.finished:
+            self.finished, self.slices = machine.finished, 0
+            self.states.clear()
+            return
+        self.slices += 1
+        if self.slices < _PROOF_ATTEMPTS and self._repeats():
+            raise self._stuck("a loop has come back to the same state")
+        if self.slices * SLICE > self.budget * min(machine.resident, 4):
+            raise self._stuck(f"no block has finished in {self.slices * SLICE:,} warp instructions")
+
+    def _stuck(self, why: str) -> Exception:
+        machine = self.run.machine
+        if machine.resident > 1 and machine.started < machine.block_count:
+            line = self.messages.line(machine.events[0].step)
+            cause = f"blocks that wait for each other, in a grid of more than the {machine.resident:,} that fit at once"
+            return UnsupportedError(f"{line}: the CPU back end cannot run {cause}")
+        return self.messages.hang(why)
+
+    def _repeats(self) -> bool:
+        program, passes = self.run.program, self.run.machine.passes
+        state = self._registers()
+        if (
+            state in self.states and program.steering_end is None
+        ):  # memory is slow to hash, so registers must repeat first
+            state += self._contents()
+        seen, since = state in self.states, passes - self.states.setdefault(state, passes)
+        # A loop that waits is stuck only once every other thread, and every block that can start, has had its turn.
+        return seen and (not program.may_wait or since > PATIENCE)
+
+    def _warps(self) -> list[Warp]:
+        count = self.run.machine.warp_count
+        return [view(Warp, block.warps[index]) for block in self.run.resident_blocks() for index in range(count)]
+
+    def _registers(self) -> bytes:
+        digest, end = hashlib.sha256(), self.run.program.steering_end or self.run.program.warp_size
+        for warp in self._warps():
+            digest.update(_memory(warp.paths.at, warp.path_count * sizeof(Path)))
+            digest.update(_memory(warp.at + sizeof(Warp), end - sizeof(Warp)))
+            digest.update(warp.clock.to_bytes(8, "little"))
+        return digest.digest()
+
+    def _contents(self) -> bytes:
+        machine, digest = self.run.machine, hashlib.sha256()
+        spans = [(region.address, region.size) for region in self.run.written]
+        spans += [(block.shared, machine.shared_size) for block in self.run.resident_blocks()]
+        for span in spans + [(warp.frames, 32 * machine.frame_size) for warp in self._warps()]:
+            digest.update(_memory(*span))
+        return digest.digest()
+
+
+def _memory(address: int, size: int) -> memoryview:
+    return memoryview((ctypes.c_char * size).from_address(address))

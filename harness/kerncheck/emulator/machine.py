@@ -17,6 +17,7 @@ from kerncheck.emulator.program.assemble import COLUMNS, StepProgram
 from kerncheck.emulator.program.names import Placed, aligned_zeros, rounded_up
 from kerncheck.emulator.runtime import scheduler, support
 from kerncheck.emulator.runtime.state import (
+    LAST_HOME,
     MAX_ACCESS,
     WINDOW_ORIGIN,
     WINDOWS_A_SPACE,
@@ -38,7 +39,6 @@ T = TypeVar("T")
 _EVERY_BYTE = 0x0101010101010101
 _SHUFFLED_TOGETHER = 1 << 16
 _THREADS_AN_SM, _BLOCKS_AN_SM = 2048, 32
-_LAST_HOME = 62  # later buffers share this bit
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ class EmulatorSettings:
     find_races: bool = True  # without it, no access is recorded
     sm_count: int = 132
     seconds: float | None = None
-    padding: int | None = None  # the byte that a stray read gets. With none, a stray access stops the launch
+    padding: int | None = None  # the byte that a stray read gets, or None to stop the launch at a stray access
 
 
 @cache
@@ -60,7 +60,7 @@ def _entry(function: Any) -> Any:
 
 
 def _permutation(length: int, schedule: int) -> npt.NDArray[np.int64]:
-    """The same on every numpy version. Schedule 1 reverses, so that even two of a kind change places."""
+    """The order of turns under a schedule, on any numpy version. Schedule 1 reverses, so even a pair is swapped."""
     order = np.arange(length, dtype=np.int64)
     if schedule in (0, 1):
         return order[::-1].copy() if schedule else order
@@ -85,10 +85,8 @@ class NativeLaunch:
         self.program, self.launch = program, launch
         self._kept: list[npt.NDArray[Any]] = []
         self.machine = machine = self._new(LaunchState, sizeof(LaunchState))
-        self.regions = [region for region in regions if region.address]
-        self.regions += [
-            Region(each.name, each.memory.ctypes.data, each.memory.size) for each in program.layout.globals
-        ]
+        variables = [Region(each.name, each.memory.ctypes.data, each.memory.size) for each in program.layout.globals]
+        self.regions = [region for region in regions if region.address] + variables
         if launch.geometry.cooperative:
             machine.grid_workspace = self._new(Array[int], 64).at
             self.regions.append(Region("the grid's barrier", machine.grid_workspace, 64))
@@ -127,7 +125,7 @@ class NativeLaunch:
             cause = f"a cooperative grid of {blocks:,} blocks, where at most {capacity:,} can be resident"
             raise KernelError(Kind.LAUNCH, f"{self.launch.kernel.name} cannot launch: {cause}")
         machine.slots = self._array(np.zeros(min(capacity, blocks), np.int64))
-        # A block may wait for those before it, as GPUs start them in order. So they must be able to be resident too.
+        # GPUs start blocks in order, so one may wait for earlier ones. Then shuffle no more than can be resident.
         batch = min(blocks, settings.sm_count if self.program.may_wait else _SHUFFLED_TOGETHER)
         machine.order_length = batch if settings.schedule else 1
         machine.block_order = self._array(_permutation(machine.order_length, settings.schedule))
@@ -136,7 +134,7 @@ class NativeLaunch:
         machine.lane_order = (-settings.schedule * 11 % 31 + 1) if settings.schedule else 0
 
     def _place_variables(self) -> dict[int, int]:
-        """Returns the parameters' aligned 64-bit words, by offset."""
+        """Lays out parameters, shared and local memory. Returns the parameter words that may be pointers, by offset."""
         machine, layout, arguments = self.machine, self.program.layout, self.launch.arguments
         parameters = [placed for placed in layout.windows.values() if placed.space == AddressSpace.PARAM]
         if [placed.size for placed in parameters] != [len(argument) for argument in arguments]:
@@ -176,7 +174,7 @@ class NativeLaunch:
         self.written: list[Region] = []
         for group in self._overlapping():
             shadow = view(Shadow, 0)
-            if any(written >> min(index, _LAST_HOME) & 1 for index in group):
+            if any(written >> min(index, LAST_HOME) & 1 for index in group):
                 self.written += [regions[index] for index in group]
                 if machine.checking:
                     shadow = self._new(Shadow, sizeof(Shadow))
@@ -189,14 +187,13 @@ class NativeLaunch:
                     buffer.run, buffer.pitch = region.run, region.pitch
 
     def _home_of(self, pointer: int) -> int:
-        found = [
-            index for index, region in enumerate(self.regions) if holds(region, pointer) or region.address == pointer
-        ]
+        """The regions that a pointer points into, or else borders on, as a mask with a bit for each."""
+        found = [index for index, each in enumerate(self.regions) if holds(each, pointer) or each.address == pointer]
         found = found or [index for index, each in enumerate(self.regions) if 0 <= pointer - each.address <= each.size]
-        return sum({1 << min(index, _LAST_HOME) for index in found})
+        return sum({1 << min(index, LAST_HOME) for index in found})
 
     def _overlapping(self) -> Iterator[list[int]]:
-        """Regions that share bytes must share their shadow too."""
+        """Groups the regions that share bytes, by index, since each group needs one shadow."""
         group: list[int] = []
         end = 0
         for index, region in sorted(enumerate(self.regions), key=lambda item: item[1].address):
@@ -210,7 +207,7 @@ class NativeLaunch:
 
     def home_regions(self, step: int) -> list[Region]:
         home = int(self.table[step, COLUMNS["home"]])
-        return [region for index, region in enumerate(self.regions) if home >> min(index, _LAST_HOME) & 1]
+        return [region for index, region in enumerate(self.regions) if home >> min(index, LAST_HOME) & 1]
 
     def advance(self, fuel: int) -> Status:
         """Runs until the launch ends, needs Python, or has carried out about `fuel` steps."""
@@ -225,10 +222,8 @@ class NativeLaunch:
         if found := self.program.layout.window_at(address):
             placed, offset = found
             size, start = self.extent(placed)
-            bases = {
-                AddressSpace.SHARED: warp.block.shared,
-                AddressSpace.LOCAL: warp.frames + lane * self.machine.frame_size,
-            }
+            frame = warp.frames + lane * self.machine.frame_size
+            bases = {AddressSpace.SHARED: warp.block.shared, AddressSpace.LOCAL: frame}
             address, left = bases.get(placed.space, 0) + start + offset, size - offset if offset >= 0 else 0
         else:
             left = max((each.address + each.size - address for each in self.regions if holds(each, address)), default=0)

@@ -8,26 +8,19 @@ from pathlib import PurePath
 from kerncheck.compile.kernel import Kernel
 from kerncheck.emulator.machine import NativeLaunch, holds
 from kerncheck.emulator.native.memory import Array, each, view
-from kerncheck.emulator.ptx.syntax import Instruction, SourcePosition
+from kerncheck.emulator.ptx.syntax import Instruction
 from kerncheck.emulator.runtime.state import GENERIC, Access, AddressSpace, Control, Event, Status, Strength, Warp
 from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Observation, Region
 
 _TOOLKIT_FOLDERS = frozenset({"cccl", "cub", "thrust", "crt", "cooperative_groups", "targets", "nvidia"})
-
-MAX_CHARACTERS = 4096  # of one launch
+_MAX_CHARACTERS = 4096  # that one launch may print
 _CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,3})(?:\.(\*|\d{0,3}))?(hh?|ll?|z|j|t)?([%cdiouxXpeEfFgGaAs])")
-
-MAX_RACES = 4
-MAX_HINTS = 8
-_NEAR = 1 << 36  # an address further than this from every buffer is not told by its offset
-_VERBS = {
-    Access.READ: "reads",
-    Access.WRITE: "writes",
-    Access.UPDATE: "atomically updates",
-    Access.ASYNC_WRITE: "writes",
-}
+_MAX_RACES = 4
+_MAX_HINTS = 8
+_NEAR = 1 << 36  # an address further than this from every buffer is shown as a number, not as an offset
+_VERBS = {Access.READ: "reads", Access.UPDATE: "atomically updates"}
 
 
 class Lines:
@@ -40,85 +33,17 @@ class Lines:
             self.own = {number for number, path in self.paths.items() if not _TOOLKIT_FOLDERS & set(path.parts)}
 
     def of(self, instruction: Instruction | None) -> str:
-        """`file:line`: the innermost call that is not in a library's header."""
+        """The instruction's `file:line`, at the innermost call that is not in a library's header."""
         name = self.kernel.source.path.name
         if instruction is None:
             return name
-        place: SourcePosition | None = instruction.place
+        place = instruction.place
         while place and place.caller and not (place.file in self.own and place.line):
             place = place.caller
         if place and place.file in self.paths:
             return f"{self.paths[place.file].name}:{place.line}"
-        return (
-            f"{name}:{instruction.line}"
-            if self.kernel.source.form == "ptx"
-            else f"{name} (PTX line {instruction.line})"
-        )
-
-
-def host_arguments(warp: Warp, lane: int) -> list[int]:
-    return [view(Array[int], warp.data.at)[4 * lane + index] for index in range(4)]
-
-
-def string_at(run: NativeLaunch, warp: Warp, lane: int, address: int) -> str:
-    return run.read(warp, lane, address, MAX_CHARACTERS).partition(b"\0")[0].decode(errors="replace")
-
-
-def _formatted(run: NativeLaunch, warp: Warp, lane: int) -> str:
-    template, cursor, *_ = host_arguments(warp, lane)
-
-    def take(code: str) -> int:
-        nonlocal cursor
-        size = struct.calcsize(code)
-        cursor += -cursor % size + size
-        return struct.unpack(code, run.read(warp, lane, cursor - size, size).ljust(size, b"\0"))[0]  # type: ignore[no-any-return]
-
-    def convert(match: re.Match[str]) -> str:
-        flags, width, precision, length, kind = match.groups()
-        if kind == "%":
-            return "%"
-        width, precision = (str(take("i") % 1000) if part == "*" else part for part in (width, precision))
-        layout = f"%{flags}{width}{'' if precision is None else f'.{precision}'}"
-        if kind == "s":
-            return f"{layout}s" % string_at(run, warp, lane, take("q"))
-        if kind == "p":
-            return f"{layout}s" % hex(take("Q"))
-        if kind in "aA":
-            return f"{layout}s" % float(take("d")).hex()
-        if kind in "eEfFgG":
-            return f"{layout}{kind}" % take("d")
-        code = "q" if length and length[0] != "h" else "i"
-        value = take(code if kind in "di" else code.upper())
-        return f"{layout}{kind}" % (value & 0xFF if kind == "c" else value)
-
-    return _CONVERSION.sub(convert, string_at(run, warp, lane, template))
-
-
-class Printer:
-    """Writes to standard output until the launch has used up its share."""
-
-    def __init__(self, run: NativeLaunch) -> None:
-        self.run = run
-        self.left = MAX_CHARACTERS
-
-    def print(self, warp: Warp) -> None:
-        for lane in each(warp.chosen):
-            text = _formatted(self.run, warp, lane)
-            sys.stdout.write(text[: self.left])
-            self.left -= max(len(text), 1)
-            if self.left <= 0:
-                sys.stdout.write(
-                    f"\n[{self.run.launch.kernel.name}: printf past {MAX_CHARACTERS:,} characters is left out]\n"
-                )
-                self.run.machine.quiet = 1
-                return
-
-
-def _coordinates(serial: int, shape: tuple[int, int, int]) -> str:
-    if shape[1:] == (1, 1):
-        return str(serial)
-    ids = (serial % shape[0], serial // shape[0] % shape[1], serial // (shape[0] * shape[1]))
-    return str(ids if shape[2] > 1 else ids[:2])
+        is_ptx = self.kernel.source.form == "ptx"
+        return f"{name}:{instruction.line}" if is_ptx else f"{name} (PTX line {instruction.line})"
 
 
 class Messages:
@@ -153,7 +78,7 @@ class Messages:
         return (nearest, AddressSpace.GLOBAL) if nearest and sure and distance(nearest) < _NEAR else None
 
     def element(self, event: Event) -> str:
-        """`tile[3]`, counted in the access's own elements, or in bytes where those may not be the array's."""
+        """Names what was accessed: `tile[3]`, or a byte offset where the access's elements may not be the array's."""
         found, traits = self.memory(event), self.ops[event.step].traits
         if not found:
             return f"address {event.address % 2**64:#x}"
@@ -166,14 +91,14 @@ class Messages:
         return f"{found[0].name}[{offset // traits.element}]"
 
     def verb(self, step: int) -> str:
-        return _VERBS[self.ops[step].traits.access]
+        return _VERBS.get(self.ops[step].traits.access, "writes")
 
     def _events(self, *kinds: Status) -> list[Event]:
         machine = self.run.machine
         return [event for index in range(machine.event_count) if (event := machine.events[index + 1]).kind in kinds]
 
     def strays(self) -> tuple[Observation, ...]:
-        """Those that the kernel survived: one for each buffer and kind of access."""
+        """The stray accesses that the kernel survived: one for each buffer and kind of access."""
         found: dict[tuple[str | None, str], Observation] = {}
         for event in self._events(Status.OUT_OF_BOUNDS):
             stray = self._bad_access(Status.OUT_OF_BOUNDS, event).observation
@@ -181,10 +106,10 @@ class Messages:
         return tuple(found.values())
 
     def races(self) -> tuple[Observation, ...]:
-        """One for each pair of source lines."""
+        """The data races: one for each pair of source lines."""
         found: dict[frozenset[str], Observation] = {}
         for event in self._events(Status.RACE):
-            if len(found) < MAX_RACES:
+            if len(found) < _MAX_RACES:
                 found.setdefault(frozenset({self.line(event.step), self.line(event.other_step)}), self._race(event))
         return tuple(found.values())
 
@@ -208,9 +133,8 @@ class Messages:
             between, missing = "between blocks", "with no fence and atomic flag between"
         if any(self.ops[step].traits.strength == Strength.VOLATILE for step in (event.step, event.other_step)):
             missing += " (volatile orders nothing)"
-        (file, _, line), (next_file, _, next_line) = (
-            self.line(each).rpartition(":") for each in (event.other_step, event.step)
-        )
+        file, _, line = self.line(event.other_step).rpartition(":")
+        next_file, _, next_line = self.line(event.step).rpartition(":")
         stands_higher = file == next_file and (len(line), line) < (len(next_line), next_line)
         if one_block and stands_higher and event.other_step > event.step:  # the source shows a barrier between them
             missing += f"; {first} has run ahead, into a later call"
@@ -231,7 +155,7 @@ class Messages:
                 what = f"{self.verb(event.step)} {self.element(event)}, which nothing wrote"
             key = (line, event.kind, memory[0].name if memory else None)
             found.setdefault(key, f"{line} {self.thread(event.thread, event.block)} {what}")
-        return tuple(found.values())[:MAX_HINTS]
+        return tuple(found.values())[:_MAX_HINTS]
 
     def failure(self, status: Status) -> Exception:
         event = self.run.machine.events[0]
@@ -249,11 +173,8 @@ class Messages:
             return KernelError(Kind.OUT_OF_BOUNDS, f"{self.kernel} {verb} through {what}\n{who} {self.element(event)}")
         region, space = found
         offset = event.address - region.address
-        name = (
-            region.name
-            if space in (AddressSpace.GLOBAL, AddressSpace.LOCAL)
-            else f"{region.name} ({space.name.lower()} memory)"
-        )
+        is_plain = space in (AddressSpace.GLOBAL, AddressSpace.LOCAL)
+        name = region.name if is_plain else f"{region.name} ({space.name.lower()} memory)"
         detail = f"{who} {self.element(event)}: {size} bytes at offset {offset:,}"
         if status == Status.MISALIGNED:
             cause = f"from an address that is {event.address % size} past a multiple of {size}"
@@ -288,7 +209,7 @@ class Messages:
         if op.opcode == "host.refuse":
             return UnsupportedError(f"{self.line(event.step)}: the CPU back end cannot run {op.note}")
         if op.opcode == "host.__assertfail":
-            condition = string_at(self.run, warp, lane, host_arguments(warp, lane)[0])
+            condition = _string_at(self.run, warp, lane, _host_arguments(warp, lane)[0])
             return KernelError(Kind.CRASH, f"{self.kernel} fails an assertion: {condition}\n{who} finds it false")
         return KernelError(Kind.CRASH, f"{self.kernel} traps\n{who} {op.note or f'reaches {op.source.opcode}'}")
 
@@ -296,3 +217,66 @@ class Messages:
         event = self.run.machine.events[0]
         where = f"{self.line(event.step)}  {self.thread(event.thread, event.block)} is still running here"
         return KernelError(Kind.HANG, f"{self.kernel} does not end: {why}\n{where}")
+
+
+def _coordinates(serial: int, shape: tuple[int, int, int]) -> str:
+    if shape[1:] == (1, 1):
+        return str(serial)
+    ids = (serial % shape[0], serial // shape[0] % shape[1], serial // (shape[0] * shape[1]))
+    return str(ids if shape[2] > 1 else ids[:2])
+
+
+class Printer:
+    """Carries out `printf`, on standard output, until the launch has printed as much as it may."""
+
+    def __init__(self, run: NativeLaunch) -> None:
+        self.run = run
+        self.left = _MAX_CHARACTERS
+
+    def print(self, warp: Warp) -> None:
+        for lane in each(warp.chosen):
+            text = _formatted(self.run, warp, lane)
+            sys.stdout.write(text[: self.left])
+            self.left -= max(len(text), 1)
+            if self.left <= 0:
+                print(f"\n[{self.run.launch.kernel.name}: printf past {_MAX_CHARACTERS:,} characters is left out]")
+                self.run.machine.quiet = 1
+                return
+
+
+def _formatted(run: NativeLaunch, warp: Warp, lane: int) -> str:
+    template, cursor, *_ = _host_arguments(warp, lane)
+
+    def take(code: str) -> int:
+        nonlocal cursor
+        size = struct.calcsize(code)
+        cursor += -cursor % size + size
+        return struct.unpack(code, run.read(warp, lane, cursor - size, size).ljust(size, b"\0"))[0]  # type: ignore[no-any-return]
+
+    def convert(match: re.Match[str]) -> str:
+        flags, width, precision, length, kind = match.groups()
+        if kind == "%":
+            return "%"
+        width, precision = (str(take("i") % 1000) if part == "*" else part for part in (width, precision))
+        layout = f"%{flags}{width}{'' if precision is None else f'.{precision}'}"
+        if kind == "s":
+            return f"{layout}s" % _string_at(run, warp, lane, take("q"))
+        if kind == "p":
+            return f"{layout}s" % hex(take("Q"))
+        if kind in "aA":
+            return f"{layout}s" % float(take("d")).hex()
+        if kind in "eEfFgG":
+            return f"{layout}{kind}" % take("d")
+        code = "q" if length and length[0] != "h" else "i"
+        value = take(code if kind in "di" else code.upper())
+        return f"{layout}{kind}" % (value & 0xFF if kind == "c" else value)
+
+    return _CONVERSION.sub(convert, _string_at(run, warp, lane, template))
+
+
+def _host_arguments(warp: Warp, lane: int) -> list[int]:
+    return [view(Array[int], warp.data.at)[4 * lane + index] for index in range(4)]
+
+
+def _string_at(run: NativeLaunch, warp: Warp, lane: int, address: int) -> str:
+    return run.read(warp, lane, address, _MAX_CHARACTERS).partition(b"\0")[0].decode(errors="replace")

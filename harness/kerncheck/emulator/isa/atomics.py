@@ -38,7 +38,7 @@ _EXPECTED, _COUNT, _BYTES, _PHASE = 20, (1 << 20) - 1, 40, 63
 
 
 def _define_update(b: Builder, kind: Type, count: int, update: _Update) -> None:
-    """The helper takes the memory, the lane's operand (which becomes the old value) and what it compares with."""
+    """Writes an atomic's helper. That takes the memory, the operand (replaced by the old value) and the comparand."""
     with b.helper(masked=False):
         old = b.load("%a0", kind, count)
         new = update(old, b.load("%a1", kind, count))

@@ -1,4 +1,4 @@
-"""Logic, shifts, bit fields, comparisons and selection."""
+"""Logic, shifts and bit fields, and then comparisons and selection."""
 
 import operator
 from collections.abc import Callable
@@ -17,7 +17,6 @@ _PERMUTATIONS = {
     "ecr": (0x0000, 0x1110, 0x2210, 0x3210),
     "rc16": (0x1010, 0x3232, 0x1010, 0x3232),
 }
-
 _Test = Callable[[Lanes, Lanes], Lanes]
 _PLAIN = (*BITS, *INTEGERS, *FLOATS)
 _ORDERED: dict[str, _Test] = {
@@ -34,7 +33,7 @@ _ONE = {"f16": 0x3C00, "bf16": 0x3F80, "f32": 0x3F800000}
 
 
 def _shifted(x: Lanes, by: Lanes, left: bool) -> Lanes:
-    """A shift by any amount."""
+    """Shifts by any amount, also by the width or more, which LLVM leaves undefined."""
     amount = by.min(x.type.bits - 1).to(x.type)
     result = x << amount if left else x >> amount
     return result if x.type.kind == "s" and not left else (by < x.type.bits).choose(result, 0)
@@ -49,7 +48,7 @@ def logic(b: Builder) -> None:
     x, y = b.sources(b.need("pred", *BITS), 2)
     if x.type == BOOL:  # as one word, not 32 lanes
         x, y = x.view(U32), y.view(U32)
-    result = x & y if b.name == "and" else x | y if b.name == "or" else x ^ y
+    result = _COMBINE[b.name](x, y)
     b.write(result.view(BOOL) if result.count == 1 else result)
 
 
@@ -169,7 +168,7 @@ def permute(b: Builder) -> None:
 
 
 def _outcomes(b: Builder, name: str) -> list[Lanes]:
-    """One for each element of the operands."""
+    """Compares the operands, and gives one outcome for each of their packed elements."""
     inputs = b.sources(name, 2)
     if name in BITS or name in INTEGERS:
         test = b.need(*_ORDERED, *(_UNSIGNED if name[0] == "u" else ()))

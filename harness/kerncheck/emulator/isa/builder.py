@@ -1,4 +1,7 @@
-"""Writes one form's handler: takes its modifiers one by one, reads its operands and writes its results."""
+"""Forms of instructions, and the builder with which a definition writes one's handler.
+
+A form is an opcode with the kinds of its operands. Its handler is native code that runs it for the 32 lanes of a warp.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -14,8 +17,7 @@ from kerncheck.emulator.ptx.syntax import TYPE_BITS, Bracket
 from kerncheck.emulator.runtime.state import ALL_LANES, Access, AddressSpace, Control, FenceScope, Step, Strength, Warp
 
 SIGNED = ("s16", "s32", "s64")
-UNSIGNED = ("u16", "u32", "u64")
-INTEGERS = SIGNED + UNSIGNED
+INTEGERS = (*SIGNED, "u16", "u32", "u64")
 BITS = ("b16", "b32", "b64")
 BYTES = ("b8", "u8", "s8")
 FLOATS = ("f32", "f64")
@@ -28,7 +30,7 @@ DEFINITIONS: dict[str, Definition] = {}
 
 
 class Slot(NamedTuple):
-    """An operand that is not made of others. `position` is its place in `Step.operands`."""
+    """A single operand, or one part of a `Bundle`. `position` is its place in `Step.operands`."""
 
     kind: Literal["register", "literal", "sink", "special"]
     position: int
@@ -59,14 +61,14 @@ class Traits:
     writes: set[int] = field(default_factory=set)
     literals: dict[int, str] = field(default_factory=dict)  # the PTX type that each is read as
     control: Control = Control.NONE
-    meeting: int = 0
+    meeting: int = 0  # tells one kind of warp operation from another
     access: Access = Access.NONE
     space: AddressSpace = AddressSpace.GENERIC
     size: int = 0
     element: int = 0
     strength: Strength = Strength.PLAIN
     releases: FenceScope = FenceScope.NONE
-    acquires: bool = False  # with no fence after it
+    acquires: bool = False  # the access acquires even with no fence after it
     base: int | None = None  # the slot of the address
     compared: int | None = None  # the slot that a compare-and-swap expects
     may_wait: bool = False  # a loop around it may be waiting for another thread
@@ -89,13 +91,13 @@ def defines(*names: str) -> Callable[[Definition], Definition]:
 
 
 def type_of(name: str) -> Type:
-    """How a PTX type is held. Narrow and packed floats stay bits."""
+    """The type in which lanes hold a PTX type. Narrow and packed floats are held as bits."""
     plain = name in FLOATS or name in SIGNED or name == "s8"
     return Type(name[0] if plain else "u", TYPE_BITS[name])
 
 
 class Builder:
-    """Results are stored only after every operand has been read, so a result may share a register with an operand."""
+    """Writes a handler. Results are stored after all operands are read, so the two may share a register."""
 
     def __init__(self, form: Form) -> None:
         self.name, *self.modifiers = form.opcode.split(".")
@@ -112,7 +114,7 @@ class Builder:
         self.mask = self.get(WARP, Warp, "active").to(U32) & (guard ^ flip)  # the lanes that carry it out, a bit each
 
     def take(self, *choices: str) -> str:
-        """The first modifier that is one of these, or nothing."""
+        """Consumes and returns the first modifier that is one of these, or returns an empty string."""
         found = next((modifier for modifier in self.modifiers if modifier in choices), "")
         if found:
             self.modifiers.remove(found)
@@ -130,7 +132,7 @@ class Builder:
         return self.offset(base, fields(struct)[name].offset + 8 * index)
 
     def get(self, base: str, struct: type, name: str, index: int = 0) -> Lanes:
-        """A field, as one lane."""
+        """Loads a field of a native structure, as one lane."""
         return self.load(self.field(base, struct, name, index), U64, 1)
 
     def put(self, name: str, value: Lanes) -> None:
@@ -162,7 +164,7 @@ class Builder:
         return self.mask.listing(range(32))
 
     def call(self, function: Callable[..., object], *arguments: str | int) -> str:
-        """Calls the runtime."""
+        """Writes a call of a function of the runtime."""
         return self.text.call("i64", symbol(function), *[("i64", str(argument)) for argument in arguments])
 
     def return_if(self, nonzero: str) -> None:
@@ -207,7 +209,7 @@ class Builder:
         return self.offset(WARP, self.get(STEP, Step, "operands", slot.position).scalar())
 
     def read(self, which: int | Slot | Bundle, name: str) -> Lanes:
-        """An operand as a PTX type. A wider register gives its low bits."""
+        """Reads an operand as a PTX type. A wider register gives its low bits."""
         slot, kind = self.slot(which), type_of(name)
         if slot.kind == "literal":
             return self.literal(slot, name).to(unsigned(kind.bits)).view(kind).spread()
@@ -223,7 +225,7 @@ class Builder:
         return [self.read(index, name) for index in range(1, count + 1)]
 
     def write(self, value: Lanes, which: int | Slot = 0) -> None:
-        """A wider register is filled according to the value's sign."""
+        """Sets a result. A wider register is filled according to the value's sign."""
         slot = self.slot(which)
         if slot.kind == "sink":
             return
@@ -270,9 +272,8 @@ class Builder:
         if self.traits.control in (Control.NONE, Control.MEET):
             following = self.offset(STEP, sizeof(Step))
             handler = self.text.let(f"inttoptr i64 {self.get(following, Step, 'handler').scalar()} to ptr")
-            self.text.do(
-                f"ret i64 {self.text.let(f'musttail call i64 {handler}(i64 {WARP}, i64 {following}, i64 poison)')}"
-            )
+            result = self.text.let(f"musttail call i64 {handler}(i64 {WARP}, i64 {following}, i64 poison)")
+            self.text.do(f"ret i64 {result}")
         else:
             self.hand_over()
         module = "\n".join([*sorted(self._declarations), self.text.render(attributes=_VECTORS), self._helper])

@@ -1,7 +1,7 @@
-"""Steps that hand their lanes back to the scheduler: branches, barriers, shuffles and votes.
+"""Instructions that involve the scheduler: branches, barriers, and warp operations such as shuffles and votes.
 
-Each lane first offers its value. If all members are there, the helper computes the results at once; if not, the
-scheduler calls it when they have come.
+In a warp operation, or meeting, each lane first offers its value. If all the lanes in its mask are there, the step's
+helper computes the results at once. If not, the scheduler calls the helper when they have come.
 """
 
 import operator
@@ -23,13 +23,62 @@ _REDUCTIONS: dict[str, tuple[Callable[[Lanes, Lanes], Lanes], Callable[[Type], i
     "min": (Lanes.min, lambda kind: kind.greatest),
     "max": (Lanes.max, lambda kind: kind.least),
 }
-
 _CONTROLS = {"bra": Control.BRANCH, "exit": Control.EXIT, "trap": Control.HOST, "brkpt": Control.HOST}
+
+
+@defines(*_CONTROLS)
+def leave(b: Builder) -> None:
+    b.traits.control = _CONTROLS[b.name]
+
+
+@defines("host")
+def call_host(b: Builder) -> None:
+    """Not PTX: a call that Python carries out. It finds each lane's four arguments in `Warp.data`."""
+    b.traits.control = Control.PRINT if b.need("vprintf", "__assertfail", "refuse") == "vprintf" else Control.HOST
+    put_data(b, [b.read(index, "u64") for index in range(4)])
+
+
+@defines("bar", "barrier")
+def barrier(b: Builder) -> None:
+    if b.take("warp"):
+        with _meeting(b, "bar.warp", None):
+            b.call(order.sync_lanes, WARP, b.get(WARP, Warp, "chosen").scalar())
+        return
+    b.take("cta")
+    b.take("aligned")
+    kind = b.need("sync", "arrive", "red")
+    b.traits.control = Control.ARRIVE if kind == "arrive" else Control.BARRIER
+    first = int(kind == "red")
+    numbers = [b.read(index, "u32") for index in range(first, min(max(len(b.operands) - first, first + 1), first + 2))]
+    leader = b.mask.intrinsic("cttz", flag=True) & 31
+    for field, number in zip(("barrier", "expected"), [*numbers, b.constant(0)], strict=False):
+        word = b.text.let(f"extractelement {number.typed}, i64 {leader.scalar()}")
+        value = b.mask.let(f"bitcast i32 {word} to <1 x i32>")
+        b.put(field, b.mask.eq(0).choose(b.get(WARP, Warp, field).to(U32), value))
+    if kind == "red":
+        operation = b.need("popc", "and", "or")
+        b.need("u32" if operation == "popc" else "pred")
+        b.merge(b.field(WARP, Warp, "votes"), b.read(len(b.operands) - 1, "pred"))
+        with b.helper():
+            tally, voters = (b.get(WARP, Warp, name).to(U32).spread() for name in ("tally", "voters"))
+            b.write({"popc": tally, "and": tally.eq(voters), "or": tally.ne(0)}[operation])
+
+
+@defines("nanosleep")
+def sleep(b: Builder) -> None:
+    b.read(0, b.need("u32"))
+    b.traits.may_wait = True
+
+
+@defines("griddepcontrol")
+def order_grids(b: Builder) -> None:
+    """Does nothing: launches never overlap here, so the earlier one has always finished."""
+    b.need("wait", "launch_dependents")
 
 
 @contextmanager
 def _meeting(b: Builder, kind: str, offer: Lanes | None) -> Iterator[Lanes]:
-    """Its body writes the helper, and is given each lane's members that are present."""
+    """Defines a warp operation. The `with` body writes its helper, and gets each lane's mask of present members."""
     b.need("sync")
     b.traits.control, b.traits.meeting = Control.MEET, zlib.crc32(kind.encode())
     members = b.read(len(b.operands) - 1, "b32")
@@ -56,7 +105,7 @@ def _offers(b: Builder, kind: Type = U32) -> Lanes:
 
 
 def _fold(b: Builder, start: Lanes, kind: Type, step: Callable[[Lanes, Lanes, Lanes], Lanes]) -> Lanes:
-    """A loop over the lanes. `step` gets the result so far, a lane's bit and that lane's offer."""
+    """Writes a loop over the lanes. `step` gets the result so far, a lane's bit and that lane's offer."""
     text = b.text
     total, counter = (text.let(f"ptrtoint ptr {text.stack(each)} to i64") for each in (start.llvm, "i64"))
     b.store(total, start)
@@ -126,9 +175,7 @@ def reduce(b: Builder) -> None:
     combine, identity = _REDUCTIONS[operation]
     with _meeting(b, f"redux.{operation}", value) as members:
         start = b.constant(identity(value.type), value.type)
-        b.write(
-            _fold(b, start, value.type, lambda total, bit, x: (members & bit).ne(0).choose(combine(total, x), total))
-        )
+        b.write(_fold(b, start, value.type, lambda seen, bit, x: (members & bit).ne(0).choose(combine(seen, x), seen)))
 
 
 @defines("elect")
@@ -139,61 +186,7 @@ def elect(b: Builder) -> None:
             b.write(result, slot)
 
 
-def sync_warp(b: Builder) -> None:
-    with _meeting(b, "bar.warp", None):
-        b.call(order.sync_lanes, WARP, b.get(WARP, Warp, "chosen").scalar())
-
-
 @defines("activemask")
 def active_mask(b: Builder) -> None:
     b.need("b32")
     b.write(b.mask.spread())
-
-
-@defines(*_CONTROLS)
-def leave(b: Builder) -> None:
-    b.traits.control = _CONTROLS[b.name]
-
-
-@defines("host")
-def call_host(b: Builder) -> None:
-    """Not PTX: a call that Python carries out. It finds each lane's four arguments in `Warp.data`."""
-    b.traits.control = Control.PRINT if b.need("vprintf", "__assertfail", "refuse") == "vprintf" else Control.HOST
-    put_data(b, [b.read(index, "u64") for index in range(4)])
-
-
-@defines("bar", "barrier")
-def barrier(b: Builder) -> None:
-    if b.take("warp"):
-        sync_warp(b)
-        return
-    b.take("cta")
-    b.take("aligned")
-    kind = b.need("sync", "arrive", "red")
-    b.traits.control = Control.ARRIVE if kind == "arrive" else Control.BARRIER
-    first = int(kind == "red")
-    numbers = [b.read(index, "u32") for index in range(first, min(max(len(b.operands) - first, first + 1), first + 2))]
-    leader = b.mask.intrinsic("cttz", flag=True) & 31
-    for field, number in zip(("barrier", "expected"), [*numbers, b.constant(0)], strict=False):
-        word = b.text.let(f"extractelement {number.typed}, i64 {leader.scalar()}")
-        value = b.mask.let(f"bitcast i32 {word} to <1 x i32>")
-        b.put(field, b.mask.eq(0).choose(b.get(WARP, Warp, field).to(U32), value))
-    if kind == "red":
-        operation = b.need("popc", "and", "or")
-        b.need("u32" if operation == "popc" else "pred")
-        b.merge(b.field(WARP, Warp, "votes"), b.read(len(b.operands) - 1, "pred"))
-        with b.helper():
-            tally, voters = (b.get(WARP, Warp, name).to(U32).spread() for name in ("tally", "voters"))
-            b.write({"popc": tally, "and": tally.eq(voters), "or": tally.ne(0)}[operation])
-
-
-@defines("nanosleep")
-def sleep(b: Builder) -> None:
-    b.read(0, b.need("u32"))
-    b.traits.may_wait = True
-
-
-@defines("griddepcontrol")
-def order_grids(b: Builder) -> None:
-    """Launches never overlap here, so the earlier one has always finished."""
-    b.need("wait", "launch_dependents")

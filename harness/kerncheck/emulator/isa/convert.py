@@ -99,7 +99,7 @@ def _write_floats(b: Builder, elements: list[Lanes], target: str, mode: str, flu
 
 
 def _shortened_nan(x: Lanes, target: NarrowFormat) -> Lanes:
-    """A float64 NaN keeps its sign and the top of its payload, and becomes quiet."""
+    """Narrows a float64 NaN, which keeps its sign and the top of its payload, and becomes quiet."""
     quiet = target.nan & -1 << target.mantissa - 1
     return x.bits >> 63 << target.bits - 1 | x.bits >> 52 - target.mantissa & target.nan | quiet
 

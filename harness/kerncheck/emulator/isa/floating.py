@@ -1,4 +1,4 @@
-"""Floating-point arithmetic in every width. Series in float64 stand in for the approximate instructions."""
+"""Floating-point instructions in every width: the exact ones, then the approximate ones as series in float64."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -20,8 +20,6 @@ from kerncheck.emulator.isa.rounding import (
     with_sign,
 )
 
-ALL_FLOATS = (*FLOATS, *HALVES, "f32x2")
-
 _LN2 = 0.6931471805599453
 _SQRT2 = 1.4142135623730951
 
@@ -30,7 +28,7 @@ def _fused(x: Lanes, y: Lanes, z: Lanes) -> Lanes:
     return x.intrinsic("fma", y, z)
 
 
-# Each operation, with the order in which its operands' float64 NaNs win.
+# Each operation, with the order in which its operands are searched for the float64 NaN to pass on.
 _OPERATIONS: dict[str, tuple[Callable[..., Lanes], tuple[int, ...]]] = {
     "add": (Lanes.__add__, (1, 0)),
     "sub": (Lanes.__sub__, (1, 0)),
@@ -45,7 +43,7 @@ _OPERATIONS: dict[str, tuple[Callable[..., Lanes], tuple[int, ...]]] = {
 
 @dataclass(frozen=True)
 class FloatType:
-    """A PTX float type and whether it flushes. Its elements are worked on as float32, or as float64 if they are."""
+    """A PTX float type, and whether it flushes subnormals. Every type but float64 is computed in float32."""
 
     name: str
     flush: bool = False
@@ -94,18 +92,18 @@ def arithmetic(b: Builder) -> None:
 
 
 def _quick_quotient(x: Lanes, y: Lanes) -> Lanes:
-    """The hardware multiplies by a reciprocal, which is zero for the largest divisors."""
+    """Divides as `div.approx` does: it multiplies by a reciprocal, which is zero for the largest divisors."""
     scale = (abs(y) < 2.0**-126).choose(2.0**24, 1, F32)
     return x * scale * flushed(1 / (y * scale))
 
 
 @defines("fma")
 def exact(b: Builder) -> None:
-    """`fma.minus_product` and `fma.minus_addend` are not PTX: they stand for a fused multiply and subtract."""
+    """Defines a correctly rounded operation. `.minus_product` and `.minus_addend` come from `program.fusion`."""
     if b.name not in _OPERATIONS:
         raise UnknownForm
     operation, nan_order = _OPERATIONS[b.name]
-    kind = floats(b, *(FLOATS if b.name in ("div", "rcp", "sqrt") else ALL_FLOATS))
+    kind = floats(b, *(FLOATS if b.name in ("div", "rcp", "sqrt") else (*FLOATS, *HALVES, "f32x2")))
     narrow = kind.element in FORMATS
     mode = b.take("rn") if narrow else b.take(*ROUNDINGS)
     kind = FloatType("f64") if kind.name == "f64" else kind  # the hardware ignores .ftz here
@@ -117,7 +115,7 @@ def exact(b: Builder) -> None:
         if not narrow:
             result = rounded(b, mode, operation, inputs)
             if kind.flush and b.name in ("mul", "div", "fma", "mad"):
-                # It flushes what is too small once rounded to full precision. Twice the result has that precision.
+                # The GPU rounds to full precision before it decides to flush. Twice the result has that precision.
                 doubled = rounded(b, mode, operation, [x if index == 1 else x * 2 for index, x in enumerate(inputs)])
                 result = (abs(doubled) < 2.0**-125).choose(with_sign(result.like(0), result), result)
         elif operation is _fused:
@@ -145,7 +143,7 @@ def _sign(b: Builder) -> None:
 
 
 def extreme_of(x: Lanes, y: Lanes, greatest: bool, keep_nan: bool = False) -> Lanes:
-    """The greater or lesser, where −0 is below +0 and a NaN loses unless it is kept."""
+    """The maximum or minimum, where −0 is below +0. A NaN is ignored unless `keep_nan` is set."""
     below = (x < y) | (x.eq(y) & is_negative(x))
     result = below.choose(y, x) if greatest else below.choose(x, y)
     if keep_nan:
@@ -196,13 +194,9 @@ def _series(x: Lanes, coefficients: Sequence[float]) -> Lanes:
     return result
 
 
-def _nearest(x: Lanes) -> Lanes:
-    return x.intrinsic("roundeven")
-
-
 def _exp2(x: Lanes) -> Lanes:
     limited = x.clamp(-200, 200)
-    whole = _nearest(limited)
+    whole = limited.intrinsic("roundeven")
     scale = ((whole + (2.0**52 + 1023)).bits << 52).view(F64)
     return x.is_nan.choose(x, _series((limited - whole) * _LN2, [1 / factorial(n) for n in range(10)]) * scale)
 
@@ -216,14 +210,14 @@ def _log2(x: Lanes) -> Lanes:
 
 
 def _sine_of_turns(turns: Lanes) -> Lanes:
-    """For at most a quarter turn either way."""
+    """The sine of an angle in turns, for at most a quarter turn either way."""
     x = turns * (2 * pi)
     return x * _series(x * x, [(-1) ** n / factorial(2 * n + 1) for n in range(8)])
 
 
 def _turns(x: Lanes) -> Lanes:
     turns = x * (0.5 / pi)
-    return x.eq(0).choose(x, turns - _nearest(turns))
+    return x.eq(0).choose(x, turns - turns.intrinsic("roundeven"))
 
 
 def _sin(x: Lanes) -> Lanes:

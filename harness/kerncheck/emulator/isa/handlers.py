@@ -39,10 +39,10 @@ def handler_for(form: Form) -> Handler:
 
 
 @cache
-def link_runtime() -> None:
+def _link_runtime() -> None:
     jit.load({symbol(scheduler.run): translate(_EXPORTED)}, optimize=True)
 
 
 def link(handlers: Iterable[Handler]) -> None:
-    link_runtime()
+    _link_runtime()
     jit.load({handler.name: handler.module for handler in handlers})

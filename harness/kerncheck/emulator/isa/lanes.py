@@ -45,7 +45,7 @@ def _operator(integer: str, signed: str = "", floating: str = "", swap: bool = F
 
 @dataclass(frozen=True, eq=False)
 class Lanes:
-    """Signedness and floating point follow the left operand. A Python number stands for itself in every lane.
+    """An LLVM vector. An operation takes its type from the left operand, and a Python number fills every lane.
 
     A shift by the width or more, or an integer division by zero, must never reach a result.
     """
@@ -127,7 +127,7 @@ class Lanes:
         return self.let(f"bitcast {self.typed} to {result.llvm}", kind, result.count)
 
     def to(self, kind: Type) -> "Lanes":
-        """A conversion as in C."""
+        """Converts the values, as a cast in C does."""
         if kind.llvm == self.type.llvm:
             return self.view(kind)
         wider, source = kind.bits > self.type.bits, self.type.kind
@@ -140,7 +140,7 @@ class Lanes:
         return self.let(f"{name} {self.typed} to <{self.count} x {kind.llvm}>", kind)
 
     def choose(self, yes: "Lanes | float", no: "Lanes | float", kind: Type = U32) -> "Lanes":
-        """By this condition. `kind` is the type if both are numbers."""
+        """Takes `yes` in the lanes where this is true, and `no` in the rest. `kind` is the type if both are numbers."""
         kind = yes.type if isinstance(yes, Lanes) else no.type if isinstance(no, Lanes) else kind
         return self.let(f"select {self.typed}, {self.like(yes, kind).typed}, {self.like(no, kind).typed}", kind)
 
@@ -156,18 +156,17 @@ class Lanes:
         return (self > other).choose(self, other)
 
     def clamp(self, low: float, high: float) -> "Lanes":
-        """A NaN becomes `low`."""
+        """Limits each lane to a range. A NaN becomes `low`."""
         return self.max(low).min(high)
 
     def leading_zeros(self) -> "Lanes":
         return self.intrinsic("ctlz", flag=True)
 
     def pick(self, indices: Sequence[int], more: "Lanes | None" = None) -> "Lanes":
-        """Elements by position; those of `more` come after this one's."""
+        """Picks elements by position. Those of `more` are numbered after this one's."""
         order = self.listing(indices).typed
-        return self.let(
-            f"shufflevector {self.typed}, {(self if more is None else more).typed}, {order}", None, len(indices)
-        )
+        second = self if more is None else more
+        return self.let(f"shufflevector {self.typed}, {second.typed}, {order}", count=len(indices))
 
     def scalar(self) -> str:
         """The first element, as an i64."""

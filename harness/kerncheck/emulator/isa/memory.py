@@ -21,7 +21,7 @@ from kerncheck.emulator.isa.moves import SPACES, generic
 from kerncheck.emulator.runtime import access, copies, order
 from kerncheck.emulator.runtime.state import MAX_ACCESS, Access, AddressSpace, FenceScope, LaunchState, Strength, Warp
 
-SCOPES = ("cta", "cluster", "gpu", "sys")
+_SCOPES = ("cta", "cluster", "gpu", "sys")
 _TYPES = (*BYTES, *BITS, *INTEGERS, *FLOATS, "b128")
 _EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 _HINTS = (
@@ -30,12 +30,12 @@ _HINTS = (
 )
 
 
-def reach_of(scope: str) -> FenceScope:
+def _fence_scope(scope: str) -> FenceScope:
     return FenceScope.BLOCK if scope in ("cta", "cluster") else FenceScope.DEVICE
 
 
 def take_hints(b: Builder, *more: str) -> None:
-    """Caches change no result."""
+    """Consumes the cache hints, which change no result."""
     while b.take(*_HINTS, *more):
         pass
     if b.take("L2::cache_hint"):
@@ -43,10 +43,10 @@ def take_hints(b: Builder, *more: str) -> None:
 
 
 def take_order(b: Builder, semantics: str) -> None:
-    """Takes the scope of an atomic access."""
-    reach = reach_of(b.take(*SCOPES))
-    b.traits.strength = Strength.ATOMIC if reach == FenceScope.DEVICE else Strength.BLOCK_ATOMIC
-    b.traits.releases = reach if semantics in ("release", "acq_rel") else FenceScope.NONE
+    """Consumes an atomic access's scope, and records what the access releases and acquires."""
+    scope = _fence_scope(b.take(*_SCOPES))
+    b.traits.strength = Strength.ATOMIC if scope == FenceScope.DEVICE else Strength.BLOCK_ATOMIC
+    b.traits.releases = scope if semantics in ("release", "acq_rel") else FenceScope.NONE
     # CUDA's own last-block reductions put no fence after their atomic, so an atomic update always acquires.
     b.traits.acquires = semantics not in ("relaxed", "release") or b.name in ("atom", "red")
     b.traits.may_wait = True
@@ -90,9 +90,7 @@ def put_data(b: Builder, values: Sequence[Lanes], field: str = "data") -> None:
 
 def get_data(b: Builder, kind: Type, count: int) -> list[Lanes]:
     data = b.load(b.field(WARP, Warp, "data"), unsigned(kind.bits), 32 * count)
-    return [
-        (data.pick(range(element, 32 * count, count)) if count > 1 else data).view(kind) for element in range(count)
-    ]
+    return [(data.pick(range(first, 32 * count, count)) if count > 1 else data).view(kind) for first in range(count)]
 
 
 def _take_strength(b: Builder) -> None:
@@ -162,17 +160,17 @@ def copy_asynchronously(b: Builder) -> None:
 
 @defines("membar", "fence")
 def fence(b: Builder) -> None:
-    if b.take("proxy"):  # here all ways of reaching memory agree at once
+    if b.take("proxy"):  # the emulator has one view of memory, so there is nothing to order
         b.need("async", "alias")
         b.take("global", "shared::cta", "shared::cluster")
         return
     b.take("mbarrier_init")
     b.traits.may_wait = True
-    semantics, scope = b.take("sc", "acq_rel", "acquire", "release"), b.need(*SCOPES, "gl")
+    semantics, scope = b.take("sc", "acq_rel", "acquire", "release"), b.need(*_SCOPES, "gl")
     if semantics != "release":
-        b.call(order.acquire, WARP, b.mask.scalar(), int(reach_of(scope)))
+        b.call(order.acquire, WARP, b.mask.scalar(), int(_fence_scope(scope)))
     if semantics != "acquire":
-        b.call(order.fence, WARP, b.mask.scalar(), int(reach_of(scope)))
+        b.call(order.fence, WARP, b.mask.scalar(), int(_fence_scope(scope)))
 
 
 @defines("prefetch", "prefetchu")

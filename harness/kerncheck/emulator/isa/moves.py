@@ -40,9 +40,8 @@ _CYCLES_A_READING = 1000
 
 
 def generic(address: Lanes, space: AddressSpace) -> Lanes:
-    return (
-        address.to(U64) if space in (AddressSpace.GLOBAL, AddressSpace.GENERIC) else address.to(U32).to(U64) + GENERIC
-    )
+    is_generic = space in (AddressSpace.GLOBAL, AddressSpace.GENERIC)
+    return address.to(U64) if is_generic else address.to(U32).to(U64) + GENERIC
 
 
 def _special(b: Builder, register: str) -> Lanes:
@@ -57,7 +56,7 @@ def _special(b: Builder, register: str) -> Lanes:
         return b.constant(_CONSTANTS[name])
     if name in _MACHINE_FIELDS:
         return b.get(b.machine(), LaunchState, _MACHINE_FIELDS[name], index).spread()
-    if name in _CLOCKS:  # they move on when they are read, so that runs repeat and timed waits end
+    if name in _CLOCKS:  # a clock advances only when it is read, so that runs repeat and timed waits end
         now = b.get(WARP, Warp, "clock") + _CYCLES_A_READING
         b.put("clock", now)
         return now.spread()

@@ -51,12 +51,12 @@ def with_sign(x: Lanes, of: Lanes) -> Lanes:
 
 
 def canonical(x: Lanes) -> Lanes:
-    """Every float32 NaN that the hardware computes has these bits."""
+    """Gives each NaN the one pattern of bits that a GPU's float32 arithmetic produces."""
     return x.is_nan.choose(0x7FFFFFFF, x.bits).view(F32)
 
 
 def propagated(result: Lanes, *inputs: Lanes) -> Lanes:
-    """A float64 NaN is the first NaN among `inputs`, made quiet, or else the hardware's own."""
+    """Replaces a float64 NaN as a GPU does: by the first NaN among `inputs`, made quiet, or by its default NaN."""
     nan = result.bits.like(0xFFF8 << 48)
     for x in reversed(inputs):
         nan = x.is_nan.choose(x.bits | 1 << 51, nan)
@@ -68,7 +68,7 @@ def flushed(x: Lanes, smallest: float = 2.0**-126) -> Lanes:
 
 
 def widened(bits: Lanes, source: NarrowFormat) -> Lanes:
-    """As float32, which holds every narrower format exactly."""
+    """Converts the bits of a narrower format to float32, which holds every such value exactly."""
     bits = bits.to(U32)
     if source.exponent == 8:
         return (bits << 32 - source.bits).view(F32)
@@ -84,7 +84,7 @@ def _rounds_away(mode: str, negative: Lanes) -> Lanes:
     return negative if mode == "rm" else ~negative if mode == "rp" else negative.like(mode != "rz")
 
 
-def shifted_and_rounded(magnitude: Lanes, by: Lanes, mode: str, negative: Lanes) -> Lanes:
+def _shifted_and_rounded(magnitude: Lanes, by: Lanes, mode: str, negative: Lanes) -> Lanes:
     kept, lost = magnitude >> by, magnitude & (1 << by) - 1
     if mode in ("rn", "rna"):
         up = lost * 2 + (kept & 1 if mode == "rn" else 1) > 1 << by
@@ -94,7 +94,7 @@ def shifted_and_rounded(magnitude: Lanes, by: Lanes, mode: str, negative: Lanes)
 
 
 def _to_odd(nearest: Lanes, error: Lanes) -> Lanes:
-    """Of the two neighbours of `nearest + error`, the odd one. Rounding it again is as good as rounding once."""
+    """Rounds `nearest + error` to its odd neighbour, so that a second rounding gives what a single one would."""
     inexact = (abs(error) > 0) & (abs(error) < inf)
     toward_zero = nearest.bits - (is_negative(nearest) ^ is_negative(error)).to(nearest.bits.type)
     return inexact.choose(toward_zero | 1, nearest.bits).view(nearest.type)
@@ -116,7 +116,7 @@ def narrowed(x: Lanes, target: NarrowFormat, mode: str = "rn", finite: bool = Fa
     exponent, lowest = (magnitude >> 23).max(1), 128 - target.bias
     significand = magnitude - (exponent - 1 << 23)
     by = (23 - target.mantissa + lowest - exponent.min(lowest)).min(26)
-    result = (exponent.max(lowest) - lowest << target.mantissa) + shifted_and_rounded(significand, by, mode, negative)
+    result = (exponent.max(lowest) - lowest << target.mantissa) + _shifted_and_rounded(significand, by, mode, negative)
     infinite = _rounds_away(mode, negative) | abs(x).eq(inf)
     result = result.min(target.greatest if finite else infinite.to(U32) + target.greatest)
     result = x.is_nan.choose(target.nan, result | negative.to(U32) << target.bits - 1)
@@ -127,7 +127,7 @@ def integer_as_float(x: Lanes, precision: int, mode: str) -> Lanes:
     """An integer rounded to `precision` bits, as a float64."""
     negative, magnitude = x < 0, abs(x).bits.to(U64)
     by = (64 - magnitude.leading_zeros()).max(precision) - precision
-    result = shifted_and_rounded(magnitude, by, mode, negative).to(F64) * (by + 1023 << 52).view(F64)
+    result = _shifted_and_rounded(magnitude, by, mode, negative).to(F64) * (by + 1023 << 52).view(F64)
     return negative.choose(-result, result)
 
 

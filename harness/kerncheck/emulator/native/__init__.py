@@ -1,1 +1,1 @@
-"""What turns Python and LLVM text into machine code, with no C compiler."""
+"""Turns Python and LLVM text into machine code, with no C compiler."""

@@ -13,6 +13,7 @@ from kerncheck.compile import cache as compile_cache
 
 _lock = threading.Lock()
 _addresses: dict[str, int] = {}
+_library = cache(ctypes.CDLL)
 
 
 @cache
@@ -27,9 +28,7 @@ def _new_target() -> Any:
     return llvm.Target.from_triple(triple).create_target_machine(cpu=cpu, features=features, opt=2, jit=True)
 
 
-@cache
-def _target() -> Any:
-    return _new_target()
+_target = cache(_new_target)  # the engine takes ownership of its target, so it gets another
 
 
 @cache
@@ -72,15 +71,10 @@ def address(name: str) -> int:
         return _addresses[name]
 
 
-@cache
-def _math_library() -> ctypes.CDLL:
-    return ctypes.CDLL("libm.so.6")
-
-
 @contextmanager
 def default_float_environment() -> Iterator[None]:
     """Undoes `torch.set_flush_denormal` and the like for a while, in this thread."""
-    library, saved = _math_library(), ctypes.create_string_buffer(128)
+    library, saved = _library("libm.so.6"), ctypes.create_string_buffer(128)
     library.fegetenv(saved)
     library.fesetenv(ctypes.c_void_p(-1))  # FE_DFL_ENV
     try:

@@ -31,7 +31,7 @@ COLUMNS = {name: each.offset // 8 for name, each in fields(Step).items()}
 
 @dataclass(frozen=True)
 class GlobalAccesses:
-    """The steps that may touch global memory, by where their pointers come from. No origins stands for anywhere."""
+    """The steps that may touch global memory, by where their pointers come from. An empty set means anywhere."""
 
     steps: dict[Origins, list[int]]
     written: set[Origins]
@@ -43,7 +43,7 @@ class StepProgram:
     ops: list[Op]
     table: npt.NDArray[np.int64]  # a row of `Step` for each op
     warp_size: int
-    steering_end: int | None  # where in a warp the registers end that alone decide its branches, if any do
+    steering_end: int | None  # the end, in a warp, of the registers that decide branches; None if memory does too
     layout: VariableLayout
     may_wait: bool
     uses: Uses
@@ -53,11 +53,7 @@ class StepProgram:
         if pointers not in self._accesses:
             traced, found = trace(self.uses, pointers), GlobalAccesses({}, set())
             for index, op in enumerate(self.ops):
-                if (
-                    op.traits.access
-                    and op.traits.space in (AddressSpace.GLOBAL, AddressSpace.GENERIC)
-                    and not _is_windowed(op)
-                ):
+                if _may_touch_global_memory(op):
                     origins = traced.get(op, frozenset())
                     found.steps.setdefault(origins, []).append(index)
                     if op.traits.access != Access.READ:
@@ -66,15 +62,17 @@ class StepProgram:
         return self._accesses[pointers]
 
 
-def _is_windowed(op: Op) -> bool:
+def _may_touch_global_memory(op: Op) -> bool:
+    if not op.traits.access or op.traits.space not in (AddressSpace.GLOBAL, AddressSpace.GENERIC):
+        return False
     base = op.leaves[op.traits.base or 0]
-    return isinstance(base, int) and base >= GENERIC
+    return not (isinstance(base, int) and base >= GENERIC)
 
 
 def assemble(module: PtxModule, function: PtxFunction, storages: dict[PtxVariable, Storage]) -> StepProgram:
-    """Raises `Unrunnable` for the first thing in the kernel that this back end does not know."""
+    """Builds a kernel's program. Raises `Unrunnable` for the first thing in it that the emulator does not know."""
     if cluster := {"reqnctapercluster", "explicitcluster"} & set(function.directives):
-        raise Unrunnable(f"a kernel with thread block clusters (.{min(cluster)})", None)
+        raise Unrunnable(f"a kernel with thread block clusters (.{min(cluster)})")
     linker = Linker(module, VariableLayout(storages))
     flow = arrange(flatten(function, linker))
     fuse(flow.blocks, linker.register)
@@ -82,7 +80,7 @@ def assemble(module: PtxModule, function: PtxFunction, storages: dict[PtxVariabl
     allocation = allocate(flow.blocks, steering or set())
     uses = Uses(flow.blocks)
     if len(uses.ops) > MAX_STEPS:
-        raise Unrunnable(f"a kernel of more than {MAX_STEPS:,} instructions", None)
+        raise Unrunnable(f"a kernel of more than {MAX_STEPS:,} instructions")
     link(op.handler for op in uses.ops)
     table = np.array([_row(op, allocation) for op in uses.ops], np.uint64).view(np.int64)
     _connect(table, flow, uses)
@@ -124,9 +122,8 @@ def _connect(table: npt.NDArray[np.int64], flow: Flow, uses: Uses) -> None:
     for op, step in exchanged_reads(uses).items():
         table[index[op], COLUMNS["exchanged"]] = step
     for op in loads_as_good_as_atomic(flow, uses):
-        table[index[op], COLUMNS["strength"]] = (
-            op.traits.strength if op.traits.strength > Strength.VOLATILE else Strength.ATOMIC
-        )
+        is_atomic = op.traits.strength > Strength.VOLATILE
+        table[index[op], COLUMNS["strength"]] = op.traits.strength if is_atomic else Strength.ATOMIC
     for op, row in zip(uses.ops, table, strict=True):
         if op.traits.access:
             used = is_used(op, uses)

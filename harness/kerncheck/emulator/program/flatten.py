@@ -1,15 +1,11 @@
-"""Turns a kernel into basic blocks of ops. Every call is inlined, so a thread needs no stack.
-
-The compiler merges them into one variable, the depot. It takes each one's address with an `add.u64` to `%SPL`, or to
-`%SP` for a generic address. All other arithmetic on addresses is `add.s64`.
-"""
+"""Turns a kernel into basic blocks of ops. Every call is inlined, so a thread needs no stack."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from kerncheck.emulator.program.names import Linker, Names, PlacedVariable, plain_name
+from kerncheck.emulator.program.names import Linker, Names, VariableAddress, plain_name
 from kerncheck.emulator.program.ops import BasicBlock, Leaf, Op, Register, Several, Special, Unrunnable
 from kerncheck.emulator.ptx.syntax import (
     Group,
@@ -23,12 +19,11 @@ from kerncheck.emulator.ptx.syntax import (
 )
 from kerncheck.emulator.runtime.state import GENERIC, MAX_STEPS, AddressSpace
 
-MAX_ARRAYS = 32  # with more, they share their bounds: windows are few
-
-MAX_CALL_DEPTH = 32
-RECURSION_BUDGET = 4000  # ops that one outermost call of a recursive function may be unrolled to
+_MAX_ARRAYS = 32  # with more local arrays, only their common bounds are checked, since windows are few
+_MAX_CALL_DEPTH = 32
+_RECURSION_BUDGET = 4000  # ops that one outermost call of a recursive function may be unrolled to
 _HOST_CALLS = {"vprintf": ("u64", "u64"), "__assertfail": ("u64", "u64", "u32", "u64")}
-# These are the back end's, not PTX's.
+# The emulator makes these up for its own use, so real PTX may not contain them.
 _OWN_OPCODES = ("argument", "poison", "fetch", "host")
 _OWN_MODIFIERS = {"copied", "piece", "minus_product", "minus_addend"}
 _BULK_LOAD = re.compile(
@@ -36,33 +31,9 @@ _BULK_LOAD = re.compile(
 )
 
 
-class LocalArray(NamedTuple):
-    depot: str
-    start: int
-    end: int | None
-    generic: bool
-
-
-def _starts(scope: PtxScope) -> Iterator[tuple[Instruction, str, int]]:
-    for statement in scope.statements:
-        match statement:
-            case PtxScope():
-                yield from _starts(statement)
-            case Instruction("add.u64", (_, Name("%SP" | "%SPL" as base), int(start))):
-                yield statement, base, start
-
-
-def local_arrays(body: PtxScope) -> dict[Instruction, LocalArray]:
-    """The instructions that take the address of one of several arrays."""
-    depots = [
-        each for each in body.statements if isinstance(each, PtxVariable) and each.name.startswith("__local_depot")
-    ]
-    found = list(_starts(body)) if len(depots) == 1 else []
-    starts = sorted({start for _, _, start in found})
-    if not 1 < len(starts) <= MAX_ARRAYS or starts[0] < 0 or starts[-1] >= depots[0].size:
-        return {}
-    ends = dict(zip(starts, [*starts[1:], None], strict=True))
-    return {each: LocalArray(depots[0].name, start, ends[start], base == "%SP") for each, base, start in found}
+def flatten(kernel: PtxFunction, linker: Linker) -> BasicBlock:
+    """Flattens the kernel, and returns its entry block."""
+    return _Flattener(linker).kernel(kernel)
 
 
 @dataclass(frozen=True)
@@ -72,22 +43,7 @@ class _Call:
     stack: tuple[str, ...]
     after: BasicBlock
     site: SourcePosition | None = None
-    budget: int = RECURSION_BUDGET
-
-
-def _called_from(place: SourcePosition | None, site: SourcePosition | None) -> SourcePosition | None:
-    chain = []
-    while place:
-        chain.append(place)
-        place = place.caller
-    for link in reversed(chain):
-        site = link._replace(caller=site)
-    return site
-
-
-def flatten(kernel: PtxFunction, linker: Linker) -> BasicBlock:
-    """Returns the entry block."""
-    return _Flattener(linker).kernel(kernel)
+    budget: int = _RECURSION_BUDGET
 
 
 class _Flattener:
@@ -96,15 +52,14 @@ class _Flattener:
         self.block = BasicBlock()
         self.source = Instruction("ret", (), None, 1, None)
         self.count = 0
-        self.arrays: dict[Instruction, LocalArray] = {}
+        self.arrays: dict[Instruction, _LocalArray] = {}
 
     def kernel(self, function: PtxFunction) -> BasicBlock:
         assert function.body
         entry, names, self.exit = self.block, Names(self.linker, self.linker.names), BasicBlock()
         for parameter in function.parameters:
-            names.known[parameter.name] = PlacedVariable(
-                self.linker.layout.place(parameter, AddressSpace.PARAM), AddressSpace.PARAM
-            )
+            address = self.linker.layout.place(parameter, AddressSpace.PARAM)
+            names.known[parameter.name] = VariableAddress(address, AddressSpace.PARAM)
         self.scope(function.body, names, _Call((), self.exit))
         self.jump(self.exit, self.exit)
         self.emit("exit")
@@ -125,15 +80,13 @@ class _Flattener:
 
     def scope(self, scope: PtxScope, outer: Names, call: _Call) -> None:
         names = Names(self.linker, outer, len(call.stack))
-        self.arrays |= local_arrays(scope)
+        self.arrays |= _local_arrays(scope)
         for statement in scope.statements:
             if isinstance(statement, Label):
                 names.known[statement.name] = statement if statement.targets else BasicBlock()
         for statement in scope.statements:
             if isinstance(statement, Instruction):
-                self.source = (
-                    replace(statement, place=_called_from(statement.place, call.site)) if call.site else statement
-                )
+                self.source = _called_from(statement, call.site) if call.site else statement
                 try:
                     self.instruction(statement, names, call)
                 except Unrunnable as error:
@@ -148,7 +101,7 @@ class _Flattener:
     def instruction(self, statement: Instruction, names: Names, call: _Call) -> None:
         guard = names.leaf(statement.guard) if statement.guard else None
         if guard is not None and not (isinstance(guard, Register) and guard.bits == 1):
-            raise Unrunnable("", None)
+            raise Unrunnable
         match statement.opcode.removesuffix(".uni"), statement.operands:
             case "bra", [Name(label)]:
                 self.jump(self.label(label, names), guard=guard)
@@ -164,11 +117,11 @@ class _Flattener:
                     self.switch(statement, names)
                 self.jump(after, after)
             case "bra", _:
-                raise Unrunnable("", None)
+                raise Unrunnable
             case "add.u64", [result, *_] if array := self.arrays.get(statement):
                 depot = names.find(array.depot)
-                if not isinstance(depot, PlacedVariable) or depot.space != AddressSpace.LOCAL:
-                    raise Unrunnable("", None)
+                if not isinstance(depot, VariableAddress) or depot.space != AddressSpace.LOCAL:
+                    raise Unrunnable
                 address = self.linker.layout.part(depot.address, array.start, array.end) + GENERIC * array.generic
                 self.emit("mov.u64", names.leaf(result), address, guard=guard)
             case _:
@@ -177,12 +130,12 @@ class _Flattener:
     def label(self, name: str, names: Names) -> BasicBlock:
         if isinstance(block := names.find(name), BasicBlock):
             return block
-        raise Unrunnable(f"a branch to {name}, which is no label", None)
+        raise Unrunnable(f"a branch to {name}, which is no label")
 
     def plain(self, opcode: str, operands: list[Leaf | Several], guard: Register | None) -> None:
         name, *modifiers = opcode.split(".")
         if name in _OWN_OPCODES or _OWN_MODIFIERS & set(modifiers):
-            raise Unrunnable("", None)
+            raise Unrunnable
         for index, operand in enumerate(operands):
             if isinstance(operand, Special) and operand.name != "_" and name != "mov":
                 operands[index] = self.linker.register(64)
@@ -203,7 +156,7 @@ class _Flattener:
             if placed.space == AddressSpace.PARAM and name == "ld":
                 self.emit(".".join(["argument", *others]), operands[0], placed.offset + offset, guard=guard)
                 if not 0 <= offset < placed.size:
-                    raise Unrunnable(f"{opcode} outside its parameter", None)
+                    raise Unrunnable(f"{opcode} outside its parameter")
                 return
             if others == modifiers or placed.space == AddressSpace.LOCAL:  # a generic access, or a call's parameter
                 opcode = ".".join([name, *others])
@@ -221,12 +174,12 @@ class _Flattener:
             self.emit(opcode.replace("cp.async.mbarrier.arrive", "mbarrier.copied"), *operands, guard=guard)
 
     def bulk_load(self, operands: list[Leaf | Several], guard: Register | None) -> None:
-        """A loop of 16-byte copies, which then tells the barrier how many bytes have come."""
+        """Emits a loop of 16-byte copies, and then tells the barrier how many bytes have come."""
         match operands:
             case [Several("address", to), Several("address", source), size, Several("address") as barrier, *_]:
                 loop, after = BasicBlock(), BasicBlock()
             case _:
-                raise Unrunnable("", None)
+                raise Unrunnable
         if guard:
             self.jump(after, guard=guard._replace(negated=not guard.negated))
         left, more = self.linker.register(32), self.linker.register(1)
@@ -248,9 +201,6 @@ class _Flattener:
         self.emit("setp.eq.u32", equal, value, number)
         self.jump(target, guard=equal)
 
-    def refuse(self, what: str) -> None:
-        self.emit("host.refuse", 0, 0, 0, 0, note=what)
-
     def switch(self, statement: Instruction, names: Names) -> None:
         match statement.operands:
             case [index, Name(text)] if isinstance(table := names.find(text), Label):
@@ -258,18 +208,18 @@ class _Flattener:
                     self.branch_if_equal(names.leaf(index), number, self.label(label, names))
                 self.emit("trap")
             case _:
-                raise Unrunnable("", None)
+                raise Unrunnable
 
     def call(self, statement: Instruction, names: Names, call: _Call) -> None:
         operands = list(statement.operands)
         results = first.items if operands and isinstance(first := operands[0], Group) and operands.pop(0) else ()
         if not operands or not isinstance(callee := operands[0], Name):
-            raise Unrunnable("", None)
+            raise Unrunnable
         arguments = given.items if len(operands) > 1 and isinstance(given := operands[1], Group) else ()
         actual = [names.find(item.text) if isinstance(item, Name) else None for item in (*results, *arguments)]
-        memory = [meaning for meaning in actual if isinstance(meaning, PlacedVariable)]
+        memory = [meaning for meaning in actual if isinstance(meaning, VariableAddress)]
         if len(memory) != len(actual):
-            raise Unrunnable("a call that passes registers", None)
+            raise Unrunnable("a call that passes registers")
         functions, source = self.linker.module.functions, self.source
         if callee.text in functions:
             self.inline(functions[callee.text], memory, call)
@@ -286,23 +236,24 @@ class _Flattener:
         self.source = source
         self.emit("trap", note="calls through a pointer that is no function's")
 
-    def size_of(self, memory: PlacedVariable) -> int:
+    def size_of(self, memory: VariableAddress) -> int:
         found = self.linker.layout.window_at(GENERIC + memory.address)
         return found[0].size if found else 0
 
-    def inline(self, function: PtxFunction, actual: list[PlacedVariable], call: _Call) -> None:
+    def inline(self, function: PtxFunction, actual: list[VariableAddress], call: _Call) -> None:
         formal = (*function.results, *function.parameters)
         if len(formal) != len(actual):
-            raise Unrunnable("", None)
+            raise Unrunnable
         if not function.body:
             self.call_host(function.name, actual[len(function.results) :])
             return
         budget = call.budget
-        if function.name in call.stack:  # its own calls share what is left
+        if function.name in call.stack:  # a recursive call: the calls inside it share the rest of the budget
             size, calls = _measure(function.body)
             budget = (budget - size) // max(calls, 1)
-        if budget < 0 or len(call.stack) == MAX_CALL_DEPTH:
-            self.refuse(f"calls of {plain_name(function.name)} that nest more than {len(call.stack)} deep")
+        if budget < 0 or len(call.stack) == _MAX_CALL_DEPTH:
+            what = f"calls of {plain_name(function.name)} that nest more than {len(call.stack)} deep"
+            self.emit("host.refuse", 0, 0, 0, 0, note=what)
             return
         names = Names(self.linker, self.linker.names)
         names.known.update(zip((variable.name for variable in formal), actual, strict=True))
@@ -310,9 +261,9 @@ class _Flattener:
         self.scope(function.body, names, _Call((*call.stack, function.name), call.after, source.place, budget))
         self.source = source
 
-    def call_host(self, name: str, arguments: list[PlacedVariable]) -> None:
+    def call_host(self, name: str, arguments: list[VariableAddress]) -> None:
         if name not in _HOST_CALLS:
-            raise Unrunnable(f"a call of {name}", None)
+            raise Unrunnable(f"a call of {name}")
         values: list[Leaf] = [0, 0, 0, 0]
         for index, (kind, memory) in enumerate(zip(_HOST_CALLS[name], arguments, strict=False)):
             values[index] = self.linker.register(64)
@@ -325,3 +276,45 @@ def _measure(scope: PtxScope) -> tuple[int, int]:
     inner = [_measure(statement) for statement in scope.statements if isinstance(statement, PtxScope)]
     calls = sum(isinstance(each, Instruction) and each.opcode.startswith("call") for each in scope.statements)
     return len(scope.statements) + sum(size for size, _ in inner), calls + sum(count for _, count in inner)
+
+
+class _LocalArray(NamedTuple):
+    depot: str
+    start: int
+    end: int | None
+    generic: bool
+
+
+def _starts(scope: PtxScope) -> Iterator[tuple[Instruction, str, int]]:
+    for statement in scope.statements:
+        match statement:
+            case PtxScope():
+                yield from _starts(statement)
+            case Instruction("add.u64", (_, Name("%SP" | "%SPL" as base), int(start))):
+                yield statement, base, start
+
+
+def _local_arrays(body: PtxScope) -> dict[Instruction, _LocalArray]:
+    """Finds the bounds of a function's local arrays, by the instructions that take their addresses.
+
+    The compiler merges the arrays into one variable, the depot. It takes each one's address with an `add.u64` to
+    `%SPL`, or to `%SP` for a generic address. All other arithmetic on addresses is `add.s64`.
+    """
+    variables = [each for each in body.statements if isinstance(each, PtxVariable)]
+    depots = [each for each in variables if each.name.startswith("__local_depot")]
+    found = list(_starts(body)) if len(depots) == 1 else []
+    starts = sorted({start for _, _, start in found})
+    if not 1 < len(starts) <= _MAX_ARRAYS or starts[0] < 0 or starts[-1] >= depots[0].size:
+        return {}
+    ends = dict(zip(starts, [*starts[1:], None], strict=True))
+    return {each: _LocalArray(depots[0].name, start, ends[start], base == "%SP") for each, base, start in found}
+
+
+def _called_from(instruction: Instruction, site: SourcePosition) -> Instruction:
+    chain, place = [], instruction.place
+    while place:
+        chain.append(place)
+        place = place.caller
+    for link in reversed(chain):
+        site = link._replace(caller=site)
+    return replace(instruction, place=site)

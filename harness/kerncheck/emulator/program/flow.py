@@ -1,4 +1,4 @@
-"""Control flow: the order of the basic blocks, and the loops through which threads wait for each other.
+"""Orders the basic blocks, and recognises the loops and loads through which threads wait for each other.
 
 The scheduler always runs the lanes that are furthest behind. So each block must come after those that lead to it, and a
 loop's blocks must stand together, before all that follows the loop.
@@ -38,7 +38,7 @@ def _merge_chains(entry: BasicBlock) -> None:
 
 
 def _components(roots: list[BasicBlock], inside: set[BasicBlock]) -> Iterator[list[BasicBlock]]:
-    """Tarjan's strongly connected components, last first, each with the block by which it was entered first."""
+    """Yields the strongly connected components (Tarjan), last first. Each starts with the block that was entered."""
     number: dict[BasicBlock, int] = {}
     low: dict[BasicBlock, int] = {}
     open_blocks: list[BasicBlock] = []
@@ -83,9 +83,8 @@ def waiting_branches(flow: Flow, uses: Uses) -> set[Op]:
     """The branches back to the head of each loop in which another thread's work might be seen."""
     found = set()
     for loop in flow.loops:
-        if any(
-            op.traits.may_wait and (not op.traits.access or is_used(op, uses)) for block in loop for op in block.ops
-        ):
+        ops = (op for block in loop for op in block.ops)
+        if any(op.traits.may_wait and (not op.traits.access or is_used(op, uses)) for op in ops):
             found |= {block.ops[-1] for block in loop if loop[0] in block.successors}
     return found
 
@@ -105,13 +104,13 @@ def exchanged_reads(uses: Uses) -> dict[Op, int]:
 
 
 def steering_registers(flow: Flow, uses: Uses) -> set[int] | None:
-    """The registers that alone decide which way the branches go. None if, in some loop, memory has a say too."""
+    """The registers that decide the branches, or None if a branch in some loop depends on memory too."""
     looped = {op for loop in flow.loops for block in loop for op in block.ops}
     pending = [guard.number for block in flow.blocks if (guard := block.ops[-1].guard)]
     found = set(pending)
     while pending:
         for op in uses.setters.get(pending.pop(), ()):
-            if op in looped and (op.traits.access or op.name in ("addc", "subc", "madc")):  # or the carry flag has
+            if op in looped and (op.traits.access or op.name in ("addc", "subc", "madc")):  # these read the carry flag
                 return None
             fresh = {register.number for register in op.reads} - found
             found |= fresh
@@ -120,7 +119,7 @@ def steering_registers(flow: Flow, uses: Uses) -> set[int] | None:
 
 
 def loads_as_good_as_atomic(flow: Flow, uses: Uses) -> set[Op]:
-    """Two kinds of load are meant to meet other threads' writes, and are right whichever value they get.
+    """Finds the two kinds of load that may meet other threads' writes, since either value is right for them.
 
     One is a volatile load that a loop repeats until it sees a flag. The other is the first guess of a compare-and-swap.
     """

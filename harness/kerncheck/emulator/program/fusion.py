@@ -26,7 +26,7 @@ class _Product:
 
 
 def _products(block: BasicBlock, live_out: set[int]) -> list[_Product]:
-    """Those that only sums use, in the order in which they are first used."""
+    """The products that only sums use, in the order in which they are first used."""
     held: dict[int, tuple[_Product, bool]] = {}
     used: dict[_Product, None] = {}
     for op in block.ops:
@@ -55,7 +55,7 @@ def _products(block: BasicBlock, live_out: set[int]) -> list[_Product]:
 
 
 def _fused(product: _Product, new_register: Callable[[int], Register]) -> dict[Op, list[Op]]:
-    """The factors are copied where the product is made, since they may change before it is used."""
+    """The ops that replace a product and its sums. The factors are copied, as they may change before a sum."""
     op, bits = product.op, TYPE_BITS[product.op.opcode.rpartition(".")[2]]
     factors: list[Leaf] = [new_register(bits) if isinstance(factor, Register) else factor for factor in op.leaves[1:]]
     pairs = zip(factors, op.leaves[1:], strict=True)

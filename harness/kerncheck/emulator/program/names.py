@@ -1,4 +1,4 @@
-"""What the names in a kernel stand for, scope by scope, and each variable's address."""
+"""Gives each variable of a kernel its memory, and resolves names, scope by scope, to registers and addresses."""
 
 import re
 from collections.abc import Callable
@@ -38,7 +38,7 @@ def aligned_zeros(size: int) -> npt.NDArray[np.uint8]:
 
 
 def literal_bits(value: int | FloatLiteral, name: str) -> int:
-    """A literal as an operand or an element of the PTX type `name`."""
+    """The bits of a literal, as an operand or an element of the PTX type `name`."""
     width = TYPE_BITS[name]
     if isinstance(value, int):
         if name not in ("f32", "f64"):
@@ -83,7 +83,7 @@ class Storage:
 
 @dataclass(frozen=True)
 class Placed:
-    """A variable in its window. `offset` is as in `runtime.state.Window`, but from the first parameter for those."""
+    """A variable in its window. `offset` is as in `Window`, but a parameter's counts from the first parameter."""
 
     name: str
     space: AddressSpace
@@ -94,7 +94,7 @@ class Placed:
 
 @dataclass
 class VariableLayout:
-    """`storages` is shared by the kernels of one source file."""
+    """Where one kernel's variables are. `storages` is shared by the kernels of one source file."""
 
     storages: dict[PtxVariable, Storage]
     windows: dict[int, Placed] = field(default_factory=dict)
@@ -103,15 +103,14 @@ class VariableLayout:
     _addresses: dict[object, int] = field(default_factory=dict)
 
     def place(self, variable: PtxVariable, space: AddressSpace, depth: int = 0) -> int:
-        """Local variables of one name share their memory, unless they are at different depths of calls."""
+        """Returns a variable's address. Local variables of one name share memory, unless their call depths differ."""
         dynamic = space == AddressSpace.SHARED and variable.external
         key = "dynamic" if dynamic else (variable, space, depth if space == AddressSpace.LOCAL else 0)
         if key not in self._addresses:
             offset = rounded_up(self.sizes[space], 32)
             self.sizes[space] = offset + variable.size
-            self._addresses[key] = self._window(
-                Placed(plain_name(variable.name), space, variable.size, offset, dynamic)
-            )
+            placed = Placed(plain_name(variable.name), space, variable.size, offset, dynamic)
+            self._addresses[key] = self._window(placed)
         return self._addresses[key]
 
     def part(self, address: int, start: int, end: int | None) -> int:
@@ -123,10 +122,10 @@ class VariableLayout:
         return self._addresses[key]
 
     def store(self, variable: PtxVariable, resolve: Callable[[Name], int]) -> int:
-        """A variable in global or constant memory. `resolve` gives the addresses in its initializer."""
+        """Returns a global or constant variable's address. `resolve` gives the addresses in its initializer."""
         if variable not in self._addresses:
             if variable.external:
-                raise Unrunnable(f"a use of {plain_name(variable.name)}, which is defined in another file", None)
+                raise Unrunnable(f"a use of {plain_name(variable.name)}, which is defined in another file")
             # Window addresses differ between kernels, so a variable that holds addresses is not shared.
             shared = all(isinstance(value, int | FloatLiteral) for value in variable.values)
             storage = fresh = Storage(plain_name(variable.name), aligned_zeros(variable.size))
@@ -137,7 +136,7 @@ class VariableLayout:
                 address = self._window(Placed(storage.name, AddressSpace.CONST, variable.size, address))
             else:
                 self.globals.append(storage)
-            self._addresses[variable], self._addresses[storage] = address, address  # the key keeps it alive
+            self._addresses[variable], self._addresses[storage] = address, address  # the key keeps the storage alive
             if storage is fresh:
                 storage.initial = b"".join(_element(value, variable.type, resolve) for value in variable.values)
                 storage.initial = storage.initial[: variable.size]
@@ -148,7 +147,7 @@ class VariableLayout:
         count = sum(other.space == placed.space for other in self.windows.values())
         if count == WINDOWS_A_SPACE or placed.size > WINDOW_ORIGIN:
             limit = f"{WINDOWS_A_SPACE} {placed.space.name.lower()} variables of {WINDOW_ORIGIN:,} bytes each"
-            raise Unrunnable(f"a kernel with more than {limit}", None)
+            raise Unrunnable(f"a kernel with more than {limit}")
         index = placed.space * WINDOWS_A_SPACE + count
         self.windows[index] = placed
         return (index << WINDOW_BITS) + WINDOW_ORIGIN
@@ -172,14 +171,14 @@ def _element(value: Operand, name: str, resolve: Callable[[Name], int]) -> bytes
 
 
 @dataclass(frozen=True)
-class PlacedVariable:
+class VariableAddress:
     """A variable's address, and the space that it really lies in."""
 
     address: int
     space: AddressSpace
 
 
-Meaning = Register | Several | PlacedVariable | PtxVariable | BasicBlock | Label
+_Meaning = Register | Several | VariableAddress | PtxVariable | BasicBlock | Label
 
 
 @dataclass
@@ -189,7 +188,7 @@ class Names:
     linker: "Linker"
     outer: "Names | None" = None
     depth: int = 0
-    known: dict[str, Meaning] = field(default_factory=dict)
+    known: dict[str, _Meaning] = field(default_factory=dict)
     families: dict[str, PtxVariable] = field(default_factory=dict)
 
     def declare(self, variable: PtxVariable) -> None:
@@ -198,7 +197,7 @@ class Names:
         else:
             self.families[variable.name] = variable
 
-    def find(self, name: str) -> Meaning | None:
+    def find(self, name: str) -> _Meaning | None:
         meaning = self.known.get(name)
         if meaning is None and self.families and (numbered := _NUMBERED.fullmatch(name)):
             family = self.families.get(numbered[1])
@@ -223,14 +222,14 @@ class Names:
                 return Several("address", (self.leaf(Name(text)), offset))
             case [int(address)]:
                 return Several("address", (address, 0))
-        raise Unrunnable("", None)
+        raise Unrunnable
 
     def leaf(self, operand: Operand) -> Leaf:
         if isinstance(operand, Group | ByteOf):
-            raise Unrunnable("", None)
+            raise Unrunnable
         return self._leaf(operand, self.find(operand.text)) if isinstance(operand, Name) else operand
 
-    def _leaf(self, name: Name, meaning: Meaning | None) -> Leaf:
+    def _leaf(self, name: Name, meaning: _Meaning | None) -> Leaf:
         if meaning is None:
             stem, _, element = name.text.rpartition(".")
             vector = self.find(stem) if element in _ELEMENTS else None
@@ -239,17 +238,17 @@ class Names:
             if name.text in self.linker.module.functions:
                 return self.linker.address_of(name)
             return Special(name.text)
-        if isinstance(meaning, PlacedVariable):
+        if isinstance(meaning, VariableAddress):
             return meaning.address + name.offset
         if not isinstance(meaning, Register) or name.offset or (name.negated and meaning.bits != 1):
-            raise Unrunnable("", None)
+            raise Unrunnable
         return meaning._replace(negated=True) if name.negated else meaning
 
 
 class Linker:
     """Gives out what belongs to the whole kernel: registers, memory and the addresses of functions."""
 
-    FIRST_FUNCTION = 0xF000  # no memory is there
+    FIRST_FUNCTION = 0xF000  # functions get addresses from here on, where no memory is
 
     def __init__(self, module: PtxModule, layout: VariableLayout) -> None:
         self.module = module
@@ -260,19 +259,19 @@ class Linker:
     def register(self, bits: int) -> Register:
         return Register(next(self._numbers), bits)
 
-    def allocate(self, variable: PtxVariable, depth: int) -> Register | Several | PlacedVariable:
+    def allocate(self, variable: PtxVariable, depth: int) -> Register | Several | VariableAddress:
         if variable.space == "reg":
             registers = tuple(self.register(TYPE_BITS[variable.type]) for _ in range(variable.vector))
             return Several("vector", registers) if len(registers) > 1 else registers[0]
         if variable.space in ("global", "const"):
-            return PlacedVariable(self.layout.store(variable, self.address_of), AddressSpace[variable.space.upper()])
+            return VariableAddress(self.layout.store(variable, self.address_of), AddressSpace[variable.space.upper()])
         space = AddressSpace.SHARED if variable.space == "shared" else AddressSpace.LOCAL
-        return PlacedVariable(self.layout.place(variable, space, depth), space)
+        return VariableAddress(self.layout.place(variable, space, depth), space)
 
     def address_of(self, name: Name) -> int:
         if name.text in self.module.functions:
             return self.FIRST_FUNCTION + list(self.module.functions).index(self.module.functions[name.text].name)
         meaning = self.names.find(name.text)
-        if not isinstance(meaning, PlacedVariable):
-            raise Unrunnable(f"the address of {name.text}", None)
+        if not isinstance(meaning, VariableAddress):
+            raise Unrunnable(f"the address of {name.text}")
         return meaning.address + name.offset + (GENERIC if name.generic and meaning.space != AddressSpace.GLOBAL else 0)

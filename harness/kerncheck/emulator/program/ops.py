@@ -31,9 +31,9 @@ class Several(NamedTuple):
 
 
 class Unrunnable(Exception):
-    """The kernel holds something that this back end does not run. `what` names it."""
+    """The kernel holds something that the emulator cannot run. By default, that is the instruction at hand."""
 
-    def __init__(self, what: str, source: Instruction | None) -> None:
+    def __init__(self, what: str = "", source: Instruction | None = None) -> None:
         super().__init__(what)
         self.what = what
         self.source = source
@@ -49,13 +49,13 @@ def _slot(leaf: Leaf, index: int) -> Slot:
 
 @dataclass(eq=False)
 class Op:
-    """A pass that changes the opcode or the operands makes a new one."""
+    """One instruction. It caches what follows from its opcode and operands, so a pass replaces it to change it."""
 
     opcode: str
     operands: tuple[Leaf | Several, ...]
     source: Instruction
     guard: Register | None = None
-    note: str = ""  # of a refusal at run time
+    note: str = ""  # what to report if this op stops the launch
 
     @cached_property
     def name(self) -> str:
@@ -100,7 +100,7 @@ class Op:
 
 @dataclass(eq=False)
 class BasicBlock:
-    """Its last op is `exit`, or a `bra` to the first successor where its guard holds and to the last where not."""
+    """A straight run of ops. It ends in `exit`, or a `bra` to the first successor (the last, if the guard fails)."""
 
     ops: list[Op] = field(default_factory=list)
     successors: list["BasicBlock"] = field(default_factory=list)

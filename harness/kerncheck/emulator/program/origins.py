@@ -1,6 +1,6 @@
 """Which of a kernel's pointer arguments each address can come from.
 
-An access is held to the buffers of those arguments, so one that jumps into another buffer is still out of bounds. And
+An access must stay in the buffers of those arguments, so one that jumps into another is still out of bounds. Also,
 a buffer that no store can reach needs no record of its readers.
 """
 
@@ -12,7 +12,7 @@ from kerncheck.emulator.program.ops import Leaf, Op, Register, Uses
 T = TypeVar("T")
 Origins = frozenset[int]  # offsets in the kernel's parameters
 _NONE: Origins = frozenset()
-_SMALL = range(1 << 16)  # a mask that leaves no pointer
+_SMALL = range(1 << 16)  # an `and` with a mask this small leaves no pointer
 
 
 def _solve(ops: list[Op], uses: Uses, known: dict[int, T], grow: Callable[[Op, Register], T]) -> None:

@@ -37,7 +37,7 @@ def live_in(blocks: list[BasicBlock]) -> dict[BasicBlock, set[int]]:
 
 
 def allocate(blocks: list[BasicBlock], apart: set[int]) -> Allocation:
-    """The registers that are kept `apart` come first, and share no place with the rest.
+    """Gives each register a place in the warp. Those in `apart` come first, and share no place with the rest.
 
     Also poisons, at the entry, each register that some path reads before it is set.
     """

@@ -19,7 +19,7 @@ from kerncheck.emulator.ptx.syntax import (
 )
 from kerncheck.emulator.ptx.tokens import MAX_NESTING, Tokens
 
-MAX_VARIABLE_BYTES = 2**32
+_MAX_VARIABLE_BYTES = 2**32
 _SPACES = frozenset({".reg", ".param", ".local", ".shared", ".const", ".global"})
 _LINKAGE = frozenset({".visible", ".weak", ".common", ".extern"})
 _HANDLES = frozenset({"texref", "samplerref", "surfref"})
@@ -164,8 +164,8 @@ class _Parser:
         while tokens.accept("["):
             size *= 0 if tokens.next == "]" else tokens.natural()
             tokens.expect("]")
-            if size > MAX_VARIABLE_BYTES:
-                raise PtxError(tokens.line, f"{name[:40]} is larger than {MAX_VARIABLE_BYTES:,} bytes")
+            if size > _MAX_VARIABLE_BYTES:
+                raise PtxError(tokens.line, f"{name[:40]} is larger than {_MAX_VARIABLE_BYTES:,} bytes")
         values = tuple(_flat(tokens.operand())) if tokens.accept("=") else ()
         size = size or len(values) * common.size // common.vector
         return replace(common, name=name, size=size, count=count, values=values)

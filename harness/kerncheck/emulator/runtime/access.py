@@ -22,6 +22,7 @@ from kerncheck.emulator.runtime.order import fence
 from kerncheck.emulator.runtime.races import check_read, check_write, make_room, note_quiet_reads
 from kerncheck.emulator.runtime.state import (
     GENERIC,
+    LAST_HOME,
     WINDOW_BITS,
     WINDOW_ORIGIN,
     WINDOWS_A_SPACE,
@@ -42,12 +43,8 @@ def _find_window(warp: Warp, step: Step, address: int, size: int) -> bool:
     space = index // WINDOWS_A_SPACE
     if not AddressSpace.SHARED <= space <= AddressSpace.LOCAL:
         return False
-    # A device function's parameters lie in local memory.
-    if (
-        step.space != AddressSpace.GENERIC
-        and step.space != space
-        and not (step.space == AddressSpace.PARAM and space == AddressSpace.LOCAL)
-    ):
+    passed = step.space == AddressSpace.PARAM and space == AddressSpace.LOCAL  # a device function's parameter
+    if step.space != AddressSpace.GENERIC and step.space != space and not passed:
         return False
     if step.access != Access.READ and AddressSpace.CONST <= space <= AddressSpace.PARAM:
         return False
@@ -70,7 +67,7 @@ def _try_buffer(machine: LaunchState, step: Step, index: int, address: int, size
     buffer = machine.buffers[index]
     low = buffer.start
     end = low + buffer.size
-    if not low <= address < end or not step.home >> min(index, 62) & 1:
+    if not low <= address < end or not step.home >> min(index, LAST_HOME) & 1:
         return False
     if buffer.pitch:
         low = address - (address - low) % buffer.pitch
@@ -85,7 +82,7 @@ def _try_buffer(machine: LaunchState, step: Step, index: int, address: int, size
 
 
 def find(warp: Warp, step: Step, address: int, size: int) -> bool:
-    """Leaves in the machine the stretch of memory that holds the address, if there is one."""
+    """Says whether some memory holds the access, and stores that stretch's bounds and shadow in the machine."""
     machine = warp.machine
     if address >> 32 == GENERIC >> 32:
         return _find_window(warp, step, address, size)
@@ -99,7 +96,7 @@ def find(warp: Warp, step: Step, address: int, size: int) -> bool:
 
 @inline
 def _move(to: int, source: int, size: int) -> None:
-    """A copy whose usual sizes are known when this is compiled."""
+    """Copies bytes. Each usual size has a branch of its own, which compiles to a single move."""
     if size == 4:
         copy(to, source, 4)
     elif size == 16:
@@ -229,7 +226,7 @@ def _write(warp: Warp, step: Step, lanes: int, size: int) -> None:
 
 @inline
 def _transfer(warp: Warp, step: Step, lanes: int, size: int) -> None:
-    """For lanes whose addresses all lie in the stretch that `find` left."""
+    """Checks and moves the bytes for lanes whose addresses all lie in the stretch that `find` stored."""
     machine = warp.machine
     if machine.shadow:
         make_room(warp, step, machine.shadow, size)

@@ -60,7 +60,7 @@ def _open_if_complete(block: Block, barrier: Barrier) -> None:
 
 
 def arrive(warp: Warp) -> None:
-    """All the warp's live lanes wait at a barrier."""
+    """Counts a warp whose live lanes all wait at a barrier, and opens the barrier if it is complete."""
     block = warp.block
     machine = warp.machine
     path = warp.paths[0]
@@ -95,7 +95,7 @@ def arrive(warp: Warp) -> None:
 
 
 def retire(warp: Warp) -> None:
-    """The warp's last lane has exited, which may be all that a barrier was waiting for."""
+    """Removes a warp whose last lane has exited, and opens any barrier that waited only for it."""
     block = warp.block
     block.live &= ~(1 << warp.index)
     for index in range(BARRIERS):
@@ -107,7 +107,7 @@ def retire(warp: Warp) -> None:
 
 
 def deadlock(block: Block) -> None:
-    """Every live warp waits at a barrier, and not all at the same."""
+    """Stops the launch when every live warp waits at a barrier, and not all at the same one."""
     first = warp_of(block, lowest(block.live))
     other = first
     for index in each(block.live):

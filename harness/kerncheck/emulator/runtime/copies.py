@@ -26,9 +26,8 @@ def deliver(warp: Warp, step: Step, lanes: int, size: int) -> int:
         return access(warp, step, lanes, size)
     if warp.copy_count + 32 > warp.copy_room:
         warp.copy_room = 2 * warp.copy_room + 128
-        larger = enlarged(
-            machine, warp.copies.at, warp.copy_count * sizeof(AsyncCopy), warp.copy_room * sizeof(AsyncCopy)
-        )
+        used = warp.copy_count * sizeof(AsyncCopy)
+        larger = enlarged(machine, warp.copies.at, used, warp.copy_room * sizeof(AsyncCopy))
         warp.copies = view(Array[AsyncCopy], larger)
     for lane in each(lanes):
         if access(warp, step, 1 << lane, size):
@@ -91,7 +90,7 @@ def track(warp: Warp, lanes: int, bulk: int) -> None:
 
 
 def land(warp: Warp, lanes: int) -> None:
-    """These lanes have seen the mbarriers at their addresses open, which completes the copies that those track."""
+    """Completes the copies that an mbarrier tracks, once these lanes have seen it open at their addresses."""
     last = 0
     for lane in each(lanes):
         if warp.addresses[lane] != last:

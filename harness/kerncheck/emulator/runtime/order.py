@@ -27,7 +27,7 @@ def tick(machine: LaunchState) -> int:
 
 
 def begin_turn(block: Block) -> None:
-    """From now on, times belong to this block."""
+    """Records that this block runs from now on, so that a time tells which block made an access."""
     machine = block.machine
     count = machine.turn_count
     if not machine.checking or (count and machine.turns[2 * count - 1] == block.serial):
@@ -81,7 +81,7 @@ def ordered_by_barriers(warp: Warp, lane: int, record: int) -> bool:
 
 
 def sync_lanes(warp: Warp, lanes: int) -> None:
-    """`__syncwarp`, for lanes that may form several groups."""
+    """Carries out `__syncwarp`, for lanes that may form several groups."""
     if not warp.machine.checking:
         return
     now = tick(warp.machine)
@@ -105,7 +105,7 @@ def sync_lanes(warp: Warp, lanes: int) -> None:
 
 @rare
 def _new_fact(machine: LaunchState, left: int, right: int) -> int:
-    """Fact 0 stands for nothing, and is also the answer when memory has run out."""
+    """Adds a fact and returns its index. Index 0 stands for no fact, and is returned when memory has run out."""
     index = machine.fact_count + 1
     if index >= machine.fact_room:
         room = 2 * index + 256
@@ -135,7 +135,7 @@ def join(machine: LaunchState, left: int, right: int) -> int:
     return _new_fact(machine, left, right)
 
 
-def _publish(warp: Warp, whose: int, lanes: int, until: int, reach: int) -> None:
+def _publish(warp: Warp, whose: int, lanes: int, until: int, scope: int) -> None:
     machine = warp.machine
     index = _new_fact(machine, warp.released, 0)
     if index:
@@ -143,19 +143,19 @@ def _publish(warp: Warp, whose: int, lanes: int, until: int, reach: int) -> None
         fact.warp = whose
         fact.lanes = lanes
         fact.until = until
-        fact.reach = reach
+        fact.scope = scope
         fact.earlier = machine.latest_facts[warp.block.serial]
         warp.released = machine.latest_facts[warp.block.serial] = index
 
 
-def acquire(warp: Warp, lanes: int, reach: int) -> None:
-    """The reading side of a fence."""
+def acquire(warp: Warp, lanes: int, scope: int) -> None:
+    """Carries out the reading side of a fence: what the warp has seen through flags is now ordered before it."""
     if lanes:
-        warp.acquired = join(warp.machine, warp.acquired, warp.seen if reach == FenceScope.DEVICE else warp.seen_nearby)
+        warp.acquired = join(warp.machine, warp.acquired, warp.seen if scope == FenceScope.DEVICE else warp.seen_nearby)
 
 
-def fence(warp: Warp, lanes: int, reach: int) -> None:
-    """Makes facts of all that is ordered before these lanes. A later atomic or volatile store passes them on."""
+def fence(warp: Warp, lanes: int, scope: int) -> None:
+    """Records as facts all that is ordered before these lanes. A later atomic or volatile store passes them on."""
     machine = warp.machine
     if not machine.checking or not lanes:
         return
@@ -165,21 +165,21 @@ def fence(warp: Warp, lanes: int, reach: int) -> None:
             return
     now = tick(machine)
     synced = warp.block.synced
-    if reach == FenceScope.DEVICE:  # it widens what block-wide fences have told this warp
+    if scope == FenceScope.DEVICE:  # it widens what block-wide fences have told this warp
         synced = max(synced, warp.acquired_in_block)
     if synced > warp.block.started:
-        _publish(warp, -1, ALL_LANES, synced, reach)
+        _publish(warp, -1, ALL_LANES, synced, scope)
     for other in range(machine.warp_count):
         if warp.warp_clocks[other] > synced:
-            _publish(warp, other, ALL_LANES, warp.warp_clocks[other], reach)
+            _publish(warp, other, ALL_LANES, warp.warp_clocks[other], scope)
     if warp.lanes_synced > synced:
         for other in each(ALL_LANES & ~lanes):
             until = 0
             for lane in each(lanes):
                 until = max(until, warp.lane_clocks[lane * 32 + other])
             if until > synced:
-                _publish(warp, warp.index, 1 << other, until, reach)
-    _publish(warp, warp.index, lanes, now, reach)
+                _publish(warp, warp.index, 1 << other, until, scope)
+    _publish(warp, warp.index, lanes, now, scope)
 
 
 def _mark(machine: LaunchState, root: int, time: int) -> None:
@@ -207,7 +207,7 @@ def ordered_by_fences(warp: Warp, record: int) -> bool:
     while index and machine.facts[index].time > time:
         fact = machine.facts[index]
         covers = time < fact.until and (fact.warp < 0 or fact.warp == thread >> 5) and fact.lanes >> (thread & 31) & 1
-        if covers and fact.mark == warp.acquired and (fact.reach == FenceScope.DEVICE or block == warp.block.serial):
+        if covers and fact.mark == warp.acquired and (fact.scope == FenceScope.DEVICE or block == warp.block.serial):
             return True
         index = fact.earlier
     return False

@@ -75,7 +75,7 @@ def resume(warp: Warp, wait: int, lanes: int) -> None:
 
 
 def meet(warp: Warp) -> bool:
-    """Completes each warp operation whose members have all come, be it at different steps."""
+    """Completes each warp operation whose members have all come, even if they wait at different steps."""
     complete = 0
     for index in range(warp.path_count):
         path = warp.paths[index]

@@ -1,4 +1,4 @@
-"""Holds each access against the earlier ones to the same bytes.
+"""Finds data races: compares each access with the earlier ones to the same bytes, which a `Shadow` records.
 
 A cell keeps its last plain write, two reads and two atomics. Of more than two unordered accesses it keeps the pair that
 lies furthest apart (other blocks, then other warps), since whatever is ordered after both is ordered after the rest.
@@ -31,14 +31,36 @@ from kerncheck.emulator.runtime.state import (
 from kerncheck.emulator.runtime.support import allocate, note
 
 
-def _plane(machine: LaunchState, shadow: Shadow, width: int) -> Array[int]:
+@inline
+def _is_update(step: Step) -> bool:
+    return step.access != Access.READ and step.strength >= Strength.BLOCK_ATOMIC
+
+
+def make_room(warp: Warp, step: Step, shadow: Shadow, size: int) -> None:
+    """Gives the shadow cells as small as this access, and the tables that will record it."""
+    machine = warp.machine
+    if lowest(size) < shadow.shift:
+        _refine(machine, shadow, lowest(size))
+    if not shadow.writes:
+        shadow.writes = _new_table(machine, shadow, 1)
+    if step.access == Access.READ:
+        if not shadow.reads:
+            shadow.reads = _new_table(machine, shadow, 2)
+    elif step.strength:
+        if _is_update(step) and not shadow.updates:
+            shadow.updates = _new_table(machine, shadow, 2)
+        if (warp.released or warp.acquired) and not shadow.flags:
+            shadow.flags = _new_table(machine, shadow, 1)
+
+
+def _new_table(machine: LaunchState, shadow: Shadow, width: int) -> Array[int]:
     return view(Array[int], allocate(machine, 8 * width * ((shadow.size >> shadow.shift) + 1)))
 
 
 def _split(machine: LaunchState, shadow: Shadow, old: Array[int], width: int, by: int) -> Array[int]:
     if not old:
         return old
-    new = _plane(machine, shadow, width)
+    new = _new_table(machine, shadow, width)
     if new:
         for cell in range((shadow.size >> shadow.shift) + 1):
             for part in range(width):
@@ -57,30 +79,8 @@ def _refine(machine: LaunchState, shadow: Shadow, shift: int) -> None:
     shadow.flags = _split(machine, shadow, shadow.flags, 1, by)
 
 
-@inline
-def is_update(step: Step) -> bool:
-    return step.access != Access.READ and step.strength >= Strength.BLOCK_ATOMIC
-
-
-def make_room(warp: Warp, step: Step, shadow: Shadow, size: int) -> None:
-    """Gives the shadow the cells and planes that this access needs."""
-    machine = warp.machine
-    if lowest(size) < shadow.shift:
-        _refine(machine, shadow, lowest(size))
-    if not shadow.writes:
-        shadow.writes = _plane(machine, shadow, 1)
-    if step.access == Access.READ:
-        if not shadow.reads:
-            shadow.reads = _plane(machine, shadow, 2)
-    elif step.strength:
-        if is_update(step) and not shadow.updates:
-            shadow.updates = _plane(machine, shadow, 2)
-        if (warp.released or warp.acquired) and not shadow.flags:
-            shadow.flags = _plane(machine, shadow, 1)
-
-
 def _may_overlap(step: Step, other: Step, same_block: bool) -> bool:
-    """An atomic may meet an atomic or a volatile access. Two volatile accesses race."""
+    """Whether two unordered accesses are allowed: an atomic, and an atomic or volatile one. Two volatile ones race."""
     needed = Strength.BLOCK_ATOMIC if same_block else Strength.ATOMIC
     if not same_block and (step.strength == Strength.BLOCK_ATOMIC or other.strength == Strength.BLOCK_ATOMIC):
         return False
@@ -88,7 +88,7 @@ def _may_overlap(step: Step, other: Step, same_block: bool) -> bool:
 
 
 def _was_exchanged(warp: Warp, step: Step, lane: int, other: Step, record: int) -> bool:
-    """A shuffle or vote is no fence. But a read whose value went into one is over for the lanes that took part."""
+    """Whether the earlier read fed a shuffle or vote with this lane. That orders the read, though it is no fence."""
     if not other.exchanged or other.index < step.index < other.exchanged:
         return False
     time = record >> TIME_SHIFT
@@ -100,7 +100,7 @@ def _was_exchanged(warp: Warp, step: Step, lane: int, other: Step, record: int) 
 
 @rare
 def _conflict(warp: Warp, step: Step, lane: int, record: int) -> None:
-    """No barrier orders `record` before this access. Reports a race unless something else excuses it."""
+    """Reports a race with `record`, which no barrier orders before this access, unless something else allows it."""
     machine = warp.machine
     if step.raced:
         return
@@ -122,7 +122,7 @@ def _conflict(warp: Warp, step: Step, lane: int, record: int) -> None:
 
 
 @inline
-def _is_open(warp: Warp, lane: int, record: int, settled: int) -> bool:
+def _is_unordered(warp: Warp, lane: int, record: int, settled: int) -> bool:
     return record >= settled and not ordered_by_barriers(warp, lane, record)
 
 
@@ -137,9 +137,9 @@ def _distance(warp: Warp, record: int) -> int:
 def _remember(warp: Warp, lane: int, pairs: Array[int], cell: int, record: int, settled: int) -> None:
     first = pairs[2 * cell]
     second = pairs[2 * cell + 1]
-    if not _is_open(warp, lane, first, settled):
+    if not _is_unordered(warp, lane, first, settled):
         pairs[2 * cell] = record
-    elif not _is_open(warp, lane, second, settled) or _distance(warp, first) >= _distance(warp, second):
+    elif not _is_unordered(warp, lane, second, settled) or _distance(warp, first) >= _distance(warp, second):
         pairs[2 * cell + 1] = record
 
 
@@ -147,7 +147,7 @@ def _remember(warp: Warp, lane: int, pairs: Array[int], cell: int, record: int, 
 def _check_pair(warp: Warp, step: Step, lane: int, pairs: Array[int], cell: int, settled: int) -> None:
     if pairs:
         for at in range(2 * cell, 2 * cell + 2):
-            if _is_open(warp, lane, pairs[at], settled):
+            if _is_unordered(warp, lane, pairs[at], settled):
                 _conflict(warp, step, lane, pairs[at])
 
 
@@ -166,7 +166,7 @@ def _same_bytes(first: int, second: int, size: int) -> bool:
 
 @rare
 def _pass_flag(warp: Warp, step: Step, flags: Array[int], cell: int) -> None:
-    """A strong read learns what was released through the cell; a strong write releases what its warp knows."""
+    """Lets an atomic or volatile read learn what was released through the cell, and such a write release more."""
     machine = warp.machine
     if step.observes and flags[cell]:
         before = warp.seen
@@ -186,7 +186,7 @@ def _pass_flag(warp: Warp, step: Step, flags: Array[int], cell: int) -> None:
 
 @inline
 def _settled(warp: Warp) -> int:
-    """Records below this cannot race: in shared memory, all from before the last barrier or from an earlier block."""
+    """The least record that can race. In shared memory, those before the last barrier or block cannot."""
     return warp.block.synced << TIME_SHIFT if warp.machine.space == AddressSpace.SHARED else 1
 
 
@@ -211,12 +211,12 @@ def check_read(warp: Warp, step: Step, lane: int, host: int, size: int) -> None:
     settled = _settled(warp)
     first = host - shadow.start >> shadow.shift
     for cell in range(first, first + (size >> shadow.shift)):
-        if _is_open(warp, lane, shadow.writes[cell], settled):
+        if _is_unordered(warp, lane, shadow.writes[cell], settled):
             _conflict(warp, step, lane, shadow.writes[cell])
         _check_written(warp, step, lane, shadow, cell)
         _check_pair(warp, step, lane, shadow.updates, cell, settled)
         _remember(warp, lane, shadow.reads, cell, _record(warp, step, lane), settled)
-        if step.observes:  # the atomics that it saw come before whatever it does next
+        if step.observes:  # the atomics that it saw are ordered before whatever it does next
             _forget(shadow.updates, cell)
     if step.observes and shadow.flags:
         _pass_flag(warp, step, shadow.flags, first)
@@ -259,14 +259,14 @@ def note_quiet_reads(warp: Warp, step: Step, lanes: int, size: int) -> int:
 
 @inline
 def check_write(warp: Warp, step: Step, lane: int, host: int, size: int) -> None:
-    """Call it before the bytes change."""
+    """Checks and records one lane's write. Call it before the bytes change."""
     shadow = warp.machine.shadow
     settled = _settled(warp)
     record = _record(warp, step, lane)
     first = host - shadow.start >> shadow.shift
     for cell in range(first, first + (size >> shadow.shift)):
         repeats = False
-        if _is_open(warp, lane, shadow.writes[cell], settled):
+        if _is_unordered(warp, lane, shadow.writes[cell], settled):
             offset = cell - first << shadow.shift
             data = warp.data.at + lane * step.size + offset
             repeats = step.access != Access.UPDATE and _same_bytes(host + offset, data, 1 << shadow.shift)
@@ -274,7 +274,7 @@ def check_write(warp: Warp, step: Step, lane: int, host: int, size: int) -> None
                 _conflict(warp, step, lane, shadow.writes[cell])
         _check_pair(warp, step, lane, shadow.reads, cell, settled)
         _check_pair(warp, step, lane, shadow.updates, cell, settled)
-        if is_update(step):
+        if _is_update(step):
             if step.access == Access.UPDATE:
                 _check_written(warp, step, lane, shadow, cell)
             if step.observes:

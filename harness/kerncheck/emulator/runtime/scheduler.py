@@ -24,7 +24,7 @@ from kerncheck.emulator.runtime.state import (
 )
 from kerncheck.emulator.runtime.support import allocate, stop
 
-SPINS_A_TURN = 64  # more than a warp's lanes need to win a compare-and-swap one by one
+_SPINS_A_TURN = 64  # more than a warp's lanes need to win a compare-and-swap one by one
 PATIENCE = 16  # passes over the resident blocks after which more start, even if atomics still change memory
 COARSEST_CELL = 5
 
@@ -37,7 +37,7 @@ def _branch(warp: Warp, step: Step) -> Step:
     machine.fuel -= step.cost
     if step.polls:
         warp.spins += 1
-        if warp.spins >= SPINS_A_TURN:
+        if warp.spins >= _SPINS_A_TURN:
             wait = Wait.YIELDED
     onward = Wait.READY
     if warp.pausing:
@@ -128,7 +128,7 @@ def _run_block(block: Block) -> None:
 
 @rare
 def _new_block(machine: LaunchState) -> Block:
-    """The memory for one resident block. Later blocks use it again."""
+    """Allocates the memory for one resident block. Later blocks use it again."""
     block = view(Block, allocate(machine, sizeof(Block)))
     warps = allocate(machine, machine.warp_count * machine.warp_size)
     frames = allocate(machine, machine.warp_count * 64 * machine.frame_size)
@@ -160,7 +160,7 @@ def _new_block(machine: LaunchState) -> Block:
 
 
 def _next_serial(machine: LaunchState) -> int:
-    """Blocks start in batches of `order_length`, each shuffled alike. A last, shorter batch runs backwards."""
+    """Picks the next block. They start in batches of `order_length`, shuffled alike; a shorter last one is reversed."""
     position = machine.started % machine.order_length
     batch = machine.started - position
     machine.started += 1

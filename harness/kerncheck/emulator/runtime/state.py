@@ -1,4 +1,4 @@
-"""The state of a launch, as native code and Python both see it."""
+"""The state of a launch, as native code and Python both see it. The code calls its `LaunchState` the machine."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ MAX_OPERANDS = 13
 MAX_ACCESS = 32  # bytes that one lane moves at once
 MAX_EVENTS = 256
 BARRIERS = 16
+LAST_HOME = 62  # the last bit of `Step.home`, which all later buffers share
 
-# Every shared, constant, parameter and local variable lies in the middle of a window of addresses that is its alone,
+# Every shared, constant, parameter and local variable lies in the middle of a window of addresses of its own,
 # so that an access which leaves the variable finds nothing. A generic address is a window address plus GENERIC.
 WINDOW_BITS = 20
 WINDOW_ORIGIN = 1 << WINDOW_BITS - 1
@@ -65,7 +66,7 @@ class Strength(IntEnum):
 
 
 class FenceScope(IntEnum):
-    """Whom a fence is for."""
+    """Which threads a fence orders accesses for."""
 
     NONE = 0
     BLOCK = 1
@@ -107,7 +108,7 @@ class Step(NativeStruct):
     control: int
     target: int  # of a branch; for a warp operation, a number that tells its kind
     otherwise: int
-    cost: int  # of the straight run of steps that ends here
+    cost: int  # the length of the basic block that ends here, which is charged to the fuel
     polls: int  # this branch closes a loop that may be waiting for another thread
     access: int
     space: int
@@ -117,11 +118,11 @@ class Step(NativeStruct):
     releases: int
     acquires: int
     exchanged: int  # the first shuffle or vote that takes a value computed from this read, or 0
-    observes: int  # what this strong access reads is used
+    observes: int  # this is an atomic or volatile access, and the value that it reads is used
     home: int  # the buffers that its pointer can come from, a bit each
     buffer: int  # the one that it touched last
-    raced: int
-    hinted: int
+    raced: int  # a race has been reported here
+    hinted: int  # an unwritten read has been noted here, or none needs to be
     strayed: int  # the buffers that it is known to stray from, a bit each
 
 
@@ -130,7 +131,7 @@ class Shadow(NativeStruct):
 
     start: int
     size: int
-    shift: int
+    shift: int  # a cell has 2**shift bytes
     writes: Array[int]
     reads: Array[int]  # two a cell
     updates: Array[int]  # two a cell: atomics
@@ -186,15 +187,15 @@ class Warp(NativeStruct):
     compared: Annotated[Array[U8], 32 * 16]  # the other operand of a compare-and-swap
     offered: Annotated[Array[int], 32]  # each lane's value in a warp operation
     members: Annotated[Array[U32], 32]
-    met: Annotated[Array[int], 32]  # when each lane last took part in one
-    met_all: Annotated[Array[int], 32]  # and in one of the whole warp
+    met: Annotated[Array[int], 32]  # when each lane last took part in a warp operation
+    met_all: Annotated[Array[int], 32]  # the same, for operations of the whole warp
     lengths: Annotated[Array[U32], 32]
     thread_ids: Annotated[Array[U32], 96]
     paths: Annotated[Array[Path], 32]
     path_count: int
     blocked: int
     spins: int
-    pausing: int  # it gives way at its next branch
+    pausing: int  # the warp lets others run at its next branch
     barrier: int
     expected: int
     votes: int
@@ -257,7 +258,7 @@ class Fact(NativeStruct):
     warp: int  # or -1 for all
     lanes: int
     until: int
-    reach: int
+    scope: int
 
 
 class Event(NativeStruct):
@@ -275,7 +276,7 @@ class Event(NativeStruct):
 class LaunchState(NativeStruct):
     time: int
     status: int
-    fuel: int
+    fuel: int  # steps that may run before Python gets control back
     steps: Array[Step]
     parameters: int
     poison: int  # in every byte

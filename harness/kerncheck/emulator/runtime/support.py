@@ -7,7 +7,7 @@ from kerncheck.emulator.runtime.state import MAX_EVENTS, Event, LaunchState, Sta
 
 @rare
 def allocate(machine: LaunchState, size: int) -> int:
-    """Zeroed memory on a cache line, or null with the launch stopped."""
+    """Returns zeroed memory that starts on a cache line. If there is none, stops the launch and returns null."""
     raw = calloc(1, size + 128)
     if not raw:
         machine.status = Status.NO_MEMORY
@@ -62,6 +62,6 @@ def stop(kind: int, warp: Warp, step: Step, lane: int) -> Event:
 
 
 def note_absent_lane(warp: Warp, step: Step, lanes: int) -> None:
-    """These lanes shuffled from a lane that is not there."""
+    """Records that these lanes shuffled from a lane that is not taking part."""
     if warp.machine.checking and not step.hinted:
         note(Status.ABSENT_LANE, warp, step, lowest(lanes))

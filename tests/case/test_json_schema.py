@@ -5,7 +5,8 @@ import jsonschema
 import pytest
 import yaml
 
-from kerncheck.case import given, model, targets
+import kerncheck
+from kerncheck.case import model
 from kerncheck.case.json_schema import case_schema
 from kerncheck.case.loader import load_file
 from kerncheck.cli import main
@@ -30,10 +31,6 @@ x-anchors: {anything: 1}
 """
 
 
-def keys_of(definition):
-    return set((SCHEMA["definitions"][definition] if definition else SCHEMA)["properties"])
-
-
 def test_the_command_prints_the_committed_copy(capsys):
     with pytest.raises(SystemExit) as stopped:
         main(["schema"])
@@ -51,24 +48,17 @@ def test_it_accepts_every_case_file_as_plain_yaml_reads_it():
             assert [error.message for error in VALIDATOR.iter_errors(document)] == [], path
 
 
-def test_it_has_exactly_the_keys_of_the_models():
-    definitions = {
-        model.Case: "",
-        model.Range: "range",
-        model.Input: "input",
-        model.Buffer: "buffer",
-        model.LaunchSpec: "launch",
-        model.Tolerance: "tolerance",
-        model.Known: "known",
-        model.Fault: "fault",
-        model.Edit: "edit",
-        given.Digests: "digests",
-    }
-    with_keys = {each: set(each.file_keys()) for each in model.Model.__subclasses__() if each.file_keys()}
-    assert with_keys == {each: keys_of(name) for each, name in definitions.items()}
-    assert keys_of("example") == set(given.SETTINGS)
-    assert keys_of("target") == {*targets.CUDA_FORMS, *targets._PYTHON_FORMS, *targets._CUDA_KEYS}
-    assert keys_of("reference") == set(targets._PYTHON_FORMS)
+@pytest.mark.parametrize(
+    ("typed", "source", "left_out"),
+    [
+        ("CaseKeys", model.Case, {"format", "target", "reference", "faults", "project_defaults"}),
+        ("Input", model.Input, set()),
+        ("Output", model.Buffer, set()),
+        ("Range", model.RangeParam, set()),
+    ],
+)
+def test_the_types_for_type_checkers_have_the_keys_of_the_models(typed, source, left_out):
+    assert set(getattr(kerncheck, typed).__annotations__) == source.file_keys().keys() - left_out
 
 
 def test_every_key_is_described():

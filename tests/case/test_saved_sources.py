@@ -34,7 +34,7 @@ def test_a_source_reads_the_same_and_an_edit_matches(load, folder, form):
 
 def test_broken_utf_16_is_named(tmp_path):
     (tmp_path / "k.cu").write_bytes(SOURCE.encode("utf-16")[:-1])
-    with pytest.raises(CompileError, match=r"k\.cu is not valid utf-16"):
+    with pytest.raises(CompileError, match=r"k\.cu .*does not read as .*Save it as UTF-8"):
         read_text(tmp_path / "k.cu")
 
 

@@ -33,12 +33,7 @@ SAVED = {
     "tabs after colons": lambda text: text.replace(": ", ":\t").replace("\n", "\t\n").encode(),
     "non-breaking spaces": lambda text: text.replace(": ", ":\xa0").encode(),
     "zero-width spaces": lambda text: text.replace("rows", "\u200brows").encode(),
-    "curly quotes": lambda text: text.replace('"ops.py:Norm.apply"', "“ops.py:Norm.apply”").encode(),
     "markers": lambda text: f"%YAML 1.2\n--- # first\n{text}...\n---\n\x1a".encode(),
-    "markdown fence": lambda text: f"```yaml\n{text}```\n".encode(),
-    "tight colons": lambda text: text.replace("{min: 1, max: 512}", "{min:1,max:512}").encode(),
-    "python tuples": lambda text: text.replace("[rows, cols]", "(rows, cols)").encode(),
-    "backslashes": lambda text: text.replace("cuda: k.cu", "cuda: .\\k.cu").encode(),
 }
 
 
@@ -121,6 +116,17 @@ def test_an_edit_keeps_its_tabs_and_spaces(load):
     assert (read.replace, read.replacement) == ("if (a)\n\tb;\tc\n", "\xa0\t")
 
 
+def test_free_text_may_be_in_curly_quotes(load):
+    case = load(TARGET + "description: “Fast”\nknown: {kind: race, reason: “Benign”}")
+    assert (case.description, case.known[0].reason) == ("“Fast”", "“Benign”")
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16-le", "utf-16-be", "utf-32-le"])
+@pytest.mark.parametrize("text", ["é", "Zoë’s", "± 1 µs"])
+def test_a_short_file_with_no_mark(load, encoding, text):
+    assert load(f"{TARGET}description: {text}".encode(encoding)).description == text
+
+
 BOMB = "x-0: &a0 [1]\n" + "".join(f"x-{n}: &a{n} [{f'*a{n - 1},' * 9}]\n" for n in range(1, 25))
 REFUSED = {
     "how wide a tab is": "params:\n  a:\n\tb: 1\n",
@@ -129,13 +135,18 @@ REFUSED = {
     "32 levels": "a: " + "[" * 100_000,
     "refers to itself": "a: &a [*a]",
     "100,000 values": BOMB,
-    "4,000 characters": "rejects: " + "1+" * 3000 + "1",
+    "4,000 characters": "rejects: " + "rows + " * 600 + "1",
     "100 levels": "rejects: " + "-" * 3000 + "1",
     "25 dimensions": f"inputs: {{x: {{shape: {[1] * 26}}}}}",
     "limit of 2**1024": "reference: {expr: torch.ones(1) + 2**2**99}",
-    "control character U+0000": "a: \0 1",
+    "control character U+0000": "description: A case file that has been damaged \0 in the middle.",
     "merge conflict": "<<<<<<< HEAD\na: 1\n=======\na: 2\n>>>>>>> other\n",
     "closing quote": 'a: "b',
+    "curly quotes": "params: {mode: [“sum”]}",
+    "Markdown fence": "```\n",
+    "space after the colon in 'min:1'": "params: {n: {min:1, max: 2}}",
+    "square brackets": "inputs: {x: {shape: (2, 3)}}",
+    "with / between its parts": "reference: {python: .\\ops.py:f}",
 }
 
 

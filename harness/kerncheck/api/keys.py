@@ -1,4 +1,4 @@
-"""The case format as Python types. The loader, not these, decides what is valid."""
+"""Types for the arguments of `check`. Type checkers cannot follow `case.model`, so a test holds these to its keys."""
 
 from __future__ import annotations
 

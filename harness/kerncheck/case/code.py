@@ -8,6 +8,7 @@ from pathlib import Path
 
 from kerncheck.case.expressions import Expr, parse
 from kerncheck.case.nodes import Node
+from kerncheck.case.syntax import NAME, TEXT, Syntax
 from kerncheck.errors import Location, display_path
 
 MODULES = ("torch", "F", "math")
@@ -40,7 +41,7 @@ class Function:
     where: Location
 
 
-def read_code(node: Node) -> Code:
+def _read_code(node: Node) -> Code:
     text = node.text()
     if "\n" in text:
         text = f"({text}\n)"
@@ -62,12 +63,12 @@ def _is_whole_arithmetic(tree: ast.expr) -> bool:
     return isinstance(tree, ast.Constant) and type(tree.value) is int
 
 
-def read_function(node: Node) -> Function:
+def _read_function(node: Node) -> Function:
     """`ops.py:rms_norm`, `package.module:rms_norm` or `package.module.rms_norm`."""
     text = node.text()
     module, _, name = text.rpartition(":" if ":" in text or text.endswith(".py") else ".")
     module, name = module.rstrip(": "), name.strip()
-    is_file = module.endswith(".py") or "/" in module or "\\" in module
+    is_file = module.endswith(".py") or "/" in module
     if not _DOTTED.fullmatch(name) or not (is_file or _DOTTED.fullmatch(module)):
         raise node.expected('"file.py:function" or "module:function"')
     if is_file:
@@ -85,3 +86,7 @@ def _python_file(node: Node) -> Path:
         if b"\0" in stream.read(4):
             raise node.error(f"{display_path(file)} is in UTF-16 or UTF-32, which Python cannot read. Save it as UTF-8")
     return file
+
+
+CODE = Syntax(_read_code, TEXT.schema)
+FUNCTION = Syntax(_read_function, NAME.schema)

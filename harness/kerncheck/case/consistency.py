@@ -35,7 +35,21 @@ SECTIONS = {
 _MOST_COMBINATIONS = 256
 
 
-def check_names(case: Case) -> None:
+def check_consistency(case: Case) -> None:
+    """Raises CaseError for the first key that disagrees with another."""
+    _check_names(case)
+    _check_roles(case)
+    _check_targets(case)
+    _check_results(case)
+    _check_batch(case)
+    _check_examples(case)
+    for module in case.requires:
+        if not all(part.isidentifier() for part in module.split(".")):
+            cause = f"{module!r} is not a module. Give `cuda`, or a name that `import` takes"
+            raise CaseError(cause, case.locate("requires"))
+
+
+def _check_names(case: Case) -> None:
     _check_clashes(case)
     values = set(case.params)
     for name, expression in case.let.items():
@@ -153,18 +167,6 @@ def _members(argument: Expr | Struct, *, is_pointer: bool) -> Iterator[tuple[Exp
     else:
         for field in argument.fields:
             yield from _members(field.value, is_pointer=field.dtype is None)
-
-
-def check_consistency(case: Case) -> None:
-    _check_roles(case)
-    _check_targets(case)
-    _check_results(case)
-    _check_batch(case)
-    _check_examples(case)
-    for module in case.requires:
-        if not all(part.isidentifier() for part in module.split(".")):
-            cause = f"{module!r} is not a module. Give `cuda`, or a name that `import` takes"
-            raise CaseError(cause, case.locate("requires"))
 
 
 def _require(name: str, known: Collection[str], what: str, where: Location) -> None:

@@ -14,20 +14,19 @@ from typing import Any, cast
 from kerncheck.dtypes import SPELLINGS, DType
 from kerncheck.errors import CaseError, Location, suggestion
 
-MAX_BITS = 1024
+_MAX_BITS = 1024
+_MAX_LENGTH = 4000
+_MAX_NESTING = 100
 
-Scope = Mapping[str, object]
-Evaluator = Callable[[Scope], Any]
-
-_WORDS = {"true": True, "false": False, "null": None, "nullptr": None, "inf": math.inf, "nan": math.nan}
-_TOO_LARGE = f"a number would pass the limit of 2**{MAX_BITS}"
-
-MAX_LENGTH = 4000
-MAX_NESTING = 100
-
-_filters = threading.Lock()  # two threads in `catch_warnings` could leave all warnings off
 
 Value = bool | int | float | DType | str | None
+Scope = Mapping[str, object]
+_Evaluator = Callable[[Scope], Any]
+
+_WORDS = {"true": True, "false": False, "null": None, "nullptr": None, "inf": math.inf, "nan": math.nan}
+_TOO_LARGE = f"a number would pass the limit of 2**{_MAX_BITS}"
+
+_filters = threading.Lock()  # two threads in `catch_warnings` could leave all warnings off
 
 _PLACEHOLDER = re.compile(r"\{\s*([^\W\d]\w*)\s*\}")
 
@@ -37,21 +36,21 @@ def is_constant(name: str) -> bool:
     return name in _WORDS or DType.parse(name) is not None
 
 
-def describe(value: object) -> str:
+def _describe(value: object) -> str:
     if hasattr(value, "stride"):
         return "a tensor"
     return str(value) if isinstance(value, DType) else repr(value)
 
 
-def truth(value: object) -> bool:
-    """As in Python, but a tensor is true, as a pointer that is not null is."""
+def _truth(value: object) -> bool:
+    """Python's truth, except that any tensor is true, like a pointer that is not null."""
     return hasattr(value, "stride") or bool(value)
 
 
 def _number(value: Any) -> Any:
     if not isinstance(value, int | float):
-        raise ValueError(f"{describe(value)} is not a number")
-    if isinstance(value, int) and value.bit_length() > MAX_BITS:
+        raise ValueError(f"{_describe(value)} is not a number")
+    if isinstance(value, int) and value.bit_length() > _MAX_BITS:
         raise ValueError(_TOO_LARGE)
     return value
 
@@ -63,7 +62,7 @@ def _whole(value: Any) -> int:
 
 
 def _power(base: Any, exponent: Any) -> Any:
-    if abs(base) > 1 and exponent * math.log2(abs(base)) > MAX_BITS:
+    if abs(base) > 1 and exponent * math.log2(abs(base)) > _MAX_BITS:
         raise ValueError(_TOO_LARGE)
     return base**exponent
 
@@ -71,7 +70,7 @@ def _power(base: Any, exponent: Any) -> Any:
 def _sizeof(dtype: object) -> int:
     parsed = DType.parse(dtype)
     if parsed is None:
-        raise ValueError(f"{describe(dtype)} is not a dtype")
+        raise ValueError(f"{_describe(dtype)} is not a dtype")
     return parsed.size
 
 
@@ -98,7 +97,7 @@ _BINARY: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.FloorDiv: operator.floordiv,
     ast.Mod: operator.mod,
     ast.Pow: _power,
-    ast.LShift: lambda a, b: _whole(a) << min(_whole(b), MAX_BITS + 1),
+    ast.LShift: lambda a, b: _whole(a) << min(_whole(b), _MAX_BITS + 1),
     ast.RShift: lambda a, b: _whole(a) >> _whole(b),
     ast.BitAnd: operator.and_,
     ast.BitOr: operator.or_,
@@ -107,7 +106,7 @@ _UNARY: dict[type[ast.AST], Callable[[Any], Any]] = {
     ast.USub: _numeric(operator.neg),
     ast.UAdd: _numeric(operator.pos),
     ast.Invert: lambda a: not a if isinstance(a, bool) else ~_whole(a),
-    ast.Not: lambda a: not truth(a),
+    ast.Not: lambda a: not _truth(a),
 }
 _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
     ast.Eq: operator.eq,
@@ -123,13 +122,13 @@ _COMPARISONS: dict[type[ast.AST], Callable[[Any, Any], Any]] = {
 }
 
 
-class EvaluatorBuilder:
+class _EvaluatorBuilder:
     """Builds an evaluator and notes the names that it reads. Raises ValueError for what the language lacks."""
 
     def __init__(self) -> None:
         self.names: set[str] = set()
 
-    def build(self, node: ast.expr) -> Evaluator:
+    def build(self, node: ast.expr) -> _Evaluator:
         match node:
             case ast.Constant(value=str(text)):
                 return _constant(DType.parse(text) or text)
@@ -139,6 +138,8 @@ class EvaluatorBuilder:
                 return _constant(DType.parse(name))
             case ast.Name(id=name):
                 return self._name(name)
+            case ast.Tuple() | ast.List():
+                raise ValueError(f"`{ast.unparse(node)}` is not one value. Write a list in square brackets, unquoted")
             case ast.BinOp(op=ast.BitXor()):
                 raise ValueError("write a power as 2**20, not with ^")
             case ast.BinOp() if type(node.op) in _BINARY:
@@ -149,7 +150,7 @@ class EvaluatorBuilder:
                 return lambda scope: unary(operand(scope))
             case ast.IfExp():
                 test, body, otherwise = self.build(node.test), self.build(node.body), self.build(node.orelse)
-                return lambda scope: body(scope) if truth(test(scope)) else otherwise(scope)
+                return lambda scope: body(scope) if _truth(test(scope)) else otherwise(scope)
             case ast.BoolOp():
                 return self._logic(node)
             case ast.Compare():
@@ -167,25 +168,25 @@ class EvaluatorBuilder:
             f"{', '.join(FUNCTIONS)}, and in a launch x.stride(i), x.size(i) and x.numel()"
         )
 
-    def _name(self, name: str) -> Evaluator:
+    def _name(self, name: str) -> _Evaluator:
         self.names.add(name)
         if is_constant(name):
             meaning = _WORDS.get(name, DType.parse(name))
             return lambda scope: scope.get(name, meaning)
         return operator.itemgetter(name)
 
-    def _logic(self, node: ast.BoolOp) -> Evaluator:
+    def _logic(self, node: ast.BoolOp) -> _Evaluator:
         operands, decisive = [self.build(value) for value in node.values], isinstance(node.op, ast.Or)
 
         def evaluate(scope: Scope) -> object:
             for operand in operands:
-                if truth(value := operand(scope)) == decisive:
+                if _truth(value := operand(scope)) == decisive:
                     break
             return value
 
         return evaluate
 
-    def _comparison(self, node: ast.Compare) -> Evaluator:
+    def _comparison(self, node: ast.Compare) -> _Evaluator:
         first = self.build(node.left)
         steps = [
             (_COMPARISONS[type(op)], self._list(right) if isinstance(op, ast.In | ast.NotIn) else self.build(right))
@@ -202,13 +203,13 @@ class EvaluatorBuilder:
 
         return evaluate
 
-    def _list(self, node: ast.expr) -> Evaluator:
+    def _list(self, node: ast.expr) -> _Evaluator:
         if not isinstance(node, ast.List | ast.Tuple | ast.Set):
             raise ValueError("`in` needs a list, such as [float16, bfloat16]")
         members = [self.build(member) for member in node.elts]
         return lambda scope: [member(scope) for member in members]
 
-    def _call(self, name: str, arguments: list[ast.expr]) -> Evaluator:
+    def _call(self, name: str, arguments: list[ast.expr]) -> _Evaluator:
         if name not in FUNCTIONS:
             raise ValueError(f"unknown function {name!r}.{suggestion(name, FUNCTIONS)}")
         function, fewest, most = FUNCTIONS[name]
@@ -218,7 +219,7 @@ class EvaluatorBuilder:
         operands = [self.build(argument) for argument in arguments]
         return lambda scope: function(*[operand(scope) for operand in operands])
 
-    def _measure(self, name: str, method: str, arguments: list[ast.expr]) -> Evaluator:
+    def _measure(self, name: str, method: str, arguments: list[ast.expr]) -> _Evaluator:
         find, operands = self._name(name), [self.build(argument) for argument in arguments]
 
         def evaluate(scope: Scope) -> int:
@@ -232,7 +233,7 @@ class EvaluatorBuilder:
         return evaluate
 
 
-def _constant(value: object) -> Evaluator:
+def _constant(value: object) -> _Evaluator:
     return lambda scope: value
 
 
@@ -250,7 +251,7 @@ class Expr:
         _, names, constants = self._compiled()
         return names | (constants & self.shadowed)
 
-    def evaluate(self, scope: Mapping[str, object]) -> object:
+    def evaluate(self, scope: Scope) -> object:
         evaluator, _, _ = self._compiled()
         try:
             return evaluator(scope)
@@ -264,39 +265,39 @@ class Expr:
         """The value, over a scope that holds no tensors."""
         return cast(Value, self.evaluate(scope))
 
-    def integer(self, scope: Mapping[str, object]) -> int:
+    def integer(self, scope: Scope) -> int:
         """The value, which must be a whole number that is not negative."""
         value = self.evaluate(scope)
         if isinstance(value, float) and value.is_integer():
             value = int(value)
         if not isinstance(value, int) or value < 0:
-            raise self._error(f"is {describe(value)}, but must be a whole number that is not negative", scope)
+            raise self._error(f"is {_describe(value)}, but must be a whole number that is not negative", scope)
         return int(value)
 
-    def number(self, scope: Mapping[str, object]) -> int | float:
+    def number(self, scope: Scope) -> int | float:
         value = self.evaluate(scope)
         if not isinstance(value, int | float) or value != value:
-            raise self._error(f"is {describe(value)}, but must be a number", scope)
+            raise self._error(f"is {_describe(value)}, but must be a number", scope)
         return value
 
-    def dtype(self, scope: Mapping[str, object]) -> DType:
+    def dtype(self, scope: Scope) -> DType:
         value = self.evaluate(scope)
         if isinstance(value, DType):
             return value
-        raise self._error(f"is {describe(value)}, which is not a dtype", scope, suggestion(str(value), SPELLINGS))
+        raise self._error(f"is {_describe(value)}, which is not a dtype", scope, suggestion(str(value), SPELLINGS))
 
-    def holds(self, scope: Mapping[str, object]) -> bool:
-        return truth(self.evaluate(scope))
+    def holds(self, scope: Scope) -> bool:
+        return _truth(self.evaluate(scope))
 
-    def _compiled(self) -> tuple[Evaluator, frozenset[str], frozenset[str]]:
+    def _compiled(self) -> tuple[_Evaluator, frozenset[str], frozenset[str]]:
         try:
             return _compile(self.text)
         except ValueError as error:
             raise CaseError(str(error), self.where) from None
 
-    def _error(self, cause: str, scope: Mapping[str, object], hint: str = "") -> CaseError:
+    def _error(self, cause: str, scope: Scope, hint: str = "") -> CaseError:
         used = ", ".join(
-            f"{name}={describe(scope[name])}"
+            f"{name}={_describe(scope[name])}"
             for name in sorted(self.names - {self.text})
             if name in scope and isinstance(scope[name], Value)
         )
@@ -310,9 +311,9 @@ def unknown_name(name: str, known: Iterable[str], where: Location) -> CaseError:
 
 def parse(text: str) -> ast.expr:
     """A Python expression's tree. Raises ValueError if it is none, or is past the limits."""
-    if len(text) > MAX_LENGTH:
-        raise ValueError(f"the expression is over the limit of {MAX_LENGTH:,} characters")
-    too_deep = ValueError(f"the expression is nested more than {MAX_NESTING} levels deep")
+    if len(text) > _MAX_LENGTH:
+        raise ValueError(f"the expression is over the limit of {_MAX_LENGTH:,} characters")
+    too_deep = ValueError(f"the expression is nested more than {_MAX_NESTING} levels deep")
     try:
         with _filters, warnings.catch_warnings(action="ignore"):
             tree = ast.parse(text, mode="eval").body
@@ -322,7 +323,7 @@ def parse(text: str) -> ast.expr:
     except (RecursionError, MemoryError):
         raise too_deep from None
     level: list[ast.AST] = [tree]
-    for _ in range(MAX_NESTING):
+    for _ in range(_MAX_NESTING):
         level = [child for node in level for child in ast.iter_child_nodes(node)]
         if not level:
             return tree
@@ -330,9 +331,9 @@ def parse(text: str) -> ast.expr:
 
 
 @functools.lru_cache(maxsize=8192)
-def _compile(text: str) -> tuple[Evaluator, frozenset[str], frozenset[str]]:
-    """Kept apart from Expr so that an Expr pickles as its text."""
-    builder = EvaluatorBuilder()
+def _compile(text: str) -> tuple[_Evaluator, frozenset[str], frozenset[str]]:
+    """The evaluator, its names and its named constants. They are kept here so that an Expr pickles as its text."""
+    builder = _EvaluatorBuilder()
     evaluator = builder.build(parse(text))
     constants = frozenset(filter(is_constant, builder.names))
     return evaluator, frozenset(builder.names - constants), constants
@@ -343,7 +344,7 @@ def placeholders(template: str) -> frozenset[str]:
     return frozenset(_PLACEHOLDER.findall(template))
 
 
-def fill(template: str, scope: Mapping[str, object]) -> str:
+def fill(template: str, scope: Scope) -> str:
     """The template with each `{name}` as C++ spells its value. Other braces stay."""
 
     def spell(placeholder: re.Match[str]) -> str:

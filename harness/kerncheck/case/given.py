@@ -3,19 +3,18 @@
 import re
 from collections.abc import Mapping
 from enum import StrEnum
-from typing import Annotated, TypeVar
+from typing import Annotated
+
+import pydantic
 
 from kerncheck.case.expressions import Value
 from kerncheck.case.nodes import Node
 from kerncheck.case.params import read_value
-from kerncheck.case.schema import Model, Text, reads
-from kerncheck.case.tensors import Layout, Regime, read_members
+from kerncheck.case.syntax import BACKEND, EXPRESSION, TEXT, Model, Syntax, any_of, mapping_of, one_or_list
+from kerncheck.case.tensors import Layout, Regime
 from kerncheck.errors import Location, suggestion
 
-SETTINGS = ("params", "seed", "values", "layout", "data", "requires", "digests")
-DATA_SUFFIXES = (".npy", ".safetensors", ".pt")
-
-E = TypeVar("E", bound=StrEnum)
+_DATA_SUFFIXES = (".npy", ".safetensors", ".pt")
 
 
 def _read_digest(node: Node) -> str:
@@ -30,30 +29,72 @@ def _read_outputs(node: Node) -> dict[str, str]:
     return {name: _read_digest(entry) for name, entry in node.entries().items()}
 
 
+_DIGEST = Syntax(_read_digest, TEXT.schema)
+_DIGESTS = Syntax(_read_outputs, mapping_of(TEXT.schema))
+
+
 class Digests(Model):
     """`outputs` holds only for these `inputs`, on this back end and architecture, and on `device` if one is named."""
 
-    backend: Annotated[str, reads(lambda node: node.word(("cpu", "cuda")))]
-    arch: Text
-    device: Annotated[str | None, reads(Node.text)] = None
-    inputs: Annotated[str, reads(_read_digest)]
-    outputs: Annotated[Mapping[str, str], reads(_read_outputs)]
+    backend: Annotated[str, BACKEND, "The back end on which they hold."]
+    arch: Annotated[str, TEXT, "The architecture on which they hold."]
+    device: Annotated[str | None, TEXT, "The device on which they hold, if that matters."] = None
+    inputs: Annotated[str, _DIGEST, "The digest of the inputs, as in results.json."]
+    outputs: Annotated[Mapping[str, str], _DIGESTS, "The digest of each output."]
+
+
+def _read_seed(node: Node) -> int:
+    if (seed := node.integer()) >= 2**64:
+        raise node.error("a seed must be below 2**64")
+    return seed
+
+
+def _requires_cuda(node: Node) -> bool:
+    for word in node.words():
+        if word.text() != "cuda":
+            raise word.error(f"an example can require only `cuda`, not {word.text()!r}. Modules go in the case's list")
+    return bool(node.words())
+
+
+def _by_input(enum: type[StrEnum]) -> Syntax:
+    """One member for every input, or a mapping by input."""
+
+    def read(node: Node) -> dict[str, StrEnum]:
+        entries = node.entries() if node.is_mapping else dict.fromkeys(node.context.sections.get("inputs", ()), node)
+        chosen = {}
+        for name, entry in entries.items():
+            chosen[name], *others = entry.members(enum)
+            if others:
+                raise entry.error("an example has one for each input. Write an example for each")
+        return chosen
+
+    return Syntax(read, {})
+
+
+# A param or an input may have the name of any key of an example, so their schemas must allow other values too.
+_GROUP = Syntax(Node.entries, {})
+_EXPECTED = Syntax(Digests.read, any_of(Digests, one_or_list(EXPRESSION.schema)))
 
 
 class GivenExample(Model):
     """An entry of `examples`. `data` holds a nested list, a scalar or a file's path for each input that has one."""
 
-    params: Mapping[str, Value]
-    seed: int | None = None
-    values: Mapping[str, Regime]
-    layout: Mapping[str, Layout]
-    data: Mapping[str, object]
-    requires_cuda: bool = False
-    digests: Digests | None = None
+    params: Annotated[Mapping[str, Value], _GROUP, "The params, where one of their names is also a key here."] = {}
+    seed: Annotated[int | None, Syntax(_read_seed, {}), "Fixes the values that are drawn."] = None
+    values: Annotated[Mapping[str, Regime], _by_input(Regime), "A regime for all inputs, or by name."] = {}
+    layout: Annotated[Mapping[str, Layout], _by_input(Layout), "A layout for all inputs, or by name."] = {}
+    data: Annotated[Mapping[str, object], _GROUP, "The inputs' data, where one of their names is also a key here."] = {}
+    requires_cuda: Annotated[bool, Syntax(_requires_cuda, {}), "`cuda` leaves it out where there is no GPU."] = (
+        pydantic.Field(default=False, validation_alias="requires")
+    )
+    digests: Annotated[Digests | None, _EXPECTED, "The bits that this example must give."] = None
     where: Location
 
 
-def read_example(node: Node) -> GivenExample:
+SETTINGS = tuple(GivenExample.file_keys())
+
+
+def _read_example(node: Node) -> GivenExample:
     """Params and data stand beside the settings, or under `params:` and `data:` where names would clash."""
     params, inputs = (node.context.sections.get(section, ()) for section in ("params", "inputs"))
     entries = node.entries()
@@ -73,51 +114,21 @@ def read_example(node: Node) -> GivenExample:
             raise entry.error(f"{name!r} follows from the params. Give those instead")
         if name not in params and name not in inputs and not name.startswith("grad_"):
             raise entry.error(f"no param or input is named {name!r}.{suggestion(name, [*params, *inputs, *SETTINGS])}")
-    return GivenExample(
+    return GivenExample.read(
+        node.only(settings.keys() - {"params", "data"}),
         params={name: read_value(entry) for name, entry in named.items() if name in params},
-        seed=_read_seed(settings.get("seed")),
-        values=_by_input(settings.get("values"), Regime),
-        layout=_by_input(settings.get("layout"), Layout),
         data={name: _read_data(entry) for name, entry in named.items() if name not in params},
-        requires_cuda=_requires_cuda(settings.get("requires")),
-        digests=None if (digests := settings.get("digests")) is None or digests.is_null else Digests.read(digests),
-        where=node.where,
     )
+
+
+EXAMPLE = Syntax(_read_example, GivenExample)
 
 
 def _is_by_name(node: Node) -> bool:
     if not node.is_mapping:
         return False
     entries = node.entries()
-    return list(entries) != ["file"] or not str(entries["file"].written.value).lower().endswith(DATA_SUFFIXES)
-
-
-def _read_seed(node: Node | None) -> int | None:
-    if node is None or node.is_null:
-        return None
-    if (seed := node.integer()) >= 2**64:
-        raise node.error("a seed must be below 2**64")
-    return seed
-
-
-def _requires_cuda(node: Node | None) -> bool:
-    words = [] if node is None or node.is_null else node.words()
-    for word in words:
-        if word.text() != "cuda":
-            raise word.error(f"an example can require only `cuda`, not {word.text()!r}. Modules go in the case's list")
-    return bool(words)
-
-
-def _by_input(node: Node | None, enum: type[E]) -> dict[str, E]:
-    if node is None or node.is_null:
-        return {}
-    entries = node.entries() if node.is_mapping else dict.fromkeys(node.context.sections.get("inputs", ()), node)
-    chosen = {}
-    for name, entry in entries.items():
-        chosen[name], *others = read_members(entry, enum)
-        if others:
-            raise entry.error("an example has one for each input. Write an example for each")
-    return chosen
+    return list(entries) != ["file"] or not str(entries["file"].written.value).lower().endswith(_DATA_SUFFIXES)
 
 
 def _read_data(node: Node) -> object:
@@ -126,8 +137,8 @@ def _read_data(node: Node) -> object:
     if "file" not in node.record(["file"]):
         raise node.expected("a nested list or {file: x.npy}")
     name = node.entries()["file"]
-    if not name.text().lower().endswith(DATA_SUFFIXES):
-        raise name.expected(f"a file that ends in {', '.join(DATA_SUFFIXES)}")
+    if not name.text().lower().endswith(_DATA_SUFFIXES):
+        raise name.expected(f"a file that ends in {', '.join(_DATA_SUFFIXES)}")
     return name.file()
 
 

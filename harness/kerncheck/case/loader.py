@@ -6,8 +6,8 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 
-from kerncheck.case.consistency import SECTIONS, check_consistency, check_names
-from kerncheck.case.documents import Written, read_documents, read_text
+from kerncheck.case.consistency import SECTIONS, check_consistency
+from kerncheck.case.documents import read_documents, read_text
 from kerncheck.case.model import FORMAT, BadCase, Case
 from kerncheck.case.nodes import Context, Node
 from kerncheck.case.project import defaults_in
@@ -60,9 +60,8 @@ def _load(root: Node, name: str) -> Case:
     entries = root.entries()
     if "reference" in entries and entries["reference"].written.value == "":
         raise entries["reference"].error("is empty. Give `expr:` or `python:`, or remove the key to skip accuracy")
-    # Keys that start with x- only hold anchors.
-    kept = {key: entry.written for key, entry in entries.items() if not key.startswith("x-")}
-    document = Written(kept, root.written.line, "block")
+    root = root.only([key for key in entries if not key.startswith("x-")])  # those only hold anchors
+    document = replace(root.written, style="block")
     opted = _entry(root, "project_defaults")
     defaults = defaults_in(root.where.file.parent) if opted is None or opted.flag() else {}
     root = replace(root, written=document, context=Context(_declared_names(root), defaults))
@@ -73,7 +72,6 @@ def _load(root: Node, name: str) -> Case:
             name: spec.model_copy(update={"layout": spec.layout or case.layout}) for name, spec in case.inputs.items()
         }
         case = case.model_copy(update={"inputs": inputs})
-    check_names(case)
     check_consistency(case)
     return case
 
@@ -96,10 +94,10 @@ def _declared_names(root: Node) -> dict[str, Collection[str]]:
 
 def load_paths(paths: Iterable[Path]) -> list[Case | BadCase]:
     """The cases of these files, and of the case files at any depth in these folders. Each file loads once."""
-    return [case for file in find_files(paths) for case in load_file(file)]
+    return [case for file in _find_files(paths) for case in load_file(file)]
 
 
-def find_files(paths: Iterable[Path]) -> list[Path]:
+def _find_files(paths: Iterable[Path]) -> list[Path]:
     """Files in the order of `paths`, each folder's sorted. A file that is named is taken whatever it is called."""
     files: dict[str, Path] = {}
     for path in map(Path, paths):

@@ -1,4 +1,4 @@
-"""A validated case. Every shorthand of the file format is already spelled out, and every path is absolute."""
+"""A validated case, whose fields define the file format. Shorthands are spelled out, and every path is absolute."""
 
 import re
 from collections.abc import Mapping
@@ -8,30 +8,18 @@ from typing import Annotated, Literal
 
 import pydantic
 
+from kerncheck.case import expectations
 from kerncheck.case.code import Code, Function
 from kerncheck.case.documents import Written
-from kerncheck.case.expectations import (
-    EVERY_OUTPUT,
-    PRECISION_WORDS,
-    Edit,
-    Fault,
-    Known,
-    Precision,
-    Tolerance,
-    read_absent,
-    read_deterministic,
-    read_faults,
-    read_precisions,
-    read_tolerances,
-)
+from kerncheck.case.expectations import EVERY_OUTPUT, PRECISION_WORDS, Edit, Fault, Known, Precision, Tolerance
 from kerncheck.case.expressions import Expr, Value
-from kerncheck.case.given import GivenExample, read_example
+from kerncheck.case.given import EXAMPLE, GivenExample
 from kerncheck.case.nodes import Node
-from kerncheck.case.params import Choices, RangeParam, read_param
-from kerncheck.case.project import DEFAULT_ARCHS, read_archs
-from kerncheck.case.schema import Condition, Flag, Model, Prose, Text, reads
-from kerncheck.case.targets import CudaTarget, Field, LaunchSpec, Struct, Target, read_python, read_target
-from kerncheck.case.tensors import Buffer, Input, Layout, Regime, read_bounds, read_buffer, read_input, read_members
+from kerncheck.case.params import PARAM, Choices, RangeParam
+from kerncheck.case.project import ARCHS, DEFAULT_ARCHS
+from kerncheck.case.syntax import EXPRESSION, FLAG, NAME, NAMES, PROSE, TEXT, Model, Syntax, listed, named
+from kerncheck.case.targets import REFERENCE, TARGET, CudaTarget, Field, LaunchSpec, Struct, Target
+from kerncheck.case.tensors import BOUNDS, INPUT, LAYOUTS, Buffer, Input, Layout, Regime
 from kerncheck.dtypes import DType
 from kerncheck.errors import KerncheckError, Location
 
@@ -62,7 +50,8 @@ __all__ = [
 FORMAT = 1
 PARAMETERS = "*"  # under `grad`: those of a module
 
-Names = Annotated[tuple[str, ...], reads(lambda node: list(dict.fromkeys(word.text() for word in node.words())))]
+Names = Annotated[tuple[str, ...], NAMES]
+_BUFFERS = named(Buffer.syntax())
 
 
 @dataclass(frozen=True)
@@ -75,39 +64,49 @@ class BadCase:
 
 
 class Case(Model):
-    format: Annotated[int, reads(Node.integer)] = FORMAT
-    name: Text
-    description: Prose = ""
+    format: Annotated[int, Syntax(Node.integer, {"enum": [FORMAT]}), "The version of the case format."] = FORMAT
+    name: Annotated[str, TEXT, "Identifies the case in results. Default: the file's stem."] = ""
+    description: Annotated[str, PROSE, "Free text, shown in the report."] = ""
+    params: Annotated[Mapping[str, Choices | RangeParam], named(PARAM), "Constants, choices and ranges to draw."] = {}
+    let: Annotated[Mapping[str, Expr], named(EXPRESSION), "Values that follow from the params, in order."] = {}
+    where: Annotated[tuple[Expr, ...], listed(EXPRESSION), "Conditions that the params must meet."] = ()
+    inputs: Annotated[Mapping[str, Input], named(INPUT), "The tensors that the target reads."] = {}
+    layout: Annotated[tuple[Layout, ...] | None, LAYOUTS, "The layouts of every input that names none."] = None
+    outputs: Annotated[Mapping[str, Buffer], _BUFFERS, "The results. A CUDA target needs these, or `inplace`."] = {}
+    workspace: Annotated[Mapping[str, Buffer], _BUFFERS, "A CUDA target's scratch buffers: guarded, not compared."] = {}
+    inplace: Annotated[Names, "Inputs whose new values are results. The reference returns them after the outputs."] = ()
+    destroys: Annotated[Names, "Inputs, outputs and upstream gradients that the target may overwrite."] = ()
+    reuses: Annotated[Names, "Results that are valid only until the next call."] = ()
+    target: Annotated[Target, TARGET, "The code under test."]
+    reference: Annotated[Function | Code | None, REFERENCE, "The right result. Without it, no value is checked."] = None
+    given: Annotated[Names, "Outputs that the target chooses, such as a dropout mask. The reference gets them."] = ()
+    grad: Annotated[Names, 'Inputs whose gradients are checked, as `grad_x`. "*" is a module\'s parameters alone.'] = ()
+    grad_range: Annotated[tuple[Expr, Expr] | None, BOUNDS, "[low, high] for the upstream gradients."] = None
+    absent: Annotated[
+        Mapping[str, Expr], expectations.ABSENT, "Gradients that must be None: a list, or a condition for each."
+    ] = {}
+    same_bits_as: Annotated[Target | None, TARGET, "Another target, which must give identical bits."] = None
+    batch: Annotated[str | None, NAME, "The param that counts rows whose bits must be the same in any batch."] = None
+    precision: Annotated[
+        Mapping[str, Precision],
+        expectations.PRECISIONS,
+        "The narrowest type for intermediate values: a dtype, `tf32` or `exact`. For all outputs, or by name.",
+    ] = {}
+    tolerance: Annotated[
+        Mapping[str, Tolerance], expectations.TOLERANCES, "Replaces the derived bound. For all outputs, or by name."
+    ] = {}
+    deterministic: Annotated[
+        Mapping[str, bool], expectations.DETERMINISTIC, "`false` if bits may vary. For all outputs, or by name."
+    ] = {}
+    rejects: Annotated[Expr | None, EXPRESSION, "A condition under which the target must raise."] = None
+    examples: Annotated[tuple[GivenExample, ...], listed(EXAMPLE), "These run before any that are drawn."] = ()
+    draw: Annotated[bool, FLAG, "`false` runs the listed examples alone."] = True
+    archs: Annotated[tuple[str, ...], ARCHS, "Architectures for the launch audit."] = DEFAULT_ARCHS
+    requires: Annotated[Names, "Module names, or `cuda` for a GPU. The case is skipped where one is absent."] = ()
+    known: Annotated[tuple[Known, ...], listed(Known.syntax()), "Findings that are listed, and fail no run."] = ()
+    faults: Annotated[Mapping[str, Fault], expectations.FAULTS, "Bugs to put back, which this case must catch."] = {}
+    project_defaults: Annotated[bool, FLAG, "`false` ignores pyproject.toml's archs, compiler and options."] = True
     file: Path
-    params: Annotated[Mapping[str, Choices | RangeParam], reads(lambda node: node.named(read_param))] = {}
-    let: Annotated[Mapping[str, Expr], reads(lambda node: node.named(Node.expression))] = {}
-    where: Annotated[tuple[Expr, ...], reads(Node.expressions)] = ()
-    inputs: Annotated[Mapping[str, Input], reads(lambda node: node.named(read_input))] = {}
-    layout: Annotated[tuple[Layout, ...] | None, reads(lambda node: read_members(node, Layout))] = None  # in `inputs`
-    outputs: Annotated[Mapping[str, Buffer], reads(lambda node: node.named(read_buffer))] = {}
-    workspace: Annotated[Mapping[str, Buffer], reads(lambda node: node.named(read_buffer))] = {}
-    inplace: Names = ()
-    destroys: Names = ()
-    reuses: Names = ()
-    target: Annotated[Target, reads(read_target)]
-    reference: Annotated[Function | Code | None, reads(read_python)] = None
-    given: Names = ()
-    grad: Names = ()
-    grad_range: Annotated[tuple[Expr, Expr] | None, reads(read_bounds)] = None
-    absent: Annotated[Mapping[str, Expr], reads(read_absent)] = {}
-    same_bits_as: Annotated[Target | None, reads(read_target)] = None
-    batch: Annotated[str | None, reads(Node.text)] = None
-    precision: Annotated[Mapping[str, Precision], reads(read_precisions)] = {}
-    tolerance: Annotated[Mapping[str, Tolerance], reads(read_tolerances)] = {}
-    deterministic: Annotated[Mapping[str, bool], reads(read_deterministic)] = {}
-    rejects: Condition = None
-    examples: Annotated[tuple[GivenExample, ...], reads(lambda node: list(map(read_example, node.items())))] = ()
-    draw: Flag = True
-    archs: Annotated[tuple[str, ...], reads(read_archs)] = DEFAULT_ARCHS
-    requires: Names = ()
-    known: Annotated[tuple[Known, ...], reads(lambda node: list(map(Known.read, node.items())))] = ()
-    faults: Annotated[Mapping[str, Fault], reads(read_faults)] = {}
-    project_defaults: Flag = True
     document: pydantic.InstanceOf[Written] = pydantic.Field(default=Written({}), repr=False)
 
     @property

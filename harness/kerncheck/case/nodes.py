@@ -1,6 +1,5 @@
 """A place in a document, with the ways to read what stands there. Each raises CaseError with the file and line."""
 
-import ast
 import keyword
 import os
 import re
@@ -12,7 +11,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from kerncheck.case.documents import Written
-from kerncheck.case.expressions import Expr, is_constant, parse
+from kerncheck.case.expressions import Expr, is_constant
 from kerncheck.errors import CaseError, Location, display_path, suggestion
 
 FLAGS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -127,6 +126,15 @@ class Node:
     def holding(self, text: str) -> "Node":
         return replace(self, written=replace(self.written, value=text))
 
+    def only(self, keys: Collection[str]) -> "Node":
+        """This mapping without its other keys."""
+        kept = {key: entry.written for key, entry in self.entries().items() if key in keys}
+        return replace(self, written=replace(self.written, value=kept))
+
+    def prose(self) -> str:
+        """Text for people to read, which may be empty."""
+        return self.verbatim().strip()
+
     def verbatim(self) -> str:
         value = self.written.value
         if not isinstance(value, str):
@@ -134,9 +142,16 @@ class Node:
         return "" if self.is_null else value
 
     def text(self) -> str:
-        if text := self.verbatim().strip():
-            return text
-        raise self.expected("a value")
+        """Text that has a meaning, such as a name or an expression."""
+        if not (text := self.prose()):
+            raise self.expected("a value")
+        self.refuse_curly_quotes()
+        return text
+
+    def refuse_curly_quotes(self) -> None:
+        """YAML takes a word processor's quotes for part of the text."""
+        if self.written.style == "plain" and re.fullmatch("[“‘„].*[”’“]", self.verbatim()):
+            raise self.error(f"{self.verbatim()} is in curly quotes. Use \" or ' instead")
 
     def flag(self) -> bool:
         if self.is_list or self.is_mapping or (word := self.text().lower()) not in (*FLAGS, "0", "1"):
@@ -153,6 +168,12 @@ class Node:
 
     def member(self, enum: type[E]) -> E:
         return enum(self.word([member.value for member in enum]))
+
+    def members(self, enum: type[E]) -> tuple[E, ...]:
+        """One or more of the enum's members, each once."""
+        if not self.words():
+            raise self.error(f"the list is empty. Choose from {', '.join(enum)}")
+        return tuple(dict.fromkeys(word.member(enum) for word in self.words()))
 
     def expression(self) -> Expr:
         text = "None" if self.is_null and self.written.value else " ".join(self.text().split("\n"))
@@ -172,15 +193,6 @@ class Node:
         return expression
 
     def expressions(self) -> tuple[Expr, ...]:
-        """A list of expressions, which may also be written as a Python tuple."""
-        value = self.written.value
-        if isinstance(value, str) and not re.fullmatch(r"[0-9]+(,[0-9]{3})+", value):
-            try:
-                tree = parse(value.strip())
-            except ValueError:
-                return (self.expression(),)
-            if isinstance(tree, ast.Tuple | ast.List):
-                return tuple(self.holding(ast.unparse(member)).expression() for member in tree.elts)
         return tuple(item.expression() for item in self.items())
 
     def number(self) -> int | float:
@@ -199,19 +211,19 @@ class Node:
 
     def file(self) -> Path:
         """A file that exists, named from the case file's folder."""
-        folder, text = self.where.file.parent, self.text()
+        text = self.text()
         if "\0" in text:
             raise self.expected("a file's name")
-        typed = os.path.expanduser(text.replace("\\", "/"))  # noqa: PTH111 (Path.expanduser raises for ~nobody)
-        for spelling in (text, typed, unicodedata.normalize("NFC", typed), unicodedata.normalize("NFD", typed)):
-            if os.path.isfile(folder / spelling):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
-                return (folder / spelling).resolve()
-        path = folder / typed
+        path = self.where.file.parent / text
+        if os.path.isfile(path):  # noqa: PTH113 (Path.is_file raises for a name that is too long)
+            return path.resolve()
         try:
-            neighbours = [other.name for other in path.parent.iterdir() if other.suffix == path.suffix]
+            neighbours = {other.name for other in path.parent.iterdir() if other.suffix == path.suffix}
+            hint = suggestion(path.name, neighbours - {path.name})
         except OSError:
-            neighbours = []
-        hint = suggestion(path.name, set(neighbours) - {path.name})
+            hint = ""
+        if "\\" in text or text.startswith("~"):
+            hint = " Write the path from this file's folder, with / between its parts and no ~."
         raise self.error(f"no such file: {display_path(path)}.{hint}")
 
     def _child(self, written: Written, key: str) -> "Node":

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from kerncheck.case.expressions import Expr, Value
 from kerncheck.case.nodes import FLAGS, Node, parse_number
-from kerncheck.case.schema import Model, reads
+from kerncheck.case.syntax import EXPRESSION, INTEGER, NUMBER, Model, Syntax, any_of, listed, one_or_list
 from kerncheck.dtypes import DType
 from kerncheck.errors import CaseError
 
@@ -22,13 +22,13 @@ class Choices(Model):
 class RangeParam(Model):
     """Inclusive. Its numbers are all ints or all floats."""
 
-    min: Annotated[int | float, reads(Node.number)]
-    max: Annotated[int | float, reads(Node.number)]
-    multiple_of: Annotated[int | None, reads(Node.integer)] = None
-    also: Annotated[tuple[int | float, ...], reads(lambda node: [item.number() for item in node.items()])] = ()
+    min: Annotated[int | float, NUMBER, "The least value."]
+    max: Annotated[int | float, NUMBER, "The greatest value."]
+    multiple_of: Annotated[int | None, INTEGER, "Only multiples of this."] = None
+    also: Annotated[tuple[int | float, ...], listed(NUMBER), "Values that are always tried."] = ()
 
 
-def read_param(node: Node) -> Choices | RangeParam:
+def _read_param(node: Node) -> Choices | RangeParam:
     if node.is_mapping:
         return _read_range(node)
     if node.written.value == () or (node.is_null and not node.written.value):
@@ -37,10 +37,14 @@ def read_param(node: Node) -> Choices | RangeParam:
     return Choices(values=tuple(distinct.values()))
 
 
+PARAM = Syntax(_read_param, any_of(one_or_list(EXPRESSION.schema), RangeParam))
+
+
 def read_value(node: Node) -> Value:
     """A param's value: a number, a boolean, null, a dtype, or else text."""
     if node.is_list or node.is_mapping:
         raise node.expected("a number, a boolean, a dtype or a word")
+    node.refuse_curly_quotes()
     text, style = node.verbatim(), node.written.style
     if style == "text":
         return text

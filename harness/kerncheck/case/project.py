@@ -12,6 +12,7 @@ from typing import cast, get_args
 
 from kerncheck.case.documents import Written, read_text
 from kerncheck.case.nodes import Context, Node
+from kerncheck.case.syntax import TEXT, Syntax, one_or_list, word
 from kerncheck.compile.kernel import Compiler
 from kerncheck.errors import CaseError, Location
 from kerncheck.kinds import Kind
@@ -24,14 +25,10 @@ _PATH_FLAG = re.compile(
 )
 
 
-def read_compiler(node: Node) -> str:
-    return node.word(get_args(Compiler))
-
-
-def read_options(node: Node) -> tuple[str, ...]:
+def _read_options(node: Node) -> tuple[str, ...]:
     if not node.is_list:
         try:
-            return tuple(shlex.split(node.verbatim().replace("\\", "/")))
+            return tuple(shlex.split(node.verbatim()))
         except ValueError:
             raise node.error("a closing quote is missing") from None
     options: list[str] = []
@@ -43,14 +40,19 @@ def read_options(node: Node) -> tuple[str, ...]:
     return tuple(options)
 
 
-def read_archs(node: Node) -> tuple[str, ...]:
+def _read_archs(node: Node) -> tuple[str, ...]:
     archs = []
-    for word in node.words():
-        spelled = re.fullmatch(r"(?:(sm|compute)[-_]?)?([1-9][0-9]?)\.?([0-9][af]?)", word.text().lower())
+    for item in node.words():
+        spelled = re.fullmatch(r"(?:(sm|compute)[-_]?)?([1-9][0-9]?)\.?([0-9][af]?)", item.text().lower())
         if spelled is None:
-            raise word.expected("an architecture such as sm_90")
+            raise item.expected("an architecture such as sm_90")
         archs.append(f"{spelled[1] or 'sm'}_{spelled[2]}{spelled[3]}")
     return tuple(dict.fromkeys(archs))
+
+
+COMPILER = word(get_args(Compiler))
+OPTIONS = Syntax(_read_options, one_or_list(TEXT.schema))
+ARCHS = Syntax(_read_archs, one_or_list(TEXT.schema) | {"default": list(DEFAULT_ARCHS)})
 
 
 def relative_path(path: Path, folder: Path) -> str:
@@ -100,9 +102,9 @@ def _joined(node: Node) -> str:
 
 
 _READERS: dict[str, Callable[[Node], object]] = {
-    "archs": read_archs,
-    "compiler": read_compiler,
-    "options": read_options,
+    "archs": _read_archs,
+    "compiler": COMPILER.read,
+    "options": _read_options,
     "backend": lambda node: node.word(("auto", "cuda", "cpu")),
     "out": _path,
     "cuda_home": _path,

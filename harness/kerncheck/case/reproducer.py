@@ -1,9 +1,8 @@
-"""A case narrowed to one example, as a case file whose paths can be rewritten for another folder."""
+"""Writes a reproducer, which is a case file with only the failing examples, and rewrites its paths when it moves."""
 
 import json
 import math
 import os
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -68,7 +67,8 @@ def reproducer_text(
         "examples": Written(tuple(replace(_written(each), style="block") for each in listed), style="block"),
     }
     header = "".join(f"# {''.join(filter(str.isprintable, line))}".rstrip() + "\n" for line in comment.splitlines())
-    text = yaml.serialize(_node(Written(entries, style="block")), Dumper=_Dumper, allow_unicode=True, width=2**20)
+    # Values are escaped to ASCII, so they read back the same whichever encoding the file is taken to have.
+    text = yaml.serialize(_node(Written(entries, style="block")), Dumper=_Dumper, width=2**20)
     return header + str(text)
 
 
@@ -78,8 +78,8 @@ def _entry(case: Case, example: ListedExample, folder: Path) -> dict[str, object
         name: {"file": relative_path(item, folder)} if isinstance(item, Path) else item
         for name, item in example.data.items()
     }
-    dress = (("values", example.values), ("layout", example.layout))
-    settings = {"seed": example.seed, **{key: dict(names) for key, names in dress if names}}
+    by_input = (("values", example.values), ("layout", example.layout))
+    settings = {"seed": example.seed, **{key: dict(names) for key, names in by_input if names}}
     if any(name in SETTINGS for name in (*case.params, *case.inputs)):
         return {"params": params, **settings, "data": data}
     return {**params, **settings, **data}
@@ -130,14 +130,6 @@ class _Dumper(yaml.SafeDumper):
     def resolve(self, kind: object, value: object, implicit: object) -> str:
         return _UNTAGGED  # so that only a node with a tag of its own is written with one
 
-    def analyze_scalar(self, scalar: str) -> yaml.emitter.ScalarAnalysis:
-        # The loader drops or rewrites invisible characters unless they are escaped.
-        self.allow_unicode = scalar.isprintable()
-        analysis: yaml.emitter.ScalarAnalysis = super().analyze_scalar(scalar)
-        if re.match("[“‘„]", scalar):
-            analysis.allow_flow_plain = analysis.allow_block_plain = analysis.allow_single_quoted = False
-        return analysis
-
 
 def _node(written: Written) -> yaml.Node:
     value, flow = written.value, written.style == "flow"
@@ -171,7 +163,7 @@ def relocated_text(reproducer: Path, folder: Path, case_file: str) -> str:
         for group in (example, *_under(example, "data")):
             files += [(node, node.value, "") for data in _children(group) for node in _scalars(data, "file")]
     try:
-        find = _finder(files[0][1] if files else "", reproducer.parent.resolve(), case_file)
+        find = _path_resolver(files[0][1] if files else "", reproducer.parent.resolve(), case_file)
 
         def move(path: str) -> str:
             return path if Path(path).is_absolute() else relative_path(find(path), folder)
@@ -190,7 +182,7 @@ def relocated_text(reproducer: Path, folder: Path, case_file: str) -> str:
     return "".join([*pieces, text[done:]])
 
 
-def _finder(anchor: str, folder: Path, case_file: str) -> Callable[[str], Path]:
+def _path_resolver(anchor: str, folder: Path, case_file: str) -> Callable[[str], Path]:
     """Where the paths of a reproducer in `folder` lead, going by `anchor`, which is one of them.
 
     The folder may have moved since it was written, as a CI artifact does. Then the anchor leads nowhere, and its end is

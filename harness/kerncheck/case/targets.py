@@ -1,22 +1,25 @@
 """`target`, `same_bits_as` and `reference`."""
 
 import re
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, cast
 
-from kerncheck.case.code import Code, Function, read_code, read_function
+import pydantic
+
+from kerncheck.case.code import CODE, FUNCTION, Code, Function
 from kerncheck.case.expressions import Expr
 from kerncheck.case.nodes import Node
-from kerncheck.case.project import read_compiler, read_options
-from kerncheck.case.schema import Condition, Expression, Flag, Model, reads
-from kerncheck.case.tensors import read_sizes
+from kerncheck.case.project import COMPILER, OPTIONS
+from kerncheck.case.syntax import EXPRESSION, FILE, FLAG, NAME, Model, Syntax, any_of, listed
+from kerncheck.case.tensors import SIZES
 from kerncheck.compile.kernel import Compiler
 from kerncheck.dtypes import SPELLINGS, DType
 from kerncheck.errors import Location, suggestion
 
 CUDA_FORMS = ("cuda", "ptx", "cubin")
-_PYTHON_FORMS = ("python", "expr")
+PYTHON_FORMS = ("python", "expr")
 _LONGEST_ARRAY = 32_764  # the bytes that all of a kernel's parameters may have
 
 
@@ -27,8 +30,19 @@ class Field(Model):
     value: "Expr | Struct"
 
 
+def _read_members(node: Node) -> tuple[Field, ...]:
+    if not node.is_list:
+        raise node.error("a struct is a list of members: {struct: [{int32: rows}, x]}")
+    return tuple(map(_read_member, node.items()))
+
+
+_MEMBERS = Syntax(_read_members, {"type": "array", "items": any_of(EXPRESSION.schema, {"type": "object"})})
+
+
 class Struct(Model):
-    fields: tuple[Field, ...]
+    fields: Annotated[tuple[Field, ...], _MEMBERS, "In C layout: [x, {int32: rows}, {pointer: [y], length: 4}]."] = (
+        pydantic.Field(validation_alias="struct")
+    )
 
 
 def _read_argument(node: Node) -> Expr | Struct:
@@ -36,10 +50,7 @@ def _read_argument(node: Node) -> Expr | Struct:
         return node.expression()
     if any(DType.parse(key) for key in node.entries()):
         raise node.error("a scalar takes its type from the kernel's signature, so give its value alone")
-    members = node.record(["struct"]).get("struct")
-    if members is None or not members.is_list:
-        raise node.error("a struct is a list of members: {struct: [{int32: rows}, x]}")
-    return Struct(fields=tuple(map(_read_member, members.items())))
+    return Struct.read(node)
 
 
 def _read_member(node: Node) -> Field:
@@ -60,12 +71,8 @@ def _read_member(node: Node) -> Field:
     return fields[0] if count == 1 else Field(dtype=None, value=Struct(fields=tuple(fields)))  # laid out alike
 
 
-def _read_arguments(node: Node) -> tuple[Expr | Struct, ...]:
-    return tuple(map(_read_argument, node.items())) if node.is_list or node.is_mapping else node.expressions()
-
-
 def _read_dimensions(node: Node) -> tuple[Expr, ...]:
-    sizes = read_sizes(node)
+    sizes: tuple[Expr, ...] = SIZES.read(node)
     if not 1 <= len(sizes) <= 3:
         raise node.error(f"expected one to three sizes, found {len(sizes)}")
     return sizes
@@ -78,15 +85,21 @@ def _read_kernel(node: Node) -> str:
     return name
 
 
+_KERNEL = Syntax(_read_kernel, NAME.schema)
+_DIMENSIONS = Syntax(_read_dimensions, SIZES.schema)
+_ARGUMENTS = listed(Syntax(_read_argument, any_of(EXPRESSION.schema, Struct)))
+
+
 class LaunchSpec(Model):
-    kernel: Annotated[str, reads(_read_kernel)]  # with {name} still in it
-    grid: Annotated[tuple[Expr, ...], reads(_read_dimensions)]
-    block: Annotated[tuple[Expr, ...], reads(_read_dimensions)]
-    shared: Expression
-    cooperative: Flag = False
-    # A tensor is an Expr that names it; null is one that gives None.
-    args: Annotated[tuple[Expr | Struct, ...], reads(_read_arguments)] = ()
-    when: Condition = None
+    """One launch. Among its `args`, a tensor is an Expr that names it, and null is one that gives None."""
+
+    kernel: Annotated[str, _KERNEL, "Its C++ name. `{name}` is replaced by that param, as C++ spells it."]
+    grid: Annotated[tuple[Expr, ...], _DIMENSIONS, "One to three sizes."]
+    block: Annotated[tuple[Expr, ...], _DIMENSIONS, "One to three sizes."]
+    shared: Annotated[Expr, replace(EXPRESSION, default="0"), "Bytes of dynamic shared memory. Default: 0."]
+    cooperative: Annotated[bool, FLAG, "`true` makes a cooperative launch."] = False
+    args: Annotated[tuple[Expr | Struct, ...], _ARGUMENTS, "Tensors, expressions, null and structs."] = ()
+    when: Annotated[Expr | None, EXPRESSION, "The launch is left out where this is false."] = None
     where: Location
 
 
@@ -102,48 +115,66 @@ class CudaTarget(Model):
 
 Target = CudaTarget | Function | Code
 
-_CUDA_KEYS = ("compiler", "options", "launches", *LaunchSpec.file_keys())
+
+class PythonKeys(Model):
+    """A reference, or a target in Python, as it is written."""
+
+    python: Annotated[
+        Function | None, FUNCTION, "A function: `file.py:name` or `module:name`. It gets the names that it takes."
+    ] = None
+    expr: Annotated[Code | None, CODE, "An expression over torch, F, math, the inputs and the params."] = None
 
 
-def read_target(node: Node) -> Target:
-    form = _form(node, (*CUDA_FORMS, *_PYTHON_FORMS), _CUDA_KEYS)
-    return _read_cuda(node, form) if form in CUDA_FORMS else read_python(node)
+class TargetKeys(PythonKeys):
+    """Any target as it is written, but for the keys of a single launch, which may stand beside these."""
+
+    cuda: Annotated[Path | None, FILE, "A CUDA source file. Paths start at this file's folder."] = None
+    ptx: Annotated[Path | None, FILE, "A PTX file."] = None
+    cubin: Annotated[Path | None, FILE, "A cubin file, which runs only on a GPU."] = None
+    compiler: Annotated[Compiler | None, COMPILER, "`auto` tries NVRTC, then nvcc."] = None
+    options: Annotated[tuple[str, ...], OPTIONS, "Compiler options, as for nvcc."] = ()
+    launches: Annotated[
+        tuple[LaunchSpec, ...],
+        listed(LaunchSpec.syntax(), may_be_empty=False),
+        "Launches, in order. The keys of a single one may stand here instead.",
+    ] = ()
 
 
-def read_python(node: Node) -> Function | Code:
-    form = _form(node, _PYTHON_FORMS, ())
-    return (read_code if form == "expr" else read_function)(node.entries()[form])
-
-
-def _form(node: Node, forms: tuple[str, ...], other_keys: tuple[str, ...]) -> str:
-    present = [key for key in node.record((*forms, *other_keys)) if key in forms] if node.is_mapping else []
+def _form(node: Node, forms: tuple[str, ...], keys: Collection[str]) -> str:
+    """The one of `forms` that the mapping has. It may have no other key than `keys`."""
+    present = [key for key in node.record(keys) if key in forms] if node.is_mapping else []
     if len(present) != 1:
         raise node.error(f"give exactly one of {', '.join(f'`{form}:`' for form in forms)}")
+    node.entries()[present[0]].text()  # refuses an empty value
     return present[0]
 
 
-def _read_cuda(node: Node, form: str) -> CudaTarget:
-    path = node.entries()[form].file()
-    entries = {key: entry for key, entry in node.entries().items() if not entry.is_null}
-    inline = {key: entry.written for key, entry in entries.items() if key in LaunchSpec.file_keys()}
-    if "launches" not in entries:
-        launches = [replace(node, written=replace(node.written, value=inline))]
-    elif inline:
-        raise entries[next(iter(inline))].error("with `launches`, this key goes inside each launch")
-    elif not (launches := entries["launches"].items()):
-        raise entries["launches"].error("the list is empty")
+def _read_python(node: Node) -> Function | Code:
+    form = _form(node, PYTHON_FORMS, PYTHON_FORMS)
+    return cast(Function | Code, getattr(PythonKeys.read(node), form))
+
+
+def _read_target(node: Node) -> Target:
+    form = _form(node, (*CUDA_FORMS, *PYTHON_FORMS), TargetKeys.file_keys() | LaunchSpec.file_keys())
+    if form in PYTHON_FORMS:
+        return _read_python(node)
+    written, inline = TargetKeys.read(node.only(TargetKeys.file_keys())), node.only(LaunchSpec.file_keys())
+    for entry in inline.entries().values():
+        if written.launches and not entry.is_null:
+            raise entry.error("with `launches`, this key goes inside each launch")
     defaults = node.context.defaults if form == "cuda" else {}  # PTX and cubins are built already
-    own_options = read_options(entries["options"]) if "options" in entries else ()
     return CudaTarget.model_validate(
         {
-            "path": path,
+            "path": getattr(written, form),
             "form": form,
-            "compiler": read_compiler(entries["compiler"])
-            if "compiler" in entries
-            else defaults.get("compiler", "auto"),
-            "options": cast(tuple[str, ...], defaults.get("options", ())) + own_options,
+            "compiler": written.compiler or defaults.get("compiler", "auto"),
+            "options": cast(tuple[str, ...], defaults.get("options", ())) + written.options,
             "folder": node.where.file.parent,
-            "launches": [LaunchSpec.read(launch, shared=Expr("0", launch.where)) for launch in launches],
+            "launches": written.launches or [LaunchSpec.read(inline)],
             "where": node.where,
         }
     )
+
+
+TARGET = Syntax(_read_target, TargetKeys)
+REFERENCE = Syntax(_read_python, PythonKeys)

@@ -2,18 +2,17 @@
 
 from collections.abc import Collection
 from enum import StrEnum
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 import pydantic
 
-from kerncheck.case.code import Code, read_code
+from kerncheck.case.code import CODE, Code
 from kerncheck.case.expressions import Expr
 from kerncheck.case.nodes import Node
-from kerncheck.case.schema import Condition, Expression, Model, reads
+from kerncheck.case.syntax import EXPRESSION, NUMBER, Model, Syntax, any_of, members, one_or_list, word
+from kerncheck.dtypes import DType
 
-E = TypeVar("E", bound=StrEnum)
-
-MAX_DIMENSIONS = 25  # as many as torch's own kernels take on a GPU
+_MAX_DIMENSIONS = 25  # as many as torch's own kernels take on a GPU
 
 
 class Regime(StrEnum):
@@ -50,30 +49,26 @@ class Layout(StrEnum):
     PERMUTED = "permuted"
 
 
-def read_members(node: Node, enum: type[E]) -> tuple[E, ...]:
-    """One or more of the enum's members, each once."""
-    members = tuple(dict.fromkeys(word.member(enum) for word in node.words()))
-    if not members:
-        raise node.error(f"the list is empty. Choose from {', '.join(enum)}")
-    return members
-
-
-def read_sizes(node: Node) -> tuple[Expr, ...]:
+def _read_sizes(node: Node) -> tuple[Expr, ...]:
     sizes = node.expressions()
-    if len(sizes) > MAX_DIMENSIONS:
-        raise node.error(f"{len(sizes)} sizes are over the limit of {MAX_DIMENSIONS} dimensions")
+    if len(sizes) > _MAX_DIMENSIONS:
+        raise node.error(f"{len(sizes)} sizes are over the limit of {_MAX_DIMENSIONS} dimensions")
     for size in sizes:
         if not size.names:
             size.integer({})
     return sizes
 
 
-def read_bounds(node: Node) -> tuple[Expr, ...]:
-    if node.is_mapping:
-        ends = node.record(("min", "max"))
-        bounds = tuple(ends[end].expression() for end in ("min", "max") if end in ends)
-    else:
-        bounds = node.expressions()
+class Bounds(Model):
+    """`[low, high]`, written as a mapping."""
+
+    min: Annotated[Expr, Syntax(Node.expression, NUMBER.schema), "The least value."]
+    max: Annotated[Expr, Syntax(Node.expression, NUMBER.schema), "The greatest value."]
+
+
+def _read_bounds(node: Node) -> tuple[Expr, ...]:
+    ends = Bounds.read(node) if node.is_mapping else None
+    bounds = (ends.min, ends.max) if ends else node.expressions()
     if len(bounds) != 2:
         raise node.error("a range has two ends: [low, high]")
     fixed = [bound.number({}) for bound in bounds if not bound.names]
@@ -82,29 +77,45 @@ def read_bounds(node: Node) -> tuple[Expr, ...]:
     return bounds
 
 
-class Input(Model):
-    shape: Annotated[tuple[Expr, ...] | None, reads(read_sizes)] = None  # None with `from`
-    dtype: Expression
-    range: Annotated[tuple[Expr, Expr] | None, reads(read_bounds)] = None
-    # None: the default regimes
-    values: Annotated[tuple[Regime, ...] | None, reads(lambda node: read_members(node, Regime))] = None
-    # None: the case names none
-    layout: Annotated[tuple[Layout, ...] | None, reads(lambda node: read_members(node, Layout))] = None
-    when: Condition = None
-    derived: Annotated[Code | None, reads(read_code), pydantic.Field(validation_alias="from")] = None
+SIZES = Syntax(_read_sizes, one_or_list(EXPRESSION.schema))
+BOUNDS = Syntax(_read_bounds, any_of(SIZES.schema, Bounds))
+DTYPE = Syntax(Node.expression, {"type": "string", "examples": list(DType)}, default="float32")
+REGIMES, LAYOUTS = members(Regime), members(Layout)
+
+_SHAPE = "A list of sizes, as expressions. [] has no dimensions."
+_DType = Annotated[Expr, DTYPE, "A dtype, or a param that holds one. Default: float32."]
+_When = Annotated[Expr | None, EXPRESSION, "Where this is false, the target gets a null pointer or None."]
 
 
 class Buffer(Model):
     """An output or a workspace."""
 
-    shape: Annotated[tuple[Expr, ...], reads(read_sizes)]
-    dtype: Expression
-    init: Annotated[Literal["zeros"] | None, reads(lambda node: node.word(["zeros"]))] = None
-    when: Condition = None
+    shape: Annotated[tuple[Expr, ...], SIZES, _SHAPE]
+    dtype: _DType
+    init: Annotated[Literal["zeros"] | None, word(["zeros"]), "Clears the buffer. It is otherwise poisoned."] = None
+    when: _When = None
 
 
-def read_input(node: Node) -> Input:
-    tensor = Input.read(node, dtype=Expr("float32", node.where))
+class Input(Model):
+    shape: Annotated[tuple[Expr, ...] | None, SIZES, _SHAPE] = None  # None with `from`
+    dtype: _DType
+    range: Annotated[
+        tuple[Expr, Expr] | None, BOUNDS, "[low, high]: no value lies outside. Integers otherwise span their type."
+    ] = None
+    values: Annotated[
+        tuple[Regime, ...] | None, REGIMES, "The regimes to draw from. Default: all but `extreme` and `special`."
+    ] = None
+    layout: Annotated[
+        tuple[Layout, ...] | None, LAYOUTS, "Default: contiguous for a CUDA target, and all that apply for others."
+    ] = None
+    when: _When = None
+    derived: Annotated[Code | None, CODE, "A torch expression over earlier inputs and params, in place of `shape`."] = (
+        pydantic.Field(default=None, validation_alias="from")
+    )
+
+
+def _read_input(node: Node) -> Input:
+    tensor = Input.read(node)
     if tensor.derived is None and tensor.shape is None:
         raise node.error("`shape` is missing")
     for key in ("shape", "range", "values"):
@@ -113,5 +124,4 @@ def read_input(node: Node) -> Input:
     return tensor
 
 
-def read_buffer(node: Node) -> Buffer:
-    return Buffer.read(node, dtype=Expr("float32", node.where))
+INPUT = Syntax(_read_input, Input)

@@ -45,12 +45,14 @@ def read_bytes(path: Path) -> bytes:
 def read_text(path: Path) -> str:
     """The text of a resolved path, however it was saved: with plain newlines and spaces, and no invisible marks."""
     try:
-        text = decode(read_bytes(path))
+        text = plain_source(decode(read_bytes(path))).rstrip("\0\x1a")
     except UnicodeDecodeError as error:
-        raise CompileError(f"{display_path(path)} is not valid {error.encoding} text. Save it as UTF-8") from None
-    return plain_source(text).rstrip("\x1a")
+        raise CompileError(f"{display_path(path)} {error.reason}") from None
+    if "\0" in text:
+        raise CompileError(f"{display_path(path)} holds a zero byte, so it does not read as text. Save it as UTF-8")
+    return text
 
 
 def plain_source(text: str) -> str:
-    """Without what editors and web pages add unseen, and compilers refuse."""
+    """Removes the invisible characters that editors and web pages add, and that compilers refuse."""
     return re.sub("\r+\n|\r", "\n", text).translate(_UNSEEN)

@@ -87,7 +87,7 @@ def _string(table: bytes, offset: int) -> str:
 
 def from_ptx(source: Source, name: str, arch: str) -> Kernel:
     path, shown = source.path.resolve(), display_path(source.path)
-    ptx = overlay.read_text(path).rstrip("\0")
+    ptx = overlay.read_text(path)
     target = re.search(r"^\s*\.target\s+(?:\w+\s*,\s*)*(sm_\d+[af]?)\b", ptx, re.MULTILINE)
     if not target:
         raise CompileError(f"{shown} is not PTX: it has no .target line")

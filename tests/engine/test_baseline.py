@@ -30,7 +30,7 @@ def test_unchanged_code_runs_the_same_examples_and_passes(project, base):
     head.passes()
     assert head.case["checks"]["bitwise"] == "ran, against the baseline only"
     assert head.case["runs"] == base.case["runs"] and base.case["checks"]["bitwise"].startswith("not run")
-    assert "bitwise in case" in base.text and "bitwise in case" not in head.text  # under "Not checked"
+    assert "bitwise in case" not in base.text + head.text  # under "Not checked"
 
 
 def test_moved_bits_are_a_finding_unless_they_are_allowed(project, base):

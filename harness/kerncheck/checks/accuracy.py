@@ -6,11 +6,14 @@ from dataclasses import replace
 import torch
 
 from kerncheck.backends.conditions import AGAIN
+from kerncheck.checks import signature
 from kerncheck.checks.bits import same_form
 from kerncheck.checks.examination import Examination
+from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Verdict
 from kerncheck.dtypes import DType
 from kerncheck.errors import KerncheckError, MemoryLimitError, is_out_of_memory
 from kerncheck.examples.tensors import make_inputs
+from kerncheck.execution.execute import Execution
 from kerncheck.execution.functions import describe_exception
 from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.execution.reference import Reference
@@ -24,7 +27,33 @@ from kerncheck.oracle.where import map_of
 _LARGEST_REDRAWN = 2**18  # elements in the inputs
 
 
-def oracle_for(reference: Reference) -> Oracle:
+def run_reference(exam: Examination, results: Results) -> None:
+    """Comes before the repeats, because the oracle also says whether two results differ only by rounding."""
+    exam.judge = judge_for(exam, exam.first, results)
+
+
+def check_accuracy(exam: Examination, results: Results) -> None:
+    """Judges the first results, and any others that the target gives as steadily with another alignment or build."""
+    if (judge := exam.judge) is None:
+        return
+    names = signature.comparable(exam, results, judge.expected)
+    if not names and not exam.has(Kind.SIGNATURE):
+        exam.nothing_in_common = True
+        exam.skip((Kind.ACCURACY, Kind.NONFINITE), NOTHING_TO_COMPARE)
+    for each in (results, *(exam.stability.alternatives if exam.stability else ())):
+        judge.check(each, [name for name in names if same_form(each.get(name), results[name])])
+    judge.measure(results, names)
+
+
+def judge_for(exam: Examination, execution: Execution, results: Results) -> "Judge | None":
+    """None if there is no reference, or if a result that it is `given` has the wrong form."""
+    call = exam.subject.reference
+    if call is None or any((Kind.SIGNATURE, name) in exam.findings for name in exam.stimulus.case.given):
+        return None
+    return Judge(exam, Reference(call, exam.stimulus, results, execution.trial.narrowed))
+
+
+def _oracle_for(reference: Reference) -> Oracle:
     """The oracle at the reference's example. Raises KerncheckError if the reference fails there."""
     case = reference.stimulus.case
     chosen_by_target = reference.results.keys() - {*case.outputs, *case.inplace}
@@ -51,7 +80,7 @@ class Judge:
 
     def __init__(self, exam: Examination, reference: Reference) -> None:
         self._exam, self._reference = exam, reference
-        self._oracle = oracle_for(reference)
+        self._oracle = _oracle_for(reference)
         self._draws: list[Draw] = []
         self.expected: Mapping[str, torch.Tensor | None] = self._oracle.expected
         self.ratios: dict[str, float] = {}
@@ -109,9 +138,20 @@ class Judge:
             if measures.ulps is not None:
                 self.ulps[name] = measures.ulps
 
-    def covers(self, name: str, tensor: torch.Tensor) -> bool:
+    def added_to(self, verdict: Verdict) -> Verdict:
+        return replace(
+            verdict,
+            outcome="inconclusive" if verdict.outcome == "passed" and not self.conclusive else verdict.outcome,
+            telling=self.telling,
+            error_ratio=self.ratios,
+            rms_error=self.rms_errors,
+            ulps=self.ulps,
+            only_nan=frozenset(self.only_nan),
+        )
+
+    def covers(self, name: str, tensor: torch.Tensor | None) -> bool:
         expected = self.expected.get(name)
-        return expected is not None and expected.shape == tensor.shape
+        return expected is not None and tensor is not None and expected.shape == tensor.shape
 
     def agree(self, name: str, first: torch.Tensor, second: torch.Tensor) -> bool:
         """Whether two results differ by no more than rounding in another order could make them."""
@@ -153,6 +193,6 @@ class Judge:
                 example = replace(stimulus.example, seed=(stimulus.example.seed + turn + 1) % 2**64)
                 inputs = make_inputs(stimulus.case, example, exam.subject.backend.device)
                 other = replace(stimulus, example=example, inputs=inputs, upstream={})
-                results = exam.accept(exam.attempt(AGAIN, stimulus=other), f"This was a run with seed {example.seed}.")
-                self._draws.append((oracle_for(replace(self._reference, stimulus=other, results=results)), results))
+                results = exam.run(AGAIN, other, f"This was a run with seed {example.seed}.")
+                self._draws.append((_oracle_for(replace(self._reference, stimulus=other, results=results)), results))
             yield self._draws[turn]

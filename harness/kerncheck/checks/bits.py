@@ -20,7 +20,7 @@ from kerncheck.oracle.where import describe, index_of, map_of
 _HUGE = Huge()
 
 Group = Sequence[torch.Tensor | None]
-Known = Sequence[tuple[torch.Tensor, int]]  # tensors with their checksums
+Checksums = Sequence[tuple[torch.Tensor, int]]
 
 
 def boundaries(itemsize: int, huge: Huge) -> dict[int, str]:
@@ -132,11 +132,8 @@ def describe_difference(first: torch.Tensor | None, second: torch.Tensor | None,
     if first is None or second is None or not same_form(first, second):
         return f"{form_of(first)} against {form_of(second)}"
     if first.numel() > _HUGE.whole and (spot := first_spot(first, second, _HUGE.piece)) is not None:
-        where, position, advice = (
-            spot.describe(),
-            spot.first,
-            hint("the tensor", spot.first, first.dtype.itemsize, _HUGE),
-        )
+        where, position = spot.describe(), spot.first
+        advice = hint("the tensor", spot.first, first.dtype.itemsize, _HUGE)
     else:
         mask = differing(first, second)
         where, position, advice = describe(mask), _first_marked(mask), ""
@@ -153,7 +150,7 @@ def map_difference(name: str, first: torch.Tensor | None, second: torch.Tensor |
     return map_of(name, differing(first, second))
 
 
-def digests(groups: Sequence[Group], most: int = sys.maxsize, known: Known = ()) -> list[str]:
+def digests(groups: Sequence[Group], most: int = sys.maxsize, known: Checksums = ()) -> list[str]:
     """One for each group. At most `most` elements are copied at a time, which changes no digest."""
     sums = {id(tensor): checksum for tensor, checksum in known}
     wanted = {id(each): each for group in groups for each in group if each is not None and id(each) not in sums}

@@ -1,17 +1,20 @@
 """The state that the checks share while they look at one example."""
 
+import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING
 
 import torch
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
-from kerncheck.case.model import Case, Known
-from kerncheck.checks.bits import differing, same_form
+from kerncheck.case.model import Case
+from kerncheck.checks.bits import differing, digests, same_form
 from kerncheck.checks.known import accepted_by, applying
 from kerncheck.checks.verdict import Finding, LaunchRecord, Outcome, Refusal, Verdict
 from kerncheck.compile.output import unset_constants, uses_grid_workspace
+from kerncheck.examples.budget import Huge
 from kerncheck.execution.binding import Bound, bind_case
 from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.execute import Execution, execute
@@ -24,27 +27,16 @@ from kerncheck.launch import Launch, Observation
 from kerncheck.oracle.figures import ErrorMap
 from kerncheck.phases import Phase, during
 
-
-def notes_on(launch: Launch) -> list[str]:
-    return [
-        f"{launch.kernel.name} reads the __constant__ {name}, which holds zeros: no host code runs to fill it. "
-        "If it needs other values, give it an initializer."
-        for name in unset_constants(launch.kernel)
-    ]
-
-
-def with_hint(observation: Observation, launches: Sequence[Launch]) -> str:
-    """Its message. A grid's sync traps unless the launch is cooperative."""
-    if observation.kind == Kind.CRASH:
-        for launch in launches:
-            if not launch.geometry.cooperative and uses_grid_workspace(launch.kernel):
-                cure = "which needs a cooperative launch: set `cooperative: true`"
-                return f"{observation.message}\n{launch.kernel.name} synchronizes its grid, {cure}."
-    return observation.message
+if TYPE_CHECKING:
+    from kerncheck.checks.accuracy import Judge
+    from kerncheck.checks.huge.judging import SlicedJudge
+    from kerncheck.checks.stability import Stability
 
 
 @dataclass(frozen=True)
 class Subject:
+    """A case with its code loaded."""
+
     case: Case
     backend: Backend
     target: Runner
@@ -80,9 +72,16 @@ class Examination:
     subject: Subject
     stimulus: Stimulus
     findings: dict[tuple[Kind, str | None], Finding] = field(default_factory=dict)
+    insist: bool = False
+    huge: Huge | None = None
+
+    # How far the checks ran. `Verdict` says what each of these means.
     ran: set[Kind] = field(default_factory=set)
     unchecked: dict[Kind, str] = field(default_factory=dict)
+    limited: dict[Kind, str] = field(default_factory=dict)
+    undeclared: set[Kind] = field(default_factory=set)
     impaired: dict[Kind, str] = field(default_factory=dict)  # checks that the back end could not make in full
+
     notes: list[str] = field(default_factory=list)
     launches: dict[LaunchRecord, None] = field(default_factory=dict)
     # Elements whose values a finding already accounts for. Later checks leave them out, so as not to report symptoms.
@@ -90,6 +89,16 @@ class Examination:
     refusal: Refusal | None = None
     nothing_in_common: bool = False  # the target and the reference have no result to compare
     keeps_results: bool = True  # if not, an execution's results hold only until the next one
+    input_digest: str = ""
+    output_digests: dict[str, str] = field(default_factory=dict)
+
+    # What checks leave for later ones.
+    first: Execution = field(init=False)
+    second: tuple[Stimulus, Execution] | None = None  # the call on refilled tensors
+    judge: "Judge | None" = None
+    sliced_judge: "SlicedJudge | None" = None
+    stability: "Stability | None" = None
+    has_repeated: bool = False  # the repeats under other conditions are done, and found no race
 
     @property
     def first_schedule(self) -> int:
@@ -114,26 +123,31 @@ class Examination:
 
     def has_new(self, kind: Kind) -> bool:
         """Whether there is such a finding that `known` does not accept."""
-        return any(each.kind == kind and not self._accepted_by(each) for each in self.findings.values())
+        case, example, device = self.stimulus.case, self.stimulus.example, self.subject.backend.device.type
+        return any(
+            each.kind == kind and not accepted_by(case, each, example, device) for each in self.findings.values()
+        )
 
     def may_accept(self, kind: Kind) -> bool:
         """Whether a `known` entry of this kind applies to this example."""
         return bool(applying(self.stimulus.case, kind, self.stimulus.example, self.subject.backend.device.type))
 
+    def skip(self, kinds: Collection[Kind], reason: str) -> None:
+        """Says why these were not looked for. It counts only for those that nothing adds to `ran`."""
+        self.unchecked |= dict.fromkeys(kinds, reason)
+
     def withdraw(self, kinds: Collection[Kind], reason: str) -> None:
         """These checks looked at symptoms, so they count as not run."""
         self.findings = {key: finding for key, finding in self.findings.items() if finding.kind not in kinds}
         self.ran -= set(kinds)
-        self.unchecked |= dict.fromkeys(kinds, reason)
+        self.skip(kinds, reason)
 
     def explain_difference(self, name: str, one: torch.Tensor | None, other: torch.Tensor | None) -> None:
         """Marks the elements in which two results differ, or all of them if they cannot be compared."""
-        if one is not None:
-            comparable = other is not None and same_form(one, other)
-            self.explain(
-                name,
-                differing(one, other) if other is not None and comparable else torch.ones_like(one, dtype=torch.bool),
-            )
+        if one is not None and other is not None and same_form(one, other):
+            self.explain(name, differing(one, other))
+        elif one is not None:
+            self.explain(name, torch.ones_like(one, dtype=torch.bool))
 
     def explain(self, name: str, elements: torch.Tensor) -> None:
         earlier = self.explained.get(name)
@@ -159,7 +173,7 @@ class Examination:
         self._record(trial)
         suffix = f"\n{context}" if context else ""
         for observation in trial.observations:
-            self.report(observation.kind, with_hint(observation, trial.launches) + suffix, buffer=observation.buffer)
+            self.report(observation.kind, _with_hint(observation, trial.launches) + suffix, buffer=observation.buffer)
         if execution.results is not None:
             return execution.results
         if execution.malformed:
@@ -168,8 +182,16 @@ class Examination:
             self.report(Kind.CRASH, f"raises {execution.error.text}{suffix}")
         raise StoppedError
 
-    def run(self, conditions: Conditions) -> Results:
-        return self.accept(self.attempt(conditions))
+    def run(self, conditions: Conditions, stimulus: Stimulus | None = None, context: str = "") -> Results:
+        """Executes the target, and reports what goes wrong. `context` tells the user which execution that was."""
+        return self.accept(self.attempt(conditions, stimulus=stimulus), context)
+
+    def take_digests(self, most: int = sys.maxsize) -> None:
+        """Makes one of all the inputs and upstream gradients, and one of each of the first results."""
+        drawn, results = [*self.stimulus.inputs.values(), *self.stimulus.upstream.values()], self.first.results or {}
+        groups = [drawn, *([tensor] for tensor in results.values())]
+        self.input_digest, *of_results = digests(groups, most, self.judge.checksums if self.judge else ())
+        self.output_digests = dict(zip(results, of_results, strict=True))
 
     def verdict(self, outcome: Outcome) -> Verdict:
         """`outcome` holds if there is no finding."""
@@ -180,15 +202,14 @@ class Examination:
             findings=tuple(self.findings.values()),
             ran=frozenset(ran),
             unchecked={kind: why for kind, why in (self.unchecked | self.impaired).items() if kind not in ran},
+            limited=self.limited,
+            undeclared=frozenset(self.undeclared),
             notes=tuple(dict.fromkeys([*self.notes, *(f"{kind}: {why}." for kind, why in self.impaired.items())])),
             launches=tuple(self.launches),
             fatal=self.subject.backend.is_ruined(),
             refusal=self.refusal,
             nothing_in_common=self.nothing_in_common,
         )
-
-    def _accepted_by(self, finding: Finding) -> Known | None:
-        return accepted_by(self.stimulus.case, finding, self.stimulus.example, self.subject.backend.device.type)
 
     def _survived(self, observation: Observation, trial: Trial) -> bool:
         """Whether this cannot be why the target raised."""
@@ -204,4 +225,17 @@ class Examination:
         ]
         for launch in trial.launches:
             self.launches[launch.kernel.source, launch.kernel.name, launch.geometry] = None
-            self.notes += notes_on(launch)
+            self.notes += [
+                f"{launch.kernel.name} reads the __constant__ {name}, which holds zeros: no host code runs to fill it. "
+                "If it needs other values, give it an initializer."
+                for name in unset_constants(launch.kernel)
+            ]
+
+
+def _with_hint(observation: Observation, launches: Sequence[Launch]) -> str:
+    """The observation's message, with the cure if the crash may be a grid's sync outside a cooperative launch."""
+    for launch in launches if observation.kind == Kind.CRASH else ():
+        if not launch.geometry.cooperative and uses_grid_workspace(launch.kernel):
+            cure = "which needs a cooperative launch: set `cooperative: true`"
+            return f"{observation.message}\n{launch.kernel.name} synchronizes its grid, {cure}."
+    return observation.message

@@ -1,66 +1,91 @@
-"""Puts one example through every check, causes before symptoms."""
+"""The list of checks, and the loop that puts one example through it."""
 
-import sys
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
-from kerncheck.backends.conditions import Conditions, Placement
-from kerncheck.checks import signature
-from kerncheck.checks.accuracy import Judge
-from kerncheck.checks.batch import check_batch
-from kerncheck.checks.bits import Known, digests, same_form
-from kerncheck.checks.clobbered import check_clobbered
+from kerncheck.case.model import Case
+from kerncheck.checks import accuracy, bitwise, clobbered, refill, signature, stability, unreferenced
 from kerncheck.checks.examination import Examination, StoppedError, Subject
-from kerncheck.checks.prebuilt import refuse_if_nothing_could_launch
-from kerncheck.checks.refill import Refill
-from kerncheck.checks.refusals import attempt_allowing_refusal, check_rejection
-from kerncheck.checks.stability import Stability
-from kerncheck.checks.twin import check_twin
-from kerncheck.checks.unreferenced import check_nan
-from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Outcome, Verdict
+from kerncheck.checks.huge import judging, repeats
+from kerncheck.checks.refusals import attempt_allowing_refusal, check_rejection, refuse_if_nothing_could_launch
+from kerncheck.checks.verdict import Verdict
+from kerncheck.errors import is_out_of_memory
+from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.examples.tensors import make_inputs
-from kerncheck.execution.execute import Execution
 from kerncheck.execution.naming import Results
-from kerncheck.execution.reference import Reference
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.kinds import Kind
 
-# What a race can cause.
-_ABOUT_VALUES = (Kind.ACCURACY, Kind.NONFINITE, Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.BITWISE, Kind.NONDETERMINISTIC)
+Step = Callable[[Examination, Results], None]
 
 
-def examine(subject: Subject, example: Example, insist: bool = False) -> Verdict:
-    """Raises KerncheckError if the case is at fault. `insist` spends more executions on finding a race."""
+class Needs(Enum):
+    RESULTS = auto()  # the first execution finished
+    NO_RACE = auto()  # and no race has been found so far
+    REPEATS = auto()  # and the repeats under other conditions found none, so `exam.explained` marks what they did find
+
+
+@dataclass(frozen=True)
+class Check:
+    """`run` gets the first execution's results. It reports to the examination what it finds, and how far it ran.
+
+    `huge` runs in its place on a huge example, or says why nothing does. None leaves that to another check.
+    """
+
+    run: Step | None
+    finds: tuple[Kind, ...] = ()
+    needs: Needs = Needs.REPEATS
+    applies: Callable[[Case], object] = lambda case: True
+    huge: Step | str | None = "it is not looked for in a huge example"
+
+
+_OF_MEMORY = (Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.NONDETERMINISTIC)
+_OF_VALUES = (Kind.ACCURACY, Kind.NONFINITE)
+_NO_OTHER_ROWS, _NO_DELAYS = "a huge example is not run with other rows", "threads are not delayed in a huge example"
+
+# In the order in which they run: causes before symptoms.
+CHECKS = (
+    Check(clobbered.check_clobbered, (Kind.CLOBBERED,), Needs.RESULTS, huge=clobbered.check_clobbered),
+    Check(signature.check_declared, (Kind.SIGNATURE,), Needs.RESULTS, huge=signature.check_declared),
+    Check(refill.call_again, (Kind.CLOBBERED,), Needs.RESULTS, huge=None),
+    Check(accuracy.run_reference, (), Needs.RESULTS, huge=repeats.digest_and_free),
+    Check(stability.check_stability, _OF_MEMORY, Needs.NO_RACE, huge=repeats.check_repeats),
+    Check(signature.check_absent, (Kind.SIGNATURE,), huge=signature.check_absent),
+    Check(accuracy.check_accuracy, _OF_VALUES, applies=lambda case: case.reference, huge=None),
+    Check(unreferenced.check_nan, (Kind.NONFINITE,), huge=None),
+    Check(bitwise.check_twin, (Kind.BITWISE,), applies=lambda case: case.same_bits_as, huge=bitwise.check_twin),
+    Check(bitwise.check_batch, (Kind.BITWISE,), applies=lambda case: case.batch, huge=_NO_OTHER_ROWS),
+    Check(refill.check_second_call, (Kind.CLOBBERED, Kind.NONDETERMINISTIC), Needs.NO_RACE, huge=None),
+    Check(stability.search_for_race, (Kind.RACE,), Needs.NO_RACE, huge=_NO_DELAYS),
+    Check(stability.try_guard_pages, (Kind.OUT_OF_BOUNDS,), Needs.RESULTS, huge=None),
+    Check(None, _OF_VALUES, huge=judging.check_slices),  # last, because it may change the inputs
+)
+
+
+def examine(subject: Subject, example: Example, insist: bool = False, huge: Huge | None = None) -> Verdict:
+    """Puts the example through the checks. Raises KerncheckError if the case is at fault.
+
+    `insist` spends more executions on finding a race. With `huge`, only two copies of the tensors are held at a time.
+    """
     case, exam = subject.case, begin(subject, example)
     if case.rejects is not None and case.rejects.holds(exam.stimulus.scope):
         check_rejection(exam)
         return exam.verdict("rejected")
-
-    first = attempt_allowing_refusal(exam, subject.target)
-    judge = None
+    exam.insist, exam.huge = insist, huge
     try:
-        judge = _check_results(exam, first, insist)
-    except StoppedError:
-        if first.error and not first.trial.observations and not case.given:
-            _judge(exam, first, {})  # if the reference cannot take this example either, the case is at fault
-        note_unfinished(exam)
-    refuse_if_nothing_could_launch(exam, first)
-
-    outcome: Outcome = "inconclusive" if judge is not None and not judge.conclusive else "passed"
-    verdict = exam.verdict(outcome if exam.stimulus.example == example else "refused")
-    if judge is not None:
-        verdict = replace(
-            verdict,
-            telling=judge.telling,
-            error_ratio=judge.ratios,
-            rms_error=judge.rms_errors,
-            ulps=judge.ulps,
-            only_nan=frozenset(judge.only_nan),
-        )
-    if verdict.fatal:
-        return verdict
-    of_inputs, of_results = digests_of(exam, first.results or {}, known=judge.checksums if judge else ())
-    return replace(verdict, input_digest=of_inputs, output_digests=of_results)
+        _run_checks(exam)
+        if huge is None:
+            refuse_if_nothing_could_launch(exam)
+        verdict = exam.verdict("passed" if exam.stimulus.example == example else "refused")
+        if huge is None and not verdict.fatal:
+            exam.take_digests()
+        if judge := exam.judge or exam.sliced_judge:
+            verdict = judge.added_to(verdict)
+        return replace(verdict, input_digest=exam.input_digest, output_digests=exam.output_digests)
+    finally:  # These refer back to the examination, and a cycle would keep its tensors until the collector runs.
+        exam.judge = exam.sliced_judge = exam.stability = None
 
 
 def begin(subject: Subject, example: Example) -> Examination:
@@ -70,82 +95,52 @@ def begin(subject: Subject, example: Example) -> Examination:
     return Examination(subject, stimulus, ran={Kind.CRASH, Kind.HANG}, notes=[*subject.notes])
 
 
-def digests_of(
-    exam: Examination, results: Results, most: int = sys.maxsize, known: Known = ()
-) -> tuple[str, dict[str, str]]:
-    """One of all the inputs and upstream gradients, and one of each result."""
-    drawn = [*exam.stimulus.inputs.values(), *exam.stimulus.upstream.values()]
-    of_inputs, *of_results = digests([drawn, *([tensor] for tensor in results.values())], most, known)
-    return of_inputs, dict(zip(results, of_results, strict=True))
+def _run_checks(exam: Examination) -> None:
+    checks = [check for check in CHECKS if check.applies(exam.subject.case)]
+    exam.undeclared = _kinds(*CHECKS) - _kinds(*checks)
+    for check in checks:
+        if exam.huge and isinstance(check.huge, str):
+            exam.skip(check.finds, check.huge)
+    exam.first = attempt_allowing_refusal(exam, exam.subject.target)
+    exam.keeps_results = exam.huge is None
+    try:
+        results = _accept_first(exam)
+        for check in checks:
+            step = check.huge if exam.huge else check.run
+            if callable(step) and _is_met(check.needs, exam):
+                step(exam, results)
+        # In a huge example only a race that the first runs show withdraws the others' findings.
+        if exam.has_new(Kind.RACE) and not (exam.huge and exam.has_repeated):
+            unaffected = _kinds(*(check for check in CHECKS if check.needs is Needs.RESULTS))
+            exam.withdraw(_kinds(*CHECKS) - unaffected, "a race makes the results meaningless")
+            exam.judge = None
+    except StoppedError:
+        if exam.first.error and not (exam.huge or exam.first.trial.observations or exam.subject.case.given):
+            accuracy.run_reference(exam, {})  # if the reference cannot take this example either, the case is at fault
+        exam.skip(_kinds(*CHECKS), "the target did not finish")
+        exam.judge, exam.nothing_in_common = None, False
+    except Exception as error:
+        if not (exam.huge and is_out_of_memory(error) and any(map(exam.has_new, Kind))):
+            raise
+        params = exam.stimulus.example.describe_params()
+        exam.notes.append(f"With {params}, memory ran out after a finding, so the remaining checks were not made.")
 
 
-def accept_first(exam: Examination, first: Execution) -> Results:
-    """Makes the checks that one execution settles."""
-    backend = exam.subject.backend
-    on_gpu, launched = backend.device.type == "cuda", bool(first.trial.launches)
-    exam.ran |= {Kind.OUT_OF_BOUNDS, Kind.LAUNCH, Kind.MISALIGNED} if on_gpu or launched else {Kind.OUT_OF_BOUNDS}
-    if launched and backend.sees_races and first.results is not None:
+def _accept_first(exam: Examination) -> Results:
+    """Reports what the back end saw in the first execution, and returns its results."""
+    backend, launched = exam.subject.backend, bool(exam.first.trial.launches)
+    exam.ran.add(Kind.OUT_OF_BOUNDS)
+    if launched or backend.device.type == "cuda":
+        exam.ran |= {Kind.LAUNCH, Kind.MISALIGNED}
+    if launched and backend.sees_races and exam.first.results is not None:
         exam.ran.add(Kind.RACE)
-    results = exam.accept(first)
-    check_clobbered(exam, first)
-    signature.check_declared(exam, results)
-    return results
+    return exam.accept(exam.first)
 
 
-def note_unfinished(exam: Examination) -> None:
-    exam.unchecked |= dict.fromkeys((*_ABOUT_VALUES, Kind.CLOBBERED, Kind.SIGNATURE), "the target did not finish")
+def _is_met(needs: Needs, exam: Examination) -> bool:
+    return exam.has_repeated if needs is Needs.REPEATS else needs is Needs.RESULTS or not exam.has_new(Kind.RACE)
 
 
-def withdraw_after_race(exam: Examination) -> None:
-    exam.withdraw(_ABOUT_VALUES, "a race makes the results meaningless")
-
-
-def _check_results(exam: Examination, first: Execution, insist: bool) -> Judge | None:
-    backend = exam.subject.backend
-    on_gpu, launched = backend.device.type == "cuda", bool(first.trial.launches)
-    results = accept_first(exam, first)
-    refill = Refill(exam, first)
-    judge = _judge(exam, first, results)
-    if not exam.has_new(Kind.RACE):
-        # A guard page costs the process, so it waits until the end where a stray access is already expected.
-        expects_stray = exam.has(Kind.OUT_OF_BOUNDS) or exam.may_accept(Kind.OUT_OF_BOUNDS)
-        stability = Stability(exam, first, judge, guard_pages=not expects_stray)
-        _check_values(exam, results, stability, judge)
-        refill.check(judge, _judge)
-        # A race can give the same wrong values in a few runs, so wrong values call for many more.
-        suspicious = insist or any(map(exam.has, _ABOUT_VALUES))
-        if suspicious and launched and not backend.sees_races and not exam.has_new(Kind.RACE):
-            stability.search_timing(set(results))
-        if on_gpu and expects_stray and not exam.has(Kind.OUT_OF_BOUNDS):
-            for placement in (Placement.END, Placement.START):
-                exam.run(Conditions(placement=placement))
-    if not exam.has_new(Kind.RACE):
-        return judge
-    withdraw_after_race(exam)
-    return None
-
-
-def _check_values(exam: Examination, results: Results, stability: Stability, judge: Judge | None) -> None:
-    lawful = stability.check()
-    if exam.has_new(Kind.RACE):
-        return
-    signature.check_absent(exam, results)
-    if judge is None:
-        check_nan(exam, results)
-    else:
-        names = signature.comparable(exam, results, judge.expected)
-        if not names and not exam.has(Kind.SIGNATURE):
-            exam.nothing_in_common = True
-            exam.unchecked |= dict.fromkeys((Kind.ACCURACY, Kind.NONFINITE), NOTHING_TO_COMPARE)
-        for each in (results, *lawful):
-            judge.check(each, [name for name in names if same_form(each.get(name), results[name])])
-        judge.measure(results, names)
-    check_twin(exam, results)
-    check_batch(exam, results)
-
-
-def _judge(exam: Examination, first: Execution, results: Results) -> Judge | None:
-    call = exam.subject.reference
-    if call is None or any((Kind.SIGNATURE, name) in exam.findings for name in exam.stimulus.case.given):
-        return None
-    return Judge(exam, Reference(call, exam.stimulus, results, first.trial.narrowed))
+def _kinds(*checks: Check) -> set[Kind]:
+    """What these checks find in results. A race or a stray access may show in any execution, finished or not."""
+    return {kind for check in checks for kind in check.finds} - {Kind.RACE, Kind.OUT_OF_BOUNDS}

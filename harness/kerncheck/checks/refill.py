@@ -5,7 +5,6 @@ That shows a stale cache in the second call's results, and a shared output buffe
 
 import math
 import random
-from collections.abc import Callable
 from dataclasses import replace
 
 import torch
@@ -13,93 +12,89 @@ import torch
 from kerncheck.backends.conditions import AGAIN
 from kerncheck.case.model import CudaTarget
 from kerncheck.checks import signature
-from kerncheck.checks.accuracy import Judge
+from kerncheck.checks.accuracy import judge_for
 from kerncheck.checks.bits import changed, describe_difference, map_difference, same_bits
+from kerncheck.checks.bitwise import check_twin
 from kerncheck.checks.examination import Examination
-from kerncheck.checks.twin import check_twin
 from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.execute import Execution
 from kerncheck.execution.naming import Results
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.kinds import Kind
 
-Judging = Callable[[Examination, Execution, Results], Judge | None]
-
-_SLACK = 3
+_SLACK = 3  # times the first call's error
 _CONTEXT = "This was a second call, on the same tensors refilled with other values."
 _STALE = "It is the first call's result again: a cache has gone stale."
 
 
-class Refill:
-    """Makes the second call when it is built, which must be straight after the first: a cache may hold one entry."""
+def call_again(exam: Examination, results: Results) -> None:
+    """Makes the second call. It must come straight after the first, because a cache may hold only one entry."""
+    if isinstance(exam.stimulus.case.target, CudaTarget) or any(map(exam.has_new, Kind)):
+        return
+    stimulus = _with_other_values(exam)
+    second = exam.attempt(AGAIN, stimulus=stimulus, refilling=exam.first.buffers)
+    exam.second = stimulus, second
+    if exam.subject.backend.is_ruined():
+        exam.accept(second, _CONTEXT)
+    if second.results is not None:
+        _check_kept(exam, exam.first)
 
-    def __init__(self, exam: Examination, first: Execution) -> None:
-        self._exam, self._first = exam, first
-        self._second: Execution | None = None
-        if isinstance(exam.stimulus.case.target, CudaTarget) or any(map(exam.has_new, Kind)):
-            return
-        self._stimulus = _with_other_values(exam)
-        self._second = exam.attempt(AGAIN, stimulus=self._stimulus, refilling=first.buffers)
-        if exam.subject.backend.is_ruined():
-            exam.accept(self._second, _CONTEXT)
-        if self._second.results is not None:
-            self._check_kept(first)
 
-    def check(self, judge: Judge | None, judging: Judging) -> None:
-        """Comes after the other checks. `judge` has seen the first call, and `judging` makes one for the second."""
-        exam, second, first = self._exam, self._second, self._first.results
-        if second is None or first is None or exam.has_new(Kind.RACE):
-            return
-        results = exam.accept(second, _CONTEXT)
-        self._check_kept(second)  # other calls have followed it, so this sees buffers that are used in turn
-        # Where the first call's results are wrong already, the second's say nothing about state.
-        spoiled = {*exam.explained, *(each.output for each in exam.findings.values() if each.kind != Kind.CLOBBERED)}
-        names = [name for name, each in results.items() if each is not None and name not in spoiled]
-        near = Examination(exam.subject, self._stimulus)
-        judged = [name for name in names if judge is not None and name in judge.ratios]
-        if judge is not None and judged and (other := judging(near, second, results)) is not None:
-            comparable = signature.comparable(near, results, other.expected)
-            errors = {name: _error(results[name], other.expected[name]) for name in judged if name in comparable}
-            # A result that is about as accurate as the first needs none of the oracle's further runs.
-            usual = {name: _SLACK * _error(first[name], judge.expected[name]) for name in errors}
-            other.check(results, [name for name in errors if not errors[name] <= usual[name]])
-        else:
-            check_twin(near, results)
-        for finding in near.findings.values():
-            if (name := finding.output or "") not in spoiled:
-                stale = [_STALE] if name in first and same_bits(results.get(name), first[name]) else []
-                message = "\n".join([finding.message, _CONTEXT, *stale])
-                exam.findings.setdefault(finding.key, replace(finding, message=message))
-        self._compare_with_fresh(results, [name for name in names if name not in judged])
+def check_second_call(exam: Examination, first: Results) -> None:
+    """Judges the second call's results, once the other checks have said what is wrong with the first's."""
+    if exam.second is None:
+        return
+    (stimulus, second), judge = exam.second, exam.judge
+    results = exam.accept(second, _CONTEXT)
+    _check_kept(exam, second)  # other calls have followed it, so this sees buffers that are used in turn
+    # Where the first call's results are wrong already, the second's say nothing about state.
+    spoiled = {*exam.explained, *(each.output for each in exam.findings.values() if each.kind != Kind.CLOBBERED)}
+    names = [name for name, each in results.items() if each is not None and name not in spoiled]
+    near = Examination(exam.subject, stimulus)
+    judged = [name for name in names if judge is not None and name in judge.ratios]
+    if judge is not None and judged and (other := judge_for(near, second, results)) is not None:
+        comparable = signature.comparable(near, results, other.expected)
+        errors = {name: _error(results[name], other.expected[name]) for name in judged if name in comparable}
+        # A result that is about as accurate as the first needs none of the oracle's further runs.
+        usual = {name: _SLACK * _error(first[name], judge.expected[name]) for name in errors}
+        other.check(results, [name for name in errors if not errors[name] <= usual[name]])
+    else:
+        check_twin(near, results)
+    for finding in near.findings.values():
+        if (name := finding.output or "") not in spoiled:
+            stale = [_STALE] if name in first and same_bits(results.get(name), first[name]) else []
+            message = "\n".join([finding.message, _CONTEXT, *stale])
+            exam.findings.setdefault(finding.key, replace(finding, message=message))
+    _compare_with_fresh(exam, stimulus, results, [name for name in names if name not in judged])
 
-    def _check_kept(self, earlier: Execution) -> None:
-        """Results must outlast later calls, unless they are views of what the target was given."""
-        exam, case = self._exam, self._exam.stimulus.case
-        buffers, results = earlier.buffers, earlier.results
-        assert buffers is not None and results is not None
-        names = [
-            name
-            for name, tensor in buffers.returned.items()
-            if tensor is not None and name not in (*case.reuses, *case.destroys) and not buffers.holds(tensor)
-        ]
-        for name in changed(results, buffers.returned, names):
-            before, after = results[name], buffers.returned[name]
-            difference = describe_difference(before, after, "was {}, is now {}")
-            advice = f"If it is valid only until the next call, list {name} under `reuses`."
-            message = f"a later call overwrites the {name} that an earlier one returned: {difference}\n{advice}"
-            exam.report(Kind.CLOBBERED, message, name, map_difference(name, before, after))
 
-    def _compare_with_fresh(self, results: Results, names: list[str]) -> None:
-        """With no reference, new tensors that hold the same values must give the same bits."""
-        exam = self._exam
-        if not (names := [name for name in names if exam.stimulus.case.is_deterministic(name)]):
-            return
-        fresh = exam.accept(exam.attempt(AGAIN, stimulus=self._stimulus), _CONTEXT)
-        for name in changed(results, fresh, names):
-            one, other = results[name], fresh.get(name)
-            message = f"{name} differs between tensors that were refilled after a call, and new ones with their values"
-            message += f": {describe_difference(one, other)}"
-            exam.report(Kind.NONDETERMINISTIC, message, name, map_difference(name, one, other))
+def _check_kept(exam: Examination, earlier: Execution) -> None:
+    """Results must outlast later calls, unless they are views of what the target was given."""
+    case, buffers, results = exam.stimulus.case, earlier.buffers, earlier.results
+    assert buffers is not None and results is not None
+    names = [
+        name
+        for name, tensor in buffers.returned.items()
+        if tensor is not None and name not in (*case.reuses, *case.destroys) and not buffers.holds(tensor)
+    ]
+    for name in changed(results, buffers.returned, names):
+        before, after = results[name], buffers.returned[name]
+        difference = describe_difference(before, after, "was {}, is now {}")
+        advice = f"If it is valid only until the next call, list {name} under `reuses`."
+        message = f"a later call overwrites the {name} that an earlier one returned: {difference}\n{advice}"
+        exam.report(Kind.CLOBBERED, message, name, map_difference(name, before, after))
+
+
+def _compare_with_fresh(exam: Examination, stimulus: Stimulus, results: Results, names: list[str]) -> None:
+    """With no reference, new tensors that hold the same values must give the same bits."""
+    if not (names := [name for name in names if exam.stimulus.case.is_deterministic(name)]):
+        return
+    fresh = exam.run(AGAIN, stimulus, _CONTEXT)
+    for name in changed(results, fresh, names):
+        one, other = results[name], fresh.get(name)
+        message = f"{name} differs between tensors that were refilled after a call, and new ones with their values"
+        message += f": {describe_difference(one, other)}"
+        exam.report(Kind.NONDETERMINISTIC, message, name, map_difference(name, one, other))
 
 
 def _error(got: torch.Tensor | None, expected: torch.Tensor | None) -> float:

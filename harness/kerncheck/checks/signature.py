@@ -75,8 +75,9 @@ def comparable(exam: Examination, results: Results, expected: Mapping[str, torch
                 else ""
             )
             exam.report(Kind.SIGNATURE, f"{name} is {form_of(got)}, but the reference gives {shape}{advice}", name)
-    if exam.has(Kind.SIGNATURE):  # gradients flow from every output, so one that is off spoils them all
-        names = [name for name in names if name not in gradients or _only_gradients_are_off(exam, gradients)]
+    # Gradients flow from every output, so one that is off spoils them all.
+    if any(kind == Kind.SIGNATURE and output not in gradients for kind, output in exam.findings):
+        return [name for name in names if name not in gradients]
     return names
 
 
@@ -84,7 +85,3 @@ def _stands_for_nothing(exam: Examination, name: str, got: torch.Tensor | None, 
     """Autograd reads an absent gradient as zeros. One that is unwritten has been reported as that."""
     present = got if wanted is None else wanted
     return name in exam.explained or (present is not None and not bool(present.to(torch.float64).any()))
-
-
-def _only_gradients_are_off(exam: Examination, gradients: set[str]) -> bool:
-    return all(output in gradients for kind, output in exam.findings if kind == Kind.SIGNATURE)

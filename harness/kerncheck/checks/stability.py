@@ -29,12 +29,16 @@ from kerncheck.execution.naming import Results
 from kerncheck.kinds import Kind
 from kerncheck.oracle.where import map_of
 
-Test = Callable[[str, torch.Tensor, torch.Tensor], bool]
+Test = Callable[[str, torch.Tensor, torch.Tensor], bool]  # whether two values of the named result count as alike
+Variant = tuple[Conditions, Results]
 
 _ROUGHLY = 2.0**-5  # of a result's largest value: above any rounding, and far below any poison
-
 _CONFIRMATIONS = 6  # a result that merely flips at random passes them all once in thousands of tries
+_REPEATS = 4
+_DELAYED_SCHEDULES = 16
+_PERMUTED_SCHEDULES = 3
 
+_SYMPTOMS = (Kind.ACCURACY, Kind.NONFINITE, Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.BITWISE, Kind.NONDETERMINISTIC)
 _MEMORY = {
     "padding": (Kind.OUT_OF_BOUNDS, "memory outside its buffers, or in the gaps of a strided view"),
     "output": (
@@ -45,15 +49,32 @@ _MEMORY = {
     "shared": (Kind.UNINITIALIZED, "shared or local memory that nothing wrote"),
 }
 
-_REPEATS = 4
-_DELAYED_SCHEDULES = 16
-_PERMUTED_SCHEDULES = 3
 
-Variant = tuple[Conditions, Results]
+def check_stability(exam: Examination, results: Results) -> None:
+    # A guard page costs the process, so it waits for `try_guard_pages` where a stray access is already expected.
+    expects_stray = exam.has(Kind.OUT_OF_BOUNDS) or exam.may_accept(Kind.OUT_OF_BOUNDS)
+    exam.stability = Stability(exam, exam.first, exam.judge, guard_pages=not expects_stray)
+    exam.stability.check()
+    exam.has_repeated = not exam.has_new(Kind.RACE)
+
+
+def search_for_race(exam: Examination, results: Results) -> None:
+    """On a GPU a race can give the same wrong values in a few runs, so wrong values call for many more."""
+    is_suspect = exam.insist or any(map(exam.has, _SYMPTOMS))
+    if exam.stability and is_suspect and exam.first.trial.launches and not exam.subject.backend.sees_races:
+        exam.stability.search_timing(set(results))
+
+
+def try_guard_pages(exam: Examination, results: Results) -> None:
+    """Makes the executions with guard pages that the repeats left out, unless the stray access has shown by now."""
+    is_owed = exam.stability is not None and not exam.stability.guard_pages
+    if is_owed and exam.subject.backend.device.type == "cuda" and not exam.has(Kind.OUT_OF_BOUNDS):
+        for placement in (Placement.END, Placement.START):
+            exam.run(Conditions(placement=placement))
 
 
 class Likeness:
-    """Elements that are already known to be unwritten are left out of every comparison."""
+    """Compares the results of two executions, leaving out the elements that are already known to be unwritten."""
 
     def __init__(self, exam: Examination, judge: Judge | None) -> None:
         self._case, self._judge = exam.stimulus.case, judge
@@ -69,13 +90,12 @@ class Likeness:
         return not self._case.is_deterministic(name) and self.within_rounding(name, one, other)
 
     def within_rounding(self, name: str, one: torch.Tensor, other: torch.Tensor) -> bool:
-        if self.has_bound(name, one):
-            assert self._judge is not None
+        if self._judge is not None and self._judge.covers(name, one):
             return self._judge.agree(name, one, other)
         return self.roughly(name, one, other)
 
     def has_bound(self, name: str, tensor: torch.Tensor | None) -> bool:
-        return tensor is not None and self._judge is not None and self._judge.covers(name, tensor)
+        return self._judge is not None and self._judge.covers(name, tensor)
 
     def roughly(self, name: str, one: torch.Tensor, other: torch.Tensor) -> bool:
         """Whether atomics could explain the difference: by summing, or by handing out slots, in another order."""
@@ -147,7 +167,9 @@ def _read_around(
     return buffers or ([] if exam.has(Kind.OUT_OF_BOUNDS) else [None])
 
 
-class Timing:
+class _Timing:
+    """Looks for results that vary although the poison does not, and says whether that is a race."""
+
     def __init__(self, exam: Examination, trial: Trial, likeness: Likeness) -> None:
         self._exam, self._trial, self._likeness = exam, trial, likeness
         self._passes_other_scalars = False
@@ -224,30 +246,31 @@ class Stability:
     def __init__(self, exam: Examination, first: Execution, judge: Judge | None, guard_pages: bool) -> None:
         assert first.results is not None
         self._exam, self._trial, self._first = exam, first.trial, first.results
-        self._variants = [(conditions, exam.run(conditions)) for conditions in self._variations(guard_pages)]
+        self.guard_pages = guard_pages
+        self.alternatives: list[Results] = []  # they differ from the first by alignment or build alone
+        self._variants = [(conditions, exam.run(conditions)) for conditions in self._variations()]
         self._find_unwritten()
         self._likeness = Likeness(exam, judge)
-        self._timing = Timing(exam, first.trial, self._likeness)
+        self._timing = _Timing(exam, first.trial, self._likeness)
         self._timed: set[str] = set()
         self._note_what_ran()
 
-    def check(self) -> list[Results]:
-        """Returns results that differ from the first lawfully, by alignment or build: they must be accurate too."""
+    def check(self) -> None:
+        """Reports why each result that varies does so, or else adds the variant to `alternatives`."""
         exam, likeness, first = self._exam, self._likeness, self._first
-        lawful: list[Results] = []
         suspects: dict[str, Variant] = {}
         for variant in self._variants:
             names = set(likeness.differences(first, variant[1], {**first, **variant[1]}))
             close = names - set(likeness.differences(first, variant[1], names, likeness.within_rounding))
             if repeating := self._repeating(variant, close - suspects.keys()):
-                lawful.append(variant[1])
+                self.alternatives.append(variant[1])
             suspects = dict.fromkeys(names - repeating, variant) | suspects
         if not suspects:
-            return lawful
+            return
 
         steady = self.search_timing(set(suspects))
         if exam.has_new(Kind.RACE):
-            return []
+            return
         unsteady = suspects.keys() & self._timing.unsteady
         blamed = blame_poison(exam, self._trial, likeness, steady, suspects.keys() - unsteady, likeness.as_promised)
         blamed |= blame_poison(exam, self._trial, likeness, steady, unsteady, likeness.within_rounding)
@@ -256,10 +279,9 @@ class Stability:
                 exam.explain_difference(name, first.get(name), other.get(name))
         for name in sorted(suspects.keys() - unsteady - blamed):
             if self._repeating(suspects[name], {name}):
-                lawful.append(suspects[name][1])
+                self.alternatives.append(suspects[name][1])
             else:  # seen once, and never dropped because it does not recur
                 self._timing.blame(name, first, suspects[name][1])
-        return lawful
 
     def search_timing(self, names: set[str]) -> Results:
         """Tries many more schedules on these outputs. Returns the undelayed results that it compared them with."""
@@ -268,14 +290,14 @@ class Stability:
         self._timed |= names
         return steady
 
-    def _variations(self, guard_pages: bool) -> list[Conditions]:
+    def _variations(self) -> list[Conditions]:
         schedule = self._exam.first_schedule
         variations = [Conditions(LARGE, Placement.END), Conditions(ZERO, Placement.START, schedule)]
         if self._exam.subject.backend.sees_races:
             variations[0] = replace(variations[0], schedule=schedule + 1)
         elif self._trial.launches:
             variations.append(Conditions(LARGE, schedule=schedule + 1))
-        return variations if guard_pages else [replace(each, placement=Placement.PADDED) for each in variations]
+        return variations if self.guard_pages else [replace(each, placement=Placement.PADDED) for each in variations]
 
     def _repeating(self, variant: Variant, names: set[str]) -> set[str]:
         """The outputs that the variant repeats without its poison and delays, and that the first run repeats too."""
@@ -315,5 +337,5 @@ class Stability:
                 exam.ran |= {Kind.NONDETERMINISTIC, Kind.RACE} if self._trial.launches else {Kind.NONDETERMINISTIC}
             else:
                 reason = f"{name} is not deterministic and has no reference to bound that"
-                exam.unchecked |= dict.fromkeys((Kind.NONDETERMINISTIC, Kind.RACE), reason)
+                exam.skip((Kind.NONDETERMINISTIC, Kind.RACE), reason)
                 exam.notes.append(f"{reason}: only gross effects of poison were looked for in it.")

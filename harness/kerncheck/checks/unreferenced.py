@@ -27,6 +27,10 @@ _ADVICE = (
 
 def check_nan(exam: Examination, results: Results) -> None:
     """One example's NaN may be right, as the variance of one number is, so other examples are asked."""
+    if exam.judge is not None:
+        return
+    if exam.subject.reference is None:
+        exam.limited[Kind.NONFINITE] = "only for NaN in most examples: the case has no reference"
     is_ordinary = _is_ordinary(exam.stimulus)
     exam.ran |= {Kind.NONFINITE} if is_ordinary else set()
     for name, marked in _nan_in(results).items():

@@ -35,17 +35,18 @@ class Refusal:
     """The target raised on layouts that the case did not name."""
 
     layouts: Mapping[str, str]  # by tensor
-    raised: str  # the exception, then its frames
     summary: str = ""  # the exception's first line
-    places: tuple[str, ...] = ()  # `file:line` of each of those frames
+    places: tuple[str, ...] = ()  # `file:line` of each of its frames
 
 
 @dataclass(frozen=True)
 class Verdict:
     outcome: Outcome
     findings: tuple[Finding, ...] = ()
-    ran: frozenset[Kind] = frozenset()
-    unchecked: Mapping[Kind, str] = field(default_factory=dict)  # why not
+    ran: frozenset[Kind] = frozenset()  # what was looked for
+    unchecked: Mapping[Kind, str] = field(default_factory=dict)  # why the others were not
+    limited: Mapping[Kind, str] = field(default_factory=dict)  # why some of those that ran did so only in part
+    undeclared: frozenset[Kind] = frozenset()  # no check for these applies to the case
     notes: tuple[str, ...] = ()
     telling: Mapping[str, bool] = field(default_factory=dict)  # by output: would all zeros have failed?
     error_ratio: Mapping[str, float] = field(default_factory=dict)

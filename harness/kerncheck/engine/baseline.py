@@ -55,13 +55,13 @@ class CaseBaseline:
         others, notes = all_restored(case, runs if case.draw else (), settings, "the baseline")
         return [*planned, *(each for each in (*listed, *others) if each and key_of(each) not in keys)], notes
 
-    def compare(self, tally: Tally, promises: ExpectedDigests, here: Mapping[str, str]) -> list[str]:
-        """Adds a finding for each output that changed. `here` is as for `Promises.hold`. Returns notes."""
+    def compare(self, tally: Tally, digests: ExpectedDigests, here: Mapping[str, str]) -> list[str]:
+        """Adds a finding for each output that changed. `here` is as for `ExpectedDigests.hold`. Returns notes."""
         earlier = self.earlier
         if earlier is None:
             return ["The baseline does not have this case, so no bits were compared with it."]
         if difference := unlike_platform(self.platform, here):  # a cluster's node with a processor of another family
-            promises.obstacle = promises.obstacle or f"the baseline is {difference}"
+            digests.obstacle = digests.obstacle or f"the baseline is {difference}"
             return [f"No bits were compared: the baseline is {difference}."]
         pairs = pair_examples(earlier.runs, [stored_example(*run) for run in tally.runs])
         pairs = [pair for pair in pairs if pair.base.outputs and pair.head.outputs]
@@ -75,7 +75,7 @@ class CaseBaseline:
                     compared += 1
                     if pair.base.outputs[name] != pair.head.outputs[name] and name not in explained:
                         changed.setdefault(name, []).append(pair)
-        promises.compared += compared
+        digests.compared += compared
         notes = []
         if not compared:
             notes.append("No bits could be compared with the baseline: no example has its inputs and steady results.")
@@ -91,7 +91,7 @@ class CaseBaseline:
             message += f"\n{acceptance(earlier)}"
             for pair in sorted(moved, key=lambda each: elements(tally.case, tally.runs[each.number - 1][0].params)):
                 expected = Digests(**self.platform, inputs=pair.base.inputs, outputs=pair.base.outputs)
-                promises.report(tally, pair.number - 1, name, message, expected, by_baseline=True)
+                digests.report(tally, pair.number - 1, name, message, expected, by_baseline=True)
         return notes
 
     def with_losses(self, result: CaseResult, identity: str) -> CaseResult:

@@ -94,7 +94,7 @@ def _try_fault(case: Case, name: str, settings: Settings, notify: Notify) -> Fau
         search.run()
         sighting = next((each for (kind, _), each in search.tally.findings.items() if kind in fault.expect), None)
         if search.error is None:
-            has_died = any(verdict.fatal for _, verdict in search.tally.runs)  # and so cannot say what it read
+            has_died = any(verdict.fatal for verdict in search.tally.verdicts)  # and so cannot say what it read
             if sighting is None and search.too_large:  # that may be the example which shows it
                 raise UnsupportedError(search.too_large[0])
             if not (has_died or search.unsupported):
@@ -103,7 +103,7 @@ def _try_fault(case: Case, name: str, settings: Settings, notify: Notify) -> Fau
                 _require_silence_without_fault(search, sighting, f"faults.{name}")
     except KerncheckError as error:
         search.error = error
-    result = case_result(search, case.name, time.monotonic() - started)
+    result = case_result(search.result(), case.name, time.monotonic() - started)
     caught = next((finding for finding in result.findings if finding.kind in fault.expect), None)
     return FaultResult(case.name, name, fault.expect, result, caught)
 

@@ -4,18 +4,20 @@ import math
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import Any
 
 from kerncheck.case.model import BadCase, Case
 from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.pool import run_jobs
 from kerncheck.engine.replay import all_restored, full_name, kept_for
-from kerncheck.engine.search import Search
+from kerncheck.engine.search import Search, SearchResult
 from kerncheck.engine.storing import bad_case_result, case_result, with_reproducers
 from kerncheck.errors import KerncheckError, display_path
 from kerncheck.events import Listener, Notify, unheard
+from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
 from kerncheck.reporting.folder import ResultsFolder, read_results
 from kerncheck.results.corpus import Corpus
@@ -56,24 +58,23 @@ def run_cases(
     corpus: Corpus | None = None,
 ) -> Results:
     """Writes the results to `folder`, which must be claimed already."""
-    searches: dict[int, Search] = {}
+    searches: dict[int, SearchResult] = {}
 
     def check(position: int, notify: Notify) -> CaseResult:
         case, identity = entries[position].case, entries[position].identity
         if isinstance(case, BadCase):
             return bad_case_result(case)
-        started = time.monotonic()
-        search = Search(case, choice.settings, unheard, baseline=baseline.of(case) if baseline else None)
+        started, own = time.monotonic(), baseline.of(case) if baseline else None
+        notes: list[str] = []
         try:
-            if corpus is not None and case.draw:
-                _add_corpus(search, corpus, identity)
-            search = choice.site.call(partial(_carry_out, search, work), case, choice.settings, notify)
+            replayed, notes = _from_corpus(case, identity, corpus, choice.settings)
+            job = partial(_search, work, case, replayed=replayed, baseline=own)
+            search = choice.site.call(job, case, choice.settings, notify)
         except KerncheckError as error:
-            search.error = error
-        search.case = case
-        searches[position] = search
+            search = replace(Search(case, choice.settings, unheard).result(), error=error)
+        searches[position] = search = replace(search, case=case, notes=[*notes, *search.notes])
         result = case_result(search, identity, time.monotonic() - started)
-        return search.baseline.with_losses(result, identity) if search.baseline else result
+        return own.with_losses(result, identity) if own else result
 
     order = _longest_first(entries, folder) if 1 < choice.settings.jobs < len(entries) else range(len(entries))
     jobs = [(entries[position].case.name, partial(check, position)) for position in order]
@@ -111,19 +112,23 @@ def _longest_first(entries: Sequence[SelectedCase], folder: ResultsFolder) -> li
     return sorted(range(len(entries)), key=lambda position: -seconds.get(entries[position].case.name, math.inf))
 
 
-def _add_corpus(search: Search, corpus: Corpus, identity: str) -> None:
-    kept = kept_for(search.case, identity, corpus)
-    if not kept.turns and corpus.path.is_dir():
-        search.notes.append(f"The corpus in {display_path(corpus.path)} has nothing for this case.")
+def _from_corpus(case: Case, name: str, corpus: Corpus | None, settings: Settings) -> tuple[list[Example], list[str]]:
+    """The corpus's examples for this case, and notes."""
+    if corpus is None or not case.draw:
+        return [], []
+    kept = kept_for(case, name, corpus)
     stored = [each for failure in kept.failures for each in (*failure.earlier, failure.example, failure.first)]
-    stored += [near.example for near in kept.near_misses]
-    search.replayed, notes = all_restored(search.case, stored, search.settings, "the corpus")
-    search.notes += notes
+    examples, notes = all_restored(
+        case, [*stored, *(near.example for near in kept.near_misses)], settings, "the corpus"
+    )
+    if not kept.turns and corpus.path.is_dir():
+        notes.insert(0, f"The corpus in {display_path(corpus.path)} has nothing for this case.")
+    return examples, notes
 
 
-def _carry_out(search: Search, work: Callable[[Search], None], settings: Settings, notify: Notify) -> Search:
-    """On a cluster it gets a copy of the search, and a listener that cannot travel back."""
-    search.settings, search.notify = settings, notify
+def _search(
+    work: Callable[[Search], None], case: Case, settings: Settings, notify: Notify, **more: Any
+) -> SearchResult:
+    search = Search(case, settings, notify, **more)
     work(search)
-    search.notify = unheard
-    return search
+    return search.result()

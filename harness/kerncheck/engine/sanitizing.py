@@ -6,7 +6,7 @@ from pathlib import Path
 
 from kerncheck.checks.known import applying
 from kerncheck.checks.verdict import Finding
-from kerncheck.engine.tally import Sighting, Tally
+from kerncheck.engine.tally import Tally
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements, is_huge
 from kerncheck.kinds import Kind
@@ -45,7 +45,7 @@ class Sanitizer:
             entries = applying(case, Kind.RACE, runs[position][0], BACKEND)
             groups.setdefault(tuple(map(case.known.index, entries)), []).append(position)
         logs = {entries: self._search(group) for entries, group in groups.items()}
-        checked = [entries for entries, log in logs.items() if _is_telling(log)]
+        checked = [entries for entries, log in logs.items() if _is_conclusive(log)]
         races = {entry for entry, known in enumerate(case.known) if known.kind == Kind.RACE}
         self.tally.met -= races.difference(*checked)
         self.notes += [
@@ -54,7 +54,7 @@ class Sanitizer:
             for report in log.reports
             if report.excuse
         ][:1]
-        troubles = [log.trouble for log in logs.values() if not _is_telling(log)]
+        troubles = [log.trouble for log in logs.values() if not _is_conclusive(log)]
         if not checked:
             why = f"without the target's PTX it needs compute-sanitizer, and {troubles[0]}"
             return CheckStatus(extent="none", why=why)
@@ -66,7 +66,7 @@ class Sanitizer:
         """Adds the kernel, the source line and the thread to findings about memory."""
         if self.assignment.settings.backend != BACKEND:
             return
-        strays = [key for key, sighting in self.tally.findings.items() if key[0] in _MEMORY and self._fits(sighting)]
+        strays = [key for key, each in self.tally.findings.items() if key[0] in _MEMORY and self._fits(each.example)]
         for key in strays[:_MOST_LOCATED]:
             sighting = self.tally.findings[key]
             reports = self._run("memcheck", [*sighting.earlier, sighting.example]).reports
@@ -95,7 +95,7 @@ class Sanitizer:
         sizes = {
             position: elements(case, example.params)
             for position, (example, verdict) in enumerate(runs)
-            if verdict.output_digests and not is_huge(case, example.params, self.assignment.settings.budget)
+            if verdict.output_digests and self._fits(example)
         }
         rising = sorted(sizes, key=sizes.__getitem__)
         fitting = [position for position in rising if sizes[position] <= _LARGEST or not case.draw] or rising[:1]
@@ -104,8 +104,8 @@ class Sanitizer:
         picked = list(dict.fromkeys([*list(largest.values())[: _MOST_EXAMPLES - 2], *spread]))[:_MOST_EXAMPLES]
         return sorted(picked, key=sizes.__getitem__)
 
-    def _fits(self, sighting: Sighting) -> bool:
-        return not is_huge(self.tally.case, sighting.example.params, self.assignment.settings.budget)
+    def _fits(self, example: Example) -> bool:
+        return not is_huge(self.tally.case, example.params, self.assignment.settings.budget)
 
     def _run(self, tool: SanitizerTool, examples: Sequence[Example]) -> Log:
         program = chosen(self.assignment.settings.cuda_home)
@@ -120,7 +120,7 @@ def _race_in(log: Log) -> SanitizerReport | None:
     return next((each for each in log.reports if each.kind == Kind.RACE and not each.excuse), None)
 
 
-def _is_telling(log: Log) -> bool:
+def _is_conclusive(log: Log) -> bool:
     return log.trouble is None or _race_in(log) is not None
 
 

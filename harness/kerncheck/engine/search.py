@@ -1,8 +1,8 @@
 """Checks one case: its examples, the launch audit, and shrinking."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 from pathlib import Path
 
@@ -34,7 +34,7 @@ from kerncheck.kinds import Kind
 from kerncheck.results.model import CheckStatus
 from kerncheck.workers.capacity import require_room
 from kerncheck.workers.protocol import Assignment
-from kerncheck.workers.settings import Settings
+from kerncheck.workers.settings import BackendName, Settings
 from kerncheck.workers.stopping import CancelledError, raise_if_cancelled
 from kerncheck.workers.worker import Worker
 
@@ -44,9 +44,29 @@ _MOST_UNSUPPORTED = 12  # with no example that ran
 _MOST_LOST_WORKERS = {"cuda": 6, "cpu": 100}
 
 
+@dataclass(frozen=True)
+class SearchResult:
+    """What a search has learned about a case. It pickles, so that a cluster's node can send it back."""
+
+    case: Case
+    edits: Mapping[Path, str]
+    baseline: CaseBaseline | None
+    tally: Tally
+    promises: ExpectedDigests
+    race_check: CheckStatus | None  # what came of asking compute-sanitizer
+    audits: Sequence[AuditVerdict]
+    notes: Sequence[str]
+    unsupported: Sequence[str]  # for each example that cannot run here, why
+    too_large: Sequence[str]  # a note for each example that was left out for its size
+    unreached: Sequence[str]  # for each range whose upper end no example had, how far they got and why
+    error: KerncheckError | None
+    files_read: Set[Path]
+    printed: str  # the end of what was printed up to the last example that failed, or else up to the end
+
+
 @dataclass
 class Search:
-    """What is known about a case after `run` or `audit`. Neither raises: a problem ends up in `error`."""
+    """Gathers a `SearchResult` by `run` or `audit`. Neither raises: a problem ends up in the result's `error`."""
 
     case: Case
     settings: Settings
@@ -58,23 +78,30 @@ class Search:
 
     def __post_init__(self) -> None:
         self.tally = Tally(self.case, self.settings.backend)
-        self.race_check: CheckStatus | None = None  # what came of asking compute-sanitizer
+        self.race_check: CheckStatus | None = None
         self.audits: list[AuditVerdict] = []
         self.notes: list[str] = []
-        self.unsupported: list[str] = []  # for each example that cannot run here, why
-        self.too_large: list[str] = []  # a note for each example that was left out for its size
-        self.unreached: list[str] = []  # for each range whose upper end no example had, how far they got and why
+        self.unsupported: list[str] = []
+        self.too_large: list[str] = []
+        self.unreached: list[str] = []
         self.error: KerncheckError | None = None
         self.files_read: set[Path] = set()
-        self.printed = ""  # the end of what was printed up to the last example that failed, or else up to the end
+        self.printed = ""
         self.promises = ExpectedDigests()
         self.preceding: dict[Key, tuple[Example, ...]] = {}  # what the process had run when each finding first showed
         self._listed: list[tuple[GivenExample, Example]] = []
         self._here: dict[str, str] = {}  # the back end, if there are bits from elsewhere to compare
 
+    def result(self) -> SearchResult:
+        return SearchResult(**{each.name: getattr(self, each.name) for each in fields(SearchResult)})
+
     def run(self) -> None:
         # The audit has a worker of its own: it needs no GPU, and it compiles while the examples run.
-        with self._worker(self.settings) as worker, self._auditor() as auditor, thread_pool(1) as background:
+        with (
+            self._worker(self.settings.backend) as worker,
+            self._worker("cpu") as auditor,
+            thread_pool(1) as background,
+        ):
             try:
                 self.require_backend()
                 self._run(worker, auditor, background)
@@ -90,11 +117,10 @@ class Search:
             self.notes += self.baseline.compare(self.tally, self.promises, self._here)
 
     def audit(self) -> None:
-        with self._auditor() as auditor:
+        with self._worker("cpu") as auditor:
             self.notify("auditing", 0, 0, 0)
             try:
-                examples = survey(self.case)
-                self._add_audit(examples, auditor.audit(examples, {}))
+                self._add_audit(*self._survey(auditor))
             except KerncheckError as error:
                 self.error = error
             self._shrink(auditor, auditor)
@@ -129,7 +155,7 @@ class Search:
         if case.draw and (missed := left_out(case, examples)):
             self.notes.append(f"No example has {', '.join(missed[:12])}{', and more' if missed[12:] else ''}.")
         audits = bool(case.archs) and (self.wanted is None or Kind.LAUNCH in self.wanted)
-        reach = RangeTops(case, settings, tally) if case.draw and settings.examples != 0 else None
+        tops = RangeTops(case, settings, tally) if case.draw and settings.examples != 0 else None
         surveying: Future[tuple[list[Example], AuditVerdict]] | None = None
         for position, example in enumerate(examples):
             self.notify("checking", position, len(examples), len(tally.findings))
@@ -141,17 +167,15 @@ class Search:
                 break
             if self.is_hopeless():
                 break
-            launched = self.examine(worker, example, given, None if given else reach) or isinstance(
-                case.target, CudaTarget
-            )
+            launched = self.examine(worker, example, given, None if given else tops)
             if self._has_what_is_wanted():
                 return
-            if audits and launched and surveying is None:
+            if audits and surveying is None and (launched or isinstance(case.target, CudaTarget)):
                 surveying = background.submit(self._survey, auditor)
-        if reach is not None:
+        if tops is not None:
             if not self.should_stop():
-                reach.step_back(worker, lambda example: self.examine(worker, example, False, reach))
-            self.unreached, unasked = reach.shortfalls()
+                tops.step_back(worker, lambda example: self.examine(worker, example, False, tops))
+            self.unreached, unasked = tops.shortfalls()
             self.notes += unasked
         self.require_named_outputs()
         if surveying is not None:
@@ -191,15 +215,15 @@ class Search:
                 self._listed.append((entry, example))
         return kept
 
-    def examine(self, worker: Worker, example: Example, insist: bool, reach: RangeTops | None = None) -> bool:
+    def examine(self, worker: Worker, example: Example, insist: bool, tops: RangeTops | None = None) -> bool:
         """Returns whether the target launched a kernel of its own."""
-        oversize = reach is not None and reach.is_oversize(example)
+        oversize = tops is not None and tops.is_oversize(example)
         try:
             if insist or not (oversize or is_huge(self.case, example.params, self.settings.budget)):
                 require_room(self.case, example, self.settings)
             verdict = worker.examine(example, insist, oversize)
         except TooLargeError as error:
-            if reach is None or not reach.note(example, error):
+            if tops is None or not tops.note(example, error):
                 name, count = largest_tensor(self.case, example.params)
                 what = f"The example with {example.describe_params()} was left out"
                 self.too_large.append(f"{what}, so nothing was checked with {name} at {count:,} elements: {error}.")
@@ -207,8 +231,8 @@ class Search:
         except UnmetRequirementError:  # no other example will run either
             raise
         except UnsupportedError as error:  # another instantiation may well run
-            if reach is not None:
-                reach.note(example, error)
+            if tops is not None:
+                tops.note(example, error)
             if not oversize:
                 self.unsupported.append(str(error))
             return True
@@ -235,7 +259,7 @@ class Search:
 
     def require_named_outputs(self) -> None:
         """A Python target's undeclared outputs are known only now, and some example may have lacked an optional one."""
-        seen = {name for _, verdict in self.tally.runs for name in verdict.output_digests}
+        seen = {name for verdict in self.tally.verdicts for name in verdict.output_digests}
         if seen and self.case.draw and not self.case.outputs:
             for name, where in self.case.names_by_output().items():
                 if name not in seen and name not in self.case.inputs:
@@ -287,8 +311,5 @@ class Search:
     def _has_what_is_wanted(self) -> bool:
         return self.wanted is not None and any(kind in self.wanted for kind, _ in self.tally.findings)
 
-    def _worker(self, settings: Settings) -> Worker:
-        return Worker(Assignment(settings, self.case, self.edits))
-
-    def _auditor(self) -> Worker:
-        return self._worker(replace(self.settings, backend="cpu"))
+    def _worker(self, backend: BackendName) -> Worker:
+        return Worker(Assignment(replace(self.settings, backend=backend), self.case, self.edits))

@@ -10,7 +10,6 @@ from kerncheck.checks.known import accepted_by
 from kerncheck.checks.verdict import Finding, Verdict
 from kerncheck.engine.tally import Sighting
 from kerncheck.errors import KerncheckError
-from kerncheck.examples.budget import Budget
 from kerncheck.examples.example import Example
 from kerncheck.examples.largest import Tops
 from kerncheck.examples.shrink import Exhausted, shrink
@@ -22,13 +21,14 @@ from kerncheck.workers.stopping import CancelledError
 from kerncheck.workers.worker import Worker
 
 _EXECUTIONS = 160
-COST_OF_A_WORKER = 8
+_COST_OF_A_WORKER = 8
 _COST_OF_A_HANG = 40
 _CHANCY = (Kind.RACE, Kind.NONDETERMINISTIC)
 _CONFIRMATIONS = 3
 _HUGE_EXECUTIONS = 4
 _OVERSIZE_EXECUTIONS = 8
 _NOT_RUN = Verdict("inconclusive")
+_IMPOSSIBLE = Verdict("inconclusive", fatal=True)  # fatal, so that it costs as much as a lost worker
 
 Examples = tuple[Example, ...]
 
@@ -50,33 +50,20 @@ def shrink_sighting(case: Case, sighting: Sighting, examiner: Examiner, settings
     if not case.draw:  # the examples are the user's own, or a reproducer's
         return sighting
     left, backend = _EXECUTIONS, settings.backend
-    examine: Callable[[Example], Verdict] = examiner
-    is_hang = sighting.finding.kind == Kind.HANG  # a large candidate's time-out would prove nothing
-    if sighting.position is not None and is_huge(case, sighting.example.params, settings.budget):  # audits are cheap
-        examine = _sparing(case, sighting.example, examiner, settings.budget, 0 if is_hang else _HUGE_EXECUTIONS)
-    elif sighting.position is not None and elements(case, sighting.example.params) > settings.budget.elements:
-        allowed = 0 if is_hang else _OVERSIZE_EXECUTIONS
-        examine = _sparing_oversize(case, examiner, Tops(case, settings.seed, settings.budget).ordinary, allowed)
+    examine = (
+        examiner if sighting.position is None else _sparing(case, sighting, examiner, settings)
+    )  # audits are cheap
     seen: list[tuple[Example, Finding]] = []
     repeats = _CONFIRMATIONS if backend == "cuda" and sighting.finding.kind in _CHANCY else 1
 
-    def recurs(example: Example) -> Finding | None:
-        nonlocal left
-        if left <= 0:
-            raise Exhausted
-        try:
-            verdict = examine(example)
-        except CancelledError:
-            raise
-        except KerncheckError:  # this smaller example is not one that the case can run
-            left -= COST_OF_A_WORKER
-            return None
-        left -= cost_of(verdict)
-        return same_finding(case, sighting, example, verdict, backend)
-
     def still_fails(example: Example) -> bool:
+        nonlocal left
         for _ in range(repeats):
-            if (finding := recurs(example)) is None:
+            if left <= 0:
+                raise Exhausted
+            verdict = _unless_impossible(partial(examine, example))
+            left -= _cost_of(verdict)
+            if (finding := _same_finding(case, sighting, example, verdict, backend)) is None:
                 return False
         assert finding is not None
         seen.append((example, finding))
@@ -87,35 +74,36 @@ def shrink_sighting(case: Case, sighting: Sighting, examiner: Examiner, settings
     return replace(sighting, example=smallest, finding=finding)
 
 
-def cost_of(verdict: Verdict) -> int:
+def _cost_of(verdict: Verdict) -> int:
     """What it took to get the verdict, counted in ordinary executions."""
     hung = any(finding.kind == Kind.HANG for finding in verdict.findings)
-    return _COST_OF_A_HANG if hung else COST_OF_A_WORKER if verdict.fatal else 1
+    return _COST_OF_A_HANG if hung else _COST_OF_A_WORKER if verdict.fatal else 1
 
 
-def same_finding(case: Case, sighting: Sighting, example: Example, verdict: Verdict, backend: str) -> Finding | None:
+def _same_finding(case: Case, sighting: Sighting, example: Example, verdict: Verdict, backend: str) -> Finding | None:
     """The sighting's finding in the verdict on another example, unless `known` accepts it there."""
     same = (finding for finding in verdict.findings if finding.key == sighting.finding.key)
     return next((finding for finding in same if accepted_by(case, finding, example, backend) is None), None)
 
 
-def _sparing_oversize(case: Case, examine: Examiner, ordinary: int, left: int) -> Callable[[Example], Verdict]:
-    """For a finding past the budget: it runs only `left` candidates of more than `ordinary` elements."""
-
-    def sparingly(example: Example) -> Verdict:
-        nonlocal left
-        if elements(case, example.params) <= ordinary:
-            return examine(example)
-        left -= 1
-        return examine(example, oversize=True) if left >= 0 else _NOT_RUN
-
-    return sparingly
+def _unless_impossible(examine: Callable[[], Verdict]) -> Verdict:
+    """An example that the case cannot run shows no finding."""
+    try:
+        return examine()
+    except CancelledError:
+        raise
+    except KerncheckError:
+        return _IMPOSSIBLE
 
 
-def _sparing(
-    case: Case, first: Example, examine: Callable[[Example], Verdict], budget: Budget, left: int
-) -> Callable[[Example], Verdict]:
-    """For a finding in a huge example: it runs small candidates, and `left` huge ones that may still overflow."""
+def _sparing(case: Case, sighting: Sighting, examine: Examiner, settings: Settings) -> Callable[[Example], Verdict]:
+    """Runs only a few large candidates for a finding past the budget, and none for a hang, where they prove nothing."""
+    budget, first = settings.budget, sighting.example
+    was_huge = is_huge(case, first.params, budget)
+    if not was_huge and elements(case, first.params) <= budget.elements:
+        return examine
+    left = 0 if sighting.finding.kind == Kind.HANG else _HUGE_EXECUTIONS if was_huge else _OVERSIZE_EXECUTIONS
+    small = budget.typical if was_huge else Tops(case, settings.seed, budget).ordinary
 
     def may_overflow(example: Example) -> bool:
         name, count = largest_tensor(case, example.params)
@@ -123,12 +111,15 @@ def _sparing(
 
     def sparingly(example: Example) -> Verdict:
         nonlocal left
-        if not is_huge(case, example.params, budget):
-            return examine(example) if elements(case, example.params) <= budget.typical else _NOT_RUN
-        if not left or (may_overflow(first) and not may_overflow(example)):
+        if not (was_huge and is_huge(case, example.params, budget)):
+            if elements(case, example.params) <= small:
+                return examine(example)
+            if was_huge:
+                return _NOT_RUN
+        if not left or (was_huge and may_overflow(first) and not may_overflow(example)):
             return _NOT_RUN
         left -= 1
-        return examine(example)
+        return examine(example, oversize=not was_huge)
 
     return sparingly
 
@@ -137,13 +128,8 @@ def recurs_steadily(sighting: Sighting, worker: Worker) -> bool:
     """Whether the finding shows each of a few times. A hang is not waited for again: it must have been shrunk."""
     if sighting.finding.kind == Kind.HANG:
         return sighting.example != sighting.first
-    try:
-        verdicts = (after_earlier(sighting, worker) for _ in range(_CONFIRMATIONS))
-        return all(any(each.key == sighting.finding.key for each in verdict.findings) for verdict in verdicts)
-    except CancelledError:
-        raise
-    except KerncheckError:
-        return False
+    verdicts = (_unless_impossible(partial(after_earlier, sighting, worker)) for _ in range(_CONFIRMATIONS))
+    return all(any(each.key == sighting.finding.key for each in verdict.findings) for verdict in verdicts)
 
 
 def after_earlier(sighting: Sighting, worker: Worker) -> Verdict:
@@ -192,7 +178,7 @@ class _Replays:
 
     def shows(self, earlier: Sequence[Example], example: Example) -> bool:
         self._worker.restart()
-        self._left -= COST_OF_A_WORKER
+        self._left -= _COST_OF_A_WORKER
         return self._is_in(self._run(earlier, example), example)
 
     def needed(self, history: Examples, example: Example) -> Examples:
@@ -235,26 +221,22 @@ class _Replays:
         verdict = self._run(earlier, example, oversize)
         if self._is_in(verdict, example) and len(self._worker.preceding) > len(earlier):
             self._worker.restart()
-            self._left -= COST_OF_A_WORKER
+            self._left -= _COST_OF_A_WORKER
             verdict = self._run(earlier, example, oversize)
         return verdict
 
     def _run(self, earlier: Sequence[Example], example: Example, oversize: bool = False) -> Verdict:
         """Each is examined as an entry of the reproducer's `examples` will be."""
-        try:
-            for each in earlier:
-                self._left -= cost_of(self._worker.examine(each, insist=True))
-            verdict = self._worker.examine(example, insist=True, oversize=oversize)
-        except CancelledError:
-            raise
-        except KerncheckError:
-            self._left -= COST_OF_A_WORKER
-            return Verdict("inconclusive")
-        self._left -= cost_of(verdict)
+        verdict = _NOT_RUN
+        for each, is_oversize in (*((each, False) for each in earlier), (example, oversize)):
+            verdict = _unless_impossible(partial(self._worker.examine, each, insist=True, oversize=is_oversize))
+            self._left -= _cost_of(verdict)
+            if verdict is _IMPOSSIBLE:
+                break
         return verdict
 
     def _is_in(self, verdict: Verdict, example: Example) -> bool:
-        return same_finding(self._case, self._sighting, example, verdict, self._settings.backend) is not None
+        return _same_finding(self._case, self._sighting, example, verdict, self._settings.backend) is not None
 
 
 def _explained(sighting: Sighting) -> Sighting:

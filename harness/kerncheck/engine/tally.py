@@ -54,6 +54,10 @@ class Tally:
     met: set[int] = field(default_factory=set)  # the positions of the entries whose conditions some example met
     losses: Counter[str] = field(default_factory=Counter)  # hangs and lost workers that `known` does not cover
 
+    @property
+    def verdicts(self) -> list[Verdict]:
+        return [verdict for _, verdict in self.runs]
+
     def add(self, example: Example, verdict: Verdict) -> None:
         self.runs.append((example, verdict))
         self.met |= {

@@ -2,12 +2,10 @@
 
 import math
 import random
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import reduce
 from itertools import pairwise
 from operator import add
-from typing import NamedTuple
 
 import torch
 
@@ -22,7 +20,6 @@ from kerncheck.examples.budget import Huge
 from kerncheck.examples.pieces import indexed, pieces
 from kerncheck.execution.naming import Results
 from kerncheck.kinds import Kind
-from kerncheck.oracle.figures import Ulps
 
 _RANDOM_SLICES = 4
 _LARGEST_SLICE = 64  # in pieces, with the tensors that are not cut
@@ -30,24 +27,26 @@ _TALL = 16  # in pieces
 _NOT_ROWWISE = "the reference does not give it from some rows alone"
 
 
-class _Figures(NamedTuple):
-    telling: bool
-    ratio: float
-    rms: float | None
-    ulps: Ulps | None
+def check_slices(exam: Examination, results: Results) -> None:
+    assert exam.huge is not None
+    judge = exam.sliced_judge = SlicedJudge(exam, exam.huge)
+    if exam.subject.reference is not None:
+        judge.check(results)
+    exam.notes.append(
+        "Huge examples run under three poisons, but with no guard pages, delays, refill or `batch` check."
+    )
+    exam.notes += [f"With {exam.stimulus.example.describe_params()}, {clause}." for clause in judge.account()]
 
 
 class SlicedJudge:
-    def __init__(self, exam: Examination, narrowed: Mapping[float, float], huge: Huge) -> None:
-        self._exam, self._prober, self._huge = exam, Prober(exam, narrowed), huge
-        self._figures: dict[str, list[_Figures]] = {}  # for each result that is judged, those of each slice
+    def __init__(self, exam: Examination, huge: Huge) -> None:
+        self._exam, self._prober, self._huge = exam, Prober(exam), huge
+        self._figures: dict[str, list[Verdict]] = {}  # for each result that is judged, those of each slice
         self._is_conclusive = True
         self._accounts: dict[str, str] = {}  # for each result, what was done with it
 
     def check(self, results: Results) -> None:
         exam, case = self._exam, self._exam.stimulus.case
-        if exam.subject.reference is None:
-            return
         names = [name for name, each in results.items() if each is not None and name not in case.given]
         spoiled = [name for name in names if name in exam.explained or exam.has(Kind.SIGNATURE)]
         self._skip(names, _NOT_ROWWISE)
@@ -65,7 +64,7 @@ class SlicedJudge:
             exam.ran |= {Kind.ACCURACY, Kind.NONFINITE, Kind.SIGNATURE}
         elif self._prober.failure:
             self._skip(list(wanted), f"the reference cannot run on some rows alone ({self._prober.failure})")
-        exam.unchecked |= dict.fromkeys((Kind.ACCURACY, Kind.NONFINITE), "no result of a huge example could be judged")
+        exam.skip((Kind.ACCURACY, Kind.NONFINITE), "no result of a huge example could be judged")
 
     def account(self) -> list[str]:
         """Clauses that say how far each result was judged."""
@@ -77,13 +76,13 @@ class SlicedJudge:
     def added_to(self, verdict: Verdict) -> Verdict:
         """Errors are those of the worst slice."""
         figures = self._figures.items()
-        rms = {name: [each.rms for each in slices if each.rms is not None] for name, slices in figures}
-        ulps = {name: [each.ulps for each in slices if each.ulps is not None] for name, slices in figures}
+        rms = {name: [each.rms_error[name] for each in slices if name in each.rms_error] for name, slices in figures}
+        ulps = {name: [each.ulps[name] for each in slices if name in each.ulps] for name, slices in figures}
         return replace(
             verdict,
             outcome="inconclusive" if verdict.outcome == "passed" and not self._is_conclusive else verdict.outcome,
-            telling={name: any(each.telling for each in slices) for name, slices in figures},
-            error_ratio={name: max(each.ratio for each in slices) for name, slices in figures},
+            telling={name: any(each.telling[name] for each in slices) for name, slices in figures},
+            error_ratio={name: max(each.error_ratio[name] for each in slices) for name, slices in figures},
             rms_error={name: max(errors) for name, errors in rms.items() if errors},
             ulps={name: reduce(add, counts) for name, counts in ulps.items() if counts},
         )
@@ -117,7 +116,7 @@ class SlicedJudge:
         how = f"with {mask} zero before row {kept.start:,}"
         self._accounts |= dict.fromkeys(names, f"judged only {how}")
         rows.clear_outside(kept, mask)
-        again = self._exam.accept(self._exam.attempt(AGAIN), f"This was a run {how}.")
+        again = self._exam.run(AGAIN, context=f"This was a run {how}.")
         if all(same_form(each, again.get(name)) for name, each in rows.results.items()):
             self._judge(replace(rows, results=again), kept, names, mask)
         else:
@@ -132,7 +131,7 @@ class SlicedJudge:
         except CaseError:
             judge = None
         ordered = [name for name, got in part.results.items() if name in names and got is not None]
-        fitting = [name for name in ordered if judge is not None and _covers(judge, name, part.results[name])]
+        fitting = [name for name in ordered if judge is not None and judge.covers(name, part.results[name])]
         self._skip([name for name in ordered if name not in fitting], _NOT_ROWWISE)
         if judge is None:
             return set()
@@ -142,10 +141,7 @@ class SlicedJudge:
         self._skip(list(doubted), _NOT_ROWWISE)
         judge.measure(part.results, fitting)
         for name in [name for name in judge.ratios if name not in doubted]:
-            figures = _Figures(
-                judge.telling[name], judge.ratios[name], judge.rms_errors.get(name), judge.ulps.get(name)
-            )
-            self._figures.setdefault(name, []).append(figures)
+            self._figures.setdefault(name, []).append(judge.added_to(Verdict("passed")))
         self._is_conclusive &= judge.conclusive
         exam.notes += near.notes
         for finding in near.findings.values():
@@ -209,7 +205,3 @@ class SlicedJudge:
     def _skip(self, names: list[str], reason: str) -> None:
         self._accounts |= dict.fromkeys(names, f"not judged: {reason}")
         self._figures = {name: slices for name, slices in self._figures.items() if name not in names}
-
-
-def _covers(judge: Judge, name: str, tensor: torch.Tensor | None) -> bool:
-    return tensor is not None and judge.covers(name, tensor)

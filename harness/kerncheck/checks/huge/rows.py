@@ -45,7 +45,7 @@ class Mask:
 
 @dataclass(frozen=True)
 class Rows:
-    """The axes are those that grow in step with `param`. Whether the reference agrees is for `rowwise` to find."""
+    """The axes are those that grow in step with `param`. Whether the reference agrees is for `Prober` to find."""
 
     stimulus: Stimulus
     results: Results
@@ -156,12 +156,11 @@ def _axes(tensors: Mapping[str, torch.Tensor | None], known: Mapping[str, int | 
 @dataclass
 class Prober:
     exam: Examination
-    narrowed: Mapping[float, float]
     failure: str = ""  # what the reference last raised
 
     def reference(self, rows: Rows) -> Reference:
         assert self.exam.subject.reference is not None
-        return Reference(self.exam.subject.reference, rows.stimulus, rows.results, self.narrowed)
+        return Reference(self.exam.subject.reference, rows.stimulus, rows.results, self.exam.first.trial.narrowed)
 
     def separable(self, rows: Rows, mask: Mask | None) -> set[str] | None:
         """The results that some rows give on their own as they do among the others. None if the reference fails.

@@ -1,7 +1,4 @@
-"""Does a row keep its bits whatever the other rows are, and however many?
-
-The rows that are compared stay where they are, so a kernel may use a row's index, as dropout does.
-"""
+"""Does the target give the bits that the case promises: those of `same_bits_as`, and each row's in any `batch`?"""
 
 import random
 from collections.abc import Iterator, Mapping
@@ -10,9 +7,10 @@ from dataclasses import replace
 import torch
 
 from kerncheck.backends.conditions import AGAIN
-from kerncheck.case.model import Choices
+from kerncheck.case.model import Choices, CudaTarget
 from kerncheck.checks.bits import describe_difference, map_difference, same_bits, same_form
 from kerncheck.checks.examination import Examination
+from kerncheck.checks.refusals import attempt_allowing_refusal, with_named_layouts_only
 from kerncheck.examples.sizes import batch_axes
 from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.naming import Results, gradient_name
@@ -22,11 +20,42 @@ from kerncheck.kinds import Kind
 _TRIES = 64
 
 
-def check_batch(exam: Examination, results: Results) -> None:
-    """Runs the first rows on their own, and then the last rows after other first ones."""
-    batch = exam.stimulus.case.batch
-    if batch is None:
+def check_twin(exam: Examination, results: Results) -> None:
+    if exam.subject.twin is None:
         return
+    case, drawn = exam.stimulus.case, exam.stimulus
+    is_cuda = isinstance(case.same_bits_as, CudaTarget)
+    if is_cuda and not isinstance(case.target, CudaTarget):  # it cannot refuse a layout that was drawn for Python
+        exam.stimulus = with_named_layouts_only(drawn)
+    twin = exam.accept(attempt_allowing_refusal(exam, exam.subject.twin), "This was the `same_bits_as` target.")
+    if exam.stimulus.example != drawn.example:  # a layout may change bits, so both get the same
+        results = exam.run(AGAIN)
+    exam.stimulus = drawn
+    if lacking := exam.subject.parameter_gradients - twin.keys():
+        exam.notes.append(f"The `same_bits_as` target has no {', '.join(sorted(lacking))} to compare.")
+        results = {name: tensor for name, tensor in results.items() if name not in lacking}
+    if len(results) == len(twin) and {"out", "out0"} <= {*results, *twin}:  # a lone tensor, and a tuple of one
+        twin = dict(zip(results, twin.values(), strict=True))
+    for name in {**results, **twin}:
+        if name in exam.explained or (Kind.NONDETERMINISTIC, name) in exam.findings:
+            continue
+        if is_cuda and name in exam.subject.gradients:
+            exam.notes.append("A CUDA `same_bits_as` target has no gradients, so only the outputs were compared.")
+            continue
+        exam.ran.add(Kind.BITWISE)
+        one, other = results.get(name), twin.get(name)
+        if not same_bits(one, other):
+            message = f"{name} differs from `same_bits_as`: {describe_difference(one, other)}"
+            exam.report(Kind.BITWISE, message, name, map_difference(name, one, other))
+
+
+def check_batch(exam: Examination, results: Results) -> None:
+    """Runs the first rows on their own, and then the last rows after other first ones.
+
+    The rows that are compared stay where they are, so a kernel may use a row's index, as dropout does.
+    """
+    batch = exam.stimulus.case.batch
+    assert batch is not None
     rows = exam.stimulus.scope[batch]
     if not isinstance(rows, int) or rows < 2:
         return
@@ -119,7 +148,7 @@ def _likely_axes(stimulus: Stimulus, results: Results, rows: int) -> dict[str, i
 
 
 def _run(exam: Examination, stimulus: Stimulus, change: str) -> Results:
-    return exam.accept(exam.attempt(AGAIN, stimulus=stimulus), f"This was the `batch` check's run, with {change}.")
+    return exam.run(AGAIN, stimulus, f"This was the `batch` check's run, with {change}.")
 
 
 def _changed_axis(whole: torch.Tensor, part: torch.Tensor) -> int | None:

@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from kerncheck.errors import KerncheckError
     from kerncheck.kinds import Kind
     from kerncheck.module import Module, cuda_type
+    from kerncheck.results.frames import ResultFrames, load
     from kerncheck.results.model import CaseResult, StoredFinding
 
 __all__ = [
@@ -27,10 +28,12 @@ __all__ = [
     "Module",
     "Output",
     "Range",
+    "ResultFrames",
     "StoredFinding",
     "capture",
     "check",
     "cuda_type",
+    "load",
 ]
 __version__ = "0.1.0.dev0"
 
@@ -42,6 +45,7 @@ _EXPORTS = {
     "errors": ("KerncheckError",),
     "kinds": ("Kind",),
     "module": ("Module", "cuda_type"),
+    "results.frames": ("ResultFrames", "load"),
     "results.model": ("CaseResult", "StoredFinding"),
 }
 

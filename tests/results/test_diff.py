@@ -1,11 +1,13 @@
 import math
 import random
+from pathlib import Path
 
 import pytest
 
-from kerncheck.results.diff.changes import compare_accuracy
-from kerncheck.results.diff.pairing import ExamplePair
-from kerncheck.results.model import StoredExample
+from kerncheck.results.diff.comparison import compare
+from kerncheck.results.diff.model import Change
+from kerncheck.results.model import Results
+from kerncheck.results.source import ResultsSource
 
 
 def moved(stored, **changes):
@@ -208,25 +210,45 @@ def test_accuracy_is_worse_or_better(stored):
     assert "Only base is exact in 8 examples." in stored.diff(case(0.0), case(1e-7)).text
 
 
+def accuracy_changes(stored, cases):
+    """How many of the cases the diff calls better or worse. Each is a list of base's and head's errors."""
+
+    def side(which):
+        def example(n, error):
+            return stored.example(n, outputs={"y": str(error)}, rms_error={"y": error})
+
+        runs = ([example(n, errors[which]) for n, errors in enumerate(case)] for case in cases)
+        results = Results(backend="cpu", cases=[stored.case(str(n), runs=each) for n, each in enumerate(runs)])
+        return ResultsSource("results", Path(), results)
+
+    return sum(entry.change in (Change.WORSE, Change.BETTER) for entry in compare(side(0), side(1)).entries)
+
+
 @pytest.mark.parametrize(("count", "is_reported"), [(5, False), (22, True)])
 def test_one_more_rounding_is_worse_accuracy_where_enough_examples_agree(stored, count, is_reported):
-    def example(error):
-        return StoredExample(**stored.example(1, outputs={"y": str(error)}, rms_error={"y": error}))
-
-    pairs = [ExamplePair(n, example(1.0), example(math.sqrt(2) * (0.9, 1.1)[n % 2])) for n in range(count)]
-    assert any(compare_accuracy("op", pairs)) == is_reported
+    errors = [(1.0, math.sqrt(2) * (0.9, 1.1)[n % 2]) for n in range(count)]
+    assert accuracy_changes(stored, [errors]) == is_reported
 
 
 @pytest.mark.parametrize(("factor", "counts", "least", "most"), [(1, (3, 5, 10, 100), 0, 1), (2, (100,), 97, 100)])
 def test_another_draw_of_rounding_errors_is_no_change_of_accuracy(stored, factor, counts, least, most):
     draw = random.Random(0)
 
-    def example(size, scale):
-        error = math.sqrt(sum(draw.gauss(0, scale) ** 2 for _ in range(size)) / size)
-        return StoredExample(**stored.example(1, outputs={"y": str(error)}, rms_error={"y": error}))
+    def error(size, scale):
+        return math.sqrt(sum(draw.gauss(0, scale) ** 2 for _ in range(size)) / size)
 
-    def reported(count):
-        sizes = draw.choices((1, 2, 8, 32), k=count)
-        return any(compare_accuracy("op", [ExamplePair(1, example(n, 1), example(n, factor)) for n in sizes]))
+    def case(count):
+        return [(error(size, 1), error(size, factor)) for size in draw.choices((1, 2, 8, 32), k=count)]
 
-    assert least <= sum(reported(count) for count in counts for _ in range(100)) <= most
+    assert least <= accuracy_changes(stored, [case(count) for count in counts for _ in range(100)]) <= most
+
+
+@pytest.mark.parametrize(("extra", "status"), [((7, 7, 7), 0), ((7, 7, 8), 2)])
+def test_a_new_param_keeps_the_pairs_only_if_it_is_constant(stored, extra, status):
+    runs = [stored.example(n, params={"n": n, "extra": each}) for n, each in enumerate(extra, 1)]
+    assert stored.diff(stored.case(), stored.case(runs=runs)).status == status
+
+
+def test_examples_that_differ_only_in_their_data_are_paired_by_it(stored):
+    runs = [stored.example(1, inputs=data, outputs={"y": data}) for data in "aab"]
+    assert "No change. Compared 1 case, 3 examples" in stored.diff(*(stored.case(runs=runs[::n]) for n in (1, -1))).text

@@ -8,7 +8,6 @@ from kerncheck.reporting.page import render_page
 from kerncheck.results.diff.model import FAILING, Change, Diff, DiffEntry
 from kerncheck.results.json_file import RESULTS
 from kerncheck.results.output_lock import ClaimedFolder
-from kerncheck.results.summary import printable
 
 NOTES = "Not compared by design"
 
@@ -27,12 +26,13 @@ def render_csv(diff: Diff) -> str:
     """A row for each entry, and for each example of an entry that lists some."""
     obstacle = [DiffEntry(Change.UNCOMPARED, "", "", diff.obstacle)] if diff.obstacle else []
     rows = [
-        (str(entry.change), entry.change in FAILING, *map(printable, (entry.case, entry.subject, entry.detail, each)))
+        (str(entry.change), entry.change in FAILING, entry.case, entry.subject, entry.detail, each)
         for entries in (obstacle, *diff.sections.values())
         for entry in entries
         for each in entry.examples or ("",)
     ]
-    return render_table(pd.DataFrame(rows, columns=["change", "fails", "case", "subject", "detail", "example"]))
+    columns = ["change", "fails", "case", "subject", "detail", "example"]
+    return render_table(pd.DataFrame(rows, columns=columns, dtype=object))
 
 
 def render_markdown(diff: Diff) -> str:

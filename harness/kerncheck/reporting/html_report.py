@@ -2,15 +2,17 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 
-from kerncheck.reporting import pictures, tables
+from kerncheck.reporting import pictures
 from kerncheck.reporting.page import render_page
 from kerncheck.results import summary
+from kerncheck.results.frames import case_frame, example_frame, finding_frame, kernel_frame
 from kerncheck.results.model import CaseResult, Results, Scalar, StoredExample
 
 _MOST_LISTED = 8
@@ -71,7 +73,7 @@ def coverage(case: CaseResult) -> list[Covered]:
     return [row for row in rows if row.choices or row.places]
 
 
-def shapes(rows: Iterable[Covered]) -> Shapes | None:
+def _shapes(rows: Iterable[Covered]) -> Shapes | None:
     """The two sizes that took the most values, in the case's order."""
     sizes = [row for row in rows if row.places]
     chosen = sorted(sizes, key=lambda row: -len({x for _, x, _ in row.places}))[:2]
@@ -108,16 +110,33 @@ def _listed(name: str, seen: Iterable[tuple[str, bool]]) -> Covered:
     return Covered(name, tuple(choices), f"and {rest:,} more" if rest > 0 else "")
 
 
+def _tightest_kernels(cases: Sequence[CaseResult]) -> dict[int, list[Any]]:
+    """For each audited case, tightest first: on each architecture, the row of the kernel nearest its register limit."""
+    tightness = ["register_share", "spilled"]
+    kernels = kernel_frame(cases).sort_values(tightness).drop_duplicates(["case_index", "arch"], keep="last")
+    order = kernels.sort_values([*tightness, "case_index"], ascending=[False, False, True]).case_index
+    rows: dict[Any, list[Any]] = {index: [] for index in order}
+    for row in (
+        kernels.assign(digits=kernels.arch.str.rstrip("af").str.len()).sort_values(["digits", "arch"]).itertuples()
+    ):
+        rows[row.case_index].append(row)
+    return rows
+
+
 def render_html(results: Results, folder: Path) -> str:
-    cases = sorted(results.cases, key=lambda case: summary.WORST_FIRST.index(case.status))
+    cases = tuple(sorted(results.cases, key=lambda case: summary.WORST_FIRST.index(case.status)))
+    findings = finding_frame(cases, folder)
     return render_page(
         "report.html",
         ("report.css", "pictures.css", "cases.css"),
         "report.js",
-        results=results.model_copy(update={"cases": tuple(cases)}),
+        results=results.model_copy(update={"cases": cases}),
+        case_rows=case_frame(cases, example_frame(cases)).itertuples(),
+        findings=list(findings[~findings.known].itertuples()),
+        known=list(findings[findings.known].itertuples()),
+        tightest=_tightest_kernels(cases),
         folder=folder,
         coverage=coverage,
-        covered_shapes=shapes,
+        shapes_of=_shapes,
         pictures=pictures,
-        tables=tables,
     )

@@ -5,8 +5,9 @@ from collections import Counter
 from pathlib import Path
 from xml.etree import ElementTree
 
+from kerncheck.results import summary
 from kerncheck.results.model import CaseResult, Results
-from kerncheck.results.summary import describe_kind, finding_text, gaps, known_text, printable, shortened, shortfalls
+from kerncheck.results.summary import describe_kind, finding_text, known_text, printable, shortened, shortfalls
 
 _LONGEST_TEXT = 20_000
 _LONGEST_ATTRIBUTE = 400
@@ -53,7 +54,7 @@ def _add_outcome(test: ElementTree.Element, case: CaseResult, errors: list[str],
         _add(test, "skipped", case.reason, message=case.reason.partition("\n")[0])
     remarks = [
         *(f"Known: {known_text(case, finding)}" for finding in case.known),
-        *(f"Not checked: {', '.join(kinds)}: {reason}" for reason, kinds in gaps(case).items()),
+        *(f"Not checked: {line}" for line in summary.gap_lines(case)),
         *case.notes,
         *([f"Printed:\n{case.printed}"] if case.printed.strip() else []),
     ]

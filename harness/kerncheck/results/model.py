@@ -28,6 +28,7 @@ _MOST_CELLS = 64  # along each side of a map
 Scalar = bool | int | float | str | None
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Status = Literal["passed", "failed", "skipped", "error"]
+Outcome = Literal["passed", "failed", "refused", "rejected", "inconclusive"]
 Skips = Literal["none", "asked", "all"]  # those that a run accepts, strictest first
 Key = tuple[Kind, str | None]  # tells a case's findings apart: the kind, and the output or the buffer
 
@@ -108,7 +109,7 @@ class StoredExample(Stored):
     seed: int
     values: dict[str, str]
     layout: dict[str, str]
-    outcome: Literal["passed", "failed", "refused", "rejected", "inconclusive"]
+    outcome: Outcome
     inputs: str = ""
     outputs: dict[str, str] = {}
     error_ratio: dict[str, float] = {}  # by output: the largest error over the bound that it was held to

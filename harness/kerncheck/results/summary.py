@@ -168,6 +168,10 @@ def gaps(case: CaseResult) -> dict[str, list[str]]:
     return by_reason
 
 
+def gap_lines(case: CaseResult) -> list[str]:
+    return [f"{', '.join(kinds)}: {reason}" for reason, kinds in gaps(case).items()]
+
+
 def gaps_by_reason(cases: Iterable[CaseResult]) -> dict[tuple[str, str], list[CaseResult]]:
     """The cases that ran without some checks, by those checks and the reason."""
     grouped: dict[tuple[str, str], list[CaseResult]] = {}

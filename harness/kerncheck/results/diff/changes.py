@@ -1,13 +1,12 @@
-"""What changed in one case: its accuracy, its bits, its kernels' resources and its findings.
-
-Any change of rounding moves each example's error up or down, in a small tensor by a large factor. So a change counts
-only if the examples agree on it: the mean of their logarithmic ratios must stand clear of its standard error.
-"""
+"""What changed in the cases that both runs have: their accuracy, their bits, their kernels and their findings."""
 
 import math
-import statistics
-from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
 
 from kerncheck.kinds import Kind
 from kerncheck.results.diff.losses import acceptance
@@ -20,145 +19,122 @@ from kerncheck.results.summary import counted, describe_kind, finding_text, know
 _FEWEST_EXAMPLES = 3
 _LEAST_FACTOR = 1.25
 _STANDARD_ERRORS = 4.0
-_FEW = 5  # so few examples can agree by chance: their spread counts as at least a doubling, and that of more as less
+_FEW = 5  # a few examples can agree by chance, so the spread of n counts as at least min(1, √(5/n)) doublings
 _MOST_DOUBLINGS = 10.0  # the most that one example weighs, as when it had no error at all
 
 _UNSTEADY = (Kind.RACE, Kind.NONDETERMINISTIC)
 # An example that fails in one of these ways holds whatever lay in memory.
 _STRAY = (Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.OUT_OF_BOUNDS)
 
-KernelPair = tuple[StoredKernel, StoredKernel]
+_RESOURCES = {
+    "registers": "registers {0.registers} → {1.registers} (limit {1.register_limit})",
+    "spilled": "spilled bytes {0.spilled:,} → {1.spilled:,}",
+    "shared": "shared bytes {0.shared:,} → {1.shared:,}",
+}
 
 
-def compare_accuracy(label: str, pairs: Sequence[ExamplePair]) -> Iterator[DiffEntry]:
-    """`pairs` have equal inputs. Examples with equal bits say nothing about the target, and are left out."""
-    for output in dict.fromkeys(name for pair in pairs for name in pair.base.rms_error):
-        moved = [
-            (_doublings(old, new), pair)
-            for pair in pairs
-            if 0 <= (old := pair.base.rms_error.get(output, math.nan)) < math.inf
-            and 0 <= (new := pair.head.rms_error.get(output, math.nan)) < math.inf
-            and pair.base.outputs.get(output) != pair.head.outputs.get(output)
-        ]
-        if len(moved) < _FEWEST_EXAMPLES:
-            continue
-        steps = [step for step, _ in moved]
-        mean = statistics.fmean(steps)
-        least_spread = min(1.0, math.sqrt(_FEW / len(steps)))
-        standard_error = max(statistics.stdev(steps), least_spread) / math.sqrt(len(steps))
-        if abs(mean) < max(math.log2(_LEAST_FACTOR), _STANDARD_ERRORS * standard_error):
-            continue
-        detail = _in_words([(pair.base.rms_error[output], pair.head.rms_error[output]) for _, pair in moved])
-        examples = tuple(
-            f"{pair.base.rms_error[output]:.2g} → {pair.head.rms_error[output]:.2g} in {pair}"
-            for _, pair in sorted(moved, key=lambda each: -each[0] * mean)
-        )
-        yield DiffEntry(Change.WORSE if mean > 0 else Change.BETTER, label, output, detail, examples)
+@dataclass(frozen=True)
+class SharedCase:
+    """A case that both runs have. In the frames below, `case_index` is its place in a list of these."""
+
+    label: str
+    base: CaseResult
+    head: CaseResult
+    allowed_by: str | None  # the pattern of `--allow-bits` that matches it
 
 
-def _in_words(errors: Sequence[tuple[float, float]]) -> str:
+def compare_accuracy(cases: Sequence[SharedCase], outputs: pd.DataFrame) -> Iterator[DiffEntry]:
+    """The outputs whose RMS error clearly changed. `outputs` is from `match_outputs`, for examples with equal inputs.
+
+    Any change of rounding moves each example's error up or down, in a small tensor by a large factor. So a change
+    counts only if the examples agree on it: the mean of their logarithmic ratios must stand clear of its standard
+    error. Examples with equal bits say nothing about the target, and are left out.
+    """
+    rows = outputs.dropna(subset="rms_error_base")
+    old, new = rows.rms_error_base, rows.rms_error_head
+    is_moved = rows.digest_base.fillna("") != rows.digest_head.fillna("")
+    is_moved &= old.between(0, math.inf, inclusive="left") & new.between(0, math.inf, inclusive="left")
+    with np.errstate(all="ignore"):  # the doublings are infinite where only one side is exact
+        rows = rows.assign(doublings=(new.map(np.log2) - old.map(np.log2)).mask(old == new, 0).where(is_moved))
+    rows["step"] = rows.doublings.clip(-_MOST_DOUBLINGS, _MOST_DOUBLINGS)
+    groups = rows.groupby(["case_index", "output"], sort=False)
+    steps = groups.step.agg(n="count", drift="mean", spread="std").query(f"n >= {_FEWEST_EXAMPLES}")
+    standard_error = steps.spread.clip(lower=(_FEW / steps.n).clip(upper=1) ** 0.5) / steps.n**0.5
+    is_clear = steps.drift.abs() >= (_STANDARD_ERRORS * standard_error).clip(lower=math.log2(_LEAST_FACTOR))
+    key: Any
+    for key, drift in steps.drift[is_clear].items():
+        moved = groups.get_group(key).dropna(subset="step").sort_values("step", ascending=drift < 0, kind="stable")
+        examples = tuple(map("{:.2g} → {:.2g} in {}".format, moved.rms_error_base, moved.rms_error_head, moved.pair))
+        change = Change.WORSE if drift > 0 else Change.BETTER
+        yield DiffEntry(change, cases[key[0]].label, key[1], _describe_accuracy(moved), examples)
+
+
+def _describe_accuracy(moved: pd.DataFrame) -> str:
     sentences = []
-    if ratios := [math.log2(new) - math.log2(old) for old, new in errors if old and new]:
-        mean = statistics.fmean(ratios)
-        factor, way = 2 ** min(abs(mean), 1000), "larger" if mean > 0 else "smaller"
+    if len(finite := moved.doublings[(moved.rms_error_base > 0) & (moved.rms_error_head > 0)]):
+        factor, way = 2 ** min(abs(finite.mean()), 1000), "larger" if finite.mean() > 0 else "smaller"
         sentences.append(
             f"The RMS error is {factor:{',.1f' if factor < 1e6 else '.1e'}} times {way}, "
-            f"as the geometric mean over {counted(len(ratios), 'example')} whose bits changed."
+            f"as the geometric mean over {counted(len(finite), 'example')} whose bits changed."
         )
-    if was_exact := sum(old == 0 < new for old, new in errors):
-        sentences.append(f"Only base is exact in {counted(was_exact, 'example')}.")
-    if is_exact := sum(new == 0 < old for old, new in errors):
-        sentences.append(f"Only head is exact in {counted(is_exact, 'example')}.")
+    for side, doublings in (("base", math.inf), ("head", -math.inf)):
+        if exact := (moved.doublings == doublings).sum():
+            sentences.append(f"Only {side} is exact in {counted(exact, 'example')}.")
     return " ".join(sentences)
 
 
-def _doublings(old: float, new: float) -> float:
-    if old == 0 or new == 0:
-        return _MOST_DOUBLINGS * ((new > old) - (new < old))
-    return max(-_MOST_DOUBLINGS, min(math.log2(new) - math.log2(old), _MOST_DOUBLINGS))
-
-
-def unpromised_outputs(base: CaseResult, head: CaseResult, pairs: Sequence[ExamplePair]) -> dict[str, str]:
-    """The outputs that may differ between two runs of the same code, each with the reason."""
-    reasons = {}
-    for output in _outputs(pairs):
-        if output in base.nondeterministic or output in head.nondeterministic:
-            reasons[output] = "it is declared `deterministic: false`"
-        elif kinds := [kind for kind in _UNSTEADY if kind in _kinds(base, output) | _kinds(head, output)]:
-            reasons[output] = f"it has a {kinds[0]} finding"
-    return reasons
-
-
-def compare_bits(
-    label: str, base: CaseResult, head: CaseResult, pairs: Sequence[ExamplePair], allowed_by: str | None
-) -> Iterator[DiffEntry]:
-    """`pairs` have equal inputs. `allowed_by` is the pattern that accepts changed bits in this case, if one does."""
-    unpromised = unpromised_outputs(base, head, pairs)
-    for output in _outputs(pairs):
-        both = [pair for pair in pairs if output in pair.head.outputs and output in pair.base.outputs]
-        if output in unpromised:
+def compare_bits(cases: Sequence[SharedCase], outputs: pd.DataFrame) -> Iterator[DiffEntry]:
+    """The outputs whose bits changed, and as UNCOMPARED those that may differ between two runs of the same code."""
+    rows = outputs.dropna(subset="digest_base")
+    rows = rows.assign(differs=rows.digest_head.notna() & (rows.digest_base != rows.digest_head))
+    groups = rows.groupby(["case_index", "output"], sort=False)
+    for (index, output), compared, differing in groups.agg({"digest_head": "count", "differs": "sum"}).itertuples():
+        case = cases[index]
+        before, now = _kinds(case.base, output), _kinds(case.head, output)
+        reasons = [f"it has a {kind} finding" for kind in _UNSTEADY if kind in before | now]
+        if output in (*case.base.nondeterministic, *case.head.nondeterministic):
+            reasons = ["it is declared `deterministic: false`"]
+        if reasons:
+            yield DiffEntry(Change.UNCOMPARED, case.label, output, f"Its bits were not compared: {reasons[0]}.")
+        if reasons or not differing:
             continue
-        before, now = _kinds(base, output), _kinds(head, output)
-        changed, repaired = [], []
-        for pair in both:
-            if pair.base.outputs[output] == pair.head.outputs[output]:
-                continue
-            was_wrong = bool(before) and pair.base.outcome == "failed"
-            is_wrong = bool(now) and pair.head.outcome == "failed"
-            if was_wrong and not is_wrong:
-                repaired.append(pair)
-            elif not (was_wrong and before.intersection(_STRAY) and now.intersection(_STRAY)):
-                changed.append(pair)
-        if changed:
-            detail = f"The bits changed in {len(changed):,} of {counted(len(both), 'example')}."
-            detail += f" {acceptance(head, allowed_by)}"
-            change = Change.BITS if allowed_by is None else Change.ALLOWED
-            yield DiffEntry(change, label, output, detail, tuple(map(str, changed)))
-        if repaired:
+        group = groups.get_group((index, output))
+        was_wrong = (group.outcome_base == "failed") & bool(before)
+        is_repaired = was_wrong & ~((group.outcome_head == "failed") & bool(now))
+        is_stray = was_wrong & bool(before.intersection(_STRAY) and now.intersection(_STRAY))
+        if changed := tuple(map(str, group.pair[group.differs & ~is_repaired & ~is_stray])):
+            detail = f"The bits changed in {len(changed):,} of {counted(compared, 'example')}."
+            change = Change.BITS if case.allowed_by is None else Change.ALLOWED
+            yield DiffEntry(change, case.label, output, f"{detail} {acceptance(case.head, case.allowed_by)}", changed)
+        if repaired := tuple(map(str, group.pair[group.differs & is_repaired])):
             detail = f"The bits changed in {counted(len(repaired), 'example')} that base got wrong and head does not."
-            yield DiffEntry(Change.ALLOWED, label, output, detail, tuple(map(str, repaired)))
-
-
-def _outputs(pairs: Sequence[ExamplePair]) -> list[str]:
-    return list(dict.fromkeys(name for pair in pairs for name in pair.base.outputs))
+            yield DiffEntry(Change.ALLOWED, case.label, output, detail, repaired)
 
 
 def _kinds(case: CaseResult, output: str) -> set[Kind]:
     return {finding.kind for finding in (*case.findings, *case.known) if finding.output in (None, output)}
 
 
-def pair_kernels(base: CaseResult, head: CaseResult) -> list[KernelPair]:
-    """By name, architecture and options; then without the options, where that leaves no doubt."""
-    olds = {(kernel.name, kernel.arch, kernel.options): kernel for kernel in base.kernels}
-    pairs = []
-    left: dict[tuple[str, str], tuple[list[StoredKernel], list[StoredKernel]]] = defaultdict(lambda: ([], []))
-    for new in head.kernels:
-        if old := olds.pop((new.name, new.arch, new.options), None):
-            pairs.append((old, new))
-        else:
-            left[new.name, new.arch][1].append(new)
-    for old in olds.values():
-        left[old.name, old.arch][0].append(old)
-    return pairs + [(before[0], now[0]) for before, now in left.values() if len(before) == len(now) == 1]
+def compare_kernels(cases: Sequence[SharedCase], pairs: pd.DataFrame) -> Iterator[DiffEntry]:
+    """Changed compilers and resources, and kernels that only one side has. `pairs` is from `match_kernels`."""
+    compilers = pairs[["case_index", "compiler_base", "compiler_head"]].drop_duplicates()
+    for _, index, before, now in compilers[compilers.compiler_base != compilers.compiler_head].itertuples():
+        yield DiffEntry(Change.RESOURCES, cases[index].label, "compiler", f"{before} → {now}")
+    differs = pd.DataFrame({name: pairs[f"{name}_base"] != pairs[f"{name}_head"] for name in _RESOURCES})
+    key: Any
+    for key, rows in pairs[differs.any(axis="columns")].groupby(["case_index", "name"], sort=False):
+        lines = "\n".join(map(_describe_resources, rows.record_base, rows.record_head))
+        yield DiffEntry(Change.RESOURCES, cases[key[0]].label, key[1], lines)
+    for case in cases:
+        for side, own, other in (("base", case.base, case.head), ("head", case.head, case.base)):
+            shared = {kernel.name for kernel in other.kernels}
+            if names := dict.fromkeys(kernel.name for kernel in own.kernels if kernel.name not in shared):
+                yield DiffEntry(Change.RESOURCES, case.label, f"kernels that only {side} launches", "\n".join(names))
 
 
-def compare_kernels(label: str, pairs: Sequence[KernelPair]) -> Iterator[DiffEntry]:
-    for before, now in dict.fromkeys((old.compiler, new.compiler) for old, new in pairs):
-        if before != now:
-            yield DiffEntry(Change.RESOURCES, label, "compiler", f"{before} → {now}")
-    lines: dict[str, list[str]] = defaultdict(list)
-    for old, new in pairs:
-        changes = []
-        if old.registers != new.registers:
-            changes.append(f"registers {old.registers} → {new.registers} (limit {new.register_limit})")
-        if old.spilled != new.spilled:
-            changes.append(f"spilled bytes {old.spilled:,} → {new.spilled:,}")
-        if old.shared != new.shared:
-            changes.append(f"shared bytes {old.shared:,} → {new.shared:,}")
-        if changes:
-            lines[new.name].append(f"{new.arch}: {', '.join(changes)}")
-    for name, changed in lines.items():
-        yield DiffEntry(Change.RESOURCES, label, name, "\n".join(changed))
+def _describe_resources(old: StoredKernel, new: StoredKernel) -> str:
+    changes = (text.format(old, new) for name, text in _RESOURCES.items() if getattr(old, name) != getattr(new, name))
+    return f"{new.arch}: {', '.join(changes)}"
 
 
 def compare_findings(
@@ -169,7 +145,7 @@ def compare_findings(
     source: ResultsSource,
     allowed_by: str | None,
 ) -> Iterator[DiffEntry]:
-    """`source` is where head was read, for the reproducers. `allowed_by` is as for `compare_bits`."""
+    """The findings that are new, fixed or remaining. `source` is where head was read, for the reproducers."""
     groups = (base.findings if base else (), base.known if base else (), head.findings, head.known)
     unplaced = {finding.kind for group in groups for finding in group if finding.buffer is None}
     before, accepted_before, now, accepted = (_by_kind(group, unplaced) for group in groups)

@@ -1,24 +1,18 @@
 """Compares two runs, like with like, and says what it could not compare."""
 
 import shlex
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from kerncheck.kinds import Kind
 from kerncheck.results import comparability
 from kerncheck.results.comparability import platform_of
-from kerncheck.results.diff.changes import (
-    compare_accuracy,
-    compare_bits,
-    compare_findings,
-    compare_kernels,
-    pair_kernels,
-    unpromised_outputs,
-)
+from kerncheck.results.diff.changes import SharedCase, compare_accuracy, compare_bits, compare_findings, compare_kernels
 from kerncheck.results.diff.losses import Loss, acceptance, lost_bits, spread_findings, why_unlike
 from kerncheck.results.diff.model import FAILING, Change, Compared, Diff, DiffEntry
-from kerncheck.results.diff.pairing import CasePair, ExamplePair, pair_cases, pair_examples
+from kerncheck.results.diff.pairing import ExamplePair, match_examples, match_kernels, match_outputs, pair_cases
+from kerncheck.results.frames import example_frame, kernel_frame
 from kerncheck.results.model import CaseResult
 from kerncheck.results.source import ResultsSource
 from kerncheck.results.summary import counted, describe_kind
@@ -29,10 +23,7 @@ _ENVIRONMENT = ("device", "driver", "compiler", "torch", "cupy", "python", "kern
 
 def compare(base: ResultsSource, head: ResultsSource, allow_bits: Sequence[str] = ()) -> Diff:
     """`allow_bits` are patterns for the names of cases whose bits may change."""
-    comparison = _Comparison(base, head, allow_bits)
-    for pair in pair_cases(base.results.cases, head.results.cases):
-        comparison.add(pair)
-    return comparison.finish()
+    return _Comparison(base, head, allow_bits).diff()
 
 
 class _Comparison:
@@ -42,31 +33,62 @@ class _Comparison:
         self._head_shards = comparability.shards_of(head.results, head.name)
         self._entries: list[DiffEntry] = []
         self._notes: list[DiffEntry] = []
-        self._counts = Counter[str]()
         self._other_draws = _other_draws(base, head)
         self._undrawn: list[str] = []  # the cases that cannot be compared for that reason
         self._unpaired = 0  # failing entries that say only that head ran other examples
-        self._ran_examples = any(case.runs for source in (base, head) for case in source.results.cases)
 
-    def add(self, pair: CasePair) -> None:
-        label, base, head = pair.label, pair.base, pair.head
-        if head is None:
-            assert base is not None
-            self._gone(label, base)
-        elif not self._alike:
-            for finding in head.findings:
-                detail = f"Head has this finding. Only a base like it can tell whether it is new.\n{finding.message}"
-                self._say(Change.UNCOMPARED, label, detail, describe_kind(finding))
-            if base is not None:
-                self._kernels(label, base, head)
-        elif base is None:
-            self._entries += compare_findings(label, None, head, (), self._head, self._allowed_by(head))
-            change = Change.ADDED if head.status in _CHECKED else Change.UNCOMPARED
-            self._say(change, label, f"Base has no such case. In head it {_state(head)}")
+    def diff(self) -> Diff:
+        pairs = list(pair_cases(self._base.results.cases, self._head.results.cases))
+        shared = []
+        for label, base, head in pairs:
+            if base and head:
+                shared.append(SharedCase(label, base, head, self._allowed_by(head)))
+            if base and not head:
+                self._gone(label, base)
+            elif head and not self._alike:
+                for each in head.findings:
+                    detail = f"Head has this finding. Only a base like it can tell whether it is new.\n{each.message}"
+                    self._say(Change.UNCOMPARED, label, detail, describe_kind(each))
+            elif head and not base:
+                self._entries += compare_findings(label, None, head, (), self._head, self._allowed_by(head))
+                change = Change.ADDED if head.status in _CHECKED else Change.UNCOMPARED
+                self._say(change, label, f"Base has no such case. In head it {_state(head)}")
+        if self._alike:
+            examples = self._compare_examples(shared)
+            checked = [case for case in shared if _was_checked(case)]
+            compared = Compared(len(checked), examples, self._compare_kernels(checked))
         else:
-            self._both(label, base, head)
+            compared = Compared(kernels=self._compare_kernels(shared))
+        self._compare_settings()
+        order = {pair.label: place for place, pair in enumerate(pairs)}
+        entries, notes = (
+            tuple(sorted(each, key=lambda entry: order.get(entry.case, len(pairs))))
+            for each in (self._entries, self._notes)
+        )
+        names = [f"{source.name}, on {platform_of(source.results)}" for source in (self._base, self._head)]
+        return Diff(names[0], names[1], compared, entries, notes, self._obstacle(compared))
 
-    def finish(self) -> Diff:
+    def _compare_examples(self, cases: Sequence[SharedCase]) -> int:
+        """Compares all but the kernels. Returns how many examples gave results from equal inputs in both runs."""
+        base, head = example_frame([case.base for case in cases]), example_frame([case.head for case in cases])
+        pairs = match_examples(base, head)
+        by_case = pairs.groupby("case_index").pair.agg(list)
+        for index, case in enumerate(cases):
+            self._compare_case(case, by_case.get(index, []))
+        pairs = pairs[pairs.case_index.isin([index for index, case in enumerate(cases) if _was_checked(case)])]
+        pairs = pairs[pairs.pair.map(why_unlike) == ""]
+        outputs = match_outputs(pairs, base, head)
+        for entry in (*compare_bits(cases, outputs), *compare_accuracy(cases, outputs)):
+            (self._notes if entry.change == Change.UNCOMPARED else self._entries).append(entry)
+        return len(pairs)
+
+    def _compare_kernels(self, cases: Sequence[SharedCase]) -> int:
+        """Returns how many builds were compared."""
+        pairs = match_kernels(kernel_frame([case.base for case in cases]), kernel_frame([case.head for case in cases]))
+        self._entries += compare_kernels(cases, pairs)
+        return len(pairs)
+
+    def _compare_settings(self) -> None:
         base, head = self._base.results, self._head.results
         for key in _ENVIRONMENT:
             before, now = base.environment.get(key), head.environment.get(key)
@@ -77,9 +99,6 @@ class _Comparison:
         for pattern in self._allow_bits:
             if not any(_matches(case.name, pattern) for case in head.cases):
                 self._notes.append(DiffEntry(Change.UNCOMPARED, "", f"--allow-bits {pattern}", "It matches no case."))
-        names = [f"{source.name}, on {platform_of(source.results)}" for source in (self._base, self._head)]
-        compared = Compared(**self._counts)
-        return Diff(names[0], names[1], compared, tuple(self._entries), tuple(self._notes), self._obstacle(compared))
 
     def _obstacle(self, compared: Compared) -> str:
         if not self._alike:
@@ -98,8 +117,8 @@ class _Comparison:
             not failing and any(each.change in (Change.FIXED, Change.ALLOWED) for each in self._entries)
         ):
             return ""
-        if compared.cases and not self._ran_examples:  # two audits
-            return ""
+        if compared.cases and not any(case.runs for case in (*self._base.results.cases, *self._head.results.cases)):
+            return ""  # two audits
         return f"No example gave results in both runs. {self._replay_advice}"
 
     @property
@@ -117,26 +136,18 @@ class _Comparison:
         else:
             self._notes.append(DiffEntry(Change.UNCOMPARED, label, "", f"It is not in head. In base it {_state(base)}"))
 
-    def _both(self, label: str, base: CaseResult, head: CaseResult) -> None:
-        pairs = pair_examples(base.runs, head.runs)
-        self._entries += compare_findings(label, base, head, pairs, self._head, self._allowed_by(head))
+    def _compare_case(self, case: SharedCase, pairs: list[ExamplePair]) -> None:
+        label, base, head = case.label, case.base, case.head
+        self._entries += compare_findings(label, base, head, pairs, self._head, case.allowed_by)
         if base.status not in _CHECKED:
             entry = DiffEntry(Change.UNCOMPARED, label, "", f"In base it {_state(base)}\nIn head it {_state(head)}")
             (self._notes if base.status == head.status == "skipped" else self._entries).append(entry)
-            return
-        if head.status not in _CHECKED:
+        elif head.status not in _CHECKED:
             self._say(Change.LOST, label, f"It {base.status} in base. In head it {_state(head)}")
-            return
-        self._counts["cases"] += 1
-        self._checks(label, base, head)
-        self._kernels(label, base, head)
-        self._losses(label, base, head, pairs)
-        pairs = self._comparable(label, base, head, pairs)
-        self._counts["examples"] += len(pairs)
-        for output, reason in unpromised_outputs(base, head, pairs).items():
-            self._notes.append(DiffEntry(Change.UNCOMPARED, label, output, f"Its bits were not compared: {reason}."))
-        self._entries += compare_bits(label, base, head, pairs, self._allowed_by(head))
-        self._entries += compare_accuracy(label, pairs)
+        else:
+            self._lost_checks(label, base, head)
+            self._losses(label, base, head, pairs)
+            self._uncompared_examples(label, base, head, pairs)
 
     def _losses(self, label: str, base: CaseResult, head: CaseResult, pairs: list[ExamplePair]) -> None:
         allowed_by = self._allowed_by(head)
@@ -158,7 +169,7 @@ class _Comparison:
     def _allowed_by(self, case: CaseResult) -> str | None:
         return next((pattern for pattern in self._allow_bits if _matches(case.name, pattern)), None)
 
-    def _checks(self, label: str, base: CaseResult, head: CaseResult) -> None:
+    def _lost_checks(self, label: str, base: CaseResult, head: CaseResult) -> None:
         by_reason = defaultdict(list)
         for kind, status in base.statuses.items():
             if status.extent == "baseline":  # a matter of the command line, and done here anyway
@@ -173,19 +184,7 @@ class _Comparison:
         if audited and (dropped := dict.fromkeys(each.arch for each in base.kernels if each.arch not in audited)):
             self._say(Change.LOST, label, f"Head is not audited for {', '.join(dropped)}, as base was.", "launch")
 
-    def _kernels(self, label: str, base: CaseResult, head: CaseResult) -> None:
-        pairs = pair_kernels(base, head)
-        self._counts["kernels"] += len(pairs)
-        self._entries += compare_kernels(label, pairs)
-        for side, case, other in (("base", base, head), ("head", head, base)):
-            shared = {kernel.name for kernel in other.kernels}
-            if names := dict.fromkeys(kernel.name for kernel in case.kernels if kernel.name not in shared):
-                self._say(Change.RESOURCES, label, "\n".join(names), f"kernels that only {side} launches")
-
-    def _comparable(
-        self, label: str, base: CaseResult, head: CaseResult, pairs: list[ExamplePair]
-    ) -> list[ExamplePair]:
-        """The examples that gave results from equal inputs in both runs. The others get an entry."""
+    def _uncompared_examples(self, label: str, base: CaseResult, head: CaseResult, pairs: list[ExamplePair]) -> None:
         if unpaired := len(base.runs) - len(pairs):
             detail = f"Head did not run {unpaired:,} of base's {counted(len(base.runs), 'example')}."
             self._say(Change.UNCOMPARED, label, f"{detail} {self._replay_advice}")
@@ -194,16 +193,18 @@ class _Comparison:
             self._say(Change.UNCOMPARED, label, detail)
         by_reason = defaultdict(list)
         for pair in pairs:
-            if pair.base.outputs or pair.head.outputs:
-                by_reason[why_unlike(pair)].append(pair)
+            if (pair.base.outputs or pair.head.outputs) and (reason := why_unlike(pair)):
+                by_reason[reason].append(str(pair))
         for reason, unlike in by_reason.items():
-            if reason:
-                detail = f"In {counted(len(unlike), 'example')}, {reason}."
-                self._entries.append(DiffEntry(Change.UNCOMPARED, label, "", detail, tuple(map(str, unlike))))
-        return by_reason[""]
+            detail = f"In {counted(len(unlike), 'example')}, {reason}."
+            self._entries.append(DiffEntry(Change.UNCOMPARED, label, "", detail, tuple(unlike)))
 
     def _say(self, change: Change, label: str, detail: str, subject: str = "") -> None:
         self._entries.append(DiffEntry(change, label, subject, detail))
+
+
+def _was_checked(case: SharedCase) -> bool:
+    return case.base.status in _CHECKED and case.head.status in _CHECKED
 
 
 def _other_draws(base: ResultsSource, head: ResultsSource) -> str:

@@ -1,13 +1,15 @@
 """A baseline: results cut down to what `diff` and `run --baseline` read, for committing."""
 
+from typing import Any
+
 from kerncheck.reporting.folder import REPORTS
 from kerncheck.results.json_file import RESULTS, render_packed
-from kerncheck.results.model import CaseResult, Results, StoredFinding
-from kerncheck.results.output_lock import ClaimedFolder, holds_results
+from kerncheck.results.model import CaseResult, Results
+from kerncheck.results.output_lock import ClaimedFolder
 
 # No timings, so that the file changes only when the results do.
 _NOT_OF_A_CASE = ("description", "seconds", "notes", "printed", "ulps")
-_OF_A_FINDING = ("id", "kind", "output", "buffer", "message", "params", "first_example", "occurrences", "reason")
+_NOT_OF_A_FINDING = {"values", "layout", "first_params", "reproducer", "source", "map", "worst", "largest"}
 
 
 class BaselineFolder(ClaimedFolder):
@@ -19,9 +21,6 @@ class BaselineFolder(ClaimedFolder):
         slim = results.model_copy(update={"cases": tuple(map(_slim_case, results.cases))})
         self._write_reports({RESULTS: render_packed(slim)})
 
-    def _vouches_for_itself(self) -> bool:
-        return holds_results(self.path)
-
     def _check_ownership(self) -> None:
         super()._check_ownership()
         if all((self.path / name).exists() for name in REPORTS):
@@ -29,12 +28,6 @@ class BaselineFolder(ClaimedFolder):
 
 
 def _slim_case(case: CaseResult) -> CaseResult:
-    kept = {key: value for key, value in case if key not in _NOT_OF_A_CASE}
-    kept |= {key: tuple(map(_slim_finding, kept[key])) for key in ("findings", "known")}
-    return CaseResult(**kept | {"runs": tuple(run.model_copy(update={"error_ratio": {}}) for run in case.runs)})
-
-
-def _slim_finding(finding: StoredFinding) -> StoredFinding:
-    return StoredFinding(
-        **{key: getattr(finding, key) for key in _OF_A_FINDING}, against_baseline=finding.against_baseline
-    )
+    left_out: Any = {"findings": {"__all__": _NOT_OF_A_FINDING}, "known": {"__all__": _NOT_OF_A_FINDING}}
+    left_out["runs"] = {"__all__": {"error_ratio"}}
+    return CaseResult.model_validate(case.model_dump(exclude=left_out | dict.fromkeys(_NOT_OF_A_CASE, True)))

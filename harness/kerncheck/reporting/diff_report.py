@@ -3,18 +3,16 @@
 import pandas as pd
 
 from kerncheck.reporting.csv_report import render_table
-from kerncheck.reporting.markdown_report import MAX_CHARACTERS, block, span
+from kerncheck.reporting.markdown_report import MAX_CHARACTERS, block, count_fitting, span
 from kerncheck.reporting.page import render_page
 from kerncheck.results.diff.model import FAILING, Change, Diff, DiffEntry
 from kerncheck.results.json_file import RESULTS
 from kerncheck.results.output_lock import ClaimedFolder
 
 NOTES = "Not compared by design"
-
-_EXAMPLES_IN_MARKDOWN = 5
-
 PAGE = "diff.html"
 
+_EXAMPLES_IN_MARKDOWN = 5
 _SIGNATURE = b'<meta name="generator" content="kerncheck diff">'
 
 
@@ -43,27 +41,17 @@ def render_markdown(diff: Diff) -> str:
     ]
     sections = [(change.heading, entries, change.tone != "skipped") for change, entries in diff.sections.items()]
     sections += [(NOTES, list(diff.notes), False)] if diff.notes else []
-    # In bytes, which no way of counting characters exceeds. Each section leaves its share to those after it.
+    # The room is in bytes, to be safe however characters are counted. A section takes at most half of what is left.
     room = MAX_CHARACTERS - len("".join(parts).encode()) - 200 * len(sections)
     for position, (heading, entries, is_open) in enumerate(sections):
-        shown = _fitting(entries, room // min(2, len(sections) - position))
+        texts = [f"{span(entry.title)}\n\n{block(entry.text(_EXAMPLES_IN_MARKDOWN))}" for entry in entries]
+        shown = texts[: count_fitting((len(text.encode()) for text in texts), room // min(2, len(sections) - position))]
         room -= sum(len(text.encode()) + 2 for text in shown)
         if rest := len(entries) - len(shown):
             shown.append(f"And {rest:,} more: see `diff.html`.")
         title = f"{heading} ({len(entries):,})"
         parts += [f"### {title}", *shown] if is_open else [f"<details><summary>{title}</summary>", *shown, "</details>"]
     return "\n\n".join(parts) + "\n"
-
-
-def _fitting(entries: list[DiffEntry], room: int) -> list[str]:
-    texts = []
-    for entry in entries:
-        text = f"{span(entry.title)}\n\n{block(entry.text(_EXAMPLES_IN_MARKDOWN))}"
-        room -= len(text.encode()) + 2
-        if room < 0:
-            break
-        texts.append(text)
-    return texts
 
 
 class DiffFolder(ClaimedFolder):

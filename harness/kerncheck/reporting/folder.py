@@ -12,7 +12,7 @@ from kerncheck.reporting.junit_report import render_junit
 from kerncheck.reporting.markdown_report import render_markdown
 from kerncheck.results.json_file import RESULTS, read_results, render_json
 from kerncheck.results.model import REPRODUCER, Results
-from kerncheck.results.output_lock import ClaimedFolder, digest_of, holds_results, replace_file
+from kerncheck.results.output_lock import ClaimedFolder, digest_of, replace_file
 
 __all__ = ["ResultsFolder", "read_results"]
 
@@ -37,7 +37,7 @@ class ResultsFolder(ClaimedFolder):
 
     @staticmethod
     def prepare_reports() -> None:
-        """Saves `write` the time."""
+        """Imports pandas and compiles the templates now, so that `write` need not."""
         from kerncheck.reporting.page import compile_templates
 
         for report in ("csv_report", "html_report"):
@@ -91,9 +91,6 @@ class ResultsFolder(ClaimedFolder):
 
     def _may_list(self, name: str) -> bool:
         return name in REPORTS or bool(REPRODUCER.fullmatch(name))
-
-    def _vouches_for_itself(self) -> bool:
-        return holds_results(self.path)
 
     def _check_ownership(self) -> None:
         super()._check_ownership()

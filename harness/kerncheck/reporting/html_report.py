@@ -1,7 +1,7 @@
 """`report.html`: one file that needs no network."""
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +13,7 @@ from kerncheck.reporting import pictures
 from kerncheck.reporting.page import render_page
 from kerncheck.results import summary
 from kerncheck.results.frames import case_frame, example_frame, finding_frame, kernel_frame
-from kerncheck.results.model import CaseResult, Results, Scalar, StoredExample
+from kerncheck.results.model import CaseResult, Results, Scalar
 
 _MOST_LISTED = 8
 _MOST_CHOICES = 24
@@ -28,7 +28,7 @@ class CoveredValue:
 
 @dataclass(frozen=True)
 class Covered:
-    """A few values, or a size. `places` put each of a size's values from 0 to 100, on a logarithmic scale."""
+    """What the examples covered of one param: a few `choices`, or many sizes at logarithmic `places` from 0 to 100."""
 
     name: str
     choices: tuple[CoveredValue, ...] = ()
@@ -55,19 +55,15 @@ class Shapes:
 
 
 def coverage(case: CaseResult) -> list[Covered]:
-    """Only examples that the target computed and that were judged count as covered."""
-    params: dict[str, list[tuple[int, Scalar, bool]]] = {}
-    judged: list[StoredExample] = []
-    for position, run in enumerate(case.runs):
-        if run.outcome in ("passed", "failed"):
-            judged.append(run)
-            for name, value in run.params.items():
-                params.setdefault(name, []).append((position, value, run.outcome == "failed"))
+    """What a case's examples covered. Only those count that the target computed and that were judged."""
+    judged = [(run, run.outcome == "failed") for run in case.runs if run.outcome in ("passed", "failed")]
+    params = defaultdict(list)
+    for position, (run, failed) in enumerate(judged):
+        for name, value in run.params.items():
+            params[name].append((position, value, failed))
     rows = [_param(name, seen) for name, seen in params.items()]
     for key in ("values", "layout"):
-        rows.append(
-            _listed(key, ((each, run.outcome == "failed") for run in judged for each in {*getattr(run, key).values()}))
-        )
+        rows.append(_listed(key, ((each, failed) for run, failed in judged for each in {*getattr(run, key).values()})))
     unjudged = (run.outcome for run in case.runs if run.outcome not in ("passed", "failed"))
     rows.append(_listed("not counted", ((outcome, False) for outcome in unjudged)))
     return [row for row in rows if row.choices or row.places]
@@ -102,12 +98,9 @@ def _listed(name: str, seen: Iterable[tuple[str, bool]]) -> Covered:
     counts = Counter(seen)
     # By length first, which puts whole numbers in order.
     texts = sorted({text for text, _ in counts}, key=lambda text: (len(text) if text.isdecimal() else 0, text))
-    choices = (
-        CoveredValue(text, counts[text, False] + counts[text, True], counts[text, True])
-        for text in texts[:_MOST_CHOICES]
-    )
+    choices = (CoveredValue(text, counts[text, False] + counts[text, True], counts[text, True]) for text in texts)
     rest = len(texts) - _MOST_CHOICES
-    return Covered(name, tuple(choices), f"and {rest:,} more" if rest > 0 else "")
+    return Covered(name, tuple(choices)[:_MOST_CHOICES], f"and {rest:,} more" if rest > 0 else "")
 
 
 def _tightest_kernels(cases: Sequence[CaseResult]) -> dict[int, list[Any]]:
@@ -116,16 +109,18 @@ def _tightest_kernels(cases: Sequence[CaseResult]) -> dict[int, list[Any]]:
     kernels = kernel_frame(cases).sort_values(tightness).drop_duplicates(["case_index", "arch"], keep="last")
     order = kernels.sort_values([*tightness, "case_index"], ascending=[False, False, True]).case_index
     rows: dict[Any, list[Any]] = {index: [] for index in order}
-    for row in (
-        kernels.assign(digits=kernels.arch.str.rstrip("af").str.len()).sort_values(["digits", "arch"]).itertuples()
-    ):
+    kernels["digits"] = kernels.arch.str.rstrip("af").str.len()  # sm_90a comes before sm_100
+    for row in kernels.sort_values(["digits", "arch"]).itertuples():
         rows[row.case_index].append(row)
     return rows
 
 
 def render_html(results: Results, folder: Path) -> str:
     cases = tuple(sorted(results.cases, key=lambda case: summary.WORST_FIRST.index(case.status)))
-    findings = finding_frame(cases, folder)
+    findings, notes = finding_frame(cases, folder), defaultdict(list)
+    for case in cases:
+        for note in case.notes:
+            notes[note].append(case)
     return render_page(
         "report.html",
         ("report.css", "pictures.css", "cases.css"),
@@ -135,7 +130,7 @@ def render_html(results: Results, folder: Path) -> str:
         findings=list(findings[~findings.known].itertuples()),
         known=list(findings[findings.known].itertuples()),
         tightest=_tightest_kernels(cases),
-        folder=folder,
+        notes=notes,
         coverage=coverage,
         shapes_of=_shapes,
         pictures=pictures,

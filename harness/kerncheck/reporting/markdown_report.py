@@ -1,27 +1,17 @@
 """`summary.md`, short enough for a pull-request comment. Users' text stands only in code spans and blocks."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from pathlib import Path
 
+from kerncheck.results import summary
 from kerncheck.results.model import Results
-from kerncheck.results.summary import (
-    all_shortfalls,
-    counted,
-    describe_kind,
-    describe_reach,
-    finding_text,
-    gaps_by_reason,
-    printable,
-    shortened,
-    tally,
-    verdict,
-)
+from kerncheck.results.summary import counted, describe_kind, describe_reach, finding_text, printable, shortened
 
 MAX_CHARACTERS = 60_000  # GitHub takes 65,536 in a comment
 _LONGEST_BLOCK = 2000
 _LONGEST_SPAN = 300
-
 _CASES_NAMED = 5
 
 
@@ -40,15 +30,20 @@ def _fence(text: str, least: int) -> str:
     return "`" * max([least, *(len(run) + 1 for run in re.findall("`+", text))])
 
 
+def count_fitting(sizes: Iterable[int], room: int) -> int:
+    """How many texts of these sizes fit into `room`, with a blank line after each."""
+    return sum(end <= room for end in accumulate(size + 2 for size in sizes))
+
+
 def render_markdown(results: Results, folder: Path) -> str:
     parts = [
-        f"## kerncheck: {verdict(results)}",
-        f"{tally(results)}. Back end {span(results.backend)}, seed {results.seed}.",
+        f"## kerncheck: {summary.verdict(results)}",
+        f"{summary.tally(results)}. Back end {span(results.backend)}, seed {results.seed}.",
     ]
     room = MAX_CHARACTERS - 1000
     sections = {
         "Errors": [f"{span(case.name)}\n\n{block(case.reason)}" for case in results.cases if case.status == "error"],
-        "Incomplete": list(map(block, all_shortfalls(results))),
+        "Incomplete": list(map(block, summary.all_shortfalls(results))),
         "Findings": [
             f"{span(case.name)}: {span(describe_kind(finding))}\n\n{block(finding_text(folder, finding))}"
             for case in results.cases
@@ -71,12 +66,7 @@ def render_markdown(results: Results, folder: Path) -> str:
     for title, entries in sections.items():
         if not entries:
             continue
-        shown: list[str] = []
-        allowance = room // 2  # so that a long section leaves room for those after it
-        for entry in entries:
-            if (allowance := allowance - len(entry) - 2) < 0:
-                break
-            shown.append(entry)
+        shown = entries[: count_fitting(map(len, entries), room // 2)]  # leaves room for the sections after it
         body = ("\n" if entries[0].startswith("- ") else "\n\n").join(shown)
         rest = len(entries) - len(shown)
         parts += filter(None, [f"### {title}", body, f"And {rest:,} more: see `report.html`." if rest else ""])
@@ -88,6 +78,6 @@ def _not_checked(results: Results) -> Iterator[str]:
     for case in results.cases:
         if case.status == "skipped":
             yield f"- {span(case.name)} was skipped: {span(case.reason)}"
-    for (kinds, reason), cases in gaps_by_reason(results.cases).items():
+    for (kinds, reason), cases in summary.gaps_by_reason(results.cases).items():
         names = counted(len(cases), "case") if len(cases) > _CASES_NAMED else ", ".join(span(c.name) for c in cases)
         yield f"- {kinds} in {names}: {span(reason)}"

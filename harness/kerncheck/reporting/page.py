@@ -1,4 +1,4 @@
-"""Renders a page of results that nobody vouches for: all text is escaped, and texts and lists have limits."""
+"""Renders a page of untrusted results: all text is escaped, and texts and lists have limits."""
 
 import base64
 import hashlib
@@ -32,7 +32,7 @@ def render_page(template: str, styles: Iterable[str], script: str = "", **contex
 
 
 def compile_templates(prefix: str) -> None:
-    """Saves `render_page` the time."""
+    """Compiles the templates now, so that `render_page` need not."""
     for template in _TEMPLATES.glob(f"{prefix}*.html"):
         _environment().get_template(template.name)
 

@@ -1,1 +1,1 @@
-"""The stored format and the reports made from it."""
+"""The stored formats, and what is computed from them: summaries, DataFrames, merges and diffs."""

@@ -12,8 +12,7 @@ from kerncheck.results.model import Results, StoredExample
 # With one of these, an example's bits are a matter of chance.
 UNSTEADY = (Kind.RACE, Kind.NONDETERMINISTIC, Kind.UNINITIALIZED, Kind.OUT_OF_BOUNDS)
 
-KEY = "shard"
-
+SHARD_KEY = "shard"  # in a run's environment
 _LABEL = re.compile(r"([0-9]{1,5}(?:,[0-9]{1,5})*)/([0-9]{1,5})")
 
 
@@ -24,13 +23,13 @@ def platform_keys(results: Results) -> dict[str, str]:
 
 
 def platform_of(results: Results) -> str:
-    """The same in words."""
+    """`platform_keys` in words."""
     backend, *details = platform_keys(results).values()
     return f"{backend} ({', '.join(details)})" if details else backend
 
 
 def example_key(example: StoredExample, ignored: Collection[str] = ()) -> str:
-    """Equal for examples that were drawn alike, but for the `ignored` params."""
+    """A text that is equal for examples that were drawn alike, apart from the `ignored` params."""
     params = {name: value for name, value in example.params.items() if name not in ignored}
     return json.dumps([params, example.seed, example.values, example.layout], sort_keys=True)
 
@@ -49,8 +48,8 @@ class Shards:
 
 
 def shards_of(results: Results, name: str) -> Shards | None:
-    """None for a run that was not split. `name` is for the error."""
-    if (label := results.environment.get(KEY)) is None:
+    """The shards that the results hold, or None for a run that was not split. `name` is for the error."""
+    if (label := results.environment.get(SHARD_KEY)) is None:
         return None
     if found := _LABEL.fullmatch(label):
         shards = Shards(frozenset(map(int, found[1].split(","))), int(found[2]))

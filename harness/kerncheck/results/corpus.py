@@ -10,7 +10,7 @@ from pathlib import Path
 from kerncheck.case.loader import CORPUS_MARK
 from kerncheck.errors import SetupError, display_path
 from kerncheck.kinds import Kind
-from kerncheck.results.json_file import StoredReader
+from kerncheck.results.json_file import read_stored
 from kerncheck.results.model import Scalar, Stored
 from kerncheck.results.output_lock import locked, replace_file
 
@@ -56,7 +56,7 @@ class CaseCorpus(Stored):
 
 
 class Corpus:
-    """A case's `identity` is its name, with its path if the run has another of that name."""
+    """The corpus folder. A case's `identity` is its name, with its path if the run has another of that name."""
 
     def __init__(self, path: Path) -> None:
         self.path = path.absolute()
@@ -64,7 +64,7 @@ class Corpus:
 
     @contextlib.contextmanager
     def claimed(self) -> Iterator[None]:
-        """Only one run may write at a time. Reading needs no claim, since files are replaced whole."""
+        """Locks the folder for writing. Reading needs no lock, since files are replaced whole."""
         with contextlib.ExitStack() as claim:
             try:
                 self.repro_folder.mkdir(parents=True, exist_ok=True)
@@ -80,7 +80,7 @@ class Corpus:
         if not os.path.lexists(file):
             return CaseCorpus(case=identity)
         cure = "Restore the file, or delete it to start this case afresh"
-        return StoredReader("corpus files", FORMAT, MAX_BYTES, CaseCorpus.model_validate, cure).read(file)
+        return read_stored(file, "corpus files", FORMAT, MAX_BYTES, CaseCorpus.model_validate, cure)
 
     def write(self, kept: CaseCorpus) -> None:
         self._replace(self._file(kept.case, ".json"), kept.model_dump_json(indent=1) + "\n")

@@ -1,23 +1,17 @@
-"""`results.json`: writing it, and reading it as data that nobody vouches for."""
+"""Writes `results.json`, plain or packed as a baseline, and reads stored files as untrusted data."""
 
 import json
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 from pydantic import Field, ValidationError
 
 from kerncheck.errors import SetupError, display_path
-from kerncheck.results.model import FORMAT, Results, Stored
+from kerncheck.results.model import FORMAT, Record, Results, Stored
 
 T = TypeVar("T")
-
-Record = Mapping[str, Any]
-
-_ABSENT: dict[str, Any] = {}  # the cell of a record that lacks the column; no value is a mapping
-_LEAST_USES = 3  # how often a column's words must recur, on average, to be listed
 
 RESULTS = "results.json"
 MAX_BYTES = 256 * 2**20
@@ -25,54 +19,72 @@ MAX_BYTES = 256 * 2**20
 _ONE_A_LINE = ("runs", "kernels", "ulps", "source", "columns", "rows")
 _INLINE = ("statuses", "worst", "largest")
 _PACKED = {"runs": ("params", "values", "layout"), "kernels": ()}  # with the mappings that a record must have
-_LEAST_RECORD = 64  # bytes that any record takes, beside those that `unpack` counts
+_ABSENT: Record = {}  # the cell of a record that lacks the column; no value is a mapping
+_LEAST_USES = 3  # how often a column's words must recur, on average, to be listed
+_LEAST_RECORD = 64  # bytes that any record takes, beside those that `_unpack` counts
 
 
-@dataclass(frozen=True)
-class StoredReader(Generic[T]):
-    noun: str  # what such files are called, in the plural
-    format: int
-    max_bytes: int
-    validate: Callable[[dict[str, Any]], T]  # raises ValueError
-    cure: str = ""  # a sentence for a damaged file
-
-    def read(self, file: Path) -> T:
-        """Raises SetupError with the file and the cause."""
-        name, cure = display_path(file), self.cure and f". {self.cure}"
-        try:
-            with file.open("rb") as stream:
-                content = stream.read(min(file.stat().st_size, self.max_bytes) + 1)
-            if len(content) > self.max_bytes:
-                raise SetupError(f"{name}: the file is over the limit of {self.max_bytes // 2**20} MiB")
-            stored = json.loads(content)
-        except OSError as error:
-            raise SetupError(f"{name}: cannot read the file: {error.strerror}") from None
-        except json.JSONDecodeError as error:
-            raise SetupError(
-                f"{name}:{error.lineno}: the file is cut short or is not JSON: {error.msg}{cure}"
-            ) from None
-        except (ValueError, RecursionError):
-            raise SetupError(f"{name}: the file is not JSON text, or is nested too deeply{cure}") from None
-        number = stored.get("format") if isinstance(stored, dict) else None
-        if isinstance(number, int) and number > self.format:
-            raise SetupError(
-                f"{name}: needs a kerncheck that reads {self.noun} of format {number}. This one reads {self.format}"
-            )
-        if number != self.format:
-            raise SetupError(
-                f'{name}: these are not kerncheck\'s {self.noun}, which have "format": {self.format}{cure}'
-            )
-        try:
-            return self.validate(stored)
-        except ValueError as error:
-            raise SetupError(f"{name}: {cause_of(error)}{cure}") from None
+def read_results(folder: Path) -> Results:
+    """The results in a folder, or in the file that is named. Raises SetupError with the file and the cause."""
+    try:
+        file = folder if folder.is_file() else folder / RESULTS
+        if not file.is_file():
+            raise SetupError(f"{display_path(file)}: no such file. Give a folder that `kerncheck run --out` wrote")
+    except OSError as error:
+        raise SetupError(f"{display_path(folder)}: cannot read it: {error.strerror}") from None
+    return read_stored(file, "results", FORMAT, MAX_BYTES, _validated)
 
 
-def cause_of(error: ValueError) -> str:
+def read_stored(file: Path, noun: str, format: int, limit: int, validate: Callable[[Record], T], cure: str = "") -> T:
+    """Reads a JSON file of at most `limit` bytes, or raises SetupError with the file and the cause.
+
+    `noun` is what such files are called, `validate` raises ValueError, and `cure` is a sentence for a damaged file.
+    """
+    name, cure = display_path(file), cure and f". {cure}"
+    try:
+        with file.open("rb") as stream:
+            content = stream.read(min(file.stat().st_size, limit) + 1)
+        if len(content) > limit:
+            raise SetupError(f"{name}: the file is over the limit of {limit // 2**20} MiB")
+        stored = json.loads(content)
+    except OSError as error:
+        raise SetupError(f"{name}: cannot read the file: {error.strerror}") from None
+    except json.JSONDecodeError as error:
+        raise SetupError(f"{name}:{error.lineno}: the file is cut short or is not JSON: {error.msg}{cure}") from None
+    except (ValueError, RecursionError):
+        raise SetupError(f"{name}: the file is not JSON text, or is nested too deeply{cure}") from None
+    number = stored.get("format") if isinstance(stored, dict) else None
+    if isinstance(number, int) and number > format:
+        raise SetupError(f"{name}: needs a kerncheck that reads {noun} of format {number}. This one reads {format}")
+    if number != format:
+        raise SetupError(f'{name}: these are not kerncheck\'s {noun}, which have "format": {format}{cure}')
+    try:
+        return validate(stored)
+    except ValueError as error:
+        raise SetupError(f"{name}: {_cause(error)}{cure}") from None
+
+
+def _cause(error: ValueError) -> str:
     if not isinstance(error, ValidationError):
         return str(error)
     first = error.errors()[0]
     return f"{'.'.join(map(str, first['loc']))}: {first['msg']}"
+
+
+def _validated(stored: Record) -> Results:
+    """Unpacks a baseline's tables and validates the whole. The size limit holds for the unpacked tables too."""
+    room = MAX_BYTES
+    for number, case in enumerate(cases if isinstance(cases := stored.get("cases"), list) else ()):
+        for key in [key for key in _PACKED if isinstance(case, dict) and isinstance(case.get(key), dict)]:
+            table, case[key] = case[key], []
+            try:
+                for record, spelled in _unpack(table):
+                    if (room := room - spelled - _LEAST_RECORD) < 0:
+                        raise ValueError(f"rows: spelled out, the file is over the limit of {MAX_BYTES // 2**20} MiB")
+                    case[key].append({name: {} for name in _PACKED[key]} | record)
+            except ValueError as error:
+                raise ValueError(f"cases.{number}.{key}.{_cause(error)}") from None
+    return Results.model_validate(stored)
 
 
 class _Column(Stored):
@@ -85,8 +97,8 @@ class _Table(Stored):
     rows: tuple[list[Any], ...]
 
 
-def pack(records: Sequence[Record]) -> dict[str, Any]:
-    """A field's value is a scalar, a list, or a mapping of those. Empty mappings are left out."""
+def _pack(records: Sequence[Record]) -> Record:
+    """Turns records into a table. A field holds a scalar, a list or a mapping of those; an empty mapping is lost."""
     flat = [dict(_cells(record)) for record in records]
     columns, rows = [], [list[Any]() for _ in flat]
     for key in dict.fromkeys(key for cells in flat for key in cells):
@@ -99,13 +111,13 @@ def pack(records: Sequence[Record]) -> dict[str, Any]:
     return {"columns": columns, "rows": rows}
 
 
-def unpack(stored: Record) -> Iterator[tuple[dict[str, Any], int]]:
-    """Each record, with the characters of keys and words that it spells out. Raises ValueError."""
+def _unpack(stored: Record) -> Iterator[tuple[Record, int]]:
+    """Yields each record of a table, with how many characters its keys and words take. Raises ValueError."""
     table = _Table.model_validate(stored)
     for number, row in enumerate(table.rows):
         if len(row) != len(table.columns):
             raise ValueError(f"rows.{number}: it has {len(row)} cells for {len(table.columns)} columns")
-        record: dict[str, Any] = {}
+        record: Record = {}
         spelled = 0
         for column, cell in zip(table.columns, row, strict=True):
             if cell == _ABSENT:
@@ -137,7 +149,7 @@ def render_packed(results: Results) -> str:
     """The same results in less room: examples and kernels as tables, and no case's key that has its default."""
     cases = [case.model_dump(exclude_defaults=True) for case in results.cases]
     for case in cases:
-        case |= {key: pack(case[key]) for key in _PACKED if key in case}
+        case |= {key: _pack(case[key]) for key in _PACKED if key in case}
     return _format(results.model_dump(exclude={"cases"}) | {"cases": cases}, "") + "\n"
 
 
@@ -169,30 +181,3 @@ def _enclose(brackets: str, members: list[str], indent: str | None) -> str:
     if indent is None or not members:
         return brackets[0] + ", ".join(members) + brackets[1]
     return f"{brackets[0]}\n{indent} " + f",\n{indent} ".join(members) + f"\n{indent}{brackets[1]}"
-
-
-def _validated(stored: dict[str, Any]) -> Results:
-    """The limit holds for a baseline's tables as they would be spelled out."""
-    room = MAX_BYTES
-    for number, case in enumerate(cases if isinstance(cases := stored.get("cases"), list) else ()):
-        for key in [key for key in _PACKED if isinstance(case, dict) and isinstance(case.get(key), dict)]:
-            table, case[key] = case[key], []
-            try:
-                for record, spelled in unpack(table):
-                    if (room := room - spelled - _LEAST_RECORD) < 0:
-                        raise ValueError(f"rows: spelled out, the file is over the limit of {MAX_BYTES // 2**20} MiB")
-                    case[key].append({name: {} for name in _PACKED[key]} | record)
-            except ValueError as error:
-                raise ValueError(f"cases.{number}.{key}.{cause_of(error)}") from None
-    return Results.model_validate(stored)
-
-
-def read_results(folder: Path) -> Results:
-    """The results in a folder, or in the file that is named. Raises SetupError with the file and the cause."""
-    try:
-        file = folder if folder.is_file() else folder / RESULTS
-        if not file.is_file():
-            raise SetupError(f"{display_path(file)}: no such file. Give a folder that `kerncheck run --out` wrote")
-    except OSError as error:
-        raise SetupError(f"{display_path(folder)}: cannot read it: {error.strerror}") from None
-    return StoredReader("results", FORMAT, MAX_BYTES, _validated).read(file)

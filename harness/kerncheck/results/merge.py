@@ -7,8 +7,7 @@ from typing import get_args
 
 from kerncheck.errors import SetupError
 from kerncheck.kinds import Kind
-from kerncheck.results import comparability
-from kerncheck.results.comparability import example_key, platform_of
+from kerncheck.results.comparability import SHARD_KEY, Shards, example_key, platform_of, shards_of
 from kerncheck.results.model import CaseResult, CheckStatus, Results, Skips, StoredFinding, StoredUlps, check_fields
 from kerncheck.results.source import ResultsSource
 
@@ -18,7 +17,7 @@ _WORST_FIRST = ("error", "failed", "passed", "skipped")  # a case that one run s
 
 
 def merge(sources: Sequence[ResultsSource], carry: Callable[[ResultsSource, CaseResult], CaseResult]) -> Results:
-    """`carry` gives a case as the merged folder will hold it. Raises SetupError if the sources are unlike."""
+    """Merges the sources, or raises SetupError if they are unlike. `carry` moves a case's files to the new folder."""
     first = sources[0]
     for source in sources:
         if platform_of(source.results) != platform_of(first.results):
@@ -43,7 +42,7 @@ def merge(sources: Sequence[ResultsSource], carry: Callable[[ResultsSource, Case
                 cases[key] = carry(source, case)
     environment = _environment(sources)
     if held is not None and held.missing:
-        environment[comparability.KEY] = str(held)
+        environment[SHARD_KEY] = str(held)
         cases[_MISSING, "", 0] = _stand_in(held)
     if len(seeds := dict.fromkeys(str(source.results.seed) for source in sources)) > 1:
         environment["seeds"] = ", ".join(seeds)
@@ -58,8 +57,8 @@ def merge(sources: Sequence[ResultsSource], carry: Callable[[ResultsSource, Case
     )
 
 
-def _held_shards(sources: Sequence[ResultsSource]) -> comparability.Shards | None:
-    split = [(source, each) for source in sources if (each := comparability.shards_of(source.results, source.name))]
+def _held_shards(sources: Sequence[ResultsSource]) -> Shards | None:
+    split = [(source, each) for source in sources if (each := shards_of(source.results, source.name))]
     if not split:
         return None
     first, whole = split[0]
@@ -69,10 +68,10 @@ def _held_shards(sources: Sequence[ResultsSource]) -> comparability.Shards | Non
                 f"{first.name} is shard {whole} with seed {first.results.seed}, and {source.name} is shard {each} "
                 f"with seed {source.results.seed}: they are not parts of one run"
             )
-    return comparability.Shards(frozenset().union(*(each.held for _, each in split)), whole.total)
+    return Shards(frozenset().union(*(each.held for _, each in split)), whole.total)
 
 
-def _stand_in(held: comparability.Shards) -> CaseResult:
+def _stand_in(held: Shards) -> CaseResult:
     named = ", ".join(f"{number}/{held.total}" for number in held.missing[:_SHARDS_NAMED])
     more = " and more" if held.missing[_SHARDS_NAMED:] else ""
     subject = f"Shards {named}{more} are" if held.missing[1:] else f"Shard {named} is"
@@ -82,12 +81,12 @@ def _stand_in(held: comparability.Shards) -> CaseResult:
 
 
 def _environment(sources: Sequence[ResultsSource]) -> dict[str, str]:
-    """Where the sources differ, every value."""
+    """The sources' environments as one, which lists every value where they differ."""
     values: dict[str, dict[str, None]] = {}
     for source in sources:
         for key, value in source.results.environment.items():
             values.setdefault(key, {}).update(dict.fromkeys(value.split(", ")))
-    values.pop(comparability.KEY, None)
+    values.pop(SHARD_KEY, None)
     return {key: ", ".join(sorted(each) if key == "compiler" else each) for key, each in values.items()}
 
 
@@ -105,17 +104,10 @@ def _combined(first: CaseResult, second: CaseResult, source: ResultsSource) -> C
             earlier.get(name, bits) != bits for name, bits in run.outputs.items() if name not in first.nondeterministic
         )
 
-    def union(ours: Iterable[StoredFinding], theirs: Iterable[StoredFinding]) -> tuple[StoredFinding, ...]:
-        kept = list(ours)
-        found = {each.key for each in kept}
-        return (
-            *kept,
-            *(
-                each.model_copy(update={"first_example": moved.get(each.first_example or 0, each.first_example)})
-                for each in theirs
-                if each.key not in found
-            ),
-        )
+    def union(ours: Sequence[StoredFinding], theirs: Iterable[StoredFinding]) -> tuple[StoredFinding, ...]:
+        found = {each.key for each in ours}
+        places = ((each, moved.get(each.first_example or 0, each.first_example)) for each in theirs)
+        return (*ours, *(each.model_copy(update={"first_example": at}) for each, at in places if each.key not in found))
 
     note = f"It is also in {source.name}, and the two were merged."
     if disagree:

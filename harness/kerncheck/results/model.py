@@ -1,7 +1,4 @@
-"""The stored format: `results.json`.
-
-No other code reads a stored message. The words here are those of the files, so they stay when our messages change.
-"""
+"""The stored format: `results.json`."""
 
 import hashlib
 import re
@@ -13,18 +10,13 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from kerncheck.kinds import Kind
 
-Record = dict[str, Any]
-
-_ASKED_FOR = ("it requires ", "each of its examples requires ", "checked nothing: no example ran, and no launch")
-_MOVED = "has other bits than in the baseline"
-_MOST_FOUND = 100  # each example gets a copy, and nobody vouches for the file
-
 FORMAT = 1
 DRAWS = 1  # goes up whenever a case and a seed come to give other examples
 REPRODUCER = re.compile(r"repro/\w[\w.-]{0,254}\.yaml")  # the names that a finding's `reproducer` may have
 ULP_BINS = 13  # up to 1/2 ulp, up to 1, 2, 4, … 1,024, and more
 _MOST_CELLS = 64  # along each side of a map
 
+Record = dict[str, Any]
 Scalar = bool | int | float | str | None
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Status = Literal["passed", "failed", "skipped", "error"]
@@ -33,42 +25,8 @@ Skips = Literal["none", "asked", "all"]  # those that a run accepts, strictest f
 Key = tuple[Kind, str | None]  # tells a case's findings apart: the kind, and the output or the buffer
 
 
-def migrated(case: Record) -> Record:
-    """The case with every field. Whatever is malformed stays as it is, for the model to report."""
-    checks = case.get("checks")
-    if "statuses" in case or not isinstance(checks, dict):
-        return case
-    added: Record = {"statuses": {kind: _status_in(str(text)) for kind, text in checks.items()}}
-    if case.get("status") == "skipped":
-        added["incomplete"] = case.get("incomplete", not str(case.get("reason")).startswith(_ASKED_FOR))
-    if findings := _records(case, "findings"):
-        added["findings"] = [{"against_baseline": _MOVED in str(each.get("message"))} | each for each in findings]
-    # These files do not say which findings an example had, so one that failed may have had any.
-    seen = (*findings, *_records(case, "known"))[:_MOST_FOUND]
-    found = [(each.get("kind"), each.get("output")) for each in seen]
-    if runs := _records(case, "runs"):
-        added["runs"] = [{"found": found} | run if run.get("outcome") == "failed" else run for run in runs]
-    return case | added
-
-
-def _status_in(text: str) -> Record:
-    """The fields of a check's status, from its text in `checks`."""
-    if text == "ran":
-        return {"extent": "full"}
-    if text.startswith("ran, against"):
-        return {"extent": "baseline" if "baseline" in text else "digests"}
-    if text.startswith("ran"):
-        return {"extent": "partial", "why": text.removeprefix("ran, but ")}
-    return {"extent": "none", "why": text.removeprefix("not run: ")}
-
-
-def _records(case: Record, key: str) -> list[Record]:
-    entries = case.get(key)
-    return list(entries) if isinstance(entries, list | tuple) and all(type(each) is dict for each in entries) else []
-
-
 def finding_id(case: str, kind: Kind, output: str | None) -> str:
-    """The same for the same case name, kind and output, in every run."""
+    """A digest that is the same for the same case name, kind and output, in every run."""
     return hashlib.sha256(f"{case}\0{kind}\0{output or ''}".encode(errors="replace")).hexdigest()[:12]
 
 
@@ -77,7 +35,7 @@ class Stored(BaseModel):
 
 
 class CheckStatus(Stored):
-    """How far a case looked for one kind of finding. `baseline` and `digests` had only those bits to go by."""
+    """How far a case looked for one kind of finding. `baseline` and `digests`: it compared only those bits."""
 
     extent: Literal["full", "partial", "baseline", "digests", "none"]
     why: str = ""  # for `partial` and `none`
@@ -126,9 +84,8 @@ class StoredMap(Stored):
     params: dict[str, Scalar] = {}
     row_edges: tuple[Count, ...] = Field(min_length=2, max_length=_MOST_CELLS + 1)  # each cell's start, then the end
     column_edges: tuple[Count, ...] = Field(min_length=2, max_length=_MOST_CELLS + 1)
-    cells: tuple[
-        Annotated[str, Field(pattern=r"^[.+#-]+$")], ...
-    ]  # wrong: `.` none, `-` under a tenth, `+` more, `#` all
+    # Each row's string says how many of a cell's elements are wrong: `.` none, `-` under a tenth, `+` more, `#` all.
+    cells: tuple[Annotated[str, Field(pattern=r"^[.+#-]+$")], ...]
 
     @model_validator(mode="after")
     def _cells_fit(self) -> Self:
@@ -232,7 +189,7 @@ class CaseResult(Stored):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, stored: object) -> object:
-        return migrated(stored) if isinstance(stored, dict) else stored
+        return _migrated(stored) if isinstance(stored, dict) else stored
 
     def ran(self, kind: Kind) -> bool:
         """Whether that check ran at all."""
@@ -248,3 +205,42 @@ class Results(Stored):
     required: tuple[Kind, ...] = ()  # checks that must run in every case
     environment: dict[str, str] = {}
     cases: tuple[CaseResult, ...]
+
+
+def _migrated(case: Record) -> Record:
+    """Fills in the fields that a case without `statuses` has only as words. The model reports what is malformed.
+
+    No other code reads a stored message. The words here are the stored files', and stay when our messages change.
+    """
+    checks = case.get("checks")
+    if "statuses" in case or not isinstance(checks, dict):
+        return case
+    added: Record = {"statuses": {kind: _status_in(str(text)) for kind, text in checks.items()}}
+    if case.get("status") == "skipped":
+        asked = ("it requires ", "each of its examples requires ", "checked nothing: no example ran, and no launch")
+        added["incomplete"] = case.get("incomplete", not str(case.get("reason")).startswith(asked))
+    if findings := _records(case, "findings"):
+        moved = "has other bits than in the baseline"
+        added["findings"] = [{"against_baseline": moved in str(each.get("message"))} | each for each in findings]
+    # These files do not say which findings an example had, so one that failed may have had any.
+    seen = (*findings, *_records(case, "known"))[:100]  # a limit, since each example gets a copy
+    found = [(each.get("kind"), each.get("output")) for each in seen]
+    if runs := _records(case, "runs"):
+        added["runs"] = [{"found": found} | run if run.get("outcome") == "failed" else run for run in runs]
+    return case | added
+
+
+def _status_in(text: str) -> Record:
+    """The fields of a check's status, from its text in `checks`."""
+    if text == "ran":
+        return {"extent": "full"}
+    if text.startswith("ran, against"):
+        return {"extent": "baseline" if "baseline" in text else "digests"}
+    if text.startswith("ran"):
+        return {"extent": "partial", "why": text.removeprefix("ran, but ")}
+    return {"extent": "none", "why": text.removeprefix("not run: ")}
+
+
+def _records(case: Record, key: str) -> list[Record]:
+    entries = case.get(key)
+    return list(entries) if isinstance(entries, list | tuple) and all(type(each) is dict for each in entries) else []

@@ -7,7 +7,6 @@ import hashlib
 import json
 import os
 import tempfile
-from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
 from typing import ClassVar, Self
@@ -18,7 +17,7 @@ from kerncheck.results.json_file import read_results
 
 @contextlib.contextmanager
 def locked(path: Path) -> Iterator[None]:
-    """Holds a folder or a file that exists. Raises BlockingIOError if another holds it."""
+    """Locks a folder or a file that exists. Raises BlockingIOError if another holds it."""
     with contextlib.ExitStack() as held:
         descriptor = os.open(path, os.O_RDONLY if path.is_dir() else os.O_WRONLY)
         held.callback(os.close, descriptor)
@@ -34,7 +33,7 @@ def locked(path: Path) -> Iterator[None]:
 
 
 def replace_file(path: Path, content: bytes, *, durable: bool = False) -> None:
-    """A reader sees the old file or the new one. With `durable`, that holds after a loss of power too."""
+    """Writes a file so that a reader sees the old one or the new one. With `durable`, also after a loss of power."""
     partial = path.with_name(f".kerncheck-partial-{digest_of(os.fsencode(path.name))}")
     partial.unlink(missing_ok=True)
     try:
@@ -52,7 +51,7 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
 
 
-class ClaimedFolder(ABC):
+class ClaimedFolder:
     """Entering claims the folder, or raises SetupError with the reason."""
 
     reports: ClassVar[tuple[str, ...]]
@@ -67,9 +66,14 @@ class ClaimedFolder(ABC):
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as claim:
             try:
-                self._lock(claim)
+                if os.path.lexists(self.path) and not self.path.is_dir():
+                    raise self._refusal("it is not a folder")
+                self.path.mkdir(parents=True, exist_ok=True)
+                claim.enter_context(locked(self.path))
                 self._earlier = self._read_manifest()
                 self._check_ownership()
+            except BlockingIOError as error:
+                raise self._refusal(str(error.strerror)) from None
             except OSError as error:
                 raise self._refusal(f"cannot write there: {error.strerror}") from None
             self._claim = claim.pop_all()
@@ -78,21 +82,14 @@ class ClaimedFolder(ABC):
     def __exit__(self, *exception: object) -> None:
         self._claim.close()
 
-    @abstractmethod
     def _vouches_for_itself(self) -> bool:
-        """Whether the reports show by their content who wrote them. Copies and CI artifacts lose hidden files."""
+        """Whether the reports' content shows that they are ours. Copies and CI artifacts lose the hidden manifest."""
+        with contextlib.suppress(SetupError):
+            return bool(read_results(self.path))
+        return False
 
     def _may_list(self, name: str) -> bool:
         return name in self.reports
-
-    def _lock(self, claim: contextlib.ExitStack) -> None:
-        if os.path.lexists(self.path) and not self.path.is_dir():
-            raise self._refusal("it is not a folder")
-        self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            claim.enter_context(locked(self.path))
-        except BlockingIOError as error:
-            raise self._refusal(str(error.strerror)) from None
 
     def _read_manifest(self) -> dict[str, str]:
         try:
@@ -128,11 +125,3 @@ class ClaimedFolder(ABC):
         return SetupError(
             f"cannot keep results in {display_path(self.path)}: {cause}. Choose another folder with --out"
         )
-
-
-def holds_results(folder: Path) -> bool:
-    try:
-        read_results(folder)
-    except SetupError:
-        return False
-    return True

@@ -1,4 +1,4 @@
-"""Stored results as a command's input. Nobody vouches for them, so no name in them leads out of their folder."""
+"""Stored results as a command's input. They are untrusted, so no name in them may lead out of their folder."""
 
 import os
 from dataclasses import dataclass

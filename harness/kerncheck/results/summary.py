@@ -17,27 +17,23 @@ _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u206
 
 def exit_status(results: Results) -> int:
     """2 for an error, for an incomplete run or if nothing was checked, else 1 for findings, else 0."""
-    if any(case.status == "error" or shortfalls(results, case) for case in results.cases):
-        return 2
-    if _has_failed(results):
-        return 1
-    return 0 if any(case.status == "passed" for case in results.cases) else 2
+    return _outcome(results)[0]
 
 
 def verdict(results: Results) -> str:
-    """The exit status in a word or three."""
-    if any(case.status == "error" for case in results.cases):
-        return "Error"
-    is_incomplete = any(shortfalls(results, case) for case in results.cases)
-    if _has_failed(results):
-        return "Failed and incomplete" if is_incomplete else "Failed"
-    if not any(case.status == "passed" for case in results.cases):
-        return "Nothing was checked"
-    return "Incomplete" if is_incomplete else "Passed"
+    """The exit status in a few words."""
+    return _outcome(results)[1]
 
 
-def _has_failed(results: Results) -> bool:
-    return any(case.findings or case.status == "failed" for case in results.cases)
+def _outcome(results: Results) -> tuple[int, str]:
+    statuses, is_incomplete = {case.status for case in results.cases}, bool(all_shortfalls(results))
+    if "error" in statuses:
+        return 2, "Error"
+    if "failed" in statuses or any(case.findings for case in results.cases):
+        return (2, "Failed and incomplete") if is_incomplete else (1, "Failed")
+    if "passed" not in statuses:
+        return 2, "Nothing was checked"
+    return (2, "Incomplete") if is_incomplete else (0, "Passed")
 
 
 def shortfalls(results: Results, case: CaseResult) -> list[str]:
@@ -155,10 +151,6 @@ def finding_text(folder: Path, finding: StoredFinding) -> str:
     return "\n".join([finding.message, *source, *(f"{label}: {text}" for label, text in labelled.items() if text)])
 
 
-def checks_that_ran(case: CaseResult) -> list[str]:
-    return [str(kind) for kind, status in case.statuses.items() if status.extent not in ("partial", "none")]
-
-
 def gaps(case: CaseResult) -> dict[str, list[str]]:
     """The checks that a user would expect, and that ran only in part or not at all, by the reason."""
     by_reason: dict[str, list[str]] = {}
@@ -182,16 +174,8 @@ def gaps_by_reason(cases: Iterable[CaseResult]) -> dict[tuple[str, str], list[Ca
     return grouped
 
 
-def cases_by_note(cases: Iterable[CaseResult]) -> dict[str, list[CaseResult]]:
-    grouped: dict[str, list[CaseResult]] = {}
-    for case in cases:
-        for note in case.notes:
-            grouped.setdefault(note, []).append(case)
-    return grouped
-
-
 def shortened(text: str, longest: int) -> str:
-    """Keeps both ends: the end of a finding is its command, and the end of a traceback is its cause."""
+    """Cuts out the middle: the end of a finding is its command, and the end of a traceback is its cause."""
     return text if len(text) <= longest else f"{text[: longest // 2]} […] {text[-longest // 2 :]}"
 
 

@@ -186,7 +186,7 @@ def compare_findings(
 
 
 def _by_kind(findings: Sequence[StoredFinding], unplaced: Collection[Kind]) -> dict[str, StoredFinding]:
-    """Stray accesses go by their buffers, unless one of that kind is `unplaced`: it may be any of them."""
+    """The findings by their titles. A title names the buffer, unless some finding of that kind has none."""
     return {
         describe_kind(finding) + ("" if finding.kind in unplaced else f" from {finding.buffer}"): finding
         for finding in findings

@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
 from kerncheck.kinds import Kind
-from kerncheck.results import comparability
-from kerncheck.results.comparability import platform_of
+from kerncheck.results.comparability import platform_of, shards_of
 from kerncheck.results.diff.changes import SharedCase, compare_accuracy, compare_bits, compare_findings, compare_kernels
 from kerncheck.results.diff.losses import Loss, acceptance, lost_bits, spread_findings, why_unlike
 from kerncheck.results.diff.model import FAILING, Change, Compared, Diff, DiffEntry
@@ -22,7 +21,7 @@ _ENVIRONMENT = ("device", "driver", "compiler", "torch", "cupy", "python", "kern
 
 
 def compare(base: ResultsSource, head: ResultsSource, allow_bits: Sequence[str] = ()) -> Diff:
-    """`allow_bits` are patterns for the names of cases whose bits may change."""
+    """The diff of two runs. `allow_bits` are patterns for the names of cases whose bits may change."""
     return _Comparison(base, head, allow_bits).diff()
 
 
@@ -30,9 +29,11 @@ class _Comparison:
     def __init__(self, base: ResultsSource, head: ResultsSource, allow_bits: Sequence[str]) -> None:
         self._base, self._head, self._allow_bits = base, head, allow_bits
         self._alike = platform_of(base.results) == platform_of(head.results)
-        self._head_shards = comparability.shards_of(head.results, head.name)
+        self._head_shards = shards_of(head.results, head.name)
         self._entries: list[DiffEntry] = []
         self._notes: list[DiffEntry] = []
+        replay = f"kerncheck run --baseline {shlex.quote(base.name)}"
+        self._replay_advice = f"Make head with `{replay}`, which replays base's examples."
         self._other_draws = _other_draws(base, head)
         self._undrawn: list[str] = []  # the cases that cannot be compared for that reason
         self._unpaired = 0  # failing entries that say only that head ran other examples
@@ -101,6 +102,7 @@ class _Comparison:
                 self._notes.append(DiffEntry(Change.UNCOMPARED, "", f"--allow-bits {pattern}", "It matches no case."))
 
     def _obstacle(self, compared: Compared) -> str:
+        """Why the runs cannot be compared, or nothing."""
         if not self._alike:
             return (
                 f"Base ran on {platform_of(self._base.results)} and head on {platform_of(self._head.results)}. "
@@ -112,20 +114,12 @@ class _Comparison:
         if self._undrawn:
             cases = self._undrawn[0] if len(self._undrawn) == 1 else counted(len(self._undrawn), "case")
             return f"Too few examples of {cases} are in both runs, because {self._other_draws}. {self._replay_advice}"
-        # A fix may leave no example to compare: those of base crashed.
-        if compared.examples or (
-            not failing and any(each.change in (Change.FIXED, Change.ALLOWED) for each in self._entries)
-        ):
+        is_fix = not failing and any(each.change in (Change.FIXED, Change.ALLOWED) for each in self._entries)
+        if compared.examples or is_fix:  # a fix may leave no example to compare, since those of base crashed
             return ""
         if compared.cases and not any(case.runs for case in (*self._base.results.cases, *self._head.results.cases)):
             return ""  # two audits
         return f"No example gave results in both runs. {self._replay_advice}"
-
-    @property
-    def _replay_advice(self) -> str:
-        return (
-            f"Make head with `kerncheck run --baseline {shlex.quote(self._base.name)}`, which replays base's examples."
-        )
 
     def _gone(self, label: str, base: CaseResult) -> None:
         if self._head_shards is not None and self._head_shards.missing:
@@ -160,7 +154,7 @@ class _Comparison:
         for loss in spread_findings(base, head, pairs, self._head.results.backend):
             say(Change.SPREAD, loss, f"{loss.kind} in {loss.output}" if loss.output else loss.kind)
         for loss in lost_bits(base, head, pairs, replayed=False):
-            if loss.is_unpaired and self._other_draws and allowed_by is None:  # which is no fault of head's
+            if loss.is_unpaired and self._other_draws and allowed_by is None:  # head is not to blame
                 self._undrawn += [label] if label not in self._undrawn else []
             else:
                 self._unpaired += loss.is_unpaired and allowed_by is None

@@ -1,4 +1,4 @@
-"""What head can no longer vouch for: bits that cannot be compared any more, and known findings that have spread.
+"""Finds bits of base that cannot be compared with head, and known findings that have spread.
 
 `diff` and `run --baseline` both go by these rules.
 """
@@ -27,7 +27,7 @@ class Loss:
     output: str | None
     detail: str
     pairs: tuple[ExamplePair, ...] = ()  # the examples to which a finding has spread
-    is_unpaired: bool = False  # mostly, head ran other examples
+    is_unpaired: bool = False  # the commonest cause is that head ran other examples
 
 
 def acceptance(case: CaseResult, allowed_by: str | None = None) -> str:
@@ -38,6 +38,7 @@ def acceptance(case: CaseResult, allowed_by: str | None = None) -> str:
 
 
 def is_steady(example: StoredExample) -> bool:
+    """Whether no finding leaves the example's bits to chance."""
     return not any(kind in UNSTEADY for kind, _ in example.found)
 
 
@@ -83,7 +84,7 @@ def _obstacle(head: CaseResult, output: str, pair: ExamplePair | None) -> str:
     if pair is None:
         return _UNPAIRED
     if {finding.key for finding in head.findings}.intersection(pair.head.found):
-        return ""  # that finding says more
+        return ""  # that finding is reported instead
     if pair.base.outcome == "refused" and pair.base.inputs == pair.head.inputs and output in pair.head.outputs:
         return ""  # taking a layout that base refused loses nothing
     if reason := why_unlike(pair):
@@ -96,7 +97,7 @@ def _obstacle(head: CaseResult, output: str, pair: ExamplePair | None) -> str:
 def spread_findings(base: CaseResult, head: CaseResult, pairs: Sequence[ExamplePair], backend: str) -> Iterator[Loss]:
     """The findings that head accepts as known, in examples where base did not have them."""
     failing = {finding.key for finding in head.findings}
-    pairs = [pair for pair in pairs if _is_fair(pair)]
+    pairs = [pair for pair in pairs if _base_could_show(pair)]
     for key, finding in {each.key: each for each in head.known if each.key not in failing}.items():
         if not base.ran(finding.kind):
             continue
@@ -111,15 +112,15 @@ def spread_findings(base: CaseResult, head: CaseResult, pairs: Sequence[ExampleP
             yield Loss(finding.kind, finding.output, detail, tuple(gained))
 
 
-def _is_fair(pair: ExamplePair) -> bool:
-    """Whether base had the chance to show a finding on the inputs that head got. A lost worker leaves no digest."""
+def _base_could_show(pair: ExamplePair) -> bool:
+    """Whether base had the chance to show a finding on the inputs that head got. A crash leaves no digests."""
     if pair.base.outcome == "rejected" or (pair.base.found and not pair.base.outputs):
         return False
     return pair.head.inputs in ("", pair.base.inputs) or not pair.head.outputs
 
 
 def _had(example: StoredExample, finding: StoredFinding) -> bool:
-    """A stray access whose buffer is not known may be any."""
+    """Whether the example had the finding. A stray access from an unknown buffer matches one from any buffer."""
     places = {place for kind, place in example.found if kind == finding.kind}
     if finding.kind == Kind.OUT_OF_BOUNDS and (finding.buffer is None or None in places):
         return bool(places)

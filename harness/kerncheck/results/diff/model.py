@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
+from typing import Self
 
 from kerncheck.results.summary import counted
 
@@ -9,51 +10,30 @@ from kerncheck.results.summary import counted
 class Change(StrEnum):
     """The kinds of entry, in the order of the reports. The value is what `diff.csv` says."""
 
-    NEW = "new"
-    LOST = "lost"
-    SPREAD = "spread"
-    BITS = "bits"
-    UNCOMPARED = "not-compared"
-    WORSE = "accuracy-worse"
-    REMAINING = "remaining"
-    FIXED = "fixed"
-    BETTER = "accuracy-better"
-    ALLOWED = "bits-allowed"
-    RESOURCES = "resources"
-    ENVIRONMENT = "environment"
-    ADDED = "added"
+    NEW = "new", "New findings", "failed"
+    LOST = "lost", "Lost cases, checks and bits", "failed"
+    SPREAD = "spread", "Known findings that spread", "failed"
+    BITS = "bits", "Changed bits", "failed"
+    UNCOMPARED = "not-compared", "Not compared", "error"
+    WORSE = "accuracy-worse", "Worse accuracy", "error"
+    REMAINING = "remaining", "Remaining findings", "error"
+    FIXED = "fixed", "Fixed findings", "passed"
+    BETTER = "accuracy-better", "Better accuracy", "passed"
+    ALLOWED = "bits-allowed", "Allowed changes of bits", "skipped"
+    RESOURCES = "resources", "Registers, spills and compiler", "skipped"
+    ENVIRONMENT = "environment", "Environment", "skipped"
+    ADDED = "added", "Added cases", "skipped"
 
-    @property
-    def heading(self) -> str:
-        return _HEADINGS[self]
+    heading: str
+    tone: str  # the status whose colour it takes
 
-    @property
-    def tone(self) -> str:
-        """The status whose colour it takes."""
-        if self in FAILING:
-            return "failed"
-        if self in (Change.UNCOMPARED, Change.WORSE, Change.REMAINING):
-            return "error"
-        return "passed" if self in (Change.FIXED, Change.BETTER) else "skipped"
+    def __new__(cls, value: str, heading: str, tone: str) -> Self:
+        change = str.__new__(cls, value)
+        change._value_, change.heading, change.tone = value, heading, tone
+        return change
 
 
 FAILING = (Change.NEW, Change.LOST, Change.SPREAD, Change.BITS)
-
-_HEADINGS = {
-    Change.NEW: "New findings",
-    Change.LOST: "Lost cases, checks and bits",
-    Change.SPREAD: "Known findings that spread",
-    Change.BITS: "Changed bits",
-    Change.UNCOMPARED: "Not compared",
-    Change.WORSE: "Worse accuracy",
-    Change.REMAINING: "Remaining findings",
-    Change.FIXED: "Fixed findings",
-    Change.BETTER: "Better accuracy",
-    Change.ALLOWED: "Allowed changes of bits",
-    Change.RESOURCES: "Registers, spills and compiler",
-    Change.ENVIRONMENT: "Environment",
-    Change.ADDED: "Added cases",
-}
 
 
 @dataclass(frozen=True)
@@ -75,7 +55,7 @@ class DiffEntry:
 
 @dataclass(frozen=True)
 class Compared:
-    """How much was held against its like."""
+    """How many cases, examples and kernel builds both runs have in a comparable form."""
 
     cases: int = 0
     examples: int = 0

@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kerncheck import strategies as strategies
     from kerncheck.api.checking import check
     from kerncheck.api.keys import CaseKeys, Input, Output, Range
     from kerncheck.api.outcomes import CheckFailed, CheckSkipped
@@ -51,13 +52,15 @@ _EXPORTS = {
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    return sorted({*globals(), *__all__, "strategies"})
 
 
 if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> object:
         # torch takes seconds to import, and neither `kerncheck --help` nor a pytest session must wait for that.
+        if name == "strategies":
+            return importlib.import_module("kerncheck.strategies")
         for module, names in _EXPORTS.items():
             if name in names:
                 return getattr(importlib.import_module(f"kerncheck.{module}"), name)

@@ -73,11 +73,12 @@ def test_what_is_not_there_is_named(project):
         kerncheck.load("nowhere")
 
 
-def test_pandas_waits_for_load_and_torch_is_not_needed(stored):
+def test_load_and_strategies_are_imported_on_use_and_load_needs_no_torch(stored):
     stored.save("a", stored.case())
     code = """if True:
         import sys, kerncheck, kerncheck.cli, kerncheck.reporting.folder, kerncheck.results.diff.losses
         assert "pandas" not in sys.modules
         assert len(kerncheck.load("a").examples) == 6 and "torch" not in sys.modules
+        assert "kerncheck.strategies" not in sys.modules and callable(kerncheck.strategies.examples)
     """
     subprocess.run([sys.executable, "-c", code], env=environment(), check=True)

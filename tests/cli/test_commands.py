@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import kerncheck
-from kerncheck.cli.selection import bundled_cases, matches
+from kerncheck.cli.options import bundled_cases, matches
 from kerncheck.errors import SetupError
 
 GOOD = "params: {n: {min: 1, max: 99}}\ninputs: {x: {shape: [n]}}\ntarget: {expr: x + x}\nreference: {expr: 2 * x}\n"

@@ -42,6 +42,6 @@ def test_a_bug_of_ours_in_one_case_is_an_error_and_spares_the_others(project, mo
 
 
 def test_a_bug_of_ours_outside_any_case_does_not_exit_as_a_finding(project, monkeypatch):
-    monkeypatch.setattr("kerncheck.cli.selection.load_paths", lambda paths: 1 / 0)
+    monkeypatch.setattr("kerncheck.case.loader.load_paths", lambda paths: 1 / 0)
     run = project.command("run", "--backend", "cpu")
     assert run.status == 2 and "kerncheck itself failed" in run.text

@@ -13,7 +13,8 @@ from kerncheck.cluster.sites import describe
 from kerncheck.examples.plan import plan
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.settings import Settings
-from kerncheck.workers.worker import Worker, keeping_warm_worker
+from kerncheck.workers.warm_worker import keeping_warm_worker
+from kerncheck.workers.worker import Worker
 
 CASE = """
 target: {python: "noting.py:twice"}

@@ -41,7 +41,7 @@ def raise_unless_passed(results: Results, folder: Path) -> None:
 
 
 def limits_of(result: CaseResult) -> list[str]:
-    """What a pass does not say."""
+    """Lists what limits a pass: checks that did not run, known findings and notes."""
     lines = [f"Not checked: {', '.join(kinds)}: {reason}" for reason, kinds in summary.gaps(result).items()]
     lines += [f"Known: {summary.known_text(result, finding)}" for finding in result.known]
     return [summary.printable(line) for line in (*lines, *result.notes)]

@@ -43,7 +43,7 @@ def load(file: Path) -> Any:
 
 
 def home_of(module: ModuleType | None) -> Home | None:
-    """None if importing it would run the caller's own code again, or if there is nothing to import."""
+    """Says how a worker can import the module. None if it cannot, or if that would run the caller's code again."""
     spec = getattr(module, "__spec__", None)
     if module is None or spec is None or module is sys.modules["__main__"] or getattr(spec, "_initializing", False):
         return None
@@ -52,13 +52,13 @@ def home_of(module: ModuleType | None) -> Home | None:
     return Path(spec.origin) if spec.origin.endswith(".py") else module.__name__
 
 
-def is_defined_in(module: ModuleType | None, name: str, value: object) -> bool:
+def _is_defined_in(module: ModuleType | None, name: str, value: object) -> bool:
     return reduce(lambda found, step: getattr(found, step, None), name.split("."), module) is value
 
 
 @cache
 def _origin(name: str, search_path: tuple[str, ...]) -> str | None:
-    """The file that a new process would import under this name. `sys.modules` has no say."""
+    """Finds the file that a new process would import under this name. `sys.modules` has no say."""
     steps, spec = name.split("."), None
     for depth in range(1, len(steps) + 1):
         within = None if spec is None else list(spec.submodule_search_locations or ())
@@ -82,7 +82,7 @@ def _torch_module(name: str) -> object:
 
 
 def _compiled_by_name(function: FunctionType) -> tuple[Any, ...]:
-    """A copy would lose the options that it was compiled with, so some module must hold it."""
+    """Finds a result of `torch.compile` in some module, since a copy would lose the options that it was given."""
     for module in list(sys.modules.values()):
         names = [name for name, each in list(getattr(module, "__dict__", {}).items()) if each is function]
         if names and (home := home_of(module)) is not None:
@@ -124,11 +124,11 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return super().reducer_override(value)
 
     def _by_name(self, value: Any) -> object:
-        """Also for what a decorator made of a function, such as a Triton kernel or a custom op."""
+        """Pickles by name what a module defines, even a decorated function such as a Triton kernel or a custom op."""
         defined = getattr(value, "_init_fn", value)
         name = getattr(defined, "__qualname__", None) or getattr(defined, "__name__", None)
         module = sys.modules.get(getattr(defined, "__module__", None) or "")
-        if module is None or not isinstance(name, str) or not is_defined_in(module, name, value):
+        if module is None or not isinstance(name, str) or not _is_defined_in(module, name, value):
             return None
         if (home := home_of(module)) is None:
             if module.__name__ not in cloudpickle.list_registry_pickle_by_value() and hasattr(module, "__file__"):
@@ -139,7 +139,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         return None if is_plain and isinstance(home, str) else (_found, (home, name))
 
     def _note_registrars(self, names: dict[str, Any]) -> None:
-        """The module that has these globals, or else the modules that it imported."""
+        """Notes the module that has these globals, or else the modules that it imported."""
         own = home_of(sys.modules.get(names.get("__name__", "")))
         homes = [own] if own else [home_of(each) for each in names.values() if isinstance(each, ModuleType)]
         self.registrars |= dict.fromkeys(filter(None, homes))

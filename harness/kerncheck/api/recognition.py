@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kerncheck.compile.decoding import decode
 
-_READ = 2**20
+_MOST_BYTES = 2**20
 _MISTYPED = 0.8  # how like one of a case's keys another must be
 _KEY = re.compile(r"""^["']?([^\s:#"'-][^:\n"']*?)["']?[ \t]*:""", re.MULTILINE)
 _FLOW_KEY = re.compile(r"""[{,]\s*(?=["']?(?:target|reference|inputs|outputs|params)["']?\s*:)""")
@@ -24,7 +24,7 @@ _BARE_CODE = re.compile(r"[\w)\]]\s*(?:[*+@(\[]|\s[-/]\s)|\.(?:py|cuh?|ptx|cubin
 def looks_like_a_case(file: Path) -> bool:
     try:
         with file.open("rb") as stream:
-            text = decode(stream.read(_READ))
+            text = decode(stream.read(_MOST_BYTES))
     except (OSError, UnicodeDecodeError):
         return False
     if "target" not in text and "reference" not in text:
@@ -34,7 +34,7 @@ def looks_like_a_case(file: Path) -> bool:
 
 
 def _is_case(document: str) -> bool:
-    """It names code as only a case does, or has a case's tensors beside code; and most keys are a case's."""
+    """Whether it names code as only a case does, or has tensors beside code; and most of its keys are a case's."""
     document = textwrap.dedent(document).strip()
     if document.startswith("{"):
         document = _FLOW_KEY.sub("\n", document)
@@ -54,7 +54,7 @@ def _is_case(document: str) -> bool:
 
 
 def _has_tensors_and_code(entries: Mapping[str, str]) -> bool:
-    """Shaped inputs, and a target or reference that is more than a model's `target: cuda`."""
+    """Whether it has shaped inputs, and a target or reference that is more than a model's `target: cuda`."""
     target, reference, inputs = (entries.get(key, "").strip() for key in ("target", "reference", "inputs"))
     if not _SHAPE.search(inputs):
         return False

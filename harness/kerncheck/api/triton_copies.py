@@ -18,7 +18,7 @@ def is_kernel(value: object) -> bool:
 
 
 def reduced(kernel: Any) -> tuple[Any, ...]:
-    """The worker decorates the function again, for its own back end. Triton reads the source, so that goes too."""
+    """Reduces it to its function and source, which the worker decorates again for its own back end."""
     function = kernel.fn
     lines = linecache.getlines(function.__code__.co_filename)
     settings = getattr(kernel, "kwargs", vars(kernel))
@@ -27,7 +27,7 @@ def reduced(kernel: Any) -> tuple[Any, ...]:
 
 
 def _in_signature(function: FunctionType) -> dict[str, object]:
-    """The globals that its annotations and defaults name, which its code does not."""
+    """Finds the globals that its annotations and defaults name, which its code does not."""
     (definition,) = ast.parse(textwrap.dedent(inspect.getsource(function))).body
     assert isinstance(definition, ast.FunctionDef)
     names = {node.id for node in ast.walk(definition.args) if isinstance(node, ast.Name)}

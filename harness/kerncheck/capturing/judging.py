@@ -1,7 +1,8 @@
 """Finds the step that made a NaN or Inf, among those that only passed one on.
 
-Autograd does not show what a running node returns. So a value has survived if nothing in its node used it up, or if it
-is still there when the block ends.
+A step that seems to have made one gets a *charge*. In the backward pass the step's own autograd node may still mask the
+value, and autograd does not show what a node returns. So each charge has a *trail* of the elements that came of it, its
+*stains*. The charge stands once a stain *survives*: nothing in its node used it up, or it is there when the block ends.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,11 +14,11 @@ from torch.multiprocessing.reductions import StorageWeakRef
 
 from kerncheck.capturing.schemas import picked, schema_of
 from kerncheck.capturing.steps import (
-    Bad,
     Charge,
     Held,
     ModuleLaunch,
     NodeRun,
+    NonFinite,
     RecordedOp,
     StepOutput,
     Strides,
@@ -35,7 +36,7 @@ _FLOORS = [torch.finfo(dtype).min for dtype in (torch.float16, torch.bfloat16, t
 _FLOORS += [-1e9, -1e10, -1e20, -1e30]  # what else people write for "masked"
 
 
-def is_a_mask(result: Tensor, operands: Sequence[Tensor], on_data: bool) -> bool:
+def _is_a_mask(result: Tensor, operands: Sequence[Tensor], on_data: bool) -> bool:
     """Whether an elementwise op has -inf only where an operand says "masked".
 
     Either the operands are masks throughout, as in `log(keep)` and `(1 - keep) * -1e9`, or one has a mask's value at
@@ -63,11 +64,11 @@ def _are_flags(operands: Sequence[Tensor]) -> bool:
 
 
 @dataclass(eq=False)
-class Trail:
+class _Trail:
     """A charge, and all that came of it."""
 
     charge: Charge
-    kinds: Bad
+    kinds: NonFinite
     survived: bool = False
 
 
@@ -75,7 +76,7 @@ class Trail:
 class _Stain:
     """The elements of one result that are bad by a trail's doing. It does not keep their memory alive."""
 
-    trail: Trail
+    trail: _Trail
     layout: Strides
     bad: Tensor
     run: NodeRun
@@ -83,25 +84,25 @@ class _Stain:
 
     @property
     def may_be_saved(self) -> bool:
-        """As a temporary for a second backward pass: then its being there shows nothing."""
+        """Whether it may be kept for a second backward pass, in which case its being there shows nothing."""
         return self.used and self.run.builds_a_graph
 
 
-class Trails:
+class _Trails:
     """The charges that stand or may yet stand, in order. One that is made outside any node stands at once."""
 
     def __init__(self) -> None:
-        self.all: list[Trail] = []
+        self.all: list[_Trail] = []
         self._stains: dict[StorageWeakRef, list[_Stain]] = {}
 
-    def open(self, charge: Charge) -> Trail:
-        self.all.append(trail := Trail(charge, charge.made))
+    def open(self, charge: Charge) -> _Trail:
+        self.all.append(trail := _Trail(charge, charge.made))
         return trail
 
     def concern(self, step: RecordedOp) -> bool:
         return bool(self._stains) and any(held.memory in self._stains for held in step.tensors)
 
-    def read(self, step: RecordedOp, held: Held) -> list[Trail]:
+    def read(self, step: RecordedOp, held: Held) -> list[_Trail]:
         """Notes that the step reads `held`, and gives the trails that lead there."""
         stains = list(self._met(step, held))
         for stain in stains:
@@ -115,8 +116,8 @@ class Trails:
             if stain.layout == held.layout or not stain.bad.any():
                 self._stains[held.memory].remove(stain)
 
-    def extend(self, trails: Sequence[Trail], step: RecordedOp, held: Held, kinds: Bad) -> None:
-        """What is bad in the step's result `held` comes of `trails`."""
+    def extend(self, trails: Sequence[_Trail], step: RecordedOp, held: Held, kinds: NonFinite) -> None:
+        """Notes that what is not finite in the step's result `held` comes of `trails`."""
         for trail in dict.fromkeys(trails):
             trail.kinds |= kinds
             if step.place.run is None:
@@ -141,6 +142,7 @@ class Trails:
         self.all = [trail for trail in self.all if trail.survived or trail in undecided]
 
     def _met(self, step: RecordedOp, held: Held) -> Iterator[_Stain]:
+        """Gives the stains that `held` overlaps. One that is met outside its own node may have survived."""
         for stain in self._stains.get(held.memory, ()):
             if stain.layout == held.layout or (stain.bad & _within(stain, held.layout)).any():
                 if step.place.run is None:
@@ -170,8 +172,8 @@ class StepJudge:
     def __init__(self) -> None:
         self.guilty: Charge | None = None  # the first with finite inputs, once no earlier charge is undecided
         self.notes: list[str] = []
-        self._trails = Trails()
-        self._explained = Bad.MINUS  # what may be passed on with no remark
+        self._trails = _Trails()
+        self._explained = NonFinite.MINUS  # what may be passed on with no remark
 
     @property
     def charges(self) -> list[Charge]:
@@ -181,45 +183,49 @@ class StepJudge:
     def judge(self, steps: Sequence[RecordedOp]) -> None:
         found = iter(fetched([output.ends for step in steps for output in step.outputs]))
         results = [(step, [(output, bad) for output in step.outputs if (bad := next(found))]) for step in steps]
-        results = [(step, outputs) for step, outputs in results if not outputs or self._is_whole(step, outputs)]
+        results = [
+            (step, outputs) for step, outputs in results if not outputs or self._is_still_in_memory(step, outputs)
+        ]
         given = (held for step, outputs in results if outputs for held in step.tensors)
         inputs = [held for held in dict.fromkeys(given) if can_be_bad(held.values)]
         held_bad = dict(zip(inputs, fetched([ends_of(held.values) for held in inputs]), strict=True))
         for step, outputs in results:
             if self.guilty is None and (outputs or self._trails.concern(step)):
                 self._judge(step, outputs, held_bad)
-                self._convict()
+                self._decide()
         self._trails.settle()
-        self._convict()
+        self._decide()
 
     def verdict(self) -> Charge | None:
-        """At the block's end: the guilty step, or else the first that made worse of an infinity, such as a mask's."""
+        """At the block's end, gives the guilty step, or else the first that made worse of a mask's infinity."""
         self._trails.settle(at_the_end=True)
-        self._convict()
+        self._decide()
         return self.guilty or next(iter(self.charges), None)
 
-    def _convict(self) -> None:
+    def _decide(self) -> None:
         first = next((trail for trail in self._trails.all if not trail.charge.had), None)
         if first is not None and first.survived:
             self.guilty = first.charge
 
-    def _is_whole(self, step: RecordedOp, outputs: Sequence[tuple[StepOutput, Bad]]) -> bool:
+    def _is_still_in_memory(self, step: RecordedOp, outputs: Sequence[tuple[StepOutput, NonFinite]]) -> bool:
         if not any(is_freed(held.values) for held in (*step.tensors, *(output.held for output, _ in outputs))):
             return True
         self.notes.append(f"{step.name} gave {outputs[0][1]}, but its memory was freed since. Try hold=0.")
         return False
 
-    def _judge(self, step: RecordedOp, outputs: Sequence[tuple[StepOutput, Bad]], held_bad: dict[Held, Bad]) -> None:
+    def _judge(
+        self, step: RecordedOp, outputs: Sequence[tuple[StepOutput, NonFinite]], held_bad: dict[Held, NonFinite]
+    ) -> None:
         unwritten = {held for held in step.tensors if held.fresh and held in held_bad and is_stamped(held.values)}
         unread = _destinations(step, unwritten)
         if outputs and unwritten - unread:  # what it makes of leftover bits means nothing
-            self._explained = ~Bad.NONE
+            self._explained = ~NonFinite.NONE
             return
         read = {held: self._trails.read(step, held) for held in step.tensors if held not in unread}
         followed = [trail for trails in read.values() for trail in trails]
-        had = Bad.NONE  # but for what is on a trail
+        had = NonFinite.NONE  # but for what is on a trail
         for held, trails in read.items():
-            had |= Bad.NONE if trails else held_bad.get(held, Bad.NONE)
+            had |= NonFinite.NONE if trails else held_bad.get(held, NonFinite.NONE)
         for number in step.arguments:
             if isinstance(number, float):
                 had |= bad_in(number)
@@ -235,9 +241,9 @@ class StepJudge:
                 continue
             if isinstance(output.key, Held) and output.key in unwritten and is_stamped(output.held.values):
                 made = _written_part(output.key.values, output.held.values)
-            self._remark(step, had)
+            self._note_unexplained(step, had)
             if followed:  # a NaN from elsewhere would account for all of it
-                trails = followed if made & ~had and Bad.NAN not in had else []
+                trails = followed if made & ~had and NonFinite.NAN not in had else []
             else:
                 trails = self._charge(Charge(step, output, made, had, unread))
             if trails:
@@ -245,7 +251,7 @@ class StepJudge:
             else:
                 self._explained |= made
 
-    def _remark(self, step: RecordedOp, had: Bad) -> None:
+    def _note_unexplained(self, step: RecordedOp, had: NonFinite) -> None:
         for trail in self._trails.all:
             if trail.survived:
                 if not trail.charge.had:  # the block has its culprit
@@ -258,7 +264,7 @@ class StepJudge:
             )
         self._explained |= had
 
-    def _charge(self, charge: Charge) -> list[Trail]:
+    def _charge(self, charge: Charge) -> list[_Trail]:
         """Opens a trail if the step is to blame for something, and no earlier charge that stands outranks it."""
         if any(trail.survived and (charge.had or not trail.charge.had) for trail in self._trails.all):
             return []
@@ -266,20 +272,24 @@ class StepJudge:
         return [self._trails.open(replace(charge, made=made))] if made else []
 
 
-def _blamed_for(charge: Charge) -> Bad:
+def _blamed_for(charge: Charge) -> NonFinite:
     step, made, had = charge.step, charge.made, charge.had
     schema = None if isinstance(step.op, ModuleLaunch) else schema_of(step.op)
     is_elementwise, may_mask = (schema.elementwise, schema.may_mask) if schema else (False, False)
     if had:  # an elementwise op may just change an infinity's sign
-        return Bad.NONE if Bad.NAN in had else made & (Bad.NAN if is_elementwise else Bad.NAN | Bad.PLUS) & ~had
+        return (
+            NonFinite.NONE
+            if NonFinite.NAN in had
+            else made & (NonFinite.NAN if is_elementwise else NonFinite.NAN | NonFinite.PLUS) & ~had
+        )
     operands = [held.values for held in step.tensors if held not in charge.unread]
-    if made is Bad.MINUS and may_mask and is_a_mask(charge.output.held.values, operands, step.on_data):
-        return Bad.NONE
+    if made is NonFinite.MINUS and may_mask and _is_a_mask(charge.output.held.values, operands, step.on_data):
+        return NonFinite.NONE
     return made
 
 
 def _destinations(step: RecordedOp, unwritten: set[Held]) -> frozenset[Held]:
-    """Arguments whose values the step does not use."""
+    """Finds the arguments whose values the step does not use."""
     if isinstance(step.op, ModuleLaunch):
         return frozenset(unwritten)
     schema = schema_of(step.op)
@@ -292,8 +302,8 @@ def _destinations(step: RecordedOp, unwritten: set[Held]) -> frozenset[Held]:
     return frozenset(unread)
 
 
-def _written_part(before: Tensor, after: Tensor) -> Bad:
-    """What is bad among the elements that changed."""
+def _written_part(before: Tensor, after: Tensor) -> NonFinite:
+    """Says what is not finite among the elements that changed."""
     before, after = as_real(before), as_real(after)
     unchanged = (before == after) | (before.isnan() & after.isnan())
     return fetched([ends_of(torch.where(unchanged, 0, after))])[0]

@@ -4,7 +4,6 @@ The case claims that the result is finite, and no more. A float64 reference woul
 the dtype's own, and agrees with the NaN of `sqrt(-1)`.
 """
 
-import itertools
 import math
 import operator
 import re
@@ -19,7 +18,7 @@ import yaml
 from torch._library.custom_ops import OPDEFS
 
 from kerncheck.api import pickling
-from kerncheck.capturing.steps import Bad, Charge, Held, ModuleLaunch, as_real, can_be_bad
+from kerncheck.capturing.steps import Charge, Held, ModuleLaunch, NonFinite, Op, as_real, can_be_bad
 from kerncheck.errors import UnsupportedError
 from kerncheck.results.summary import printable
 
@@ -50,8 +49,39 @@ def target({parameters}):
 _CLAIM = "The target gives 1 where the op's result is finite, so this case fails until all of it is."
 
 
-def script_of(charge: Charge, names: Mapping[Held, str]) -> dict[str, bytes]:
-    """The script, and a pickle if it needs one, by suffix."""
+def save(charge: Charge, names: Mapping[Held, str], description: Sequence[str], folder: Path) -> Path:
+    """Writes a new folder in `folder`, so that nothing is replaced and several processes may save at once."""
+    script = _script_of(charge, names)
+    tensors = {name: _stored(held, held in charge.unread) for held, name in names.items()}
+    result = charge.output.held.values
+    shape = [*result.shape, *([2] if result.is_complex() else [])]
+    stem = re.sub(r"\W+", "_", charge.step.name).strip("_")[:80]
+    own = _new_folder(folder, stem)
+    case = {
+        "name": own.name,
+        "inputs": {
+            name: {"shape": list(tensor.shape), "dtype": str(tensor.dtype).removeprefix("torch.")}
+            for name, tensor in tensors.items()
+        },
+        "outputs": {"one_if_finite": {"shape": shape}},  # a finding then reads right: "got inf, expected 1"
+        "target": {"python": "captured_op.py:target"},
+        "reference": {"expr": f"torch.ones({shape})"},
+        "tolerance": {"atol": 0, "rtol": 0},
+        **({"requires": "cuda"} if result.is_cuda else {}),
+        "archs": [],
+        "draw": False,
+        "examples": [{"seed": 0} | {name: {"file": "inputs.safetensors"} for name in tensors}],
+    }
+    safetensors.torch.save_file(tensors, own / "inputs.safetensors")
+    for suffix, content in script.items():
+        (own / f"captured_op{suffix}").write_bytes(content)
+    header = "".join(f"# {line}\n" for line in printable("\n".join([*description, _CLAIM])).splitlines())
+    (own / "case.yaml").write_text(header + yaml.safe_dump(case, sort_keys=False, default_flow_style=None), "utf-8")
+    return own / "case.yaml"
+
+
+def _script_of(charge: Charge, names: Mapping[Held, str]) -> dict[str, bytes]:
+    """Gives the script, and a pickle if it needs one, by suffix."""
     step, device = charge.step, charge.output.held.values.device
     # torch's kernel for a GPU is another kernel. A user's own may launch CUDA source, which the back end must place.
     stays_on_cpu = device.type != "cpu" or (not isinstance(step.op, ModuleLaunch) and step.op.namespace == "aten")
@@ -66,7 +96,9 @@ def script_of(charge: Charge, names: Mapping[Held, str]) -> dict[str, bytes]:
         arguments.insert(0, repr(step.op.kernel))
     call, key = f"op({', '.join(arguments)})", charge.output.key
     body += [call, f"return {names[key]}"] if isinstance(key, Held) else [f"return result_at({call}, {key})"]
-    allowed = [text for bad, text in ((Bad.PLUS, "torch.inf"), (Bad.MINUS, "-torch.inf")) if bad not in charge.made]
+    allowed = [
+        text for bad, text in ((NonFinite.PLUS, "torch.inf"), (NonFinite.MINUS, "-torch.inf")) if bad not in charge.made
+    ]
     definition, pickled = _definition(step.op)
     used = [line for line in _SCRIPT.splitlines() if _is_needed(line, definition)]
     text = "\n".join([*used, ""]).format(
@@ -84,8 +116,8 @@ def _is_needed(line: str, definition: str) -> bool:
     return imported not in ("Path", "kerncheck", "load", "import_source") or imported in definition
 
 
-def _definition(op: torch._ops.OpOverload | ModuleLaunch) -> tuple[str, bytes | None]:
-    """Lines that define `op`. They run on import, where an op that is missing is an error and no finding."""
+def _definition(op: Op) -> tuple[str, bytes | None]:
+    """Gives lines that define `op`. They run on import, where a missing op is an error and no finding."""
     if isinstance(op, ModuleLaunch):
         source = op.module.source
         return f"op = kerncheck.Module({str(source.path)!r}, {source.options!r}, {source.compiler!r}).launch", None
@@ -127,39 +159,8 @@ def _spelled(value: object, names: Mapping[Held, str]) -> str:
     raise UnsupportedError(f"its argument of type {type(value).__name__} cannot be written down")
 
 
-def save(charge: Charge, names: Mapping[Held, str], description: Sequence[str], folder: Path) -> Path:
-    """Into a new folder in `folder`, so that nothing is replaced and several processes may save at once."""
-    script = script_of(charge, names)
-    tensors = {name: _stored(held, held in charge.unread) for held, name in names.items()}
-    result = charge.output.held.values
-    shape = [*result.shape, *([2] if result.is_complex() else [])]
-    stem = re.sub(r"\W+", "_", charge.step.name).strip("_")[:80]
-    own = _new_folder(folder, stem)
-    case = {
-        "name": own.name,
-        "inputs": {
-            name: {"shape": list(tensor.shape), "dtype": str(tensor.dtype).removeprefix("torch.")}
-            for name, tensor in tensors.items()
-        },
-        "outputs": {"one_if_finite": {"shape": shape}},  # a finding then reads right: "got inf, expected 1"
-        "target": {"python": "captured_op.py:target"},
-        "reference": {"expr": f"torch.ones({shape})"},
-        "tolerance": {"atol": 0, "rtol": 0},
-        **({"requires": "cuda"} if result.is_cuda else {}),
-        "archs": [],
-        "draw": False,
-        "examples": [{"seed": 0} | {name: {"file": "inputs.safetensors"} for name in tensors}],
-    }
-    safetensors.torch.save_file(tensors, own / "inputs.safetensors")
-    for suffix, content in script.items():
-        (own / f"captured_op{suffix}").write_bytes(content)
-    header = "".join(f"# {line}\n" for line in printable("\n".join([*description, _CLAIM])).splitlines())
-    (own / "case.yaml").write_text(header + yaml.safe_dump(case, sort_keys=False, default_flow_style=None), "utf-8")
-    return own / "case.yaml"
-
-
 def _stored(held: Held, is_unread: bool) -> torch.Tensor:
-    """A destination's leftover NaN would fail the case even with the op put right."""
+    """Gives the values to store. A destination is zeroed, or its leftover NaN would fail the case for ever."""
     values = held.values.resolve_conj().resolve_neg().to("cpu", copy=True, memory_format=torch.contiguous_format)
     if is_unread and can_be_bad(values):
         values = torch.zeros_like(values)
@@ -167,11 +168,11 @@ def _stored(held: Held, is_unread: bool) -> torch.Tensor:
 
 
 def _new_folder(parent: Path, stem: str) -> Path:
-    for number in itertools.count(1):
-        folder = parent / (stem if number == 1 else f"{stem}-{number}")
+    folder, number = parent / stem, 1
+    while True:
         try:
             folder.mkdir(parents=True)
+            return folder
         except FileExistsError:
-            continue
-        return folder
-    raise AssertionError
+            number += 1
+            folder = parent / f"{stem}-{number}"

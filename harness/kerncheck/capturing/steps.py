@@ -1,4 +1,4 @@
-"""The ops that have run but have not been judged yet, with their tensors as they were."""
+"""A *step* is one recorded call of an op: its tensors as they were, where it was called, and what is not finite."""
 
 import math
 import sys
@@ -26,14 +26,14 @@ _OURS = (f"{Path(torch.__file__).parent}/", f"{_PACKAGE / 'capturing'}/", str(_P
 _MODULE_CALL = torch.nn.Module._call_impl.__code__
 
 
-class Bad(Flag):
+class NonFinite(Flag):
     NONE = 0
     NAN = auto()
     PLUS = auto()
     MINUS = auto()
 
     def __str__(self) -> str:
-        words = {Bad.NAN: "NaN", Bad.PLUS: "inf", Bad.MINUS: "-inf"}
+        words = {NonFinite.NAN: "NaN", NonFinite.PLUS: "inf", NonFinite.MINUS: "-inf"}
         return " and ".join(words[each] for each in self)
 
 
@@ -43,14 +43,14 @@ def can_be_bad(tensor: Tensor) -> bool:
 
 
 def as_real(tensor: Tensor) -> Tensor:
-    """In a type that reductions take."""
+    """Gives the values in a type that reductions take."""
     if tensor.is_complex():
         return torch.view_as_real(tensor.resolve_conj())
     return tensor.float() if tensor.itemsize == 1 else tensor
 
 
 def ends_of(tensor: Tensor) -> Ends:
-    """The least and greatest value, both NaN if any is. It does not wait for the device."""
+    """Gives the least and greatest value, both NaN if any is. It does not wait for the device."""
     tensor = as_real(tensor)
     if not tensor.is_contiguous():  # in memory's order, or a transposed tensor would be copied first
         tensor = tensor.permute(sorted(range(tensor.ndim), key=tensor.stride, reverse=True))
@@ -58,18 +58,18 @@ def ends_of(tensor: Tensor) -> Ends:
     return least, greatest
 
 
-def bad_in(number: float) -> Bad:
+def bad_in(number: float) -> NonFinite:
     if math.isfinite(number):
-        return Bad.NONE
-    return Bad.NAN if math.isnan(number) else Bad.PLUS if number > 0 else Bad.MINUS
+        return NonFinite.NONE
+    return NonFinite.NAN if math.isnan(number) else NonFinite.PLUS if number > 0 else NonFinite.MINUS
 
 
-def fetched(ends: Sequence[Ends]) -> list[Bad]:
-    """Waits for each device that has some of them."""
+def fetched(ends: Sequence[Ends]) -> list[NonFinite]:
+    """Says what is not finite in each pair of ends. It waits once for each device that has some."""
     groups: dict[torch.device, dict[torch.dtype, list[int]]] = {}
     for index, (least, _) in enumerate(ends):
         groups.setdefault(least.device, {}).setdefault(least.dtype, []).append(index)
-    found = [Bad.NONE] * len(ends)
+    found = [NonFinite.NONE] * len(ends)
     for device, by_dtype in groups.items():
         if device.type != "cpu":
             torch.accelerator.synchronize(device)  # they may have been computed on other streams
@@ -126,7 +126,7 @@ class CallSite:
         return ", ".join(parts)
 
 
-class Places:
+class CallSites:
     def __init__(self) -> None:
         self._forward: dict[int, CallSite] = {}  # by the number of the autograd node that the op made
 
@@ -150,9 +150,8 @@ def _caller() -> CallSite:
         elif not file and not code.co_filename.startswith(_OURS):
             file, line = code.co_filename, frame.f_lineno
         frame = frame.f_back
-    return (
-        CallSite(file, line, calls[0].f_locals["self"], calls[-1].f_locals["self"]) if calls else CallSite(file, line)
-    )
+    layer, model = (calls[0].f_locals["self"], calls[-1].f_locals["self"]) if calls else (None, None)
+    return CallSite(file, line, layer, model)
 
 
 class Strides(NamedTuple):
@@ -191,25 +190,28 @@ class ModuleLaunch:
     kernel: str
 
 
+Op = torch._ops.OpOverload | ModuleLaunch
+
+
 @dataclass(frozen=True, slots=True)
 class StepOutput:
     """`key` is its place among the op's results, or the argument that the op updated."""
 
     key: int | Held
     held: Held
-    ends: tuple[Tensor, Tensor]  # its least and greatest value, still on the device
+    ends: Ends  # its least and greatest value, still on the device
 
 
 @dataclass(frozen=True, slots=True)
 class RecordedOp:
     """One call. Its arguments have a Held in place of each tensor."""
 
-    op: torch._ops.OpOverload | ModuleLaunch
+    op: Op
     args: tuple[object, ...]
     kwargs: Mapping[str, object]
     outputs: tuple[StepOutput, ...]
     place: CallSite
-    on_data: bool  # an operand is no mask, whatever its values
+    on_data: bool  # some operand is data, and so no mask whatever its values
 
     @property
     def name(self) -> str:
@@ -226,13 +228,13 @@ class RecordedOp:
 
 @dataclass(frozen=True, eq=False)
 class Charge:
-    """`made` is new in `output`. `had` is what the step's inputs held, and `unread` are its mere destinations."""
+    """The claim that a step made a NaN or Inf, and did not only pass one on."""
 
     step: RecordedOp
     output: StepOutput
-    made: Bad
-    had: Bad
-    unread: frozenset[Held]
+    made: NonFinite  # what is new in `output`
+    had: NonFinite  # what the step's inputs held
+    unread: frozenset[Held]  # arguments that are only destinations
 
 
 class Holdings:
@@ -257,5 +259,5 @@ class Holdings:
 
 
 def is_freed(tensor: Tensor) -> bool:
-    """Sharded training shrinks the storage of a live tensor to nothing."""
+    """Whether its storage has been shrunk to nothing, as sharded training does to live tensors."""
     return tensor.numel() > 0 and tensor.untyped_storage().nbytes() == 0

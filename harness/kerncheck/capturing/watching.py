@@ -15,10 +15,11 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from kerncheck.capturing.judging import StepJudge
 from kerncheck.capturing.schemas import Gives, picked, schema_of
 from kerncheck.capturing.steps import (
+    CallSites,
     Held,
     Holdings,
     ModuleLaunch,
-    Places,
+    Op,
     RecordedOp,
     StepOutput,
     can_be_bad,
@@ -34,36 +35,33 @@ _HOLD_ON_THE_CPU = 0  # a look costs no wait there, and memory that is reused at
 _MOST_STEPS = 4096
 
 
-class Origins:
-    """Data is what requires grad, a gradient, the result of an op that rounds, and whatever is made of those.
+class _Origins:
+    """Tells data from masks by where a tensor came from.
 
-    It looks at no values, so it never waits for a device.
+    Data is what requires grad, a gradient, the result of an op that rounds, and whatever is made of those. This looks
+    at no values, so it never waits for a device.
     """
 
     def __init__(self) -> None:
         self.fresh = weakref.WeakSet[torch.UntypedStorage]()  # memory that came from `empty`
         self._data = weakref.WeakSet[torch.UntypedStorage]()
 
-    def follow(
-        self,
-        op: OpOverload | ModuleLaunch,
-        args: Sequence[object],
-        kwargs: Mapping[str, object],
-        results: Sequence[Tensor],
-    ) -> bool:
+    def follow(self, op: Op, args: Sequence[object], kwargs: Mapping[str, object], results: Sequence[Tensor]) -> bool:
         """Notes what the results of a call are, and says whether it worked on data."""
         if isinstance(op, ModuleLaunch):  # a signature does not say what a kernel writes: take it to be the new buffers
             results = unread = [each for each in results if each.untyped_storage() in self.fresh]
             gives = Gives.DATA
         else:
             schema = schema_of(op)
-            unread = [each for each in leaves(picked(schema.unread, args, kwargs)) if isinstance(each, Tensor)]
+            unread = _tensors_in(picked(schema.unread, args, kwargs))
             gives = schema.gives
-        read = [each for each in leaves((*args, *kwargs.values())) if isinstance(each, Tensor)]
+        read = _tensors_in((*args, *kwargs.values()))
         for tensor in unread:  # once only: exp(x, out=x) does read x
             del read[[id(each) for each in read].index(id(tensor))]
         read = list(filter(can_be_bad, read))
-        on_data = _is_a_formula() or any(each.requires_grad or each.untyped_storage() in self._data for each in read)
+        on_data = _in_a_backward_formula() or any(
+            each.requires_grad or each.untyped_storage() in self._data for each in read
+        )
         is_data = gives is not Gives.FLAGS and (on_data or (gives is Gives.DATA and bool(read)))
         for result in results:
             storage = result.untyped_storage()
@@ -74,13 +72,13 @@ class Origins:
         return on_data
 
 
-def _is_a_formula() -> bool:
-    """A checkpoint also runs forward ops within a node, but with grad enabled."""
+def _in_a_backward_formula() -> bool:
+    """Whether autograd is computing a gradient. A checkpoint runs forward ops within a node, but with grad enabled."""
     return not torch.is_grad_enabled() and torch._C._current_autograd_node() is not None
 
 
 class Watcher(TorchDispatchMode):
-    """Steps wait unjudged until they hold `hold` bytes, so that the host seldom waits for the device."""
+    """Records ops, and has them judged once they keep `hold` bytes alive, so that the host seldom waits for a GPU."""
 
     supports_higher_order_operators = True
 
@@ -97,8 +95,8 @@ class Watcher(TorchDispatchMode):
         self._hold = hold
         self._steps: list[RecordedOp] = []
         self._holdings = Holdings()
-        self._places = Places()
-        self._origins = Origins()
+        self._call_sites = CallSites()
+        self._origins = _Origins()
         self._on_a_device = False
         self._lock = threading.RLock()  # autograd has a thread for each device
 
@@ -125,16 +123,16 @@ class Watcher(TorchDispatchMode):
 
     def record(
         self,
-        op: OpOverload | ModuleLaunch,
+        op: Op,
         args: Sequence[object],
         kwargs: Mapping[str, object],
         written: Sequence[object],
         call: Callable[[], object],
         judged_results: int | None = None,
     ) -> object:
-        """Makes the call. No mode may be active."""
-        tensors = [each for each in leaves((*args, *kwargs.values())) if isinstance(each, Tensor)]
-        updated = [each for each in leaves(written) if isinstance(each, Tensor)]
+        """Makes the call, and records it with its tensors as they were before. No dispatch mode may be active."""
+        tensors = _tensors_in((*args, *kwargs.values()))
+        updated = _tensors_in(written)
         if not all(map(_is_plain, tensors)) or any(map(_is_recording_a_graph, tensors[:1])):
             if updated and not any(map(_is_recording_a_graph, tensors)):
                 self.look()
@@ -157,13 +155,11 @@ class Watcher(TorchDispatchMode):
             ]
             if outputs := tuple(StepOutput(key, self._held(each), ends_of(each)) for key, each in results):
                 on_data = self._origins.follow(op, args, kwargs, [each for _, each in results])
-                self._steps.append(RecordedOp(op, held_args, held_kwargs, outputs, self._places.here(), on_data))
+                self._steps.append(RecordedOp(op, held_args, held_kwargs, outputs, self._call_sites.here(), on_data))
                 self._on_a_device |= not outputs[0].held.values.is_cpu
             default = _HOLD_ON_A_DEVICE if self._on_a_device else _HOLD_ON_THE_CPU
-            if (
-                self._holdings.nbytes > (default if self._hold is None else self._hold)
-                or len(self._steps) > _MOST_STEPS
-            ):
+            hold = default if self._hold is None else self._hold
+            if self._holdings.nbytes > hold or len(self._steps) > _MOST_STEPS:
                 self.look()
         return result
 
@@ -186,6 +182,10 @@ class Watcher(TorchDispatchMode):
         return list(map(self._held, value)) if isinstance(value, list | tuple) else value
 
 
+def _tensors_in(values: Sequence[object]) -> list[Tensor]:
+    return [each for each in leaves(values) if isinstance(each, Tensor)]
+
+
 def _is_plain(tensor: Tensor) -> bool:
     is_dense = tensor.layout == torch.strided and not (tensor.is_nested or tensor.is_quantized)
     return is_dense and not tensor.is_meta and not tensor._is_zerotensor()
@@ -206,7 +206,7 @@ def showing_launches() -> Iterator[None]:
 
 @contextmanager
 def unobserved() -> Iterator[None]:
-    """For a capture's own ops, where the dispatcher has not already set these aside."""
+    """Hides a capture's own ops from dispatch modes, autograd and autocast."""
     with _disable_current_modes(), torch.no_grad(), torch._C._DisableAutocast():
         yield
 

@@ -1,15 +1,24 @@
 """The options that commands share, and how they become a command's cases and its `RunConfig`."""
 
 import inspect
+import re
 from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
+import kerncheck
+from kerncheck.errors import SetupError, display_path
+
+if TYPE_CHECKING:
+    from kerncheck.config import Cases
+
 Command = Callable[..., int]
+
+_OPERATORS = ("and", "or", "not", "(", ")")
 
 
 class BackendChoice(StrEnum):
@@ -74,10 +83,9 @@ def takes_cases(*names: str, early_fork_server: bool = False, **reworded: Any) -
 
     def decorate(function: Command) -> Command:
         def command(paths: list[Path] | None, bundled: bool, keyword: str | None, **options: Any) -> int:
-            from kerncheck.cli.selection import select
             from kerncheck.workers.children import start_fork_server
 
-            cases = select(paths, bundled, keyword)
+            cases = _select(paths, bundled, keyword)
             if early_fork_server and options.get("ray") is None:
                 with suppress(OSError):  # the first worker will say why
                     start_fork_server(few_workers=len(cases) == 1)  # it imports torch while we import the rest
@@ -103,3 +111,38 @@ def _parameters(options: dict[str, Any]) -> list[inspect.Parameter]:
         inspect.Parameter(name, kind, default=False if each.__origin__ is bool else None, annotation=each)
         for name, each in options.items()
     ]
+
+
+def _select(paths: list[Path] | None, bundled: bool, keyword: str | None) -> "Cases":
+    from kerncheck.case.loader import load_paths
+
+    paths = [*(paths or ()), *(bundled_cases() if bundled else ())] or [Path("cases")]
+    cases = load_paths(paths)
+    if not cases:
+        raise SetupError(f"there is no case in {', '.join(map(display_path, paths))}")
+    chosen = [case for case in cases if not keyword or matches(keyword, case.name)]
+    if not chosen:
+        raise SetupError(f"-k {keyword!r} matches none of the {len(cases)} cases")
+    return chosen
+
+
+def bundled_cases() -> list[Path]:
+    """Finds the suite: inside the package if it came from a wheel, and beside `harness/` in a checkout.
+
+    The folders below them hold cases for other projects' kernels, which are no part of the suite.
+    """
+    package = Path(kerncheck.__file__).parent
+    folder = package / "bundled" / "cases" if (package / "bundled").is_dir() else package.parents[1] / "cases"
+    return sorted(folder.glob("*.yaml")) or [folder]
+
+
+def matches(expression: str, name: str) -> bool:
+    """Evaluates `-k`: words to look for in the name, in any case, joined with `and`, `or`, `not` and brackets."""
+    words = re.findall(r"[()]|[^\s()]+", expression)
+    logic = " ".join(word if word in _OPERATORS else str(word.casefold() in name.casefold()) for word in words)
+    try:
+        if re.search(r"(True|False|\)) \(|\( \)", logic):
+            raise SyntaxError
+        return bool(eval(logic or "True", {"__builtins__": {}}))  # nothing but booleans and the operators is left
+    except (SyntaxError, MemoryError):
+        raise SetupError(f"-k {expression!r} is not words joined by `and`, `or` and `not`") from None

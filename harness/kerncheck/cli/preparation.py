@@ -17,7 +17,7 @@ from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.corpus import Corpus
 from kerncheck.results.summary import exit_status
 from kerncheck.workers.stopping import stopping_on_signals
-from kerncheck.workers.worker import keeping_warm_worker
+from kerncheck.workers.warm_worker import keeping_warm_worker
 
 
 def check_cases(cases: Cases, config: RunConfig, baseline: Baseline | None = None, audit_only: bool = False) -> int:

@@ -21,7 +21,7 @@ from kerncheck.workers.settings import Settings
 from kerncheck.workers.stopping import cancelled, raise_if_cancelled
 
 _RETRIES = 4  # of a job whose Ray worker or node is lost
-_ALIKE = ("kerncheck", "arch", "torch")
+_ALIKE = ("kerncheck", "arch", "torch")  # what must be the same on every node
 
 
 class Cluster:
@@ -58,7 +58,7 @@ class Cluster:
         return cast(Result, result)
 
     def _shipment(self, case: Case | None) -> tuple[Shipment, object]:
-        """The files, and their copy in the cluster's store. The cases of one folder mostly share them."""
+        """Gives the files, and their copy in the cluster's store. The cases of one folder mostly share them."""
         with self._lock:
             key = ((), None) if case is None else (tuple(self._sources.files_of(case)), case.file.resolve().parent)
             if key not in self._shipments:
@@ -80,7 +80,7 @@ def connected(address: str) -> Iterator[Cluster]:
         raise SetupError("--ray needs Ray. Install kerncheck with its `ray` extra") from None
     try:
         ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR, include_dashboard=False)
-    except (ConnectionError, OSError, ValueError, RuntimeError) as error:
+    except (OSError, ValueError, RuntimeError) as error:
         raise SetupError(f"--ray: cannot join a cluster at {address}: {error}") from None
     try:
         yield Cluster(ray)

@@ -1,4 +1,7 @@
-"""Carries a job and its case's files to another machine, where they stand in a mirror of their paths here."""
+"""Finds the files that a case needs, and carries them and a job to another machine.
+
+There they stand in a *mirror*: a folder in the cache that repeats their absolute paths on this machine.
+"""
 
 import contextlib
 import hashlib
@@ -19,14 +22,12 @@ from kerncheck.case.project import find_project
 from kerncheck.compile.cache import folder as cache_folder
 from kerncheck.errors import SetupError, display_path
 
-MOST_BYTES = 256 * 2**20
-MOST_ENTRIES = 200_000
-
+_MOST_BYTES = 256 * 2**20
+_MOST_ENTRIES = 200_000
+_MIRRORS_KEPT = 7 * 86400.0  # seconds since a job began in one
 _HEADERS = (".cuh", ".h", ".hh", ".hpp", ".hxx", ".inl", ".inc")
 _SUFFIXES = (".py", ".cu", ".c", ".cc", ".cpp", ".ptx", ".cubin", ".so", *_HEADERS)
 _BUNDLED = Path(__file__).resolve().parents[1] / "bundled"
-
-_MIRRORS_KEPT = 7 * 86400.0  # seconds since a job began in one
 
 
 class SourceIndex:
@@ -37,11 +38,11 @@ class SourceIndex:
         self._digest_of_folder = cache(_digest_of_folder)
 
     def files_of(self, case: Case) -> list[Path]:
-        """The files that it names, and the source files in its project, or with no project in those files' folders."""
+        """Lists the files that the case names, and the source files in its project and in those files' folders."""
         return sorted({*_named(case), *(file for root in _roots(case) for file in self._sources_in(root))})
 
     def digest(self, case: Case, environment: Mapping[str, str]) -> str:
-        """It changes with the case, any of its files, any installed package's version, and the back end."""
+        """Gives a hash that changes with the case, its files, any installed package's version, and the back end."""
         machine = sorted((key, value) for key, value in environment.items() if key != "shard")
         folders = [self._digest_of_folder(root) for root in _roots(case)]
         parts = [machine, _installed(), _digest_of([case.file, *_named(case)]), folders]
@@ -91,8 +92,8 @@ def _sources_in(root: Path) -> list[Path]:
                     size += file.stat().st_size
                     files.append(file)
         entries += len(names) + len(folders)
-        if entries > MOST_ENTRIES or size > MOST_BYTES:
-            limit = f"{MOST_BYTES // 2**20} MiB of source files or {MOST_ENTRIES:,} entries"
+        if entries > _MOST_ENTRIES or size > _MOST_BYTES:
+            limit = f"{_MOST_BYTES // 2**20} MiB of source files or {_MOST_ENTRIES:,} entries"
             raise SetupError(f"{display_path(root)} has more than {limit}. Put a pyproject.toml nearer to the case")
     return files
 
@@ -109,14 +110,11 @@ def _installed() -> list[str]:
 
 @dataclass(frozen=True)
 class Shipment:
-    """`folder` is the working directory, so that messages name the same relative paths everywhere.
-
-    `home` is the cases' folder. Their own files stay here: a job carries its case, and so many can share a shipment.
-    """
+    """The files that jobs need. A case's own file is not among them: its job carries it, so many share a shipment."""
 
     files: dict[Path, bytes]
-    folder: Path
-    home: Path | None
+    folder: Path  # the working directory, so that messages name the same relative paths everywhere
+    home: Path | None  # the cases' folder
     digest: str
 
     @staticmethod
@@ -131,7 +129,7 @@ class Shipment:
         return Shipment(files, Path.cwd(), home, state.hexdigest()[:24])
 
     def pack(self, job: object, case: Case | None) -> bytes:
-        """Marks each path that will be in the mirror."""
+        """Pickles the job, and marks each path in it that will be in the mirror."""
         files = [*self.files, *([case.file.resolve()] if case else [])]
         shipped = {*files, *(folder for file in files for folder in file.parents)}
         return _dumps(
@@ -139,13 +137,13 @@ class Shipment:
         )
 
     def unpack(self, packed: bytes) -> tuple[object, Path]:
-        """On the other machine: the job and the mirror. The working directory moves into that."""
+        """On the other machine, gives the job and the mirror, and moves the working directory into the mirror."""
         mirror = self._mirror()
         os.chdir(_within(mirror, self.folder))
         return _loads(packed, lambda path: _within(mirror, Path(path))), mirror
 
     def _mirror(self) -> Path:
-        """One that other jobs have made is used again, and so are the builds that are cached for its paths."""
+        """Makes the mirror, or reuses another job's together with the builds that are cached for its paths."""
         mirror = cache_folder().resolve() / "shipped" / self.digest
         with contextlib.suppress(OSError):
             os.utime(mirror)
@@ -163,14 +161,13 @@ class Shipment:
             except OSError as error:
                 shutil.rmtree(draft, ignore_errors=True)
                 if not mirror.is_dir():
-                    raise SetupError(
-                        f"a node cannot store the case's files in {mirror.parent}: {error.strerror}"
-                    ) from None
+                    cause = f"a node cannot store the case's files in {mirror.parent}: {error.strerror}"
+                    raise SetupError(cause) from None
         return mirror
 
 
 def pack_result(result: object, mirror: Path) -> bytes:
-    """Takes the mirror out of every path and message."""
+    """Pickles the result, with the mirror taken out of every path and message."""
 
     def restored(each: object) -> object:
         if (type(each) is str or isinstance(each, Path)) and str(mirror) in str(each):
@@ -196,7 +193,7 @@ def _within(mirror: Path, path: Path) -> Path:
 
 
 def _dumps(value: object, stand_in: Callable[[object], object]) -> bytes:
-    """What `stand_in` does not answer None for is stored as its answer, which `_loads` hands to `replace`."""
+    """Pickles `value`. An object for which `stand_in` gives a substitute is stored as that, for `_loads` to replace."""
 
     class Pickler(pickle.Pickler):
         def persistent_id(self, each: object) -> bytes | None:

@@ -21,36 +21,33 @@ Wanted = Literal["auto", "cuda", "cpu"]
 
 
 class Site(Protocol):
+    """A place where jobs run: this machine, or a cluster."""
+
     def call(self, work: Work[Result], case: Case | None, settings: Settings, notify: Notify) -> Result:
         """Waits for `work`, which reads the files of `case`. It and its result must pickle. Many may call at once."""
 
 
 class Machine:
-    """Gives each job the GPU that has the fewest."""
+    """Runs each job in the calling thread, on the GPU that has the fewest jobs."""
 
     def __init__(self, devices: Sequence[str] = ()) -> None:
         self._jobs = dict.fromkeys(devices, 0)
         self._lock = threading.Lock()
 
     def call(self, work: Work[Result], case: Case | None, settings: Settings, notify: Notify) -> Result:
+        with self._lock:
+            if device := min(self._jobs, key=self._jobs.__getitem__, default=None):
+                self._jobs[device] += 1
         try:
-            return self._call(work, settings, notify)
+            return work(replace(settings, device=device) if device else settings, notify)
         except KerncheckError:
             raise
-        except Exception:  # it costs this job, and not the others' results
+        except Exception:  # a bug of ours fails this job, and leaves the others their results
             raise own_failure() from None
-
-    def _call(self, work: Work[Result], settings: Settings, notify: Notify) -> Result:
-        if not self._jobs:
-            return work(settings, notify)
-        with self._lock:
-            device = min(self._jobs, key=self._jobs.__getitem__)
-            self._jobs[device] += 1
-        try:
-            return work(replace(settings, device=device), notify)
         finally:
-            with self._lock:
-                self._jobs[device] -= 1
+            if device:
+                with self._lock:
+                    self._jobs[device] -= 1
 
 
 @dataclass(frozen=True)
@@ -77,7 +74,7 @@ def choose_backend(wanted: Wanted, settings: Settings, site: Site | None = None)
 
 
 def choose_devices(numbers: Sequence[int], settings: Settings) -> ChosenBackend:
-    """GPUs are numbered as torch numbers them. They must be of one architecture, so that the results are."""
+    """Tries each GPU, by torch's number for it. They must be of one architecture, so that the results compare."""
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     names = None if visible is None else [name.strip() for name in visible.split(",") if name.strip()]
     devices, choices = [], []

@@ -18,7 +18,7 @@ _FOR_ANOTHER_JOB = 2 << 30  # bytes that a huge example leaves on a GPU
 
 
 def require_room(case: Case, example: Example, settings: Settings) -> None:
-    """Only tensors that kerncheck itself fills count. A GPU refuses at once any size that can be asked for."""
+    """Counts only the tensors that kerncheck fills. On a GPU an allocation that is too large fails at once anyway."""
     if sum(_counts(case, example).values()) <= _ALWAYS_FITS:
         return
     filled = declared(case) if isinstance(case.target, CudaTarget) else case.inputs
@@ -52,7 +52,7 @@ def require_room_for_huge(case: Case, example: Example, settings: Settings, huge
 
 
 def _held(case: Case, example: Example) -> int:
-    """Bytes: inputs, upstream gradients and results twice, and outputs once more while they are differentiated."""
+    """Counts bytes: inputs, upstream gradients and results twice, and outputs again while they are differentiated."""
     sizes = _bytes(case, example)
     inputs = [sizes.get(name, 0) for name in case.inputs]
     outputs = sum(sizes.get(name, 0) for name in (*case.outputs, *case.inplace))

@@ -39,7 +39,7 @@ def start_fork_server(few_workers: bool = False) -> None:
 
 
 def start_child(main: Callable[[], None], variables: Mapping[str, str]) -> BaseProcess:
-    """Runs `main` in a process with a family of its own, in this folder, and with this environment and `variables`."""
+    """Runs `main` at the root of a new process tree, in this folder, and with this environment and `variables`."""
     start_fork_server()
     with _starting, _main_module_hidden():
         child = CONTEXT.Process(target=_begin, args=(main, {**os.environ, **variables}, Path.cwd()))
@@ -50,7 +50,7 @@ def start_child(main: Callable[[], None], variables: Mapping[str, str]) -> BaseP
 def stop_child(child: BaseProcess) -> None:
     """Kills it and whatever it started."""
     assert child.pid is not None
-    process_tree.kill_family(child.pid)
+    process_tree.kill(child.pid)
     child.kill()
     reap(child)
     with _starting:
@@ -60,11 +60,11 @@ def stop_child(child: BaseProcess) -> None:
 def reap(child: BaseProcess) -> int | None:
     """Waits for its end, and gives its status."""
     global _server_runs
-    wait([child.sentinel])  # a GPU is slow to let go, and the other jobs need not wait for that
+    wait([child.sentinel])  # outside the lock, since a process is slow to release its GPU
     with _starting:
         child.join()
     if child.exitcode == SERVER_LOST:
-        _server_runs = False  # the next one needs its environment too
+        _server_runs = False  # so that `start_fork_server` starts the next one, with its variables
     return child.exitcode
 
 
@@ -82,7 +82,7 @@ def _variables(**values: str) -> Iterator[None]:
 
 @contextlib.contextmanager
 def _main_module_hidden() -> Iterator[None]:
-    """multiprocessing runs the main script again in each new process, if it can tell where that script is."""
+    """Hides where the main script is, or multiprocessing would run it again in each new process."""
     names = vars(sys.modules["__main__"])
     hidden: dict[str, object] = {name: names[name] for name in ("__spec__", "__file__") if name in names}
     names.update(dict.fromkeys(hidden))
@@ -93,7 +93,7 @@ def _main_module_hidden() -> Iterator[None]:
 
 
 def _begin(main: Callable[[], None], environment: dict[str, str], folder: Path) -> None:
-    process_tree.found_family()
+    process_tree.become_root()
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)

@@ -23,10 +23,10 @@ from kerncheck.workers.process_tree import Waiting
 from kerncheck.workers.protocol import Assignment, Reply, Request
 from kerncheck.workers.stopping import raise_if_cancelled
 
-_PATIENCE = 900.0  # seconds for a phase that runs no target or reference
-_LEAST_FOR_IMPORT = 120.0
+_HARNESS_LIMIT = 900.0  # seconds for a phase that runs no target or reference
+_IMPORT_LIMIT = 120.0  # seconds for importing the case's code; a longer --timeout raises both
 _KEPT_OUTPUT = 4000
-_CENSUS_EVERY = 1.0  # seconds between looks at the memory of a worker's children
+_CHILDREN_EVERY = 1.0  # seconds between looks at the memory of a worker's children
 # A signal to every process of a job reaches the worker too, or the fork server.
 _FROM_OUTSIDE = (-signal.SIGKILL, -signal.SIGTERM, -signal.SIGINT, -signal.SIGHUP, SERVER_LOST)
 _MALLOC_GAVE_UP = re.compile(r"^((malloc\w*|free|realloc|munmap_chunk)\(\): |double free or |corrupted )", re.MULTILINE)
@@ -38,13 +38,13 @@ _HEAP_DAMAGED = (
 
 @dataclass(frozen=True)
 class Death:
-    """`exit_code` is None if the worker was killed for passing `limit`: seconds, or with `swollen` bytes."""
+    """How a worker ended. `exit_code` is None if it was killed for passing `limit`, in seconds or in bytes."""
 
     phase: Phase
     exit_code: int | None
     limit: float
     output: str
-    swollen: bool = False
+    over_memory: bool = False
 
     @property
     def may_be_from_outside(self) -> bool:
@@ -52,12 +52,12 @@ class Death:
 
     @property
     def timed_out(self) -> bool:
-        return self.exit_code is None and not self.swollen
+        return self.exit_code is None and not self.over_memory
 
     @property
     def what(self) -> str:
-        """One line, without its subject."""
-        if self.swollen:
+        """Says what happened in one line, which goes after a subject such as "the reference"."""
+        if self.over_memory:
             return f"needs more than the {self.limit / 2**20:,.0f} MiB of --max-memory"
         if self.exit_code is None:
             return f"does not finish within {self.limit:g} s"
@@ -76,8 +76,8 @@ class Process:
         settings = assignment.settings
         timeout = settings.timeout
         self._max_memory = settings.memory_limit
-        self._next_census = time.monotonic() + _CENSUS_EVERY
-        self._limits = {Phase.TARGET: timeout, Phase.REFERENCE: timeout, Phase.IMPORT: max(timeout, _LEAST_FOR_IMPORT)}
+        self._next_look_at_children = time.monotonic() + _CHILDREN_EVERY
+        self._limits = {Phase.TARGET: timeout, Phase.REFERENCE: timeout, Phase.IMPORT: max(timeout, _IMPORT_LIMIT)}
         self._tail = b""
         try:
             self._start(assignment)
@@ -96,6 +96,7 @@ class Process:
         self._waiting = Waiting(self._process.pid)
 
     def ask(self, request: Request) -> Reply | Death:
+        """Sends the request and waits for the answer, unless the worker dies or passes a limit first."""
         self._tail = b""
         asked, self._cells[Cell.LONGEST] = phases.now(self._cells), 0.0
         self._waiting.restart()
@@ -117,7 +118,7 @@ class Process:
                 exit_code = reap(self._process)
                 raise_if_cancelled(within=0.3 if exit_code in _FROM_OUTSIDE else 0)
                 self._drain()
-                return Death(phase, exit_code, 0, self._last_words())
+                return Death(phase, exit_code, 0, self._crash_output())
             if death := self._past_its_time(phase, asked) or self.past_its_memory():
                 return death
 
@@ -126,18 +127,18 @@ class Process:
         if (excused := self._waiting.since_last_look()) is None:
             return None
         cells[Cell.EXCUSED] += excused
-        limit = self._limits.get(phase, max(_PATIENCE, self._limits[Phase.TARGET]))
+        limit = self._limits.get(phase, max(_HARNESS_LIMIT, self._limits[Phase.TARGET]))
         is_late = phases.now(cells) - max(asked, cells[Cell.BEGAN]) > limit and phase == cells[Cell.PHASE]
         return Death(phase, None, limit, "") if is_late else None
 
     def past_its_memory(self) -> Death | None:
         assert self._process.pid is not None
         used = process_tree.own_memory(self._process.pid)
-        if time.monotonic() > self._next_census:
+        if time.monotonic() > self._next_look_at_children:
             used += process_tree.descendants_memory(self._process.pid)
-            self._next_census = time.monotonic() + _CENSUS_EVERY
+            self._next_look_at_children = time.monotonic() + _CHILDREN_EVERY
         phase = Phase(int(self._cells[Cell.PHASE]))
-        return Death(phase, None, self._max_memory, "", swollen=True) if used > self._max_memory else None
+        return Death(phase, None, self._max_memory, "", over_memory=True) if used > self._max_memory else None
 
     @property
     def longest_execution(self) -> float:
@@ -165,8 +166,8 @@ class Process:
         self._tail = (self._tail + chunk)[-(1 << 16) :]
         return bool(chunk)
 
-    def _last_words(self) -> str:
-        """What the worker printed, with the stack that faulthandler added cut down to the target's own frames."""
+    def _crash_output(self) -> str:
+        """Gives what the worker printed, with faulthandler's stack cut down to the target's own frames."""
         printed, _, dump = self._tail.decode(errors="replace").partition("Fatal Python error")
         stack = dump.partition("Current thread")[2].partition("\n\n")[0].splitlines()[1:]
         harness = str(Path(__file__).parents[1] / "execution")
@@ -182,11 +183,11 @@ def _main(connection: Connection, output: Connection, cells: MutableSequence[flo
     faulthandler.enable()
     phases.publish_to(cells)
 
-    def disown() -> None:  # a target's fork that comes back into the harness must not speak for the worker
+    def detach() -> None:  # if a target forks and the child returns into the harness, it must not answer as the worker
         connection.close()
         phases.publish_to(phases.new_cells())
 
-    os.register_at_fork(after_in_child=disown)
+    os.register_at_fork(after_in_child=detach)
 
     from kerncheck.workers.serve import serve
 

@@ -16,14 +16,14 @@ _PR_SET_CHILD_SUBREAPER = 36
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 _LOOK_EVERY = 0.2  # seconds
-_LONGEST_GAP = 1.0  # of a longer one between two looks, the supervisor was held up too, and saw nothing
+_LONGEST_GAP = 1.0  # seconds that count between two looks; in a longer gap the supervisor was held up too
 # These shares of the time always count, so that every wait ends.
 _WHILE_RUNNABLE = 1 / 100
 _WHILE_STOPPED = 1 / 10
 
 
-def found_family() -> None:
-    """Called in a new worker. Ctrl-C then goes to the supervisor alone, and the family ends when that does."""
+def become_root() -> None:
+    """Gives a new worker a process group of its own, which Ctrl-C does not reach and which ends with the supervisor."""
     os.setsid()
     ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)  # a daemon that it starts stays its descendant
     supervisor = multiprocessing.parent_process()
@@ -41,11 +41,11 @@ def found_family() -> None:
     threading.Thread(target=follow, daemon=True).start()
 
 
-def kill_family(pid: int) -> None:
+def kill(pid: int) -> None:
     """Kills the worker's group, and its descendants that have left the group."""
     with contextlib.suppress(ProcessLookupError, PermissionError):
         os.killpg(pid, signal.SIGSTOP)  # so that none starts another meanwhile
-    for descendant in descendants(pid):
+    for descendant in _descendants(pid):
         with contextlib.suppress(psutil.Error):
             descendant.kill()
     with contextlib.suppress(ProcessLookupError, PermissionError):
@@ -53,7 +53,7 @@ def kill_family(pid: int) -> None:
 
 
 def own_memory(pid: int) -> int:
-    """Resident bytes that no file backs."""
+    """Counts the resident bytes that no file backs."""
     try:
         memory = psutil.Process(pid).memory_info()
     except psutil.Error:
@@ -62,16 +62,16 @@ def own_memory(pid: int) -> int:
 
 
 def descendants_memory(pid: int) -> int:
-    """What they do not share with the worker. This takes milliseconds."""
+    """Counts the bytes that they do not share with the worker. This takes milliseconds."""
     total = 0
-    for descendant in descendants(pid):
+    for descendant in _descendants(pid):
         with contextlib.suppress(psutil.Error):
             total += descendant.memory_full_info().uss
     return total
 
 
 def machine_memory() -> int:
-    """In a container, its limit."""
+    """Gives the machine's bytes of memory, or a container's limit."""
     sizes = [psutil.virtual_memory().total]
     for limit in _CGROUP_LIMITS:
         with contextlib.suppress(OSError, ValueError):
@@ -79,7 +79,7 @@ def machine_memory() -> int:
     return min(sizes)
 
 
-def descendants(pid: int) -> list[psutil.Process]:
+def _descendants(pid: int) -> list[psutil.Process]:
     try:
         return psutil.Process(pid).children(recursive=True)
     except psutil.Error:
@@ -87,9 +87,10 @@ def descendants(pid: int) -> list[psutil.Process]:
 
 
 class Waiting:
-    """While a thread of the worker or of a descendant wants a core, only the processor time that they get counts.
+    """Measures how long a worker waits for a core, so that a busy machine does not make a hang of a slow example.
 
-    Unlike the scheduler's own figures, that covers a container's quota. Where /proc says nothing, all time counts.
+    While a thread of the worker or of a descendant wants a core, only the processor time that they get counts. Unlike
+    the scheduler's own figures, that covers a container's quota. Where /proc says nothing, all time counts.
     """
 
     def __init__(self, pid: int) -> None:
@@ -101,13 +102,13 @@ class Waiting:
         self._looked, self._used = time.monotonic(), self._processor_time()
 
     def since_last_look(self) -> float | None:
-        """Seconds to excuse, or None if it is too soon to look again."""
+        """Gives the seconds that do not count against a limit, or None if it is too soon to look again."""
         passed, used = time.monotonic() - self._looked, self._used
         if passed < _LOOK_EVERY:
             return None
         states = self._states()
         if "R" not in states:  # it may be waiting for a new child. Finding those takes milliseconds
-            self._members = [self._pid, *(each.pid for each in descendants(self._pid))]
+            self._members = [self._pid, *(each.pid for each in _descendants(self._pid))]
             states = self._states()
         self.restart()
         share = _WHILE_RUNNABLE if "R" in states else _WHILE_STOPPED if states & {"T", "t"} else 1.0

@@ -13,12 +13,14 @@ from kerncheck.compile.toolkit import find_sanitizer
 from kerncheck.kinds import Kind
 from kerncheck.workers.protocol import Assignment, Sanitize
 
+VARIABLE = "KERNCHECK_SANITIZER"
+
 _PREFIX = "========="
 _RACE = re.compile(r"(?:error: )?(Race reported between .*)", re.IGNORECASE)
 _ACCESS = re.compile(r"Invalid __\w+__ |(Out-of-range|Misaligned) (shared or local )?address", re.IGNORECASE)
 _SUMMARY = re.compile(r"(RACECHECK|ERROR) SUMMARY")
 _TROUBLE = re.compile(r"(?:error|fatal): (.*)|(Internal Sanitizer Error.*)", re.IGNORECASE)
-# Nobody can mend these, and their hand-made barriers are not all understood.
+# Users cannot fix these libraries, and the tool does not understand all their hand-made barriers.
 _CLOSED_LIBRARY = re.compile(
     r"cublas|cudnn|cufft|cusolver|cusparse|nvjet|xmma|\b(ampere|hopper|turing|volta|cutlass_\d+)_|sm\d+_"
 )
@@ -27,7 +29,6 @@ _STORE_FROM_PYTHON = re.compile(r"Write access at .* in .*\.py:\d+")
 _VARYING = re.compile(r"\+0x[0-9a-f]+| \[\d+ hazards?\]| at 0x[0-9a-f]{8,}| 0x[0-9a-f]{8,}")
 _MOST_LINES, _WIDEST = 6, 240
 
-VARIABLE = "KERNCHECK_SANITIZER"
 _START = 120.0  # seconds, beside `--timeout` for each example
 _LONGEST = 800.0  # within a worker's own limit
 _COMMON = "--target-processes=application-only --launch-timeout=0 --show-backtrace=device --print-limit=1000"
@@ -38,7 +39,7 @@ _OPTIONS = {"racecheck": "--racecheck-detect-level=error", "memcheck": "--report
 class SanitizerReport:
     kind: Kind
     text: str
-    excuse: str | None = None  # where it lies, if it is no finding there
+    excuse: str | None = None  # why it is no finding, such as "in a closed library"
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Log:
 
 
 def read_log(text: str) -> Log:
-    """Warnings are left out: they are about threads of one warp, which correct code often orders in unseen ways."""
+    """Reads the errors. Warnings are about threads of one warp, which correct code often orders in unseen ways."""
     reports, troubles, is_whole = [], [], False
     for head, *rest in _records(text):
         if race := _RACE.fullmatch(head):
@@ -73,7 +74,7 @@ def _excuse(head: str, rest: list[str]) -> str | None:
 
 
 def _records(text: str) -> list[list[str]]:
-    """Each starts at a line that is not indented."""
+    """Splits the log into records, each of which starts at a line that is not indented."""
     records: list[list[str]] = []
     for line in text.splitlines():
         body = line.removeprefix(_PREFIX)
@@ -86,14 +87,14 @@ def _records(text: str) -> list[list[str]]:
 
 
 def _tidied(lines: list[str]) -> str:
-    """Without what differs from run to run. A long kernel name loses its middle, since the source line comes last."""
+    """Drops what differs from run to run. A long line loses its middle, since the source line comes last."""
     kept = list(dict.fromkeys(_VARYING.sub("", line) for line in lines if "Host Frame" not in line))[:_MOST_LINES]
     half = _WIDEST // 2
     return "\n".join(line if len(line) <= _WIDEST else f"{line[:half]}…{line[-half:]}" for line in kept)
 
 
 def chosen(cuda_home: Path | None) -> Path | str:
-    """The program, or why there is none."""
+    """Gives the program to run, or why there is none."""
     named = os.environ.get(VARIABLE, "")
     if named.lower() == "off":
         return f"{VARIABLE} is off"

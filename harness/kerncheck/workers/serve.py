@@ -35,8 +35,11 @@ from kerncheck.workers.protocol import Assign, Assignment, AuditRequest, Describ
 from kerncheck.workers.sanitizer import sanitize
 
 
-class Host:
-    """`give_up` must end the process, with a reason."""
+class WorkerSetup:
+    """Prepares this process for a case, and loads the back end and the case when they are first needed.
+
+    `give_up` is called where no exception can get out, as in the allocator. It must end the process.
+    """
 
     def __init__(self, assignment: Assignment, give_up: Callable[[str], NoReturn]) -> None:
         self.assignment, self._give_up = assignment, give_up
@@ -96,7 +99,7 @@ def serve(connection: Connection, assignment: Assignment) -> None:
 class _Server:
     def __init__(self, connection: Connection, assignment: Assignment) -> None:
         self._connection = connection
-        self._host = Host(assignment, self._give_up)
+        self._host = WorkerSetup(assignment, self._give_up)
 
     def answer(self, request: Request) -> object:
         if isinstance(request, Describe):

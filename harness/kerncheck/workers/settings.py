@@ -1,4 +1,4 @@
-"""How a run is to be made."""
+"""What the jobs and workers of a run are told about it."""
 
 from dataclasses import dataclass
 from pathlib import Path

@@ -10,7 +10,7 @@ from kerncheck.errors import SetupError
 
 cancelled = threading.Event()
 
-_ECHO = 2.0  # seconds in which another signal is the same one, sent to the process and to its group
+_SAME_SIGNAL = 2.0  # seconds in which another signal is the same one, sent to the process and to its group
 
 
 class CancelledError(SetupError):
@@ -25,14 +25,14 @@ def raise_if_cancelled(within: float = 0.0) -> None:
 
 @contextmanager
 def stopping_on_signals() -> Iterator[None]:
-    """A second signal interrupts as usual."""
-    first: list[float] = []
+    """Within the block, the first signal sets `cancelled`, and a second interrupts as usual."""
+    times: list[float] = []
 
     def stop(number: int, frame: object) -> None:
-        first.append(time.monotonic())
-        if len(first) == 1:
+        times.append(time.monotonic())
+        if len(times) == 1:
             cancelled.set()
-        elif first[-1] - first[0] > _ECHO:
+        elif times[-1] - times[0] > _SAME_SIGNAL:
             raise KeyboardInterrupt
 
     numbers = [signal.SIGINT, signal.SIGTERM]

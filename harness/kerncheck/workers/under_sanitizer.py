@@ -16,7 +16,7 @@ from kerncheck.checks.refusals import attempt_allowing_refusal
 from kerncheck.errors import KerncheckError
 from kerncheck.execution.compilers import skip_timing_configs
 from kerncheck.workers.protocol import Assignment, Sanitize
-from kerncheck.workers.serve import Host
+from kerncheck.workers.serve import WorkerSetup
 
 # racecheck would spend its time on the harness's own kernels, which plain memory does without.
 # memcheck knows the exact size of a plain allocation. A guard page shows a stride that reaches into another one.
@@ -25,7 +25,7 @@ _PLACEMENTS = {"racecheck": [Placement.PLAIN], "memcheck": [Placement.PLAIN, Pla
 
 def _failure(assignment: Assignment, request: Sanitize, give_up: Callable[[str], NoReturn]) -> str:
     skip_timing_configs()  # under the tool that takes minutes, and its times mean nothing
-    subject = Host(assignment, give_up).subject
+    subject = WorkerSetup(assignment, give_up).subject
     for example in request.examples:
         exam = begin(subject, example)
         for placement in _PLACEMENTS[request.tool]:

@@ -1,15 +1,13 @@
-"""A worker that outlives its processes: when one dies, the example gets the blame and the next gets a new one."""
+"""A worker as the engine uses it. If its process dies, that is blamed on the example, and the next gets a new one."""
 
 import fcntl
 import hashlib
 import os
 import tempfile
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from types import TracebackType
 from typing import Self, cast
 
 from kerncheck.case.model import Case
@@ -20,114 +18,18 @@ from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements, is_huge, largest_tensor
 from kerncheck.kinds import Kind
 from kerncheck.phases import Phase
+from kerncheck.workers import warm_worker
 from kerncheck.workers.process import Death, Process
-from kerncheck.workers.protocol import Assign, Assignment, AuditRequest, Describe, Examine, Reply, Request, Sanitize
+from kerncheck.workers.protocol import Assignment, AuditRequest, Describe, Examine, Reply, Request, Sanitize
 from kerncheck.workers.sanitizer import Log
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.stopping import raise_if_cancelled
 
 _POLL = 0.05  # seconds
 
-_lock = threading.Lock()
-_spares: dict[Settings, Process] | None = None  # None while nobody would stop them
-
 
 class TooSlowError(TooLargeError):
     """The target did not finish in time, and the example's size may explain that."""
-
-
-@contextmanager
-def alone_on_device(settings: Settings) -> Iterator[None]:
-    """Waits until no other job of this user, in any process, has a huge example on the device."""
-    visible = settings.device or os.environ.get("CUDA_VISIBLE_DEVICES", "0")
-    device = visible.partition(",")[0].strip() if settings.backend == "cuda" else "cpu"
-    name = f"kerncheck-{os.getuid()}-{hashlib.sha256(device.encode()).hexdigest()[:8]}.lock"
-    try:
-        lock = os.open(Path(tempfile.gettempdir()) / name, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
-    except OSError as error:
-        raise TooLargeError(f"the file by which huge examples take turns cannot be opened: {error}") from None
-    try:
-        while not _takes(lock):
-            raise_if_cancelled(within=_POLL)
-        yield
-    finally:
-        os.close(lock)
-
-
-def excuse_death(death: Death) -> None:
-    """Raises TooLargeError if the size alone explains it."""
-    if death.timed_out and death.phase == Phase.TARGET:
-        raise TooSlowError(f"it {death.what}. Unless it hangs, raise --timeout")
-    if death.timed_out:
-        raise TooLargeError(f"{'the reference' if death.phase == Phase.REFERENCE else 'it'} {death.what}")
-    if death.swollen or death.may_be_from_outside:
-        raise TooLargeError(f"it {death.what}")
-
-
-def reviewed(verdict: Verdict, case: Case, example: Example, huge: Huge) -> Verdict:
-    """The verdict with advice in its findings."""
-    name, count = largest_tensor(case, example.params)
-    if count <= huge.offset:
-        return verdict
-    bits = huge.offset.bit_length()
-    advice = (
-        f"\n{name} has {count:,} elements. If smaller examples pass, look for a {bits}-bit integer in the indexing."
-    )
-    return replace(verdict, findings=tuple(replace(each, message=each.message + advice) for each in verdict.findings))
-
-
-def _takes(lock: int) -> bool:
-    try:
-        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        return False
-    return True
-
-
-@contextmanager
-def keeping_warm_worker() -> Iterator[None]:
-    """One that no case has taken is stopped at the end."""
-    global _spares
-    spares = _spares = {}
-    try:
-        yield
-    finally:
-        with _lock:
-            _spares = None
-        for process in spares.values():
-            process.stop()
-
-
-def offer(process: Process, settings: Settings) -> bool:
-    """Whether it is kept. It must have loaded no case. Only one is, or it might hold a GPU that no job comes to."""
-    with _lock:
-        if _spares is None or _spares:
-            return False
-        _spares[_kind(settings)] = process
-        return True
-
-
-def take(assignment: Assignment) -> Process | None:
-    """A process that is as if it had been started for `assignment`."""
-    if assignment.case is None:
-        return None
-    with _lock:
-        process = _spares.pop(_kind(assignment.settings), None) if _spares else None
-    if process is None:
-        return None
-    is_ready = False
-    try:
-        # Edits must go in before anything is compiled, so they get a new process, and this one makes way.
-        is_ready = not assignment.edits and isinstance(process.ask(Assign(assignment)), Reply)
-    finally:
-        if not is_ready:
-            process.stop()
-    return process if is_ready else None
-
-
-def _kind(settings: Settings) -> Settings:
-    """Without those that a process does not read until it has a case."""
-    return replace(settings, seed=0, examples=None, jobs=1)
 
 
 class Worker:
@@ -136,10 +38,10 @@ class Worker:
     def __init__(self, assignment: Assignment) -> None:
         self._assignment = assignment
         self._process: Process | None = None
-        self._stepwise = False  # once a kernel has ruined a context
+        self._stepwise = False  # True once a kernel has ruined a CUDA context
         self.files_read: set[Path] = set()
-        self.printed = ""  # the end of the last answer's output, among those that had any
-        self.printed_at_finding = ""  # what that was at the last example that failed
+        self.printed = ""  # the end of the output of the last request that had any
+        self.printed_at_finding = ""  # `printed`, as it was at the last example that failed
         self.preceding: tuple[Example, ...] = ()  # what the last example's process had run before it
         self.longest_execution = 0.0  # of the last example, in seconds
         self._history: list[Example] = []
@@ -147,7 +49,7 @@ class Worker:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, kind: object, error: object, trace: TracebackType | None) -> None:
+    def __exit__(self, *exception: object) -> None:
         self.restart()
 
     def describe(self) -> dict[str, str]:
@@ -156,12 +58,12 @@ class Worker:
             raise self._error(answer)
         if self._process is None:
             raise SetupError("--max-memory is less than an idle worker needs")
-        if self._assignment.case is None and offer(self._process, self._assignment.settings):
+        if self._assignment.case is None and warm_worker.offer(self._process, self._assignment.settings):
             self._process = None
         return cast(dict[str, str], answer)
 
     def examine(self, example: Example, insist: bool = False, oversize: bool = False) -> Verdict:
-        """Raises TooLargeError for a huge or `oversize` example that takes too much time or memory."""
+        """Checks an example. Raises TooLargeError for a huge or `oversize` one that takes too much time or memory."""
         case, settings = self._assignment.case, self._assignment.settings
         if case is not None and (oversize or is_huge(case, example.params, settings.budget)):
             self.preceding = ()
@@ -180,7 +82,7 @@ class Worker:
         self._process, self._history = None, []
 
     def _examine_alone(self, case: Case, example: Example, insist: bool, oversize: bool) -> Verdict:
-        """A process keeps the memory that it has used, so this example has one of its own."""
+        """Gives a large example a process of its own, since a process keeps the memory that it has used."""
         settings = self._assignment.settings
         huge = settings.budget.huge
         is_sliced = is_huge(case, example.params, settings.budget) or elements(case, example.params) > huge.whole
@@ -194,10 +96,10 @@ class Worker:
                 raise
             finally:
                 self.restart()
-        return reviewed(verdict, case, example, huge)
+        return _with_indexing_advice(verdict, case, example, huge)
 
     def _examine_ordinary(self, example: Example, insist: bool) -> Verdict:
-        """Another job's huge example may hold the device's memory. One that finds none runs again when that is over."""
+        """Tries again if memory runs out, after any huge example of another job has left the device."""
         settings = self._assignment.settings
         try:
             return self._examine_and_locate(Examine(example, insist))
@@ -209,6 +111,7 @@ class Worker:
             return self._examine_and_locate(Examine(example, insist))
 
     def _examine_and_locate(self, request: Examine, is_large: bool = False) -> Verdict:
+        """The first time that a launch ruins the context, runs the example again stepwise to learn which it was."""
         verdict = self._examine(request, is_large)
         if verdict.fatal and verdict.launches and not self._stepwise:
             self._stepwise = True
@@ -222,7 +125,7 @@ class Worker:
             self._history.append(request.example)
         if isinstance(answer, Death):
             if is_large:
-                excuse_death(answer)
+                _raise_if_size_explains(answer)
             if answer.phase != Phase.TARGET:
                 raise self._error(answer)
             finding = Finding(Kind.HANG if answer.timed_out else Kind.CRASH, str(answer))
@@ -246,7 +149,7 @@ class Worker:
 
     def _ask(self, request: Request) -> object:
         is_used = self._process is not None
-        process = self._process = self._process or take(self._assignment) or Process(self._assignment)
+        process = self._process = self._process or warm_worker.take(self._assignment) or Process(self._assignment)
         reply = process.ask(request)
         if _is_killed(reply) or (is_used and _is_short_of_memory(reply)):
             self.restart()  # neither a leak of earlier examples nor the system's killer is this example's doing
@@ -274,9 +177,56 @@ class Worker:
         return SetupError(f"{'the compiler' if death.phase == Phase.COMPILE else 'the worker'} {death}")
 
 
+@contextmanager
+def alone_on_device(settings: Settings) -> Iterator[None]:
+    """Waits until no other job of this user, in any process, has a huge example on the device."""
+    visible = settings.device or os.environ.get("CUDA_VISIBLE_DEVICES", "0")
+    device = visible.partition(",")[0].strip() if settings.backend == "cuda" else "cpu"
+    name = f"kerncheck-{os.getuid()}-{hashlib.sha256(device.encode()).hexdigest()[:8]}.lock"
+    try:
+        lock = os.open(Path(tempfile.gettempdir()) / name, os.O_CREAT | os.O_RDWR | os.O_NOFOLLOW, 0o600)
+    except OSError as error:
+        raise TooLargeError(f"the file by which huge examples take turns cannot be opened: {error}") from None
+    try:
+        while not _try_lock(lock):
+            raise_if_cancelled(within=_POLL)
+        yield
+    finally:
+        os.close(lock)
+
+
+def _raise_if_size_explains(death: Death) -> None:
+    if death.timed_out and death.phase == Phase.TARGET:
+        raise TooSlowError(f"it {death.what}. Unless it hangs, raise --timeout")
+    if death.timed_out:
+        raise TooLargeError(f"{'the reference' if death.phase == Phase.REFERENCE else 'it'} {death.what}")
+    if death.over_memory or death.may_be_from_outside:
+        raise TooLargeError(f"it {death.what}")
+
+
+def _with_indexing_advice(verdict: Verdict, case: Case, example: Example, huge: Huge) -> Verdict:
+    """Adds a hint about narrow indices to the findings of an example that is large enough to overflow them."""
+    name, count = largest_tensor(case, example.params)
+    if count <= huge.offset:
+        return verdict
+    bits = huge.offset.bit_length()
+    advice = (
+        f"\n{name} has {count:,} elements. If smaller examples pass, look for a {bits}-bit integer in the indexing."
+    )
+    return replace(verdict, findings=tuple(replace(each, message=each.message + advice) for each in verdict.findings))
+
+
+def _try_lock(lock: int) -> bool:
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
+
+
 def _is_killed(reply: Reply | Death) -> bool:
     return isinstance(reply, Death) and reply.may_be_from_outside
 
 
 def _is_short_of_memory(reply: Reply | Death) -> bool:
-    return reply.swollen if isinstance(reply, Death) else isinstance(reply.error, MemoryLimitError)
+    return reply.over_memory if isinstance(reply, Death) else isinstance(reply.error, MemoryLimitError)

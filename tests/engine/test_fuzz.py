@@ -10,19 +10,22 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
 
+import hypothesis
 import pytest
 
 from kerncheck.case.loader import load_file
 from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.fuzz import campaign
-from kerncheck.engine.fuzz.generation import climb
-from kerncheck.engine.fuzz.turn import TurnReport
+from kerncheck.engine.fuzz.turn import Turn, TurnReport, explore, play
 from kerncheck.engine.run import identified
 from kerncheck.engine.search import Search
 from kerncheck.errors import SetupError
+from kerncheck.events import unheard
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.example import Example
+from kerncheck.examples.space import Space
 from kerncheck.results.corpus import Corpus
+from kerncheck.strategies import examples_in, examples_near
 from kerncheck.workers.settings import Settings
 from tests.conftest import all_gone, wait_until
 
@@ -103,6 +106,13 @@ def test_each_finding_is_shrunk_reported_once_kept_and_gone_once_fixed(project):
     fixed = fuzz(project, "0.001")
     fixed.passes("accuracy")
     assert sum("no longer occurs" in note for note in fixed.case["notes"]) == 2 and len(failures(project)) == 2
+
+
+def test_a_stored_failure_that_recurs_does_not_end_the_turn(project):
+    (case,) = load_file(write(project, TWO_BUGS, rest=listing("[{n: 1}]")))
+    first = [Example({"n": n}) for n in (100, 1, 20, 2)]
+    turn = Turn(case, 0, 600, first, 1, [], frozenset(), frozenset(), True)
+    assert play(turn, Settings("cpu"), unheard).replayed == 3
 
 
 def test_a_finding_that_does_not_recur_counts_until_the_code_changes(project):
@@ -289,11 +299,42 @@ def test_a_climb_comes_nearer_to_a_peak_than_the_same_search_with_no_score(proje
     def nearest(steered, seed):
         tried = [Example({"n": 100, "k": 100})]
         score = lambda example: tried.append(example) or -distance(example) * steered  # noqa: E731
-        climb(case, Budget(2**21, 2**18), tried[0], seed, score)
+        explore(examples_near(tried[0], Space(case), Budget(2**21, 2**18)), seed, score, {}, climb=True)
         return min(map(distance, tried))
 
     steered, blind = (statistics.median(nearest(each, seed) for seed in range(7)) for each in (True, False))
     assert 2 * steered < blind
+
+
+def test_what_hypothesis_generates_follows_the_seed_and_not_the_loaded_profile(project):
+    (case,) = load_file(write(project, RIGHT))
+    strategy, database = examples_in([Space(case)], Budget(2**21, 2**16)), Mock(hypothesis.database.ExampleDatabase)
+
+    def generated(seed):
+        explore(strategy, seed, lambda example: 0.0, scores := {})
+        return list(scores)
+
+    first = generated(1)
+    hypothesis.settings.register_profile("other", derandomize=False, database=database, phases=["reuse"])
+    hypothesis.settings.load_profile("other")
+    try:
+        assert len(first) > 5 and generated(1) == first != generated(2) and not database.mock_calls
+    finally:
+        hypothesis.settings.load_profile("seeded")
+
+
+def test_an_error_ends_the_generation_and_its_example_is_not_run_again(project):
+    (case,) = load_file(write(project, RIGHT))
+    score = Mock(side_effect=[0.0, SetupError("the node is lost")])
+    with pytest.raises(SetupError, match="the node is lost"):
+        explore(examples_in([Space(case)], Budget(2**21, 2**16)), 0, score, {})
+    assert score.call_count == 2
+
+
+def test_an_also_value_past_the_budget_is_tried(project, monkeypatch):
+    monkeypatch.setattr(Settings, "budget", Budget(1000, 100))
+    write(project, "def op(x, n):\n    return x + x + (n == 5003)\n", most="300, also: [5003]")
+    assert fuzz_until(project, lambda run: run.case["findings"]).finding("accuracy")["params"] == {"n": 5003}
 
 
 def test_a_tolerance_for_an_output_that_never_appears_is_an_error(project, monkeypatch):

@@ -12,7 +12,7 @@ from kerncheck.case.model import Choices, RangeParam
 T = TypeVar("T")
 Pick = Callable[[int], int]  # draws an integer below its argument
 
-# Where kernels change behaviour, most telling first: a few elements, a warp, a block, a 16-bit count.
+# Where kernels change behaviour, the likeliest first: a few elements, a warp, a block, a 16-bit count.
 _FIRST_EDGES = (0, 1, 33, 3, 257, 128, 2, 31, 256, 1025, 65537, 32, 7, 255, 129, 65536, 1024, 65535, 4, 1023, 8, 127)
 _PRIMES = (5, 11, 13, 37, 67, 97, 131, 251, 509, 769, 1021, 1531, 2053, 4093, 8191, 12289, 32771, 65521, 1_000_003)
 _LATER_EDGES = (
@@ -69,13 +69,14 @@ class Whole:
         self.simplest = min(max(0, self.low), self.high)
         self.also: list[Value] = [*distinct(span.also)]
         self.ends: list[Value] = [*distinct((self.low, self.high))]
+        self.top = max([self.high, *span.also])
         first = [self.high, self.high - self.step, self.low, *self._marks(_FIRST_EDGES), self.low + self.step]
         self.first_edges: list[Value] = [*distinct(value for value in first if self.low <= value <= self.high)]
         self.edges: list[Value] = distinct([*self.first_edges, *self._marks(_LATER_EDGES)])
         self._rising = sorted(value for value in self.edges if isinstance(value, int))
 
     def _marks(self, marks: Sequence[int]) -> list[int]:
-        """Under `multiple_of`, a mark stands for the multiples beside it, and for that many steps."""
+        """The marks that are in range. Under `multiple_of`, the multiples beside each, and the mark times the step."""
         signs = (1, -1) if self.low < 0 else (1,)
         steps = [(mark // self.step, -(-mark // self.step), mark) for mark in marks]
         values = (sign * count * self.step for counts in steps for count in counts for sign in signs)
@@ -98,12 +99,9 @@ class Whole:
         return [*self._rising[: bisect.bisect_right(self._rising, limit)]]
 
     def around(self, numbers: Iterable[float]) -> list[Value]:
-        found: dict[int, None] = {}
-        for number in numbers:
-            if self.low <= number <= self.high:
-                found[int(number // self.step) * self.step] = None
-                found[-int(-number // self.step) * self.step] = None
-        return [*found]
+        inside = (number for number in numbers if self.low <= number <= self.high)
+        steps = (step for number in inside for step in (int(number // self.step), -int(-number // self.step)))
+        return [step * self.step for step in dict.fromkeys(steps)]
 
     def nearest(self, number: int) -> int:
         """The number if it is allowed, or else the next value of the range on the side of zero."""
@@ -152,6 +150,12 @@ class Real:
 
     def around(self, numbers: Iterable[float]) -> list[Value]:
         return [float(number) for number in numbers if self.low <= number <= self.high]
+
+    def moved(self, value: float, share: float) -> float:
+        """The value, or else a point on its way to the simplest (a share of -1) or to the end beyond it (1)."""
+        beyond = self.low if value < self.simplest or self.high == self.simplest else self.high
+        point = value * (1 - abs(share)) + (beyond if share > 0 else self.simplest) * abs(share)
+        return min(max(point, self.low), self.high) if share else value
 
     def rank(self, value: Value) -> int:
         return 0 if value == self.simplest else len(Decimal(repr(number_of(value))).normalize().as_tuple().digits)

@@ -23,6 +23,14 @@ T = TypeVar("T", Regime, Layout)
 MAX_SEED = 2**31 - 1
 _ATTEMPTS = 4
 
+# How often a regime or a layout is drawn, where that is not 1.
+_WEIGHTS: dict[Regime | Layout, float] = {
+    **{Regime.NORMAL: 1.5, Regime.OFFSET: 2.4, Regime.LARGE: 1.3, Regime.SPECIAL: 2.5, Regime.EXTREME: 1.5},
+    **{Regime.TINY_ROWS: 0.6, Regime.SPARSE_ROWS: 0.6, Regime.EXTREME_ROWS: 1.5},
+    # These tend to have kernels of their own, or to pass a wrapper's guard. The others are often copied.
+    **{Layout.CHANNELS_LAST: 4.0, Layout.PERMUTED: 1.5},
+}
+
 
 @dataclass(frozen=True)
 class Aim:
@@ -100,22 +108,24 @@ def layout_options(case: Case, params: Params) -> dict[str, Sequence[Layout]]:
     return found
 
 
-def _spread(pick: Pick, theme: Theme[T] | None, options: Mapping[str, Sequence[T]]) -> dict[str, T]:
-    def choose(name: str, allowed: Sequence[T]) -> T:
-        if theme is not None and name in theme.names and theme.value in allowed:
-            return theme.value
-        return one_of(pick, allowed) if theme is not None and theme.mixed else allowed[0]
-
-    return {name: choose(name, allowed) for name, allowed in options.items()}
-
-
 def draw_example(
     pick: Pick, case: Case, params: Params, regimes: Theme[Regime] | None = None, layouts: Theme[Layout] | None = None
 ) -> Example:
     """An example with these params and themes. With no theme, every tensor is plain."""
-    values = _spread(pick, regimes, regime_options(case, params))
-    layout = _spread(pick, layouts, layout_options(case, params))
+
+    def choose(theme: Theme[T] | None, name: str, allowed: Sequence[T]) -> T:
+        if theme is not None and name in theme.names and theme.value in allowed:
+            return theme.value
+        return one_of(pick, allowed) if theme is not None and theme.mixed else allowed[0]
+
+    values = {name: choose(regimes, name, allowed) for name, allowed in regime_options(case, params).items()}
+    layout = {name: choose(layouts, name, allowed) for name, allowed in layout_options(case, params).items()}
     return Example(dict(params), pick(MAX_SEED + 1), values, layout)
+
+
+def weighted(options: Mapping[str, Sequence[T]]) -> dict[T, float]:
+    """The regimes or layouts, other than `contiguous`, that some tensor can take, with their weights."""
+    return {each: _WEIGHTS.get(each, 1.0) for its in options.values() for each in its if each is not Layout.CONTIGUOUS}
 
 
 def themes_for(value: T, options: Mapping[str, Sequence[T]]) -> dict[Theme[T], float]:

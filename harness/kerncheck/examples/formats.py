@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 
@@ -15,23 +14,14 @@ CARRIERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 _NARROWED_AT_ONCE = 1 << 18
 
 
-@dataclass(frozen=True)
 class BinaryFormat:
-    """A binary floating-point format."""
+    """A binary floating-point format. `nan` is the bits of a quiet NaN."""
 
-    digits: int  # of the significand, the hidden one included
-    lowest_exponent: int  # of a normal number
-    largest: float
-    nan: int  # the bits of a quiet NaN
-    has_infinity: bool = True
-
-    @property
-    def smallest_normal(self) -> float:
-        return math.ldexp(1.0, self.lowest_exponent)
-
-    @property
-    def smallest(self) -> float:
-        return math.ldexp(1.0, self.lowest_exponent - self.digits + 1)
+    def __init__(self, dtype: DType, nan: int) -> None:
+        limits = torch.finfo(dtype.as_torch)
+        self.digits = 2 - math.frexp(limits.eps)[1]  # of the significand, the hidden one included
+        self.largest, self.smallest_normal, self.smallest = limits.max, limits.tiny, limits.tiny * limits.eps
+        self.nan, self.has_infinity = nan, dtype is not DType.FLOAT8_E4M3
 
     def rounded(self, value: float, direction: Callable[[float], int] = round) -> float:
         """A finite number of this format next to `value`: `math.floor` or `math.ceil` chooses the side."""
@@ -40,14 +30,9 @@ class BinaryFormat:
         return direction(value / spacing) * spacing
 
 
-FORMATS = {
-    DType.FLOAT64: BinaryFormat(53, -1022, float.fromhex("0x1.fffffffffffffp1023"), 0x7FF8 << 48),
-    DType.FLOAT32: BinaryFormat(24, -126, float.fromhex("0x1.fffffep127"), 0x7FC00000),
-    DType.FLOAT16: BinaryFormat(11, -14, 65504.0, 0x7E00),
-    DType.BFLOAT16: BinaryFormat(8, -126, float.fromhex("0x1.fep127"), 0x7FC0),
-    DType.FLOAT8_E4M3: BinaryFormat(4, -6, 448.0, 0x7F, has_infinity=False),
-    DType.FLOAT8_E5M2: BinaryFormat(3, -14, 57344.0, 0x7E),
-}
+_NANS = {DType.FLOAT64: 0x7FF8 << 48, DType.FLOAT32: 0x7FC00000, DType.FLOAT16: 0x7E00, DType.BFLOAT16: 0x7FC0}
+_NANS |= {DType.FLOAT8_E4M3: 0x7F, DType.FLOAT8_E5M2: 0x7E}
+FORMATS = {dtype: BinaryFormat(dtype, nan) for dtype, nan in _NANS.items()}
 
 
 def integer_limits(dtype: DType) -> tuple[int, int]:

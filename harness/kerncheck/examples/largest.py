@@ -23,10 +23,10 @@ _BEYOND = 128  # a tensor passes the offset by one part in so many
 
 
 def huge_examples(case: Case, seed: int, budget: Budget) -> list[Example]:
-    """What the ranges allow of: a long count, a tensor past the signed offset, and one past the unsigned offset."""
+    """Examples with a size past 65,535, or a tensor past the signed or the unsigned offset, as the ranges allow."""
     if not case.draw:
         return []
-    planner, offset = _Planner(case, budget), budget.huge.offset
+    planner, offset = _HugeSets(case, budget), budget.huge.offset
     signed = list(itertools.islice(planner.past(offset), _MOST_TENSORS))
     unsigned = list(itertools.islice(planner.past(2 * offset), 1))
     counts = list(itertools.islice(planner.long_counts([*signed, *unsigned]), _MOST_COUNTS))
@@ -34,13 +34,14 @@ def huge_examples(case: Case, seed: int, budget: Budget) -> list[Example]:
     return [draw_example(pick, case, params) for params in distinct([*counts, *signed, *unsigned])]
 
 
-class _Planner:
+class _HugeSets:
     def __init__(self, case: Case, budget: Budget) -> None:
         self._case, self._budget = case, budget
         self._space: Space = sides(case)[0]
         self._rng = random.Random(0)
-        combinations = sorted(self._space.combinations(self._space.dtypes), key=_width)[:_MOST_COMBINATIONS]
-        found = (self._space.find(combination, restarts=12) for combination in combinations)
+        combinations = list(self._space.combinations(self._space.dtypes))
+        combinations.sort(key=lambda each: sum(value.size for value in each.values() if isinstance(value, DType)))
+        found = (self._space.find(combination, restarts=12) for combination in combinations[:_MOST_COMBINATIONS])
         self._smallest = [self._filled(params) for params in found if params is not None]
 
     def past(self, offset: int) -> Iterator[Params]:
@@ -75,7 +76,9 @@ class _Planner:
 
     def _grown(self, tensor: str, smallest: Params, offset: int) -> Params | None:
         """Takes the tensor as far as it goes, then back to just past the offset, with rows of a handy length."""
-        names = self._outermost_first(tensor)
+        case, domains = self._case, self._space.domains
+        names = [name for name in outermost_first(case, declared(case)[tensor]) if _sizes(domains[name])]
+        names.sort(key=lambda name: name != case.batch)
         params = self._largest(tensor, names, smallest)
         if self._count(tensor, params) <= offset:
             return None
@@ -92,11 +95,6 @@ class _Planner:
         for name in names:
             params = self._lowered(params, name, passes)
         return params
-
-    def _outermost_first(self, tensor: str) -> list[str]:
-        case, domains = self._case, self._space.domains
-        names = [name for name in outermost_first(case, declared(case)[tensor]) if _sizes(domains[name])]
-        return sorted(names, key=lambda name: name != case.batch)
 
     def _largest(self, tensor: str, names: list[str], smallest: Params) -> Params:
         """`where` may stop a param short of its top, or tie it to others, which then go up with it."""
@@ -121,7 +119,7 @@ class _Planner:
         return params
 
     def _with(self, params: Params, name: str, value: Value, alone: bool = False) -> dict[str, Value] | None:
-        """Where `where` objects to the value, other sizes give way, or with `alone` the value does."""
+        """Sets one param. If that breaks `where`, it adjusts the other sizes, or with `alone` this one."""
         space = self._space
         pinned = set(params) - {name} if alone else {name, *space.dtypes}
         return space.repair({**params, name: value}, pinned, self._rng)
@@ -133,10 +131,6 @@ class _Planner:
         """The offset of the last row: the product of its index and its stride must overflow, not only a later sum."""
         shape = shapes(self._case, params).get(tensor) or (0,)
         return math.prod(shape) - math.prod(shape) // next((extent for extent in shape if extent > 1), 1)
-
-
-def _width(dtypes: Params) -> int:
-    return sum(value.size for value in dtypes.values() if isinstance(value, DType))
 
 
 def _sizes(domain: Domain) -> list[int]:
@@ -153,7 +147,7 @@ def _at_least(domain: Domain, number: int) -> int:
 
 
 class Tops:
-    """`ends` has the upper end of each range, by name. An example past `ordinary` elements is oversize."""
+    """Examples at the ranges' upper `ends`, which are by name. An example past `ordinary` elements is oversize."""
 
     def __init__(self, case: Case, seed: int, budget: Budget) -> None:
         self._case, self._seed = case, seed
@@ -198,7 +192,7 @@ class Tops:
         return max((value for value in values if value <= self.ends[name]), default=-math.inf)
 
     def highest(self, name: str, cap: float = math.inf) -> Params:
-        """It tries the end, then the edges below, then bisects: `where` may admit only powers of two, or no edge."""
+        """The set with the range's highest value: its end, or an edge below, or else a value found by bisection."""
         domain, best = self._space.domains[name], self._least
         if top := self._with(name, self.ends[name], cap) or self._found(name, self.ends[name], cap):
             return top
@@ -214,7 +208,7 @@ class Tops:
         low = int(number_of(best[name]))
         while high - low > domain.step:
             probe = low + max(1, (high - low) // domain.step // 2) * domain.step
-            near = self._with(name, probe, cap) or self._with(name, probe, cap, gives_way=True)
+            near = self._with(name, probe, cap) or self._with(name, probe, cap, alone=True)
             if near and number_of(near[name]) > number_of(best[name]):
                 best, low = near, max(probe, int(number_of(near[name])))
             elif near and near[name] == best[name] and self._space.size({**best, name: probe}) <= cap:
@@ -223,9 +217,9 @@ class Tops:
                 high = probe
         return best
 
-    def _with(self, name: str, value: Value, cap: float, gives_way: bool = False) -> Params | None:
-        """Where `where` objects to the value, other params move, or with `gives_way` the value does."""
-        pinned = set(self._least) - {name} if gives_way else {name}
+    def _with(self, name: str, value: Value, cap: float, alone: bool = False) -> Params | None:
+        """Sets one param of the least set. If that breaks `where`, it adjusts the others, or with `alone` this one."""
+        pinned = set(self._least) - {name} if alone else {name}
         return self._fitting([self._space.repair({**self._least, name: value}, pinned, random.Random(0))], cap)
 
     def _found(self, name: str, value: Value, cap: float) -> Params | None:
@@ -239,5 +233,5 @@ class Tops:
         return min(fitting, key=self._space.size, default=None)
 
     def _counts(self, params: Params) -> bool:
-        """An example that is rejected, or has an empty tensor, does not try its values."""
+        """Whether the set tries its values. One that is rejected, or has an empty tensor, does not."""
         return self._space.admits(params) and (self._is_always_hollow or not is_hollow(self._case, params))

@@ -18,20 +18,58 @@ from kerncheck.examples.example import Example
 from kerncheck.examples.largest import Tops
 from kerncheck.examples.options import ANY_UPSTREAM
 from kerncheck.examples.schedule import Schedule
-from kerncheck.examples.sizes import Params, Shape, behind, nested_shape, shaping
+from kerncheck.examples.sizes import Params, Shape, behind, shaping
 from kerncheck.examples.space import Space, accepted, key_of, sides
 
-MAX_SETS = 500
+DEFAULT_COUNT = 100
+_LEAST_OTHERS = 50  # however many values must be tried, so many examples are left for edges
+_BEFORE_THE_TOPS = 80  # the tops of the ranges may be slow, and whoever asks for fewer examples wants a quick run
+_FEW = 5  # the default where even the smallest example is over the budget
+
+_MAX_SETS = 500  # of the launch audit
 _POOL = 10_000  # sets looked at, to find those that select a new instantiation
 _MAX_CORNERS = 16
 _MAX_LAID_OUT = 100
 
-__all__ = ["DEFAULT_COUNT", "left_out", "plan", "survey"]
 
-DEFAULT_COUNT = 100
-_LEAST_OTHERS = 50  # however many values must be tried, so many examples are left for edges
-_BEFORE_THE_TOPS = 80  # they may be slow, and a short list is asked for to be quick
-_FEW = 5  # the default where even the smallest example is over the budget
+def plan(case: Case, *, seed: int, count: int | None, budget: Budget) -> list[Example]:
+    """The given examples, then `count` drawn ones. A shorter list is the start of a longer one.
+
+    With no count there are enough to try every choice, every `also` value with every combination of dtypes, and
+    the top of every range.
+    """
+    examples = given_examples(case, seed, budget)
+    if not case.draw or count == 0:
+        return examples
+    schedule = Schedule(case, seed, budget)
+    oversize = schedule.least > budget.elements
+    least, others = (_FEW, 0) if oversize else (DEFAULT_COUNT, _LEAST_OTHERS)
+    drawn: dict[tuple[str, int], Example] = {}
+    tops: deque[Example] | None = None
+
+    def is_short() -> bool:
+        if count is not None:
+            return len(drawn) < count
+        return len(drawn) < least or bool(schedule.owed or tops) or schedule.others < others
+
+    while is_short():
+        example = tops.popleft() if tops else next(schedule)
+        drawn.setdefault((key_of(example.params), example.seed), example)
+        if tops is None and len(drawn) == min(least, _BEFORE_THE_TOPS):
+            tops = deque(Tops(case, seed, budget).missing(drawn.values()))
+    return [*examples, *drawn.values()]
+
+
+def left_out(case: Case, examples: Sequence[Example]) -> list[str]:
+    """The choices and `also` values that no example has, as `name=value`: too large, not admitted or past the count."""
+    missing = []
+    for name, param in case.params.items() if case.draw else ():
+        tried = {repr(example.params[name]) for example in examples}
+        listed = param.values if isinstance(param, Choices) else param.also
+        missing += [f"{name}={value}" for value in listed if repr(value) not in tried]
+    if case.draw and case.rejects and not any(case.rejects.holds(case.scope(each.params)) for each in examples):
+        missing.insert(0, "params that meet `rejects`")
+    return missing
 
 
 def given_examples(case: Case, seed: int, budget: Budget) -> list[Example]:
@@ -51,7 +89,7 @@ def given_examples(case: Case, seed: int, budget: Budget) -> list[Example]:
 
 
 def _params(case: Case, entry: GivenExample, budget: Budget, pick: Pick) -> Params:
-    """An entry stands above the ranges, and above a condition whose params it gives in full."""
+    """The entry's params and drawn ones for the rest. Neither ranges nor conditions bind those that it gives."""
     pinned = dict(entry.params)
     if all(name in pinned for name in case.params):
         return {name: pinned[name] for name in case.params}
@@ -77,20 +115,22 @@ def _dimensions(case: Case, entry: GivenExample) -> Iterator[tuple[Expr, int]]:
     for name, data in entry.data.items():
         spec = case.inputs.get(name)
         if spec and spec.shape and any(param not in entry.params for param in shaping(case, [spec])):
-            shape = _file_shape(name, Path(data), entry) if isinstance(data, Path | str) else nested_shape(data)
+            shape = _nested_shape(data)
+            if isinstance(data, Path | str):
+                from kerncheck.examples.tensors import read_file  # here, since planning otherwise needs no torch
+
+                shape = tuple(read_file(name, Path(data), entry.where).shape)
             if len(shape) == len(spec.shape):
                 yield from zip(spec.shape, shape, strict=True)
 
 
-def _file_shape(name: str, path: Path, entry: GivenExample) -> Shape:
-    # The one place where planning imports torch: an entry names a file and leaves out a param that shapes it.
-    from kerncheck.examples.given import read_file
-
-    return tuple(read_file(name, path, entry.where).shape)
+def _nested_shape(data: object) -> Shape:
+    """The shape of a nested list, going by its first entries."""
+    return (len(data), *_nested_shape(data[0] if data else None)) if isinstance(data, list | tuple) else ()
 
 
 def survey(case: Case) -> list[Example]:
-    """The given examples, then up to MAX_SETS param sets that reach every instantiation and the largest launches."""
+    """The given examples, then up to 500 param sets that reach every instantiation and the largest launches."""
     given = given_examples(case, 0, Budget(elements=2**62, typical=2**62))
     if not case.draw:
         return given
@@ -102,12 +142,12 @@ def survey(case: Case) -> list[Example]:
         found = space.repair(params, pinned, rng) or space.repair(params, set(pinned) & set(space.choices), rng)
         if found is not None:
             pool.setdefault(key_of(found), found)
-        if len(pool) >= MAX_SETS and not _sizes_select(space):
+        if len(pool) >= _MAX_SETS and not _sizes_select(space):
             break
     firsts = {_selection(case, params): key for key, params in reversed(pool.items())}
     leading = set(firsts.values())
     ordered = [pool[key] for key in sorted(pool, key=lambda key: key not in leading)]
-    return [*given, *_laid_out(space, ordered[:MAX_SETS])]
+    return [*given, *_laid_out(space, ordered[:_MAX_SETS])]
 
 
 def _candidates(space: Space, rng: random.Random) -> Iterator[tuple[dict[str, Value], list[str]]]:
@@ -121,14 +161,14 @@ def _candidates(space: Space, rng: random.Random) -> Iterator[tuple[dict[str, Va
         if name in selecting or not all(isinstance(value, float) for value in domain.edges)
     ]
     combinations = list(space.combinations(crossed))
-    if len(combinations) > MAX_SETS // 4:
+    if len(combinations) > _MAX_SETS // 4:
         rng.shuffle(combinations)
     points = {name: _points(dom, name in selecting) for name, dom in space.domains.items() if name not in crossed}
     wholes = {name: domain for name, domain in space.domains.items() if isinstance(domain, Whole)}
 
     def series(combination: Params) -> Iterator[tuple[dict[str, Value], list[str]]]:
         base = {**space.simplest(), **combination}
-        tops = [distinct([_top(dom), max(dom.low, dom.high - dom.step), dom.low]) for dom in wholes.values()]
+        tops = [distinct([dom.top, max(dom.low, dom.high - dom.step), dom.low]) for dom in wholes.values()]
         even = [[top[min(level, len(top) - 1)] for top in tops] for level in range(3)]
         for corner in itertools.chain(even, itertools.islice(itertools.product(*tops), _MAX_CORNERS)):
             yield {**base, **dict(zip(wholes, corner, strict=True))}, list(combination)
@@ -148,10 +188,6 @@ def _candidates(space: Space, rng: random.Random) -> Iterator[tuple[dict[str, Va
 
     for turn in itertools.zip_longest(*map(series, combinations)):
         yield from filter(None, turn)
-
-
-def _top(domain: Whole) -> Value:
-    return max([domain.high, *domain.also], key=number_of)
 
 
 def _points(domain: Domain, selects: bool) -> list[Value]:
@@ -205,43 +241,3 @@ def _laid_out(space: Space, ordered: list[dict[str, Value]]) -> Iterator[Example
             if takers and len(seen) < _MAX_LAID_OUT and (choices, layout, aligned) not in seen:
                 seen.add((choices, layout, aligned))
                 yield Example(params, 0, values, {**plain, **dict.fromkeys(takers, layout)})
-
-
-def plan(case: Case, *, seed: int, count: int | None, budget: Budget) -> list[Example]:
-    """The given examples, then `count` drawn ones. A shorter list is the start of a longer one.
-
-    With no count there are enough to try every choice, every `also` value with every combination of dtypes, and
-    the top of every range.
-    """
-    examples = given_examples(case, seed, budget)
-    if not case.draw or count == 0:
-        return examples
-    schedule = Schedule(case, seed, budget)
-    oversize = schedule.least > budget.elements
-    least, others = (_FEW, 0) if oversize else (DEFAULT_COUNT, _LEAST_OTHERS)
-    drawn: dict[tuple[str, int], Example] = {}
-    tops: deque[Example] | None = None
-
-    def is_short() -> bool:
-        if count is not None:
-            return len(drawn) < count
-        return len(drawn) < least or bool(schedule.owed or tops) or schedule.others < others
-
-    while is_short():
-        example = tops.popleft() if tops else next(schedule)
-        drawn.setdefault((key_of(example.params), example.seed), example)
-        if tops is None and len(drawn) == min(least, _BEFORE_THE_TOPS):
-            tops = deque(Tops(case, seed, budget).missing(drawn.values()))
-    return [*examples, *drawn.values()]
-
-
-def left_out(case: Case, examples: Sequence[Example]) -> list[str]:
-    """The choices and `also` values that no example has, as `name=value`: too large, not admitted or past the count."""
-    missing = []
-    for name, param in case.params.items() if case.draw else ():
-        tried = {repr(example.params[name]) for example in examples}
-        listed = param.values if isinstance(param, Choices) else param.also
-        missing += [f"{name}={value}" for value in listed if repr(value) not in tried]
-    if case.draw and case.rejects and not any(case.rejects.holds(case.scope(each.params)) for each in examples):
-        missing.insert(0, "params that meet `rejects`")
-    return missing

@@ -33,7 +33,7 @@ class Recipe:
 
 
 class Floats(Recipe):
-    """Makes one tensor's elements."""
+    """Makes one floating-point tensor's elements."""
 
     @property
     def _format(self) -> BinaryFormat:

@@ -14,7 +14,7 @@ from kerncheck.errors import CaseError
 from kerncheck.examples import drawing
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.domains import Listed, Whole, distinct, number_of
-from kerncheck.examples.drawing import Aim, Theme, draw_example, draw_params, picker, themes_for
+from kerncheck.examples.drawing import Aim, Theme, draw_example, draw_params, picker, themes_for, weighted
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import Params, is_hollow
 from kerncheck.examples.space import key_of, sides
@@ -26,33 +26,26 @@ _OPENING = 10  # examples that are kept small, and so are much the same in every
 _LARGE_EVERY = 12  # one example in so many may fill the budget, and one lies between that and the typical size
 _REJECTED_EVERY = 10
 _OWED_IN_A_ROW = 3
-_REGIME_WEIGHTS = {Regime.NORMAL: 1.5, Regime.OFFSET: 2.4, Regime.LARGE: 1.3, Regime.SPECIAL: 2.5, Regime.EXTREME: 1.5}
-_REGIME_WEIGHTS |= {Regime.TINY_ROWS: 0.6, Regime.SPARSE_ROWS: 0.6, Regime.EXTREME_ROWS: 1.5}
-# These tend to have kernels of their own, or to pass a wrapper's guard. The others are often copied.
-_LAYOUT_WEIGHTS = {Layout.CHANNELS_LAST: 4.0, Layout.PERMUTED: 1.5}
 
 
-class Coverage:
-    """A feature is any hashable: a choice of a param, a regime, the kind of a width."""
+class _Coverage:
+    """Counts how often options were drawn beside features, such as a choice, a regime or the kind of a width."""
 
     def __init__(self, rng: random.Random) -> None:
         self._rng = rng
-        self._seen: Counter[tuple[Hashable, Hashable]] = Counter()
+        self.seen: Counter[tuple[Hashable, Hashable]] = Counter()
 
     def rarest(self, weights: Mapping[T, float], context: Sequence[Hashable] = ()) -> T:
         """The option seen least for its weight, alone and beside each feature of `context`."""
 
-        def wear(option: T) -> float:
-            counts = [self._seen[option, feature] for feature in (None, *context)]
+        def use(option: T) -> float:
+            counts = [self.seen[option, feature] for feature in (None, *context)]
             return (sum(counts) + self._rng.random()) / weights[option] - 2 * counts.count(0)
 
-        return min(weights, key=wear)
+        return min(weights, key=use)
 
     def note(self, option: Hashable, context: Iterable[Hashable] = ()) -> None:
-        self._seen.update((option, feature) for feature in (None, *context))
-
-    def has(self, option: Hashable) -> bool:
-        return self._seen[option, None] > 0
+        self.seen.update((option, feature) for feature in (None, *context))
 
     def take(self, weights: Mapping[T, float], context: Sequence[Hashable] = ()) -> T:
         option = self.rarest(weights, context)
@@ -76,7 +69,7 @@ class Schedule:
         self._pick = picker(self._rng)
         self._draw = partial(draw_params, self._pick)
         self._space, self._rejected = sides(case)
-        self._coverage = Coverage(self._rng)
+        self._coverage = _Coverage(self._rng)
         self._tried: set[str] = set()
         self._count = 0
         smallest = self._space.smallest()
@@ -88,7 +81,7 @@ class Schedule:
             cause = f"the smallest example has {self.least:,} elements, over this back end's limit of {budget.limit:,}"
             raise CaseError(cause, case.locate("inputs"))
         self._combinations = list(self._space.combinations(self._space.dtypes)) or [{}]
-        self.owed = deque(self._musts())
+        self.owed = deque(self._required())
         self.others = 0  # examples drawn for another reason than that they were owed
         self._wide = 0  # how many of those are past the typical size
         self._edges = deque(self._edge_series())
@@ -104,7 +97,7 @@ class Schedule:
         self._tried.add(key_of(params))
         if self._space.admits(params) and not is_hollow(self._case, params):
             self._note(params)
-        example = self._dress(params)
+        example = self._example_with(params)
         self._count += 1
         return example
 
@@ -116,7 +109,7 @@ class Schedule:
         for name, value in params.items():
             self._coverage.note((name, repr(value)), [*kinds, dtypes])
 
-    def _musts(self) -> Iterator[Params]:
+    def _required(self) -> Iterator[Params]:
         """Each choice, and each `also` value with each combination of dtypes: every value once before any twice."""
         space = self._space
         yield from filter(None, self._combinations)
@@ -151,9 +144,10 @@ class Schedule:
 
     def _is_new(self, must: Params) -> bool:
         """Whether it has a value that no example has had. Only that is worth passing the budget for."""
-        return not all(self._coverage.has((name, repr(value))) for name, value in must.items())
+        return not all(self._coverage.seen[(name, repr(value)), None] for name, value in must.items())
 
     def _next_other(self) -> Params:
+        params: Params | None
         if self._rejected is not None and self._count % _REJECTED_EVERY == _REJECTED_EVERY - 2:
             return self._draw(self._rejected, self._aim({})) or self._within_budget(self._rejected.find({}))
         if self._count >= _OPENING and self.others % _LARGE_EVERY == 0:
@@ -225,7 +219,7 @@ class Schedule:
         wholes = [name for name in params if isinstance(self._space.domains[name], Whole)]
         return [(name, "is", width_kind(int(number_of(params[name])))) for name in wholes]
 
-    def _dress(self, params: Params) -> Example:
+    def _example_with(self, params: Params) -> Example:
         """Gives the params the regime and the layout that have been seen least beside their dtypes and sizes."""
         case, coverage, dtypes = self._case, self._coverage, self._dtypes(params)
         kinds = self._kinds(params)
@@ -238,12 +232,12 @@ class Schedule:
         regimes, layouts = drawing.regime_options(case, params), drawing.layout_options(case, params)
         regime_theme: Theme[Regime] | None = None
         layout_theme: Theme[Layout] | None = None
-        if open_regimes := distinct(itertools.chain(*regimes.values())):
-            regime = coverage.take({each: _REGIME_WEIGHTS.get(each, 1.0) for each in open_regimes}, context)
+        if open_regimes := weighted(regimes):
+            regime = coverage.take(open_regimes, context)
             regime_theme = coverage.take(themes_for(regime, regimes), [dtypes])
             context = [regime, dtypes, *kinds[-1:]]
-        unusual = [layout for layout in distinct(itertools.chain(*layouts.values())) if layout is not Layout.CONTIGUOUS]
+        unusual = weighted(layouts)
         if unusual and coverage.take({"plain": 1.0, "laid out": 1.0}, context) == "laid out":
-            layout = coverage.take({each: _LAYOUT_WEIGHTS.get(each, 1.0) for each in unusual}, context)
+            layout = coverage.take(unusual, context)
             layout_theme = coverage.take(themes_for(layout, layouts))
         return draw_example(self._pick, case, params, regime_theme, layout_theme)

@@ -7,9 +7,8 @@ candidates first and stops at the first that fails, rather than descending from 
 import contextlib
 import math
 import random
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import TypeVar
 
 from kerncheck.case.expressions import Value
 from kerncheck.case.model import Case, Layout, Regime
@@ -18,8 +17,6 @@ from kerncheck.examples.example import Example
 from kerncheck.examples.options import ANY_UPSTREAM, TensorOptions, options_of
 from kerncheck.examples.sizes import Params, behind, declared
 from kerncheck.examples.space import Space, divisors, key_of
-
-T = TypeVar("T", Regime, Layout)
 
 _OTHER_SEEDS = 6
 _ROOM = 4096  # a candidate may always have this many elements, and otherwise no more than the original
@@ -57,13 +54,13 @@ class _Shrinker:
         self._others = [name for name in free if name not in self._wholes]
 
     def run(self) -> None:
-        self._leap()
+        self._try_boldest()
         self._settle()
         if self._plain(self.best) != self.best:
             self._reseed()
 
-    def _leap(self) -> None:
-        """Guesses that next to nothing matters: nothing at all, only the data, only the choices, only one size."""
+    def _try_boldest(self) -> None:
+        """Lowers all sizes at once, and then all but one, with and without the choices and the data."""
         wholes, others = self._wholes, self._others
         for kept in ([], *([name] for name in reversed(wholes) if len(wholes) > 1)):
             lowered = [name for name in wholes if name not in kept]
@@ -72,6 +69,7 @@ class _Shrinker:
                 return
 
     def _settle(self) -> None:
+        """Simplifies one thing at a time, until nothing changes."""
         before = None
         while before != _identity(self.best):
             before = _identity(self.best)
@@ -79,12 +77,12 @@ class _Shrinker:
             for name in self._wholes:
                 self._first([self._lowest([name])])
             for name in sorted(self._wholes, key=lambda name: -self._space.domains[name].rank(self.best.params[name])):
-                self._climb(name)
+                self._lower_size(name)
             for name in self._others:
                 self._first(self._with({name: value}) for value in self._simpler(name))
-            self._flatten()
+            self._simplify_data()
 
-    def _climb(self, name: str) -> None:
+    def _lower_size(self, name: str) -> None:
         """Tries a rising ladder of values, then bisects between the first that fails and the rung below."""
         domain = self._space.domains[name]
         assert isinstance(domain, Whole)
@@ -126,8 +124,8 @@ class _Shrinker:
         rounded = [float(f"{number_of(present):.{digits}g}") for digits in (1, 2)]
         return [domain.simplest, *domain.around((1.0, *rounded))]
 
-    def _flatten(self) -> None:
-        """Regimes, layouts and the seed: each kind at once, then tensor by tensor."""
+    def _simplify_data(self) -> None:
+        """Makes regimes and layouts plain, all at once and then tensor by tensor, and lowers the seed."""
         self._first([replace(self.best, values=self._plain(self.best).values)])
         self._first([replace(self.best, layout=self._plain(self.best).layout)])
         plain = self._plain(self.best)
@@ -139,12 +137,12 @@ class _Shrinker:
 
     def _reseed(self) -> None:
         """A failure that depends on the values may need other values to show in a smaller tensor."""
-        wild = [name for name, regime in self.best.values.items() if regime is not self._allowed(name).regimes[0]]
-        louder = {name: Regime.LARGE for name in wild if Regime.LARGE in self._allowed(name).regimes}
+        unusual = [name for name, regime in self.best.values.items() if regime is not self._allowed(name).regimes[0]]
+        larger = {name: Regime.LARGE for name in unusual if Regime.LARGE in self._allowed(name).regimes}
         seeds = range(_OTHER_SEEDS)
         lowest = self._lowest(self._wholes)
         candidates = [replace(lowest, seed=seed) for seed in seeds]
-        candidates += [replace(lowest, seed=seed, values={**lowest.values, **louder}) for seed in seeds[:2]]
+        candidates += [replace(lowest, seed=seed, values={**lowest.values, **larger}) for seed in seeds[:2]]
         for name in self._wholes:
             present = int(number_of(self.best.params[name]))
             smaller = self._space.domains[name].around([1, 2, present // 8, present // 2])
@@ -154,9 +152,8 @@ class _Shrinker:
             self._reseed()
 
     def _allowed(self, name: str) -> TensorOptions:
-        options = self._options.get(name) or self._options.get(ANY_UPSTREAM)
-        regimes, layouts = (options.regimes, options.layouts) if options else ((), ())
-        return TensorOptions(regimes or (Regime.NORMAL,), layouts or (Layout.CONTIGUOUS,))
+        options = self._options.get(name) or self._options.get(ANY_UPSTREAM) or TensorOptions((), ())
+        return TensorOptions(options.regimes or (Regime.NORMAL,), options.layouts or (Layout.CONTIGUOUS,))
 
     def _plain(self, example: Example) -> Example:
         values = {name: self._allowed(name).regimes[0] for name in example.values}
@@ -167,7 +164,7 @@ class _Shrinker:
         return self._with({name: self._space.domains[name].simplest for name in names})
 
     def _with(self, changes: Params) -> Example:
-        """The best example with these params changed. Where `where` objects, others give way, or else these."""
+        """The best example with these params changed. If that breaks `where`, it adjusts the others, or else these."""
         params, rng = {**self.best.params, **changes}, random.Random(0)
         unchanged = [name for name in params if name not in changes]
         for pinned in (self._fixed.union(changes), self._fixed.union(unchanged), self._fixed):
@@ -195,14 +192,10 @@ class _Shrinker:
         return (
             math.prod(ranks[name] + 1 for name in self._wholes),
             sum(ranks[name] for name in self._others),
-            _differences(example.values, plain.values),
-            _differences(example.layout, plain.layout),
+            len(example.values.items() - plain.values.items()),
+            len(example.layout.items() - plain.layout.items()),
             example.seed,
         )
-
-
-def _differences(one: Mapping[str, T], other: Mapping[str, T]) -> int:
-    return sum(one[name] is not other[name] for name in one)
 
 
 def _identity(example: Example) -> tuple[str, int, str, str]:

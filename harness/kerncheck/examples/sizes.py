@@ -81,23 +81,12 @@ def contraction(case: Case, params: Params) -> int:
         if spec.shape and (shape := known.get(name))
     ]
     pairs = [(a, b) for a, b in itertools.combinations(axes, 2) if a.keys() & b.keys()]
-    return max((_widest(a, b) * _widest(b, a) for a, b in pairs), default=0)
+    return max((a[m] * b[n] for a, b in pairs for m in a.keys() - b.keys() for n in b.keys() - a.keys()), default=0)
 
 
 def is_hollow(case: Case, params: Params) -> bool:
-    """Whether some tensor is empty, so that the example tells little about its other sizes."""
+    """Whether some tensor is empty, so that the example shows little about its other sizes."""
     return any(0 in shape for shape in shapes(case, params).values() if shape)
-
-
-def _widest(axes: Mapping[str, int], other: Mapping[str, int]) -> int:
-    return max([length for text, length in axes.items() if text not in other], default=0)
-
-
-def nested_shape(data: object) -> Shape:
-    """The shape of a nested list, going by its first entries."""
-    if not isinstance(data, list | tuple):
-        return ()
-    return (len(data), *(nested_shape(data[0]) if data else ()))
 
 
 def is_huge(case: Case, params: Params, budget: Budget) -> bool:

@@ -26,6 +26,8 @@ Move = tuple[str, Value] | None
 
 
 class Condition:
+    """One condition on params, and the values that may meet it."""
+
     def __init__(self, case: Case, expression: Expr) -> None:
         self.expression = expression
         self.error: CaseError | None = None  # the last time that it could not be evaluated
@@ -92,13 +94,13 @@ class Condition:
             yield from self._without(name, source, child)
 
 
-def conditions_of(case: Case, expression: Expr) -> list[Condition]:
+def _conditions_of(case: Case, expression: Expr) -> list[Condition]:
     """The expression, cut at each outermost `and` so that the pieces can be met one at a time."""
     tree = parse(expression.text)
     if not (isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)):
         return [Condition(case, expression)]
     pieces = [replace(expression, text=ast.unparse(piece)) for piece in tree.values]
-    return [condition for piece in pieces for condition in conditions_of(case, piece)]
+    return [condition for piece in pieces for condition in _conditions_of(case, piece)]
 
 
 def divisors(number: int) -> list[int]:
@@ -119,7 +121,7 @@ class Space:
     def __init__(self, case: Case, extra: Iterable[Expr] = ()) -> None:
         self.case = case
         self.domains = {name: domain_of(param) for name, param in case.params.items()}
-        self.conditions = [piece for whole in (*case.where, *extra) for piece in conditions_of(case, whole)]
+        self.conditions = [piece for whole in (*case.where, *extra) for piece in _conditions_of(case, whole)]
         self.choices = {name: dom for name, dom in self.domains.items() if isinstance(dom, Listed) and dom.count > 1}
         self.dtypes = [name for name, dom in self.choices.items() if any(isinstance(v, DType) for v in dom.edges)]
         self.sizing = shaping(case, declared(case).values())
@@ -163,7 +165,7 @@ class Space:
         least = math.inf
         for name in free:
             others = [other for other in self.conditions if other is not broken[0] and name in other.params]
-            # What no other param could mend must hold after this move.
+            # A condition that no other param could repair must hold after this move.
             firm = [other for other in others if all(used == name or used in pinned for used in other.params)]
             costs = {other: 1 if other in broken else 2 for other in others if other not in firm}
             trial = dict(params)

@@ -84,8 +84,8 @@ class Campaign:
             if isinstance(entry.case, BadCase):
                 results.append(bad_case_result(entry.case))
             else:
-                share = self._shares[position]
-                results.append(with_reproducers(share.history.result(share.seconds), share.history.search, folder))
+                history, seconds = self._shares[position].history, self._shares[position].seconds
+                results.append(with_reproducers(history.result(seconds), history.search.result(), folder))
         return results
 
     def standings(self) -> list[Standing]:
@@ -121,7 +121,7 @@ class Campaign:
             self._began = now if self._began is None else self._began
             left = self._seconds - (now - self._began)
             shares = [each for each in self._shares.values() if each.history.is_open]
-            shares = [each for each in shares if left > 0 or each.history.owes_replays]
+            shares = [each for each in shares if left > 0 or each.history.owed]
             if cancelled.is_set() or not shares:
                 return None
             share = min(shares, key=self._place_in_line)

@@ -32,7 +32,7 @@ _MOST_REACHED = 50_000
 
 
 class History:
-    """Not safe across threads: the campaign holds a lock. `sources` is a digest of the code under test."""
+    """One case's turns and findings, used under the campaign's lock. `sources` is a digest of the code under test."""
 
     def __init__(self, case: Case, identity: str, settings: Settings, corpus: Corpus, sources: str) -> None:
         self.case, self.identity = case, identity
@@ -46,13 +46,13 @@ class History:
         self._waiting: deque[Example] = deque()
         self._listed: list[Example] = []
         self._replayed: list[Example] = []  # the stored and listed examples that have run
-        self._owed = 0  # stored failures that no turn has been given
-        self._turns = 0
+        self.owed = 0  # stored failures that no turn has been given
         try:
             self._resume()
         except KerncheckError as error:
             self.search.error = error
         self._ever_reached = set(self._stored.reached)
+        self.turns = self._stored.turns  # over all runs
 
     @property
     def is_open(self) -> bool:
@@ -60,29 +60,21 @@ class History:
         search = self.search
         return search.error is None and not search.is_hopeless() and (self.case.draw or bool(self._waiting))
 
-    @property
-    def owes_replays(self) -> bool:
-        return self._owed > 0
-
-    @property
-    def turns(self) -> int:
-        """Over all runs."""
-        return self._stored.turns + self._turns
-
     def next_turn(self, seconds: float) -> Turn:
-        self._turns += 1
+        self.turns += 1
         seed = random.Random(f"{self._settings.seed}/{self.turns}").getrandbits(48)
-        first, owed = list(self._waiting), self._owed
+        first, owed = list(self._waiting), self.owed
         self._waiting.clear()
-        self._owed = 0
+        self.owed = 0
         reached, reported = frozenset(self.reached), frozenset(self.search.tally.findings)
-        return Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, self._turns == 1)
+        is_opening = self.turns == self._stored.turns + 1
+        return Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, is_opening)
 
     def add(self, turn: Turn, report: TurnReport) -> tuple[list[Key], bool]:
         """Returns the findings that are new in this run, and whether the turn reached anything that none has before."""
         search, theirs = self.search, report.search
         self._waiting.extend(turn.first[report.replayed :])
-        self._owed += max(0, turn.owed - report.replayed)
+        self.owed += max(0, turn.owed - report.replayed)
         self._replayed += [turn.first[place] for place in range(report.replayed) if place not in report.unrunnable]
         new = [key for key in theirs.tally.findings if key not in search.tally.findings]
         _merge(search.tally.findings, theirs.tally.findings, self.examples)
@@ -155,7 +147,7 @@ class History:
         )
 
     def result(self, seconds: float) -> CaseResult:
-        """Call it once, at the end."""
+        """The case's result. Call it once, at the end: it adds notes."""
         search = self.search
         for key, failure in self._failures.items():
             if key not in search.tally.findings:
@@ -176,7 +168,7 @@ class History:
         gap = f"{missed:,} of the {counted(len(self._listed), 'listed example')} did not run"
         if missed and self.examples:
             search.notes.append(f"{gap}.")
-        result = case_result(search, self.identity, seconds)
+        result = case_result(search.result(), self.identity, seconds)
         update: dict[str, object] = {"examples": self.examples}
         if result.statuses[Kind.LAUNCH].extent == "full":
             unaudited = CheckStatus(extent="partial", why="`fuzz` leaves out the launch audit")
@@ -197,7 +189,7 @@ class History:
         self._listed = self.search.runnable(given_examples(case, settings.seed, settings.budget))
         self.search.notes += notes
         self._waiting.extend([*failing, *self._listed, *(near if case.draw else ())])
-        self._owed = len(failing)
+        self.owed = len(failing)
         self._near_misses = [
             (each.ratio, example)
             for each in stored.near_misses

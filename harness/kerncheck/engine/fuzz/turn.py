@@ -4,13 +4,17 @@ import contextlib
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+
+import hypothesis
+from hypothesis.configuration import set_hypothesis_home_dir
+from hypothesis.strategies import SearchStrategy
 
 from kerncheck.case.model import Case, Choices
 from kerncheck.checks.verdict import Verdict
+from kerncheck.compile import cache
 from kerncheck.dtypes import DType
-from kerncheck.engine.fuzz.generation import climb, generate
 from kerncheck.engine.search import Search
 from kerncheck.engine.shrinking import recurs_steadily, self_contained
 from kerncheck.engine.tally import Key, Sighting
@@ -18,24 +22,29 @@ from kerncheck.errors import KerncheckError
 from kerncheck.events import Notify, unheard
 from kerncheck.examples.example import Example
 from kerncheck.examples.schedule import Schedule, width_kind
+from kerncheck.examples.space import sides
+from kerncheck.strategies import examples_in, examples_near
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.worker import Worker
 
-NEAR_MISSES = 16
-
+_NEAR_MISSES = 16
 _LONGEST_START = 10.0  # seconds of the first example, which starts the worker, that a turn is not charged for
+_BATCHES, _BATCH = 16, 10  # after ten examples Hypothesis mostly varies earlier ones, which is not worth a kernel's run
+_CLIMB = 80  # Hypothesis draws for the first half, and then climbs from the best
 
 Scored = tuple[float, Example]
 
 
-def reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
-    """A case has only so many, so a long run stops adding to them."""
+def _reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
+    """The features that the example reached. A case has only so many, so a long run stops adding to them."""
     dtypes = "/".join(str(value) for value in example.params.values() if isinstance(value, DType))
-    drawn = [
-        *_params(case, example),
-        *(f"{name} is {each}" for name, each in (*example.values.items(), *example.layout.items())),
-    ]
+    drawn = [f"{name} is {each}" for name, each in (*example.values.items(), *example.layout.items())]
+    for name, value in example.params.items():
+        if isinstance(case.params[name], Choices):
+            drawn.append(f"{name}={value}")
+        elif isinstance(value, int):
+            drawn.append(f"{name} has {value.bit_length()} bits, {width_kind(abs(value))}")
     return {
         *(f"{dtypes} {each}".strip() for each in drawn),
         *(f"{kernel} in blocks of {'×'.join(map(str, geometry.block))}" for _, kernel, geometry in verdict.launches),
@@ -45,19 +54,6 @@ def reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
         *verdict.notes,
         verdict.outcome,
     }
-
-
-def closeness(verdict: Verdict) -> float:
-    """How near an example that passed came to an accuracy finding, from 0 to 1."""
-    return 0.0 if verdict.findings else min(1.0, max(verdict.error_ratio.values(), default=0.0))
-
-
-def _params(case: Case, example: Example) -> Iterator[str]:
-    for name, value in example.params.items():
-        if isinstance(case.params[name], Choices):
-            yield f"{name}={value}"
-        elif isinstance(value, int):
-            yield f"{name} has {value.bit_length()} bits, {width_kind(abs(value))}"
 
 
 @dataclass(frozen=True)
@@ -85,16 +81,16 @@ class TurnReport:
     near_misses: list[Scored] = field(default_factory=list)  # of this turn alone
 
 
-def best_of(scored: Sequence[Scored]) -> list[Scored]:
+def _best_of(scored: Sequence[Scored]) -> list[Scored]:
     """The closest calls, no two with the same params."""
     by_params = {repr(example.params): (score, example) for score, example in sorted(scored, key=lambda each: each[0])}
-    return sorted(by_params.values(), key=lambda each: -each[0])[:NEAR_MISSES]
+    return sorted(by_params.values(), key=lambda each: -each[0])[:_NEAR_MISSES]
 
 
 def rescored(earlier: Sequence[Scored], turn: Turn, report: TurnReport) -> list[Scored]:
     """The closest calls after a turn. One that ran again loses its old score, which other code may have earned."""
     again = turn.first[: report.replayed]
-    return best_of([*(each for each in earlier if each[1] not in again), *report.near_misses])
+    return _best_of([*(each for each in earlier if each[1] not in again), *report.near_misses])
 
 
 def play(turn: Turn, settings: Settings, notify: Notify) -> TurnReport:
@@ -118,6 +114,47 @@ def shrunk(
         return smallest, recurs_steadily(smallest, worker)
 
 
+def explore(
+    strategy: SearchStrategy[Example],
+    seed: int,
+    score: Callable[[Example], float],
+    scores: dict[str, float],
+    climb: bool = False,
+) -> None:
+    """Runs Hypothesis's engine, and adds each new example to `scores`. With `climb` it steers toward a larger score."""
+    set_hypothesis_home_dir(cache.folder() / "hypothesis")  # and not the user's folder
+
+    @hypothesis.seed(seed)
+    @hypothesis.settings(
+        hypothesis.settings.get_profile("default"),  # and not the one that the user has loaded
+        backend="hypothesis",
+        max_examples=_CLIMB if climb else _BATCH,
+        phases=[hypothesis.Phase.generate, hypothesis.Phase.target],
+        database=None,
+        deadline=None,
+        suppress_health_check=list(hypothesis.HealthCheck),
+        verbosity=hypothesis.Verbosity.quiet,
+    )
+    @hypothesis.given(strategy)
+    def step(example: Example) -> None:
+        try:
+            if repr(example) not in scores:
+                scores[repr(example)] = score(example)
+        except Exception as error:
+            raise _Escape(error) from None
+        if climb:
+            hypothesis.target(scores[repr(example)])
+
+    try:
+        step()
+    except _Escape as escape:
+        raise escape.args[0] from None
+
+
+class _Escape(BaseException):
+    """Carries an exception past Hypothesis, which would replay the example that raised it."""
+
+
 class _OverError(Exception):
     """The turn is over."""
 
@@ -126,6 +163,7 @@ class _Player:
     def __init__(self, turn: Turn, report: TurnReport, worker: Worker, notify: Notify) -> None:
         self._turn, self._report, self._worker, self._notify = turn, report, worker, notify
         self._ends = math.inf if turn.seconds > 0 else 0.0
+        self._known = set(turn.reported)
         self._latest_start = time.monotonic() + _LONGEST_START
 
     def play(self) -> None:
@@ -136,26 +174,31 @@ class _Player:
         if not turn.case.draw or turn.seconds <= 0:
             return
         rng, budget = random.Random(turn.seed), search.settings.budget
-        schedule = Schedule(turn.case, turn.seed, budget)
+        spaces = [space for space in sides(turn.case) if space is not None]
+        schedule, anywhere = Schedule(turn.case, turn.seed, budget), examples_in(spaces, budget)
+        scores: dict[str, float] = {}
 
         def try_generated(example: Example) -> float:
-            # Chance is slow to meet each choice and `also` value, so `run`'s schedule gets a turn while any is left.
+            # Chance is slow to meet each choice and `also` value, so `run`'s schedule goes along while any is left.
             if schedule.owed:
                 self._try(next(schedule))
-            return self._try(example)
+            # Hypothesis always starts with the simplest example, which a short turn must not be spent on again.
+            return self._try(example) if scores or turn.is_opening else 0.0
 
         climbs = not turn.is_opening and rng.random() < 0.4  # a turn may be too short for both
         while True:
             if climbs and (near_misses := rescored(turn.near_misses, turn, report)):
                 _, start = near_misses[min(rng.randrange(len(near_misses)) for _ in range(3))]
-                climb(turn.case, budget, start, rng.getrandbits(48), self._try)
-            generate(turn.case, budget, rng.getrandbits(48), try_generated, simplest=turn.is_opening and not climbs)
+                start = replace(start, seed=rng.getrandbits(31))  # one seed throughout, or the climb would follow noise
+                explore(examples_near(start, spaces[0], budget), rng.getrandbits(48), self._try, {}, climb=True)
+            for _ in range(_BATCHES):
+                explore(anywhere, rng.getrandbits(48), try_generated, scores)
             climbs = True
 
     def _try(self, example: Example, replay: bool = False) -> float:
         turn, report, search = self._turn, self._report, self._report.search
         is_owed = replay and report.replayed < turn.owed
-        is_over = time.monotonic() > self._ends or search.should_stop() or search.tally.findings.keys() - turn.reported
+        is_over = time.monotonic() > self._ends or search.should_stop() or search.tally.findings.keys() - self._known
         if is_over and not is_owed:
             raise _OverError
         runs = search.tally.runs
@@ -163,6 +206,8 @@ class _Player:
         search.examine(self._worker, example, insist=replay)
         self._ends = min(self._ends, min(time.monotonic(), self._latest_start) + turn.seconds)
         report.replayed += replay
+        if is_owed:  # what the corpus already holds must not end the turn, or short runs would never get further
+            self._known |= search.tally.findings.keys()
         if len(runs) == before:  # this back end cannot run it
             report.unrunnable |= {report.replayed - 1} if replay else set()
             return 0.0
@@ -171,11 +216,13 @@ class _Player:
         for sighting in (*search.tally.findings.values(), *search.tally.known.values()):
             if sighting.first is example:
                 sighting.position = report.examples
-        if new := reached_by(turn.case, example, verdict) - turn.reached - report.reached:
+        if new := _reached_by(turn.case, example, verdict) - turn.reached - report.reached:
             report.reached |= new
         elif len(runs) > 1:
             runs.pop()
-        if (score := closeness(verdict)) > 0 and not example.data:
-            report.near_misses = best_of([*report.near_misses, (score, example)])
+        # How near an example that passed came to an accuracy finding, from 0 to 1.
+        score = 0.0 if verdict.findings else min(1.0, max(verdict.error_ratio.values(), default=0.0))
+        if score > 0 and not example.data:
+            report.near_misses = _best_of([*report.near_misses, (score, example)])
         self._notify("fuzzing", report.examples, len(report.reached), 0)
         return score

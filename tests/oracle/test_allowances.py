@@ -286,3 +286,17 @@ def test_an_fft_may_stand_for_a_convolution_that_is_written_as_a_loop():
     got = torch.fft.irfft(torch.fft.rfft(x, 32) * torch.fft.rfft(w, 32))[:16]
     assert kinds(reference, (x, w), got, F32) == []
     assert kinds(reference, (x, w), got + 1, F32) == [Kind.ACCURACY]
+
+
+def test_attention_may_scale_a_subnormal_gradient_before_it_rounds_but_not_scale_it_wrongly():
+    q, k, v, upstream = (normal(64, 256, seed=seed).half() for seed in range(4))
+    inputs = q, k, v, upstream * 1e-5
+
+    def query_gradient(held):
+        q, k, v, upstream = (each.float() for each in inputs)
+        softmax = torch.softmax(q @ k.T / 16, 1)
+        scores = softmax * (upstream @ v.T - (upstream * (softmax @ v)).sum(1, keepdim=True))
+        return (held(scores / 16) @ k).half()
+
+    assert kinds(gradient(attention, 0), inputs, query_gradient(lambda x: x.half().float()), F16) == []
+    assert kinds(gradient(attention, 0), inputs, query_gradient(lambda x: x * 8), F16) == [Kind.ACCURACY]

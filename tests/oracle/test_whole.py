@@ -128,3 +128,8 @@ def test_nearly_equal_values_that_err_one_way_show_no_biased_rounding():
     x = normal(400, 8) * 1e-4 + normal(8, seed=1)
     oracle = oracle_of(lambda x, one: x * one, x, torch.ones(1).bfloat16())
     assert not oracle.judge("y", truncated(x, torch.bfloat16), precision=BF16, tolerance=None).problems
+
+
+def test_a_large_float8_result_is_judged_too():
+    x = normal(64, 4096).bfloat16()
+    assert not messages(lambda x: x * 3, x, (x.float() * 3).to(torch.float8_e4m3fn))

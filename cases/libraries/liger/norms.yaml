@@ -87,3 +87,5 @@ known:
      reason: The variance is taken in one pass (bugs/group_norm_variance.py)}
   - {kind: accuracy, output: grad_w, when: dtype == float16,
      reason: It is rounded to bfloat16 on the way (bugs/group_norm_bfloat16.py)}
+  - {kind: accuracy, output: grad_w, when: dtype == bfloat16,
+     reason: The backward pass sums in the half type (bugs/group_norm_half_sums.py)}

@@ -39,6 +39,8 @@ known:
      reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
   - {kind: nonfinite, output: grad_k, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
      reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
+  - {kind: nonfinite, output: grad_v, backend: cuda, when: dtype == float16, values: [offset, large],
+     reason: Large scores are rounded unlike the forward pass's (bugs/attention_backward.py)}
 ---
 name: attention_bool_mask
 params:
@@ -83,6 +85,8 @@ known:
      reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
   - {kind: nonfinite, output: grad_k, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
      reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
+  - {kind: nonfinite, output: grad_v, backend: cuda, when: dtype == float16, values: [offset, large],
+     reason: Large scores are rounded unlike the forward pass's (bugs/attention_backward.py)}
 ---
 name: attention_added_mask
 params:
@@ -123,6 +127,8 @@ known:
      reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
   - {kind: nonfinite, output: grad_k, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
      reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
+  - {kind: nonfinite, output: grad_v, backend: cuda, when: dtype == float16, values: [offset, large],
+     reason: Large scores are rounded unlike the forward pass's (bugs/attention_backward.py)}
 ---
 name: attention_grouped
 params:
@@ -161,6 +167,8 @@ known:
      reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
   - {kind: nonfinite, output: grad_k, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
      reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
+  - {kind: nonfinite, output: grad_v, backend: cuda, when: dtype == float16, values: [offset, large],
+     reason: Large scores are rounded unlike the forward pass's (bugs/attention_backward.py)}
 ---
 name: flash_attention  # on a GPU that cuDNN supports, the cases above seldom reach this kernel
 requires: [cuda]
@@ -190,3 +198,5 @@ known:
      reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
   - {kind: nonfinite, output: grad_k, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
      reason: The scores' gradient is held in float16 (bugs/cuda/attention_overflow.py)}
+  - {kind: nonfinite, output: grad_v, backend: cuda, when: dtype == float16, values: [offset, large],
+     reason: Large scores are rounded unlike the forward pass's (bugs/attention_backward.py)}

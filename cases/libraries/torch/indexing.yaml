@@ -19,6 +19,8 @@ known:
      reason: Repeated rows are summed in the half type (bugs/cuda/embedding_backward.py)}
   - {kind: race, backend: cuda, when: picks > 1024,
      reason: The backward pass loads the next indices while the last are read (bugs/cuda/embedding_race.py)}
+  - {kind: nonfinite, output: grad_x, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: A repeated row is summed in the half type (bugs/cuda/embedding_backward.py)}
 ---
 name: embedding_bag
 params:

@@ -102,6 +102,10 @@ reference:
 known:
   - {kind: nonfinite, output: grad_weight, backend: cpu, layout: [strided, transposed, channels_last], when: dtype == float16,
      reason: Products are held in float16 (bugs/batch_norm_backward.py)}
+  - {kind: nonfinite, output: grad_weight, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: Products and partial sums are held in the half type (bugs/cuda/batch_norm_backward.py)}
+  - {kind: accuracy, output: grad_bias, backend: cuda, when: dtype != float32,
+     reason: Products and partial sums are held in the half type (bugs/cuda/batch_norm_backward.py)}
 ---
 name: instance_norm
 params:
@@ -124,6 +128,8 @@ known:
      reason: A channels-last upstream gradient is misread (bugs/instance_norm_backward.py)}
   - {kind: nonfinite, output: grad_x, backend: cuda, when: dtype == float16,
      reason: Products and partial sums pass through the half type (bugs/cuda/batch_norm_backward.py)}
+  - {kind: accuracy, output: grad_x, backend: cuda, when: dtype == bfloat16, values: tiny,
+     reason: Products and partial sums are held in the half type (bugs/cuda/batch_norm_backward.py)}
 ---
 name: normalize
 params:

@@ -15,6 +15,10 @@ reference:
 known:
   - {kind: accuracy, backend: cuda, when: dtype != float32,
      reason: A scan keeps its running value in the half type (bugs/cuda/half_scans.py)}
+  - {kind: nonfinite, output: out, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The running value is held in the half type (bugs/cuda/half_scans.py)}
+  - {kind: nonfinite, output: grad_x, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The running value is held in the half type (bugs/cuda/half_scans.py)}
 ---
 name: cumprod
 params:
@@ -32,6 +36,8 @@ reference:
 known:
   - {kind: accuracy, backend: cuda, when: dtype != float32,
      reason: A scan keeps its running value in the half type (bugs/cuda/half_scans.py)}
+  - {kind: nonfinite, output: grad_x, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The running value is held in the half type (bugs/cuda/half_scans.py)}
 ---
 name: logcumsumexp
 params:
@@ -49,6 +55,8 @@ reference:
 known:
   - {kind: accuracy, backend: cuda, when: dtype != float32,
      reason: A scan keeps its running value in the half type (bugs/cuda/half_scans.py)}
+  - {kind: nonfinite, output: grad_x, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
+     reason: The running value is held in the half type (bugs/cuda/half_scans.py)}
 ---
 name: cummax
 params:

@@ -4,6 +4,7 @@ Each loosens the bound for every target, so each has the narrowest condition tha
 still catches. `size` is always the relative error of one step in the run at hand.
 """
 
+import math
 from collections import deque
 from typing import Any
 
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 from torch._ops import OpOverload
 
+from kerncheck.oracle.formats import FLOAT32, Format
 from kerncheck.oracle.noise import Noise
 from kerncheck.oracle.ops import argument, name_of
 from kerncheck.oracle.sums import unseen_size
@@ -63,6 +65,13 @@ class FusedAttention:
         for left, right in self._products_behind(upstream):
             scale = scale.maximum(rms((left.square() @ right.square()).sqrt().view(upstream.shape), dim))
         return scale
+
+    def subnormal_error(self, gradient: Tensor, to: Format, size: float) -> Tensor | None:
+        """The scores' gradient may be scaled before it is rounded, and then loses more as a float16 subnormal."""
+        products = self._products_behind(gradient)
+        if not products or to.tiny <= FLOAT32.tiny:
+            return None
+        return gradient.abs().clamp_(max=to.tiny * size * math.sqrt(products[-1][0].shape[-1]))
 
     def _products_behind(self, values: Tensor) -> list[Args]:
         return [

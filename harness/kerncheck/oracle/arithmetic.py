@@ -162,7 +162,9 @@ class Noisy(Stepwise):
         inner = self.noise.shift(inner, self._attention.inner_sum_scale(upstream, dim) * self.size)
         softmax = self._attention.recomputed(softmax)
         with self:
-            return (softmax * (upstream - inner)).contiguous()
+            gradient = (softmax * (upstream - inner)).contiguous()
+        error = self._attention.subnormal_error(gradient, self.format, self.size)
+        return gradient if error is None else self.noise.shift(gradient, error)
 
 
 class Jitter(Noisy):

@@ -184,7 +184,7 @@ class WholeResult:
         assert output.stored is not None
         self._name, self._runs, self._format, self._stored = output.name, runs, to, output.stored
         self._output = output
-        expected, got = _chosen(output.expected), _chosen(got).double()
+        expected, got = _chosen(output.expected), _chosen(got.double())
         self._kept = (got.abs() < self._stored.largest) & (expected.abs() < self._stored.largest)
         if ignore is not None:
             self._kept &= ~_chosen(ignore.to(got.device))

@@ -18,6 +18,8 @@ known:
      reason: The sum overflows before it is divided (bugs/cross_entropy_mean.py)}
   - {kind: nonfinite, output: out, when: dtype == float16 and smoothing > 0,
      reason: The sum over the classes overflows (bugs/cross_entropy_smoothing.py)}
+  - {kind: nonfinite, output: out, backend: cuda, when: dtype == float16 and reduction == 'mean', values: large,
+     reason: A row's loss is held in float16 (bugs/cross_entropy_row.py)}
 ---
 name: nll_loss
 params:

@@ -126,3 +126,7 @@ reference:
 known:
   - {kind: accuracy, values: [large, offset], when: dtype == float16,
      reason: The norm overflows (bugs/norm_overflow.py)}
+  - {kind: nonfinite, output: grad_x, when: dtype == float16, values: [tiny, large, offset, outliers],
+     reason: Terms that cancel overflow first (bugs/cosine_similarity_backward.py)}
+  - {kind: nonfinite, output: grad_y, when: dtype == float16, values: [tiny, large, offset, outliers],
+     reason: Terms that cancel overflow first (bugs/cosine_similarity_backward.py)}

@@ -15,7 +15,7 @@ def attn(q, k, v, shift_from=1 << 30, scale=1.0):
 def flash(q, k, v):
     n, d = q.shape
     m = torch.full((n, 1), -math.inf)
-    l = torch.zeros(n, 1)
+    total = torch.zeros(n, 1)
     acc = torch.zeros(n, d)
     c = 1.4426950408889634 / math.sqrt(d)
     for j in range(0, n, 32):
@@ -24,10 +24,10 @@ def flash(q, k, v):
         m2 = torch.maximum(m, s.amax(-1, keepdim=True))
         p = torch.exp2(s - m2)
         a = torch.exp2(m - m2)
-        l = l * a + p.sum(-1, keepdim=True)
+        total = total * a + p.sum(-1, keepdim=True)
         acc = acc * a + p.to(q.dtype).float() @ v[j : j + 32].float()
         m = m2
-    return (acc / l).to(q.dtype)
+    return (acc / total).to(q.dtype)
 
 
 def fftconv(x, w):

@@ -94,7 +94,7 @@ def test_guard_pages_that_were_put_off_come_last_on_a_gpu(device, had_guards, ha
 def test_a_launch_check_is_expected_wherever_there_may_be_a_kernel(project, backend, ran, is_expected):
     runs = [(EXAMPLE, Verdict("passed", ran=frozenset(ran)))]
     coverage = coverage_of(subject(project).case, backend, runs, (), "")[Kind.LAUNCH]
-    assert coverage == Coverage(False, "the target launches no CUDA source through kerncheck", is_expected)
+    assert coverage == Coverage("none", "the target launches no CUDA source through kerncheck", is_expected)
 
 
 def test_not_checked_lists_real_gaps_alone(project):

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from kerncheck.case.model import Case
 from kerncheck.checks.verdict import Verdict
@@ -13,12 +14,12 @@ Runs = Sequence[tuple[Example, Verdict]]
 
 @dataclass(frozen=True)
 class Coverage:
-    ran: bool
+    extent: Literal["full", "partial", "none"]
     why: str = ""  # why the check did not run, or ran only in part
     is_expected: bool = True  # whether a user would expect this check of this case
 
 
-_UNDECLARED = Coverage(False, "nothing declared", is_expected=False)
+_UNDECLARED = Coverage("none", "nothing declared", is_expected=False)
 
 
 def coverage_of(case: Case, backend: str, runs: Runs, found: Collection[Kind], no_digests: str) -> dict[Kind, Coverage]:
@@ -26,32 +27,33 @@ def coverage_of(case: Case, backend: str, runs: Runs, found: Collection[Kind], n
     verdicts = [verdict for _, verdict in runs]
     ran = {*found, *(kind for verdict in verdicts for kind in verdict.ran)}
     has_kernels = Kind.RACE in ran or any(verdict.launches for verdict in verdicts)
-    gaps = {kind: Coverage(False, why) for verdict in reversed(verdicts) for kind, why in verdict.unchecked.items()}
+    gaps = {kind: Coverage("none", why) for verdict in reversed(verdicts) for kind, why in verdict.unchecked.items()}
     gaps |= {kind: _UNDECLARED for verdict in verdicts for kind in verdict.undeclared}
     # On a GPU, kerncheck cannot tell a target with no kernel from one whose kernels it does not see.
     gaps |= _of_the_whole_case(case, runs, has_kernels or backend != "cpu", no_digests) if runs else {}
     limits = {kind: why for verdict in verdicts for kind, why in verdict.limited.items()}
     if backend == "cpu" and not has_kernels:
         limits[Kind.OUT_OF_BOUNDS] = "only around inputs: on the CPU, what the target allocates has no guard"
-    unreached = Coverage(False, "no example got that far" if runs else "no example ran")
-    return {kind: Coverage(True, limits.get(kind, "")) if kind in ran else gaps.get(kind, unreached) for kind in Kind}
+    unreached = Coverage("none", "no example got that far" if runs else "no example ran")
+    done = {kind: Coverage("partial", limits[kind]) if kind in limits else Coverage("full") for kind in ran}
+    return dict.fromkeys(Kind, unreached) | gaps | done
 
 
 def _of_the_whole_case(case: Case, runs: Runs, may_have_kernels: bool, no_digests: str) -> dict[Kind, Coverage]:
     """Reasons that outweigh any one example's. They hold even if every worker died before it could give one."""
     gaps: dict[Kind, Coverage] = {}
     if case.reference is None:
-        gaps |= dict.fromkeys((Kind.ACCURACY, Kind.NONFINITE), Coverage(False, "the case has no reference"))
+        gaps |= dict.fromkeys((Kind.ACCURACY, Kind.NONFINITE), Coverage("none", "the case has no reference"))
         if not case.outputs:
-            gaps[Kind.SIGNATURE] = Coverage(False, "the case has neither `outputs` nor a reference", is_expected=False)
+            gaps[Kind.SIGNATURE] = Coverage("none", "the case has neither `outputs` nor a reference", is_expected=False)
     if case.batch is not None:
         if not any(isinstance(rows := example.params[case.batch], int) and rows > 1 for example, _ in runs):
-            gaps[Kind.BITWISE] = Coverage(False, f"no example had `{case.batch}` above 1")
+            gaps[Kind.BITWISE] = Coverage("none", f"no example had `{case.batch}` above 1")
     elif case.same_bits_as is None:
         is_listed = any(entry.digests for entry in case.examples)
         why = no_digests or ("no example was held to its `digests`" if is_listed else "")
-        gaps[Kind.BITWISE] = Coverage(False, why) if why else _UNDECLARED
+        gaps[Kind.BITWISE] = Coverage("none", why) if why else _UNDECLARED
     if not any(verdict.launches or verdict.fatal for _, verdict in runs):
-        no_source = Coverage(False, "the target launches no CUDA source through kerncheck", may_have_kernels)
+        no_source = Coverage("none", "the target launches no CUDA source through kerncheck", may_have_kernels)
         gaps |= dict.fromkeys((Kind.RACE, Kind.LAUNCH, Kind.MISALIGNED), no_source)
     return gaps

@@ -3,8 +3,9 @@
 import textwrap
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import asdict
 
-from kerncheck.checks.coverage import Coverage, coverage_of
+from kerncheck.checks.coverage import coverage_of
 from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Refusal, Verdict
 from kerncheck.engine.search import SearchResult
 from kerncheck.errors import UnmetRequirementError, UnsupportedError
@@ -23,18 +24,12 @@ def checks_of(search: SearchResult) -> dict[Kind, CheckStatus]:
     tally = search.tally
     found = {kind for kind, _ in tally.findings} | ({Kind.LAUNCH} if _is_audited(search) else set())
     coverage = coverage_of(search.case, tally.backend, tally.runs, found, search.promises.obstacle)
-    if coverage[Kind.LAUNCH].ran and (unplanned := [audit.unplanned for audit in search.audits if audit.unplanned]):
-        coverage[Kind.LAUNCH] = Coverage(True, f"only executed launches were audited: on meta tensors, {unplanned[0]}")
+    checks = {kind: CheckStatus(**asdict(each)) for kind, each in coverage.items()}
+    if checks[Kind.LAUNCH].ran and (unplanned := [audit.unplanned for audit in search.audits if audit.unplanned]):
+        why = f"only executed launches were audited: on meta tensors, {unplanned[0]}"
+        checks[Kind.LAUNCH] = CheckStatus(extent="partial", why=why)
     if why := _why_blind(search):
-        coverage[Kind.ACCURACY] = Coverage(False, why)
-    checks = {
-        kind: CheckStatus(
-            extent="none" if not each.ran else "partial" if each.why else "full",
-            why=each.why,
-            is_expected=each.is_expected,
-        )
-        for kind, each in coverage.items()
-    }
+        checks[Kind.ACCURACY] = CheckStatus(extent="none", why=why)
     checks[Kind.RACE] = search.race_check or checks[Kind.RACE]
     if search.promises.compared and not any(Kind.BITWISE in verdict.ran for verdict in tally.verdicts):
         checks[Kind.BITWISE] = CheckStatus(extent="baseline" if search.baseline else "digests")
@@ -152,11 +147,8 @@ def _unseen_known(search: SearchResult) -> list[str]:
 
 def _passes_as_zeros(search: SearchResult) -> dict[str, bool]:
     """For each output that was judged, whether it would have passed every example by being all zeros."""
-    passes: dict[str, bool] = {}
-    for verdict in search.tally.verdicts:
-        for name, telling in verdict.telling.items():
-            passes[name] = passes.get(name, True) and not telling
-    return passes
+    judged = [each for verdict in search.tally.verdicts for each in verdict.telling.items()]
+    return {name: (name, True) not in judged for name in dict(judged)}
 
 
 def _why_blind(search: SearchResult) -> str:

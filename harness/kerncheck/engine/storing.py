@@ -86,7 +86,9 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
     case, tally = search.case, search.tally
     status, reason = status_of(search)
     kernels = {(row.name, row.arch, row.options): row for audit in search.audits for row in audit.rows}
-    sources = _sources(search)
+    # A worker that died has not said what it read, but the case names its main file.
+    named = {case.target.path.resolve()} if isinstance(case.target, CudaTarget) else set()
+    sources = Sources(search.files_read | named, search.edits)
     outputs = dict.fromkeys(name for verdict in tally.verdicts for name in verdict.output_digests)
     return CaseResult(
         name=case.name,
@@ -156,13 +158,6 @@ def _worst(sighting: Sighting) -> Clue | None:
     shrunk = sighting.example, sighting.finding.excess or 0.0
     example, excess = max(sighting.worst, shrunk, key=lambda each: each[1])
     return Clue(**drawn_fields(example), excess=rounded(excess))
-
-
-def _sources(search: SearchResult) -> Sources:
-    """A worker that died has not said what it read, but the case names its main file."""
-    target = search.case.target
-    named = {target.path.resolve()} if isinstance(target, CudaTarget) else set()
-    return Sources(search.files_read | named, search.edits)
 
 
 def _stored_map(sighting: Sighting) -> StoredMap | None:

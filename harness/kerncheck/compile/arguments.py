@@ -1,4 +1,4 @@
-"""Holds a launch's arguments against the kernel's signature, and turns each into its parameter's bytes."""
+"""Checks a launch's arguments against the kernel's signature, and turns each into its parameter's bytes."""
 
 from __future__ import annotations
 
@@ -24,37 +24,62 @@ _EMULATED = {
 }
 
 
-class MisfitError(Exception):
+@dataclass(frozen=True, slots=True)
+class Pointer:
+    """A tensor's address."""
+
+    address: int
+
+
+@dataclass(frozen=True, slots=True)
+class Typed:
+    """A number with a stated type."""
+
+    dtype: DType
+    value: bool | int | float
+
+
+@dataclass(frozen=True, slots=True)
+class StructValue:
+    """A struct, passed by value in C layout."""
+
+    fields: tuple[Pointer | Typed | StructValue | None, ...]
+
+
+Argument: TypeAlias = Pointer | Typed | StructValue | bool | int | float | bytes | None
+
+
+class _MisfitError(Exception):
     """Says why a value does not fit, to end a sentence about it."""
 
 
-def number(value: Any) -> int | float:
+def _number(value: Any) -> int | float:
     """A Python number for any number, numpy's included."""
     if isinstance(value, numbers.Integral) or type(value).__name__ in ("bool", "bool_"):
         return int(value)
     if isinstance(value, numbers.Real):
         return float(value)
-    raise MisfitError("is not a number")
+    raise _MisfitError("is not a number")
 
 
-def encoder(dtype: DType) -> Callable[[Any], bytes]:
+def _encoder(dtype: DType) -> Callable[[Any], bytes]:
     """A function from a number to its bytes as a `dtype`."""
     if dtype.is_floating:
         return _float_encoder(_NATIVE[dtype].pack if dtype in _NATIVE else partial(_encode_small, dtype))
     bits = 1 if dtype is DType.BOOL else 8 * dtype.size
     low = -(2 ** (bits - 1)) if dtype.startswith("int") else 0
-    return integer_encoder(dtype.size, low, low + 2**bits - 1)
+    return _integer_encoder(dtype.size, low, low + 2**bits - 1)
 
 
-def integer_encoder(size: int, low: int, high: int) -> Callable[[Any], bytes]:
+def _integer_encoder(size: int, low: int, high: int) -> Callable[[Any], bytes]:
     def encode(value: Any) -> bytes:
         if type(value) is not int:
-            value = number(value)
+            value = _number(value)
             if isinstance(value, float) and not value.is_integer():
-                raise MisfitError("is not a whole number")
+                raise _MisfitError("is not a whole number")
             value = int(value)
         if not low <= value <= high:
-            raise MisfitError(f"is outside {low:,} to {high:,}")
+            raise _MisfitError(f"is outside {low:,} to {high:,}")
         return int.to_bytes(value, size, "little", signed=value < 0)
 
     return encode
@@ -71,9 +96,9 @@ def rounded(dtype: DType, value: float) -> float:
 def _float_encoder(pack: Callable[[float], bytes]) -> Callable[[Any], bytes]:
     def encode(value: Any) -> bytes:
         try:
-            return pack(value if type(value) is float else float(number(value)))
+            return pack(value if type(value) is float else float(_number(value)))
         except OverflowError:
-            raise MisfitError("is too large for it") from None
+            raise _MisfitError("is too large for it") from None
 
     return encode
 
@@ -102,33 +127,10 @@ def _encode_small(dtype: DType, value: float) -> bytes:
     return (code | (sign if math.copysign(1, value) < 0 else 0)).to_bytes(dtype.size, "little")
 
 
-@dataclass(frozen=True, slots=True)
-class Pointer:
-    """A tensor's address."""
-
-    address: int
-
-
-@dataclass(frozen=True, slots=True)
-class Typed:
-    """A number with a stated type."""
-
-    dtype: DType
-    value: bool | int | float
-
-
-@dataclass(frozen=True, slots=True)
-class StructValue:
-    """A struct, passed by value in C layout."""
-
-    fields: tuple[Pointer | Typed | StructValue | None, ...]
-
-
-Argument: TypeAlias = Pointer | Typed | StructValue | bool | int | float | bytes | None
 _Packer = Callable[[Any], bytes]
 
 _NULL = bytes(8)
-_ENCODERS = {dtype: encoder(dtype) for dtype in DType}
+_ENCODERS = {dtype: _encoder(dtype) for dtype in DType}
 _FLOAT_OF_SIZE = {4: DType.FLOAT32, 8: DType.FLOAT64}
 # Where the `struct` module takes and refuses the same values as `pack`, and gives the same bytes. "?7x" is a null.
 _INTEGERS = {
@@ -153,7 +155,7 @@ def pack(kernel: Kernel, values: Sequence[Argument]) -> tuple[bytes, ...]:
     try:
         for packer, value in zip(packers, values, strict=False):
             packed.append(packer(value))
-    except MisfitError as error:
+    except _MisfitError as error:
         position = len(packed)
         wanted, given = _describe_parameter(kernel.parameters[position]), _describe(values[position])
         raise ArgumentError(f"{kernel.name}: argument {position + 1} must be {wanted}, but {given} {error}") from None
@@ -161,7 +163,7 @@ def pack(kernel: Kernel, values: Sequence[Argument]) -> tuple[bytes, ...]:
 
 
 def plain_layout(kernel: Kernel, values: Sequence[Argument]) -> struct.Struct | None:
-    """Packs at once any arguments of the same Python types as `values`, or is None if one needs converting.
+    """A layout that packs, in one call, any arguments of the same Python types. None if one needs converting.
 
     `pack` must accept `values`. The layout takes a pointer as its address, and does not check a byte string's length.
     """
@@ -203,7 +205,7 @@ def _type_for_float(parameter: Parameter) -> DType | None:
 
 
 def _packer(parameter: Parameter) -> _Packer:
-    """Takes the usual argument for the parameter first, since it runs on every launch."""
+    """A function that packs this parameter. It runs on every launch, so it tries the usual type first."""
     if parameter.kind == "pointer":
         return lambda value: value.address.to_bytes(8, "little") if type(value) is Pointer else _pack(parameter, value)
     if parameter.kind == "scalar" and parameter.dtype:
@@ -218,36 +220,36 @@ def _pack(parameter: Parameter, value: Argument) -> bytes:
         content = value
     elif value is None or isinstance(value, Pointer):
         if kind not in ("pointer", "opaque"):
-            raise MisfitError("is a pointer")
+            raise _MisfitError("is a pointer")
         content = _field(value)[0]
     elif kind == "pointer":
-        raise MisfitError("is not a tensor or null")
+        raise _MisfitError("is not a tensor or null")
     elif isinstance(value, StructValue):
         if kind == "scalar":
-            raise MisfitError("is not a number")
+            raise _MisfitError("is not a number")
         content = _padded(_field(value)[0], parameter.align)
     elif isinstance(value, Typed):
         if kind == "scalar" and value.dtype is not parameter.dtype:
-            raise MisfitError("has another type")
+            raise _MisfitError("has another type")
         content = _field(value)[0]
     else:
-        content = _plain_number(parameter, number(value))
+        content = _plain_number(parameter, _number(value))
     if len(content) != size:
-        raise MisfitError(f"has {len(content)} bytes")
+        raise _MisfitError(f"has {len(content)} bytes")
     return content
 
 
 def _plain_number(parameter: Parameter, value: int | float) -> bytes:
     size = parameter.size
     if parameter.kind == "struct":
-        raise MisfitError("is not a struct: write {struct: [{int32: n}, ...]}")
+        raise _MisfitError("is not a struct: write {struct: [{int32: n}, ...]}")
     if parameter.kind == "scalar" and parameter.dtype:
         return _ENCODERS[parameter.dtype](value)
     if size in (1, 2, 4, 8) and (parameter.dtype or isinstance(value, int)):
-        return integer_encoder(size, -(2 ** (8 * size - 1)), 2 ** (8 * size) - 1)(value)
+        return _integer_encoder(size, -(2 ** (8 * size - 1)), 2 ** (8 * size) - 1)(value)
     if size in _FLOAT_OF_SIZE:
         return _ENCODERS[_FLOAT_OF_SIZE[size]](value)
-    raise MisfitError("needs a stated type: write {struct: [{float16: x}, ...]}")
+    raise _MisfitError("needs a stated type: write {struct: [{float16: x}, ...]}")
 
 
 def _field(value: object) -> tuple[bytes, int]:
@@ -257,13 +259,13 @@ def _field(value: object) -> tuple[bytes, int]:
     if isinstance(value, Typed):
         return _ENCODERS[value.dtype](value.value), value.dtype.size
     if not isinstance(value, StructValue):
-        raise MisfitError("has no type")
+        raise _MisfitError("has no type")
     content, widest = b"", 1
     for position, field in enumerate(value.fields, start=1):
         try:
             piece, align = _field(field)
-        except MisfitError as error:
-            raise MisfitError(f"has as field {position} {_describe(field)}, which {error}") from None
+        except _MisfitError as error:
+            raise _MisfitError(f"has as field {position} {_describe(field)}, which {error}") from None
         content, widest = _padded(content, align) + piece, max(widest, align)
     return _padded(content or b"\0", widest), widest
 

@@ -43,7 +43,7 @@ class Violation:
 
 @dataclass(frozen=True)
 class Audit:
-    """`violations` are in the order of the launches. `unaudited` says what could not be held to the limits, and why."""
+    """`violations` are in the order of the launches. `unaudited` says what could not be checked, and why."""
 
     rows: tuple[AuditRow, ...]
     violations: tuple[Violation, ...]
@@ -57,7 +57,7 @@ def audit(
     named: bool = False,
     others: Sequence[str] = (),
 ) -> Audit:
-    """Builds each launched instantiation for each architecture, and holds its launches against the limits there.
+    """Builds each launched instantiation for each architecture, and checks its launches against the limits there.
 
     A kernel that does not build for one of `archs` is a violation, unless the user has not `named` them and it is
     plainly not for that one. A kernel that compiles for none of them, nor for any of `others`, is a CompileError.

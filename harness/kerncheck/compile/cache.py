@@ -22,7 +22,7 @@ from kerncheck.errors import SetupError
 Record = dict[str, Any]
 
 _DEFAULT_MIB = 1024
-_SPARED = 6 * 3600.0  # seconds after its last use, in which a process may still load a cubin that it was given
+_KEEP_SECONDS = 6 * 3600.0  # seconds after its last use, in which a process may still load a cubin that it was given
 _TRIM_EVERY = 600.0
 
 _callbacks: list[Callable[[bool], None]] = []
@@ -74,8 +74,8 @@ def store(cubin: bytes) -> Path:
     return path
 
 
-def trim(size: int, spared: float) -> None:
-    """Removes the files that were used longest ago until `size` bytes are left, but none used in the last seconds."""
+def trim(size: int, keep_seconds: float) -> None:
+    """Removes the least recently used files until `size` bytes are left, but none used within `keep_seconds`."""
     with _flocked(folder(), fcntl.LOCK_EX), suppress(OSError):
         files = []
         for file in folder().iterdir():
@@ -85,7 +85,7 @@ def trim(size: int, spared: float) -> None:
                     files.append((status.st_mtime, status.st_size, file))
         excess = sum(own for _, own, _ in files) - size
         for used, own, file in sorted(files):
-            if excess <= 0 or used > time.time() - spared:
+            if excess <= 0 or used > time.time() - keep_seconds:
                 break
             file.unlink(missing_ok=True)
             excess -= own
@@ -99,7 +99,7 @@ def _trim_now_and_then() -> None:
     with suppress(OSError):
         if not mark.exists() or abs(time.time() - mark.stat().st_mtime) > _TRIM_EVERY:
             mark.touch()
-            trim(int(limit) * 2**20, _SPARED)
+            trim(int(limit) * 2**20, _KEEP_SECONDS)
 
 
 def _load(entry: Path) -> tuple[Record, Path] | None:
@@ -121,7 +121,7 @@ def _intact(binary: Path) -> bool:
 
 
 def _use(file: Path) -> bytes:
-    """Its content. No `trim` that is under way or begins soon will remove it."""
+    """Reads the file and marks it as used, so that no `trim` that is under way or begins soon removes it."""
     with _flocked(file.parent, fcntl.LOCK_SH), suppress(OSError):
         os.utime(file)
     return file.read_bytes()
@@ -142,7 +142,7 @@ def _write(path: Path, content: bytes) -> None:
 
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
-    """Spares others the same compile."""
+    """Holds a lock file, so that other processes wait for this compile and do not repeat it."""
     with _flocked(path, fcntl.LOCK_EX, os.O_CREAT | os.O_RDWR):
         try:
             yield
@@ -153,7 +153,7 @@ def _locked(path: Path) -> Iterator[None]:
 
 @contextmanager
 def _flocked(path: Path, kind: int, flags: int = os.O_RDONLY) -> Iterator[None]:
-    """No result rests on a lock, so a file system without them will do."""
+    """Locks `path` if the file system can. Locks only save work, so results are right without them."""
     descriptor = None
     try:
         with suppress(OSError):
@@ -169,6 +169,7 @@ def _flocked(path: Path, kind: int, flags: int = os.O_RDONLY) -> Iterator[None]:
 
 @contextmanager
 def _announced() -> Iterator[None]:
+    """Calls the `on_compile` callbacks around the outermost compile."""
     token = object()
     with _guard:
         if not _compiling:
@@ -203,5 +204,5 @@ def _usable(wanted: str) -> Path:
 
 @cache
 def _own_digest() -> str:
-    """Of this folder's code, which holds the prelude, the default options and the layout of a record."""
+    """A digest of this folder's code, which holds the prelude, the default options and the layout of a record."""
     return digest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))

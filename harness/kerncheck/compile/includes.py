@@ -16,8 +16,8 @@ from pathlib import Path
 from kerncheck.compile import overlay, toolkit, wheels
 from kerncheck.compile.options import CompilerOptions
 
-_OWN_HEADERS = ("torch/", "ATen/", "c10/")
-_HEADERS = (*_OWN_HEADERS, "pybind11/", "Python.h")
+_TORCH_HEADERS = ("torch/", "ATen/", "c10/")
+_EXTENSION_HEADERS = (*_TORCH_HEADERS, "pybind11/", "Python.h")
 # Without these, an operator on c10::Half is ambiguous. With them, __half has none.
 _HALF_MACROS = (
     "__CUDA_NO_HALF_OPERATORS__",
@@ -37,32 +37,6 @@ _COMPUTED_INCLUDE = re.compile(r"#[ \t]*include[ \t]+\w")
 _LIBRARY_MARKS = ("crt/host_config.h", "ATen/ATen.h", "torch/all.h", "Python.h", "features.h")
 
 
-def folders(headers: Iterable[str]) -> tuple[Path, ...]:
-    """The include path, if one of `headers` needs torch's."""
-    torch = wheels.torch_folder() if any(name.startswith(_HEADERS) for name in headers) else None
-    if torch is None:
-        return ()
-    return torch / "include", torch / "include/torch/csrc/api/include", Path(sysconfig.get_path("include"))
-
-
-def flags(headers: Iterable[str]) -> list[str]:
-    """The options that such a file always gets."""
-    if not (path := folders(headers)):
-        return []
-    found = [*(f"-I{folder}" for folder in path), "-DTORCH_EXTENSION_NAME=extension"]
-    if not (path[0] / "c10/cuda/impl/cuda_cmake_macros.h").is_file():  # a CPU build of torch
-        found.append("-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE")
-    return found
-
-
-def half_flags(headers: Iterable[str], own: Iterable[str]) -> list[str]:
-    """The macros that turn off the 16-bit types' operators, but for those that the `own` options set or unset."""
-    if not any(name.startswith(_OWN_HEADERS) for name in headers):
-        return []
-    settled = {flag[2:].partition("=")[0] for flag in own if flag.startswith(("-D", "-U"))}
-    return [f"-D{macro}" for macro in _HALF_MACROS if macro not in settled]
-
-
 class Unit:
     """A source file and every header of the user's that it may include, under any setting of its macros."""
 
@@ -79,14 +53,14 @@ class Unit:
         # The names of the included headers that are not the user's.
         self.external = {name[1:-1] for links in self._links.values() for name, to in links.items() if to is None}
         self.external |= {name for name in self.pre_includes if isinstance(name, str)}
-        installed = (*toolkit.header_folders(), *folders(self.external)) if self._folders else ()
+        installed = (*toolkit.header_folders(), *torch_folders(self.external)) if self._folders else ()
         names = {name for own in self._folders for other in installed for name in _in_both(own, other)}
         # The user's headers that have the name of an installed one, by that name.
         self.overrides = {name: found for name in sorted(names) if (found := self._find(f"<{name}>"))}
 
     @cached_property
     def digest(self) -> str:
-        """Of everything that the scan found. It leaves out what `add_computed` adds later."""
+        """A digest of everything that the scan found. It leaves out what `add_computed` adds later."""
         content = repr((self.texts, self._links, self._next, self.overrides, self.pre_includes))
         return hashlib.sha256(content.encode(errors="backslashreplace")).hexdigest()
 
@@ -166,3 +140,29 @@ def line_directive(path: Path) -> str:
     """Makes the next line count as the first of `path`."""
     escaped = str(path).replace("\\", "\\\\").replace('"', '\\"')
     return f'#line 1 "{escaped}"\n'
+
+
+def torch_folders(headers: Iterable[str]) -> tuple[Path, ...]:
+    """Torch's include folders, if one of `headers` needs them."""
+    torch = wheels.torch_folder() if any(name.startswith(_EXTENSION_HEADERS) for name in headers) else None
+    if torch is None:
+        return ()
+    return torch / "include", torch / "include/torch/csrc/api/include", Path(sysconfig.get_path("include"))
+
+
+def torch_flags(headers: Iterable[str]) -> list[str]:
+    """The options that a file gets if one of its `headers` is torch's."""
+    if not (path := torch_folders(headers)):
+        return []
+    found = [*(f"-I{folder}" for folder in path), "-DTORCH_EXTENSION_NAME=extension"]
+    if not (path[0] / "c10/cuda/impl/cuda_cmake_macros.h").is_file():  # a CPU build of torch
+        found.append("-DC10_CUDA_NO_CMAKE_CONFIGURE_FILE")
+    return found
+
+
+def half_flags(headers: Iterable[str], own: Iterable[str]) -> list[str]:
+    """The macros that turn off the 16-bit types' operators, but for those that the `own` options set or unset."""
+    if not any(name.startswith(_TORCH_HEADERS) for name in headers):
+        return []
+    settled = {flag[2:].partition("=")[0] for flag in own if flag.startswith(("-D", "-U"))}
+    return [f"-D{macro}" for macro in _HALF_MACROS if macro not in settled]

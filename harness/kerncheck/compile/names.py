@@ -51,7 +51,7 @@ def demangle(symbol: str) -> tuple[str, tuple[str, ...] | None]:
 
 
 def variable_name(symbol: str) -> str:
-    """As the source names it, without the namespaces that the compiler makes up."""
+    """The variable's name as the source has it, without the namespaces that the compiler makes up."""
     return re.sub(r"(?:\(anonymous namespace\)|_INTERNAL_\w+)::", "", _demangled(symbol) or symbol)
 
 
@@ -74,7 +74,7 @@ def find_symbol(name: str, symbols: Collection[str], path: Path) -> str:
 
 
 def _takes(types: tuple[str, ...] | None, parameters: tuple[str, ...] | None) -> bool:
-    """Qualifiers are not compared, and a parameter may have its name."""
+    """Whether the written `parameters` have these types. Qualifiers and the parameters' names are ignored."""
     if types is None or parameters is None:
         return True
 
@@ -111,7 +111,7 @@ def typed(symbol: str, declared: tuple[Parameter, ...]) -> tuple[Parameter, ...]
 
 
 def _plain(name: str) -> str:
-    """One spelling for the many that a name has."""
+    """A canonical spelling of a C++ name, for comparison."""
     name = re.sub(r"\bstd::|^::|\([\w: ]+\)(?=-?\d)", "", " ".join(name.split()))
     name = re.sub(r"long long|\w+", lambda word: _ALIASES.get(word[0], word[0]), name)
     return re.sub(r"\b(\d+)[uUlL]+\b", r"\1", name).replace(" ", "")

@@ -27,7 +27,7 @@ def _handles(library: str, *handles: str) -> str:
 
 
 # nvcc reads these only if the real header is nowhere. They declare no function, so they cannot change a kernel.
-STAND_INS = {
+_STAND_INS = {
     **dict.fromkeys(("cublas_v2.h", "cublasLt.h"), _handles("cublas", "cublas", "cublasLt")),
     **dict.fromkeys(("cusolverDn.h", "cusolver_common.h"), _handles("cusolver", "cusolverDn")),
     "cusparse.h": _handles("cusparse", "cusparse"),
@@ -37,7 +37,7 @@ _LACKING = re.compile(
 )
 
 
-def advice(log: str) -> str:
+def _advice(log: str) -> str:
     """A line on what to install, if nvcc's `log` shows that the file needs more than the stand-ins."""
     suffix = "-cu12" if wheels.release()[0] == 12 else ""
     names = " ".join(dict.fromkeys(f"nvidia-{name.lower()}{suffix}" for name in _LACKING.findall(log)))
@@ -47,13 +47,13 @@ def advice(log: str) -> str:
 def stamp(unit: Unit) -> str:
     """Changes with the choice of nvcc, and with what it takes from its environment."""
     nvcc = toolkit.find_nvcc()
-    torch_flags = includes.flags(unit.external)
+    torch_flags = includes.torch_flags(unit.external)
     return repr((nvcc, nvcc and toolkit.file_stamp(nvcc), torch_flags, list(map(os.environ.get, _VARIABLES))))
 
 
 def compile_kernel(unit: Unit, name: str, arch: str) -> CompilerOutput:
     """One instantiation's PTX, and the cubin that the same toolkit makes of it."""
-    options, torch_flags = unit.options, includes.flags(unit.external)
+    options, torch_flags = unit.options, includes.torch_flags(unit.external)
     standard = options.standard or (20 if torch_flags else 17)
     common = [f"-arch={arch}", *_FLAGS, *options.flags, *options.host_flags]
     flags = [*common, f"-std=c++{standard}", f"-I{_BY_NAME}", *(f"-I{each}" for each in unit.libraries), *torch_flags]
@@ -75,7 +75,7 @@ def compile_kernel(unit: Unit, name: str, arch: str) -> CompilerOutput:
         else:
             log = min(logs, key=lambda each: each.count("error"))  # the wrong choice of macros only adds errors
             require_known_arch(log, "nvcc", arch)
-            raise RejectedError(log + advice(log))
+            raise RejectedError(log + _advice(log))
         ptx = (stage / "unit.ptx").read_text(encoding="utf-8", errors="replace")
         symbol = probe.symbol(ptx)
         if symbol is None:
@@ -101,7 +101,7 @@ def _make_ptx(unit: Unit, name: str, flags: list[str], stage: Path) -> None:
 def _write(unit: Unit, name: str, stage: Path) -> None:
     """Copies the unit's texts into `stage`, each marked with its real path."""
     places = {path: f"{index}.cuh" for index, path in enumerate(unit.texts)}
-    installed = (*unit.libraries, *includes.folders(unit.external), *_own_folders(_nvcc()))
+    installed = (*unit.libraries, *includes.torch_folders(unit.external), *_own_folders(_nvcc()))
     files = {
         place: line_directive(path) + unit.linked(path, places.__getitem__, installed) for path, place in places.items()
     }
@@ -109,7 +109,7 @@ def _write(unit: Unit, name: str, stage: Path) -> None:
         place = Path(os.path.normpath(stage / _BY_NAME / spelling))
         if place.is_relative_to(stage):
             files[str(place)] = f'#include "{stage / places[path]}"\n'
-    files |= {f"stand-ins/{header}": text for header, text in STAND_INS.items()}
+    files |= {f"stand-ins/{header}": text for header, text in _STAND_INS.items()}
     files["unit.cu"] = (
         probe.type_headers(" ".join(unit.options.flags))
         + unit.preamble(places.__getitem__)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 
 from kerncheck.compile.kernel import Dim3, Kernel, Parameter, Resources
-from kerncheck.compile.names import variable_name
+from kerncheck.compile.names import demangle, variable_name
 from kerncheck.dtypes import DType
 from kerncheck.errors import CompileError, SetupError, UnsupportedError
 
@@ -111,6 +111,17 @@ def lacks_instruction(log: str) -> bool:
     return _LACKING.search(log) is not None
 
 
+def compile_error(subject: str, arch: str, log: str) -> CompileError:
+    """The error for a compiler's `log`."""
+    if excess := excess_shared(log):
+        symbol, size, limit = excess
+        cure = "declare it `extern __shared__` and give its size in the launch's `shared`"
+        sizes = f"{size:,} bytes of static shared memory > {limit:,} on {arch}"
+        return SharedMemoryError(f"{demangle(symbol)[0]}: {sizes}; {cure}")
+    kind = LackingInstructionError if lacks_instruction(log) else CompileError
+    return kind(f"{subject} does not compile for {arch}.\n{log}")
+
+
 def require_known_arch(log: str, tool: str, arch: str, known: Sequence[str] = ()) -> None:
     """Raises if `tool` failed because it does not know `arch`."""
     if _UNKNOWN_ARCH.search(log):
@@ -146,41 +157,41 @@ def _parameter(text: str) -> Parameter:
 
 @lru_cache(maxsize=256)
 def unset_constants(kernel: Kernel) -> tuple[str, ...]:
-    """The `__constant__` variables that it uses and that have no initializer, or one of zeros."""
+    """The `__constant__` variables that the kernel uses and that have no initializer, or one of zeros."""
     declared = _UNSET_CONSTANT.findall(kernel.ptx or "")
     used = _words_reached(kernel) if declared else set()
     return tuple(variable_name(symbol) for symbol in declared if symbol in used)
 
 
 def variables_used(kernel: Kernel) -> list[str]:
-    """The `__device__` variables that it uses and that can be copied to another module."""
+    """The `__device__` variables that the kernel uses and that can be copied to another module."""
     declared = _PLAIN_VARIABLE.findall(kernel.ptx or "")
     used = _words_reached(kernel) if declared else set()
     return [name for name in declared if name in used]
 
 
 def uses_grid_workspace(kernel: Kernel) -> bool:
-    """Whether it reads the pointer that a grid synchronizes through, which only a cooperative launch sets."""
+    """Whether the kernel reads the pointer that a grid synchronizes through, which only a cooperative launch sets."""
     return "%envreg1" in _words_reached(kernel)
 
 
 def _words_reached(kernel: Kernel) -> set[str]:
-    """Through calls, and through initializers, which may hold the address of a variable or a function."""
+    """The words of the kernel and of all that it reaches, by calls or by addresses in variables' initializers."""
     ptx = re.sub(r"//.*", "", kernel.ptx or "")
     _, *parts = _FUNCTION.split(ptx)
     bodies = dict(_INITIALIZER.findall(ptx))
-    bodies |= {name: _body(rest) for name, rest in zip(parts[::2], parts[1::2], strict=True)}
+    bodies |= {name: rest[: closing_brace(rest)] for name, rest in zip(parts[::2], parts[1::2], strict=True)}
     words = {kernel.symbol}
     while called := words & bodies.keys():
         words.update(word for name in called for word in _WORD.findall(bodies.pop(name)))
     return words
 
 
-def _body(text: str) -> str:
-    """Up to the brace that closes the one before `text`."""
+def closing_brace(ptx: str, start: int = 0) -> int:
+    """The position of the brace that closes the one before `start`."""
     depth = 1
-    for brace in re.finditer(r"[{}]", text):
+    for brace in re.compile(r"[{}]").finditer(ptx, start):
         depth += 1 if brace[0] == "{" else -1
         if not depth:
-            return text[: brace.start()]
-    return text
+            return brace.start()
+    return len(ptx)

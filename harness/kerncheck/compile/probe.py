@@ -14,27 +14,16 @@ FILE = "<kernel name>"  # where the compilers place an error in the probe
 _OVERLOAD = "kerncheck_overload"
 _STRUCT, _POINTER, _SIGNED, _UNSIGNED = 1, 2, 3, 4
 _SCALARS = dict(enumerate((dtype for dtype in DType if dtype.is_floating or dtype is DType.BOOL), start=5))
-_INTEGERS: tuple[str, ...] = (
-    "char",
-    "signed char",
-    "short",
-    "int",
-    "long",
-    "long long",
-    "wchar_t",
-    "char16_t",
-    "char32_t",
-)
-_INTEGERS += tuple(f"unsigned {name}" for name in ("char", "short", "int", "long", "long long"))
+_WIDTHS = ("char", "short", "int", "long", "long long")
+_INTEGERS = (*_WIDTHS, *(f"unsigned {name}" for name in _WIDTHS), "signed char", "wchar_t", "char16_t", "char32_t")
 _HEADERS = {
     "cuda_fp16.h": r"__half|__nv_half|\bhalf2?\b",
     "cuda_bf16.h": r"nv_bfloat16",
     "cuda_fp8.h": r"__nv_fp8",
 }
 _VARIABLE = re.compile(r"^[^\n]*\.global[^\n]*\bkerncheck_(kinds|entry)\b[^\n=]*=\s*([^;]*);\n", re.MULTILINE)
-_PROTOTYPE = re.compile(
-    r"^(?:\.\w+ )?\.entry [\w$]+\s*\([^()]*\)[^{};]*;\n", re.MULTILINE
-)  # precedes `kerncheck_entry`
+# The kernel's declaration, which precedes `kerncheck_entry`.
+_PROTOTYPE = re.compile(r"^(?:\.\w+ )?\.entry [\w$]+\s*\([^()]*\)[^{};]*;\n", re.MULTILINE)
 
 _DECLARATIONS = "\n".join(
     [

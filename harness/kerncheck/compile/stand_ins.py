@@ -6,13 +6,18 @@ from collections.abc import Set
 
 # The 64-bit types are `long long`, unlike glibc's, because NVIDIA's headers declare them so under NVRTC.
 _WIDTHS = {8: "char", 16: "short", 32: "int", 64: "long long"}
-SIZED_TYPES = {
+_SIZED_TYPES = {
     f"{letter}int{flavour}{bits}_t": f"{sign} {base}"
     for letter, sign in (("", "signed"), ("u", "unsigned"))
     for flavour in ("", "_least", "_fast")
     for bits, base in _WIDTHS.items()
 } | {f"{u}int{role}_t": f"{'un' if u else ''}signed long long" for u in ("", "u") for role in ("ptr", "max")}
-_TYPES = SIZED_TYPES | {"uint": "unsigned int", "ushort": "unsigned short", "ulong": "unsigned long", "ssize_t": "long"}
+_TYPES = _SIZED_TYPES | {
+    "uint": "unsigned int",
+    "ushort": "unsigned short",
+    "ulong": "unsigned long",
+    "ssize_t": "long",
+}
 
 _FUNCTIONS = (
     "acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf erfc exp exp2 expm1 fabs fdim floor fma "
@@ -168,12 +173,12 @@ _CUB = (
 _C_HEADERS = {
     "assert": "",
     "float": "",
-    "inttypes": _in_std(" ".join(SIZED_TYPES)),
+    "inttypes": _in_std(" ".join(_SIZED_TYPES)),
     "limits": "",
     "math": _in_std(f"{_with('f', _FUNCTIONS)} abs isfinite isinf isnan signbit"),
     "stdbool": "",
     "stddef": _in_std("size_t ptrdiff_t") + "\nnamespace std { using nullptr_t = decltype(nullptr); }",
-    "stdint": _in_std(" ".join(SIZED_TYPES) + " size_t"),
+    "stdint": _in_std(" ".join(_SIZED_TYPES) + " size_t"),
     "stdio": _in_std("printf size_t"),
     "stdlib": _in_std("abs labs llabs malloc free size_t"),
     "string": _in_std("memcpy memset size_t"),

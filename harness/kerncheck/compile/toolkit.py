@@ -41,7 +41,7 @@ def find_ptxas() -> Path | None:
 
 
 def find_sanitizer(cuda_home: Path | None) -> Path | None:
-    """As `find_nvcc`."""
+    """Finds compute-sanitizer where `find_nvcc` looks."""
     return _find("compute-sanitizer", (cuda_home or _cuda_home,))
 
 

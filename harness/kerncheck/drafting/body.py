@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from kerncheck.case.expressions import parse
-from kerncheck.drafting.declarations import CudaFunction, inside, split
+from kerncheck.drafting.declarations import CudaFunction, split
 from kerncheck.drafting.formulas import as_text, names_in, substituted, translate
 from kerncheck.drafting.signature import TypeReader
 from kerncheck.mutation.tokens import UPDATES, Token, TokenList
@@ -27,7 +27,7 @@ _NULLS = {"nullptr", "NULL", "0"}
 
 
 class Body:
-    """`symbols` gives the case's name for each of the function's names that has one. `a.b` is spelled `a__b`."""
+    """A function's body. `symbols` maps its names to the case's. `a.b` is spelled `a__b`."""
 
     def __init__(self, function: CudaFunction, reader: TypeReader, symbols: Mapping[str, str]) -> None:
         self.code = code = TokenList(_joined(function.code.tokens[function.body.start : function.body.stop]))
@@ -40,7 +40,7 @@ class Body:
             elif token.text == "dim3":
                 for part in split(code, self.until(at + 1 + (code[at + 1].text == "const"), commas=True)):
                     if code[part.start].kind == "word" and code[part.start + 1].text in ("(", "{"):
-                        self.definitions[code[part.start].text].append(inside(code, part.start + 1))
+                        self.definitions[code[part.start].text].append(code.inside(part.start + 1))
 
     @cached_property
     def words(self) -> frozenset[str]:
@@ -70,7 +70,7 @@ class Body:
         return next((span for span in reversed(self.definitions.get(name, ())) if span.stop <= before), None)
 
     def expression(self, span: range, keep: frozenset[str] = frozenset(), depth: int = 0) -> ast.expr | None:
-        """With variables replaced by their definitions, but for those in `keep`, which `local` names."""
+        """The expression with its variables replaced by their definitions, except those in `keep`."""
         tree = translate(self.code, span, self.reader.size_of) if span and depth < _DEEPEST else None
         if tree is None:
             return None
@@ -84,7 +84,7 @@ class Body:
         return tree if sum(1 for _ in ast.walk(tree)) <= _MOST_NODES else None
 
     def local(self, name: str, at: int) -> str:
-        """Tells the variable `name` at this position from others of its name."""
+        """A name that tells the variable `name` at this position from others of its name."""
         span = self.definition(name, at)
         return name if "__" in name else f"{name}__{span.start if span else ''}"
 
@@ -129,7 +129,7 @@ def _asks_an_object(tree: ast.expr) -> bool:
 
 
 def _joined(tokens: Sequence[Token]) -> list[Token]:
-    """With `a.b` as one word, unless it is called."""
+    """The tokens with `a.b` as one word, unless it is called."""
     joined: list[Token] = []
     for at, token in enumerate(tokens):
         is_member = token.kind == "word" and joined[1:] and joined[-1].text in (".", "->") and joined[-2].kind == "word"
@@ -151,7 +151,7 @@ class PointerUses:
 
 
 def accesses(body: Body, pointers: Collection[str]) -> dict[str, PointerUses]:
-    """By each pointer's name in the source. A local pointer that is set from one counts as that one."""
+    """How each pointer is used. A local pointer that is set from one counts as that one."""
     code = body.code
     found = {name: PointerUses() for name in pointers}
     # The offset is None after a cast, which changes what an index counts.
@@ -170,7 +170,7 @@ def accesses(body: Body, pointers: Collection[str]) -> dict[str, PointerUses]:
             is_null_test = after not in ("==", "!=") or code[at + 2].text in _NULLS
             own.may_be_null |= is_null_test and not _is_asserted(code, at)
             continue
-        offset = [inside(code, at + 1)] if after == "[" else [body.until(at + 2, (":",))] if after == "+" else []
+        offset = [code.inside(at + 1)] if after == "[" else [body.until(at + 2, (":",))] if after == "+" else []
         called = code[at - (3 if before == "&" else 2)].text if before in ("&", "(") else ""
         is_atomic = called.startswith("atomic")
         if base is not None and (base or offset or is_element or is_atomic):

@@ -21,8 +21,8 @@ class _TooLongError(Exception):
     pass
 
 
-class Macros:
-    """As one file sees them: `own` are its macros, and `every` those of all the files."""
+class _Macros:
+    """The macros that one file sees: `own` are its own, and `every` those of all the files."""
 
     def __init__(self, own: Sequence[Macro], every: Sequence[Macro]) -> None:
         self._last = {each.name: each for each in every}
@@ -31,7 +31,7 @@ class Macros:
             self._own.setdefault(each.name, []).append(each)
 
     def expanded(self, code: TokenList) -> TokenList:
-        """What a macro gives has the place of its use."""
+        """Expands the macros. Their tokens take the line of the use."""
         return TokenList(list(self._tokens(code, ())))
 
     def _tokens(self, code: TokenList, within: tuple[str, ...]) -> Iterator[Token]:
@@ -73,7 +73,7 @@ class Macros:
 
 
 def _arguments(macro: Macro, code: TokenList, opening: int) -> Mapping[str, list[Token]] | None:
-    """None for a macro that is understood by its name, takes any number of arguments, or quotes or pastes them."""
+    """The macro's arguments. None if it is understood by its name, is variadic, or quotes or pastes them."""
     parameters = macro.parameters or ()
     if code[opening].text != "(" or opening not in code.partners or "..." in parameters:
         return None
@@ -125,7 +125,7 @@ class Record:
 
 @dataclass
 class Declarations:
-    """All but functions go by their last name, whatever their namespace."""
+    """What the files declare. All but functions go by their last name, whatever their namespace."""
 
     texts: Mapping[Path, str]
     files: list[TokenList] = field(default_factory=list)
@@ -147,7 +147,7 @@ def scan(texts: Mapping[Path, str]) -> Declarations:
     macros = [each for _, own in read.values() for each in own]
     found = Declarations(texts)
     for path, (written, own) in read.items():
-        code = Macros(own, macros).expanded(written)
+        code = _Macros(own, macros).expanded(written)
         found.files.append(code)
         _scan(found, path, code, range(len(code.tokens)), "")
     return found
@@ -157,10 +157,6 @@ def split(code: TokenList, span: range) -> list[range]:
     """The parts of `span` between commas that lie in no brackets. Empty ones are left out."""
     cuts = [span.start - 1, *(at for at in code.outermost(span) if code[at].text == ","), span.stop]
     return [part for before, after in itertools.pairwise(cuts) if (part := range(before + 1, after))]
-
-
-def inside(code: TokenList, opening: int) -> range:
-    return range(opening + 1, code.past(opening) - 1)
 
 
 def statements(code: TokenList, span: range) -> Iterator[list[int]]:
@@ -193,10 +189,10 @@ def _scan(found: Declarations, path: Path, code: TokenList, span: range, prefix:
     for head in statements(code, span):
         texts = [code[at].text for at in head]
         opening = next((at + 1 for at in head if code[at].text == "template" and code[at + 1].text == "<"), None)
-        template = range(0) if opening is None else inside(code, opening)
+        template = range(0) if opening is None else code.inside(opening)
         if texts[-1] == "{" and ("namespace" in texts or texts[-2:] == ['"C"', "{"]):
             name = "".join(texts[texts.index("namespace") + 1 : -1]) if "namespace" in texts else ""
-            _scan(found, path, code, inside(code, head[-1]), f"{prefix}{name}::" if name else prefix)
+            _scan(found, path, code, code.inside(head[-1]), f"{prefix}{name}::" if name else prefix)
         elif "enum" in texts:
             after = head[texts.index(":")] + 1 if ":" in texts else head[-1]
             names = [text for text in texts if text.isidentifier() and text not in ("enum", "class", "typedef")]
@@ -230,7 +226,7 @@ def _add_enumerators(found: Declarations, code: TokenList, head: list[int], pref
         return
     own = texts[texts.index("enum") + 1 : texts.index(":" if ":" in texts else "{")]
     names = [*own[-1:], *(texts[-1:] if texts[0] == "typedef" else ())]
-    members = [code[part.start].text for part in split(code, inside(code, head[texts.index("{")]))]
+    members = [code[part.start].text for part in split(code, code.inside(head[texts.index("{")]))]
     for name in names if members else ():
         found.enumerators[name] = [f"{prefix}{name}::{member}" for member in members]
 
@@ -241,8 +237,8 @@ def _add_record(found: Declarations, code: TokenList, head: list[int], template:
     name = code[colon - 1 - (code[colon - 1].text == "final")].text
     for each in (name, code[head[-1]].text) if code[head[0]].text == "typedef" else (name,):
         if each.isidentifier() and each != "struct":
-            found.records[each] = Record(prefix + each, code, template, range(colon + 1, brace), inside(code, brace))
-            for member in statements(code, inside(code, brace)) if not template else ():
+            found.records[each] = Record(prefix + each, code, template, range(colon + 1, brace), code.inside(brace))
+            for member in statements(code, code.inside(brace)) if not template else ():
                 if any(code[at].text == "enum" for at in member):
                     _add_enumerators(found, code, member, f"{prefix}{each}::")
 
@@ -255,8 +251,8 @@ def _function(path: Path, code: TokenList, head: list[int], template: range, pre
     first = own[-1] - 1
     while code[first - 1].text == "::" and code[first - 2].kind == "word":
         first -= 2
-    bounds = next((inside(code, at) for at in brackets if code[at - 1].text == "__launch_bounds__"), range(0))
+    bounds = next((code.inside(at) for at in brackets if code[at - 1].text == "__launch_bounds__"), range(0))
     name = prefix + "".join(code.texts(range(first, own[-1])))
     is_kernel = any(code[at].text == "__global__" for at in head)
-    spans = template, inside(code, own[-1]), bounds, inside(code, head[-1])
+    spans = template, code.inside(own[-1]), bounds, code.inside(head[-1])
     return [CudaFunction(name, path, code, is_kernel, *spans, code[head[0]].line)]

@@ -1,4 +1,4 @@
-"""A drafted case and its text, and what an argument's name usually means."""
+"""A drafted case and its text."""
 
 import json
 import keyword
@@ -12,18 +12,6 @@ from kerncheck.case.code import MODULES
 from kerncheck.case.expressions import is_constant
 from kerncheck.case.nodes import FLAGS
 
-_OUTPUTS = {"out", "output", "outputs", "dst", "dest", "result", "results", "y", "z", "o", "dx", "dy", "partials"}
-_INPUTS = {"x", "in", "inp", "input", "inputs", "src", "source", "weight", "bias", "gamma", "beta"}
-_BY_COLUMN = {"weight", "bias", "gamma", "beta", "dgamma", "dbeta", "dweight", "dbias"}
-_BY_ROW = {"mean", "rstd", "invvar", "lse", "loss", "losses", "label", "labels", "target", "targets"}
-_INDICES = {"index", "indices", "idx", "ids", "label", "labels", "target", "targets", "positions"}
-_ROWS = {"rows", "row", "m", "b", "batch", "tokens", "outer"}
-_SIZES = _ROWS | {"n", "k", "c", "d", "h", "t", "w", "num", "numel", "count", "size", "len", "length", "cols", "dim"}
-_SIZES |= {"columns", "width", "height", "hidden", "heads", "channels", "elements", "features", "seqlen", "vocab"}
-_FLOATS = {"eps": "1.0e-5", "epsilon": "1.0e-5", "lr": "1.0e-3", "beta1": "0.9", "beta2": "0.999", "momentum": "0.9"}
-_FLOATS |= dict.fromkeys(("p", "prob", "dropout", "decay"), "0.1")
-_FLOATS |= dict.fromkeys(("scale", "alpha", "temperature", "limit", "threshold"), "0.5")
-
 NO_SHAPE = "shape unknown"
 
 _WIDTH = 120
@@ -33,54 +21,6 @@ _HEADER = """\
 # Until then a finding may be a wrong guess, not a bug. Until there is a `reference`, a pass says nothing of the values.
 """
 _DESCRIPTION = "A draft. A finding may come from a wrong guess, and no value is checked without a reference."
-
-
-def words(name: str) -> set[str]:
-    """The parts of `numRows` or `num_rows`, in lower case."""
-    return {word.lower() for word in re.findall(r"[A-Z]?[a-z]+\d*|[A-Z]+(?![a-z])\d*", name)}
-
-
-def is_output(name: str) -> bool:
-    return bool(words(name) & _OUTPUTS)
-
-
-def is_input(name: str) -> bool:
-    return bool(words(name) & _INPUTS)
-
-
-def is_index(name: str) -> bool:
-    return bool(words(name) & _INDICES)
-
-
-def is_label(name: str) -> bool:
-    return bool(words(name) & {"label", "labels", "target", "targets"})
-
-
-def is_tile(name: str) -> bool:
-    return words(name) in ({"block", "size"}, {"page", "size"}, {"tile", "size"})
-
-
-def is_stride(name: str) -> bool:
-    return any(re.fullmatch(r"strides?|pitch|ld[a-z]?", word) for word in words(name))
-
-
-def is_size(name: str) -> bool:
-    return bool(words(name) & _SIZES) and not is_stride(name)
-
-
-def counts_rows(name: str) -> bool:
-    return bool(words(name) & _ROWS) and not is_stride(name)
-
-
-def usual_float(name: str) -> str | None:
-    return next((_FLOATS[word] for word in sorted(words(name)) if word in _FLOATS), None)
-
-
-def usual_shape(name: str, full: Sequence[str]) -> list[str]:
-    """The part of the `full` shape that a tensor of this name tends to have."""
-    if words(name) & _BY_COLUMN:
-        return list(full[-1:])
-    return list(full[:-1] if words(name) & _BY_ROW and full[1:] else full)
 
 
 def size_range(is_last: bool, sizes: int, step: int = 1, most: int | None = None) -> str:
@@ -111,7 +51,7 @@ class Draft:
 
 
 def render(drafts: Sequence[Draft], schema: str | None = None) -> str:
-    """A case file. `schema` is the path that editors find the JSON Schema at."""
+    """The text of a case file. `schema` is the path that editors find the JSON Schema at."""
     pointer = f"# yaml-language-server: $schema={schema}\n" if schema and schema.isprintable() else ""
     return pointer + _HEADER + "---\n".join("".join(f"{line}\n" for line in _lines(draft)) for draft in drafts)
 

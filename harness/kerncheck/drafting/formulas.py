@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from kerncheck.case.expressions import Expr, parse
-from kerncheck.drafting.declarations import ROUNDS_UP, inside, split
+from kerncheck.drafting.declarations import ROUNDS_UP, split
 from kerncheck.errors import CaseError, Location
 from kerncheck.mutation.tokens import TokenList
 
@@ -64,12 +64,12 @@ def _text(code: TokenList, span: range, size_of: Callable[[TokenList, range], st
     while at < span.stop:
         text, after = code[at].text, code.past(at)
         if text == "sizeof":
-            pieces.append(size_of(code, inside(code, after)) or "?")
+            pieces.append(size_of(code, code.inside(after)) or "?")
             after = code.past(after)
         elif text in ("(", "{", "["):
-            content = "".join(code.texts(inside(code, at)))
+            content = "".join(code.texts(code.inside(at)))
             if text != "(" or not (_INTEGER.fullmatch(content) or content in _REAL):
-                pieces.append(("[{}]" if text == "[" else "({})").format(_text(code, inside(code, at), size_of)))
+                pieces.append(("[{}]" if text == "[" else "({})").format(_text(code, code.inside(at), size_of)))
         elif text == "<" and after > at + 1:  # template arguments
             pass
         elif code[at].kind == "number":

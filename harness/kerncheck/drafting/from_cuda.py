@@ -1,4 +1,4 @@
-"""Drafts a case for each kernel of a CUDA file, and holds it against the compiler."""
+"""Drafts a case for each kernel of a CUDA file, and checks that it compiles."""
 
 from collections.abc import Mapping
 from itertools import chain, count
@@ -21,15 +21,15 @@ from kerncheck.drafting.kernel_case import KernelCase
 from kerncheck.dtypes import DType
 from kerncheck.errors import CompileError, KerncheckError, SetupError, display_path, suggestion
 
-ARCH = "sm_90"  # the CPU back end's, so that a first run there finds these builds in the cache
-MOST_KERNELS = 32
+_ARCH = "sm_90"  # the CPU back end's, so that a first run there finds these builds in the cache
+_MOST_KERNELS = 32
 MOST_BYTES = 8 << 20
 
 _HEADERS = {"cuda_fp16.h": "float16", "cuda_bf16.h": "bfloat16"}
 
 
 def draft_kernels(file: Path, wanted: str | None, folder: Path) -> list[Draft]:
-    """`folder` is where the drafts will be saved."""
+    """Drafts the cases of the `wanted` kernel, or of all, to be saved in `folder`."""
     source = _source(file, folder)
     unit = Unit(file, parse_options(source))
     if sum(map(len, unit.texts.values())) > MOST_BYTES:
@@ -50,14 +50,14 @@ def draft_kernels(file: Path, wanted: str | None, folder: Path) -> list[Draft]:
 
 
 def _source(file: Path, folder: Path) -> Source:
-    """As a case in `folder` would build it."""
+    """The source as a case in `folder` would build it."""
     defaults = defaults_in(folder)
     options = cast(tuple[str, ...], defaults["options"])
     return Source(file.resolve(), options, cast(Compiler, defaults.get("compiler", "auto")), "cuda", folder.resolve())
 
 
 def _chosen(kernels: list[CudaFunction], wanted: str | None, main: Path) -> list[CudaFunction]:
-    """With no name, the file's own kernels, or else those of its headers."""
+    """The kernel that is named. With no name, the file's own kernels, or else those of its headers."""
     by_name = {kernel.name: kernel for kernel in kernels}
     shown = display_path(main)
     if not kernels:
@@ -65,9 +65,9 @@ def _chosen(kernels: list[CudaFunction], wanted: str | None, main: Path) -> list
         raise SetupError(f"{shown} defines no __global__ function. {cause}")
     if wanted is None:
         own = [kernel for kernel in by_name.values() if kernel.file == main] or list(by_name.values())
-        if len(own) > MOST_KERNELS:
+        if len(own) > _MOST_KERNELS:
             raise SetupError(
-                f"{shown} has {len(own)} kernels, over the limit of {MOST_KERNELS}. Name one with --kernel"
+                f"{shown} has {len(own)} kernels, over the limit of {_MOST_KERNELS}. Name one with --kernel"
             )
         return own
     if "<" in wanted:
@@ -81,7 +81,7 @@ def _chosen(kernels: list[CudaFunction], wanted: str | None, main: Path) -> list
     if not matches:
         near = suggestion(name, {*by_name, *(kernel.short_name for kernel in kernels)})
         raise SetupError(
-            f"{shown} has no kernel {name!r}.{near or ' It has ' + ', '.join(list(by_name)[:MOST_KERNELS])}"
+            f"{shown} has no kernel {name!r}.{near or ' It has ' + ', '.join(list(by_name)[:_MOST_KERNELS])}"
         )
     return [by_name[matches[0]]]
 
@@ -103,7 +103,7 @@ def _keep_what_compiles(instance: Instance, source: Source) -> None:
 
 
 def _build(instance: Instance, source: Source, values: Mapping[str, str]) -> Kernel:
-    return build(source, fill(instance.name, {name: DType.parse(each) or each for name, each in values.items()}), ARCH)
+    return build(source, fill(instance.name, {name: DType.parse(each) or each for name, each in values.items()}), _ARCH)
 
 
 def problems_of(file: Path) -> list[str | None]:
@@ -118,7 +118,7 @@ def _misfit(case: Case) -> str | None:
     scope = {name: param.values[0] for name, param in case.params.items() if isinstance(param, Choices)}
     source = Source(target.path, target.options, target.compiler, target.form, target.folder)
     try:
-        kernel = build(source, fill(launch.kernel, scope), ARCH)
+        kernel = build(source, fill(launch.kernel, scope), _ARCH)
         pack(kernel, [_stand_in(argument, case) for argument in launch.args])
     except KerncheckError as error:
         return error.cause

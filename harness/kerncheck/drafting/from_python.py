@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from kerncheck.case.project import relative_path
-from kerncheck.drafting import draft
-from kerncheck.drafting.draft import NO_SHAPE, Draft, Line, free_name, listed, scalar
+from kerncheck.drafting import naming
+from kerncheck.drafting.draft import NO_SHAPE, Draft, Line, free_name, listed, scalar, size_range
 from kerncheck.dtypes import DType
 from kerncheck.errors import Location, SetupError, display_path, suggestion
 
@@ -30,16 +30,56 @@ class _Argument:
         return isinstance(self.default, ast.Constant) and self.default.value is None
 
 
-def function_case(function: ast.FunctionDef, target: str) -> Draft:
+def draft_function(file: Path, wanted: str | None, folder: Path) -> Draft:
+    """Drafts the case of the `wanted` function, or of the only public one, to be saved in `folder`."""
+    module, shown = _parsed(file), display_path(file)
+    functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
+    classes = [node for node in module.body if isinstance(node, ast.ClassDef)]
+    for owner in classes:
+        static = (node for node in owner.body if isinstance(node, ast.FunctionDef) and _has(node, "staticmethod"))
+        functions |= {f"{owner.name}.{node.name}": node for node in static if "ctx" not in ast.unparse(node.args)}
+    plain = [name for name, node in functions.items() if not _has(node, r"\bjit\b(?!\.)") and not name.startswith("_")]
+    listing = f" It has {', '.join(plain)}." if plain else ""
+    if wanted is None and len(plain) != 1:
+        raise SetupError(f"name one function of {shown} with --kernel.{listing or ' It has no public one.'}")
+    name = plain[0] if wanted is None else wanted.strip()
+    if name not in functions:
+        if name.partition(".")[0] in {owner.name for owner in classes}:
+            raise SetupError(f"{name} needs an object or a context. Write a function that calls it, and name that")
+        raise SetupError(f"{shown} defines no function {name!r}.{suggestion(name, functions) or listing}")
+    if _has(functions[name], r"\bjit\b(?!\.)"):
+        cause = f"{name} is a kernel, which needs a grid. Name the function that launches it.{listing}"
+        raise SetupError(cause, Location(file, functions[name].lineno))
+    return _function_case(functions[name], f"{relative_path(file.resolve(), folder)}:{name}")
+
+
+def _parsed(file: Path) -> ast.Module:
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return ast.parse(file.read_bytes())
+    except OSError as error:
+        raise SetupError(f"cannot read {display_path(file)}: {error.strerror}") from None
+    except SyntaxError as error:
+        hint = ". Save it as UTF-8" if "null bytes" in error.msg else ""
+        raise SetupError(f"Python cannot read this: {error.msg}{hint}", Location(file, error.lineno or 1)) from None
+    except (ValueError, RecursionError, MemoryError) as error:
+        raise SetupError(f"Python cannot read {display_path(file)}: {error}") from None
+
+
+def _has(function: ast.FunctionDef, decorator: str) -> bool:
+    return any(re.search(decorator, ast.unparse(each)) for each in function.decorator_list)
+
+
+def _function_case(function: ast.FunctionDef, target: str) -> Draft:
     arguments = _arguments(function)
     taken = {argument.name for argument in arguments}
     tensors = [argument for argument in arguments if _is_tensor(argument, function)]
     known = {each.name: shape for each in tensors if (shape := _stated_shape(each, function, taken))}
     full = max(known.values(), key=len, default=[free_name(name, taken) for name in ("rows", "cols")])
-    shapes = {each.name: known.get(each.name) or draft.usual_shape(each.name, full) for each in tensors}
+    shapes = {each.name: known.get(each.name) or naming.usual_shape(each.name, full) for each in tensors}
     sizes = [size for size in dict.fromkeys(size for own in (full, *shapes.values()) for size in own) if size[0] > "9"]
     guess = "use the sizes that you ship"
-    params = [Line(size, draft.size_range(size == full[-1], len(sizes)), guess) for size in sizes if tensors]
+    params = [Line(size, size_range(size == full[-1], len(sizes)), guess) for size in sizes if tensors]
     dtype = free_name("dtype", taken)
     params += [Line(dtype, _FLOATS, "the types that it supports")] if tensors else []
     params += [line for each in arguments if each not in tensors and (line := _param(each))]
@@ -48,10 +88,10 @@ def function_case(function: ast.FunctionDef, target: str) -> Draft:
         text = f"shape: {listed(shapes[tensor.name])}, dtype: {dtype}"
         guesses = ["shape from the source" if tensor.name in known else NO_SHAPE]
         guesses += [] if tensor.annotation else ["taken for a tensor"]
-        if draft.is_index(tensor.name) or tensor.kinds & {"LongTensor", "Int", "Int64"}:
+        if naming.is_index(tensor.name) or tensor.kinds & {"LongTensor", "Int", "Int64"}:
             text = f"shape: {listed(shapes[tensor.name])}, dtype: int64, range: {listed(['0', f'{full[-1]} - 1'])}"
             guesses.append("it holds indices")
-        elif tensor.kinds & {"BoolTensor", "Bool"} or "mask" in draft.words(tensor.name):
+        elif tensor.kinds & {"BoolTensor", "Bool"} or "mask" in naming.words(tensor.name):
             text = f"shape: {listed(shapes[tensor.name])}, dtype: bool"
         if tensor.is_optional:
             flag = free_name(f"has_{tensor.name}", taken)
@@ -87,10 +127,10 @@ def _is_tensor(argument: _Argument, function: ast.FunctionDef) -> bool:
     if any(isinstance(node, ast.Name) and node.id == argument.name for node in uses):
         return True
     if argument.is_optional:
-        return draft.is_input(argument.name)
+        return naming.is_input(argument.name)
     name = argument.name
-    is_scalar = _counts(name, function) or name in ("dim", "axis", "dtype") or draft.usual_float(name)
-    return not is_scalar and not (len(name) > 1 and draft.is_size(name))
+    is_scalar = _counts(name, function) or name in ("dim", "axis", "dtype") or naming.usual_float(name)
+    return not is_scalar and not (len(name) > 1 and naming.is_size(name))
 
 
 def _counts(name: str, function: ast.FunctionDef) -> bool:
@@ -98,7 +138,7 @@ def _counts(name: str, function: ast.FunctionDef) -> bool:
 
 
 def _stated_shape(argument: _Argument, function: ast.FunctionDef, taken: set[str]) -> list[str] | None:
-    """From `rows, cols = x.shape`, or from an annotation such as `Float[Tensor, "rows cols"]`."""
+    """The shape in `rows, cols = x.shape`, or in an annotation such as `Float[Tensor, "rows cols"]`."""
     names: list[str] = []
     if written := re.search(r"Tensor, ['\"]([\w ]+)['\"]", argument.annotation):
         names = written[1].split()
@@ -113,7 +153,7 @@ def _stated_shape(argument: _Argument, function: ast.FunctionDef, taken: set[str
 
 
 def _param(argument: _Argument) -> Line | None:
-    """None leaves the argument to its default."""
+    """The param for a scalar argument, or None to leave it to its default."""
     name, kinds, default = argument.name, argument.kinds, argument.default
     text = "" if default is None else ast.unparse(default)
     if "Literal" in kinds and (choices := re.findall(r"'([^'\\]*)'", argument.annotation)):
@@ -130,8 +170,8 @@ def _param(argument: _Argument) -> Line | None:
         return Line(name, _FLOATS, "the types that it supports")
     if name in ("dim", "axis"):
         return Line(name, "-1", "the last dimension")
-    if "float" in kinds or (not kinds and draft.usual_float(name)):
-        return Line(name, draft.usual_float(name) or "0.5", "a usual value")
+    if "float" in kinds or (not kinds and naming.usual_float(name)):
+        return Line(name, naming.usual_float(name) or "0.5", "a usual value")
     if kinds <= {"int", "None", "Optional"}:
         return Line(name, "{min: 1, max: 4}", "a small count")
     return Line(name, "null", f"a case cannot draw a {' '.join(argument.annotation.split())}. Pass it from a wrapper")
@@ -145,44 +185,4 @@ def _is_updated(name: str, function: ast.FunctionDef) -> bool:
     if change and not (rebound and rebound.start() < change.start()):
         return True
     returns = any(isinstance(node, ast.Return) and node.value for node in ast.walk(function))
-    return name in ("out", "output", "dst") or (not returns and draft.is_output(name))
-
-
-def draft_function(file: Path, wanted: str | None, folder: Path) -> Draft:
-    """`folder` is where the draft will be saved."""
-    module, shown = _parsed(file), display_path(file)
-    functions = {node.name: node for node in module.body if isinstance(node, ast.FunctionDef)}
-    classes = [node for node in module.body if isinstance(node, ast.ClassDef)]
-    for owner in classes:
-        static = (node for node in owner.body if isinstance(node, ast.FunctionDef) and _has(node, "staticmethod"))
-        functions |= {f"{owner.name}.{node.name}": node for node in static if "ctx" not in ast.unparse(node.args)}
-    plain = [name for name, node in functions.items() if not _has(node, r"\bjit\b(?!\.)") and not name.startswith("_")]
-    listing = f" It has {', '.join(plain)}." if plain else ""
-    if wanted is None and len(plain) != 1:
-        raise SetupError(f"name one function of {shown} with --kernel.{listing or ' It has no public one.'}")
-    name = plain[0] if wanted is None else wanted.strip()
-    if name not in functions:
-        if name.partition(".")[0] in {owner.name for owner in classes}:
-            raise SetupError(f"{name} needs an object or a context. Write a function that calls it, and name that")
-        raise SetupError(f"{shown} defines no function {name!r}.{suggestion(name, functions) or listing}")
-    if _has(functions[name], r"\bjit\b(?!\.)"):
-        cause = f"{name} is a kernel, which needs a grid. Name the function that launches it.{listing}"
-        raise SetupError(cause, Location(file, functions[name].lineno))
-    return function_case(functions[name], f"{relative_path(file.resolve(), folder)}:{name}")
-
-
-def _parsed(file: Path) -> ast.Module:
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return ast.parse(file.read_bytes())
-    except OSError as error:
-        raise SetupError(f"cannot read {display_path(file)}: {error.strerror}") from None
-    except SyntaxError as error:
-        hint = ". Save it as UTF-8" if "null bytes" in error.msg else ""
-        raise SetupError(f"Python cannot read this: {error.msg}{hint}", Location(file, error.lineno or 1)) from None
-    except (ValueError, RecursionError, MemoryError) as error:
-        raise SetupError(f"Python cannot read {display_path(file)}: {error}") from None
-
-
-def _has(function: ast.FunctionDef, decorator: str) -> bool:
-    return any(re.search(decorator, ast.unparse(each)) for each in function.decorator_list)
+    return name in ("out", "output", "dst") or (not returns and naming.is_output(name))

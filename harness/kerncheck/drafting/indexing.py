@@ -10,54 +10,51 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from kerncheck.case.expressions import parse
-from kerncheck.drafting import draft
+from kerncheck.drafting import naming
 from kerncheck.drafting.body import Body, stated
-from kerncheck.drafting.declarations import inside
 from kerncheck.drafting.formulas import names_in
 from kerncheck.drafting.signature import CppType
 
 ENTRIES = "entries__"  # the length of a table that is indexed by loaded values
 
+_MOST_TERMS = 64
 _AFTER_A_BOUND = ("&&", "||", "?", ":")
 _EXTENTS = {"blockIdx": "gridDim", "threadIdx": "blockDim"}
 
 _VECTORS = {"float2", "float4", "int4", "uint4", "half2", "__half2", "__nv_bfloat162"}
 
 
-class Term(NamedTuple):
+class _Term(NamedTuple):
     """A number times factors. Each factor is a name, or an expression that is not a sum or a product."""
 
     number: int
     factors: tuple[str, ...] = ()
 
-    def over(self, other: "Term") -> "Term | None":
+    def over(self, other: "_Term") -> "_Term | None":
         """The quotient, if it is whole."""
         if not other.number or self.number % other.number or Counter(other.factors) - Counter(self.factors):
             return None
-        return Term(self.number // other.number, tuple((Counter(self.factors) - Counter(other.factors)).elements()))
+        return _Term(self.number // other.number, tuple((Counter(self.factors) - Counter(other.factors)).elements()))
 
     def __str__(self) -> str:
         return product([str(self.number), *self.factors])
 
 
-_MOST_TERMS = 64
-
-
-def terms_of(tree: ast.expr) -> list[Term]:
+def _terms_of(tree: ast.expr) -> list[_Term]:
     match tree:
         case ast.Constant(value=int(number)):
-            return [Term(number)] if number else []
+            return [_Term(number)] if number else []
         case ast.BinOp(left=left, op=ast.Add(), right=right):
-            return terms_of(left) + terms_of(right)
+            return _terms_of(left) + _terms_of(right)
         case ast.BinOp(left=left, op=ast.Sub(), right=right):
-            return terms_of(left) + [Term(-term.number, term.factors) for term in terms_of(right)]
+            return _terms_of(left) + [_Term(-term.number, term.factors) for term in _terms_of(right)]
         case ast.BinOp(left=left, op=ast.LShift(), right=ast.Constant(value=int(bits))) if 0 <= bits < 64:
-            return [Term(term.number << bits, term.factors) for term in terms_of(left)]
+            return [_Term(term.number << bits, term.factors) for term in _terms_of(left)]
         case ast.BinOp(left=left, op=ast.Mult(), right=right):
-            sides = terms_of(left), terms_of(right)
+            sides = _terms_of(left), _terms_of(right)
             if math.prod(map(len, sides)) <= _MOST_TERMS:
-                return [Term(a.number * b.number, a.factors + b.factors) for a in sides[0] for b in sides[1]]
-    return [Term(1, (ast.unparse(tree),))]
+                return [_Term(a.number * b.number, a.factors + b.factors) for a in sides[0] for b in sides[1]]
+    return [_Term(1, (ast.unparse(tree),))]
 
 
 def product(factors: list[str]) -> str:
@@ -67,7 +64,7 @@ def product(factors: list[str]) -> str:
 
 @dataclass
 class Shape:
-    """Sizes may use `ENTRIES`, `gridDim__x`, `blockDim__x` and their kin."""
+    """A tensor's shape. Its sizes may use `ENTRIES`, `gridDim__x`, `blockDim__x` and their kin."""
 
     sizes: list[str]
     strides: dict[str, str] = field(default_factory=dict)  # the value of each stride argument, if it is contiguous
@@ -77,8 +74,8 @@ class Indexing:
     def __init__(self, body: Body) -> None:
         self.body, code = body, body.code
         self.bounds: dict[str, str] = {}  # by each variable's local name
-        self._starts: dict[str, list[Term]] = {}
-        self._steps: dict[str, list[Term]] = {}
+        self._starts: dict[str, list[_Term]] = {}
+        self._steps: dict[str, list[_Term]] = {}
         for at, token in enumerate(code.tokens):
             if token.kind != "word" or token.text in body.symbols:
                 continue
@@ -90,28 +87,28 @@ class Indexing:
             if code[after].text in ("<", ">=") and (bound := stated(self._from(after + 1))):
                 if stated(start) in (None, "0") and not re.search(r"\[|\.\d", ast.unparse(start) + bound):
                     self.bounds.setdefault(local, bound)
-                    self._starts.setdefault(local, terms_of(start))
+                    self._starts.setdefault(local, _terms_of(start))
             elif code[at + 1].text == "+=" and (step := self._from(at + 2)):
-                self._steps.setdefault(local, terms_of(step))
+                self._steps.setdefault(local, _terms_of(step))
 
     def shape(self, offsets: Sequence[range]) -> Shape | None:
-        """That of a tensor which is indexed by the sum of `offsets`."""
+        """The shape of a tensor which is indexed by the sum of `offsets`."""
         trees = [self.body.expression(span, frozenset(self.bounds)) for span in offsets]
         if None in trees:
             return None
-        strides: dict[str, list[Term]] = {}
-        terms = [term for tree in trees if tree for term in terms_of(tree)]
+        strides: dict[str, list[_Term]] = {}
+        terms = [term for tree in trees if tree for term in _terms_of(tree)]
         for term in terms:
             moving = [factor for factor in term.factors if _moves(factor)]
             if len(moving) > 1:
                 return None
             if moving:
-                strides.setdefault(moving[0], []).append(term.over(Term(1, (moving[0],))) or Term(1))
+                strides.setdefault(moving[0], []).append(term.over(_Term(1, (moving[0],))) or _Term(1))
         if not strides:
             is_literal = all(self.body.code[at].kind == "number" for span in offsets for at in span)
             return Shape([str(sum(term.number for term in terms) + 1)]) if is_literal else None
         steps = {
-            name: own[0] if len(own) == 1 else Term(1, (" + ".join(map(str, own)),)) for name, own in strides.items()
+            name: own[0] if len(own) == 1 else _Term(1, (" + ".join(map(str, own)),)) for name, own in strides.items()
         }
         return self._strided(steps) if any(map(_stride_argument, steps.values())) else self._dense(steps)
 
@@ -141,7 +138,7 @@ class Indexing:
     def _from(self, start: int) -> ast.expr | None:
         return self.body.expression(self.body.until(start, _AFTER_A_BOUND))
 
-    def _dense(self, steps: dict[str, Term]) -> Shape | None:
+    def _dense(self, steps: dict[str, _Term]) -> Shape | None:
         ordered = sorted(steps, key=lambda name: (_weight(steps[name]), self._extent(name) is not None), reverse=True)
         if (outer := self._extent(ordered[0])) is None or steps[ordered[0]].number < 0:
             return None
@@ -152,7 +149,7 @@ class Indexing:
                 rest = steps[name]
         return Shape([size for size in (*sizes, str(rest)) if size != "1"] or ["1"])
 
-    def _strided(self, steps: dict[str, Term]) -> Shape | None:
+    def _strided(self, steps: dict[str, _Term]) -> Shape | None:
         ordered = sorted(steps, key=lambda name: (not _stride_argument(steps[name]), -len(steps[name].factors)))
         sizes = list(itertools.takewhile(bool, (self._extent(name) or "" for name in ordered)))
         if len(sizes) < len(ordered) or (len(sizes) == 1 and sizes[0].startswith("gridDim")):
@@ -174,13 +171,13 @@ class Indexing:
             case ast.BinOp(left=left, op=ast.FloorDiv(), right=right):
                 whole, divisor = self._extent(ast.unparse(left)), stated(right)
                 if whole and divisor:
-                    exact = _only(terms_of(parse(whole))).over(_only(terms_of(right)))
+                    exact = _only(_terms_of(parse(whole))).over(_only(_terms_of(right)))
                     return str(exact) if exact and exact.number else f"cdiv({whole}, {divisor})"
         return None
 
 
-def _only(terms: list[Term]) -> Term:
-    return terms[0] if len(terms) == 1 else Term(0)
+def _only(terms: list[_Term]) -> _Term:
+    return terms[0] if len(terms) == 1 else _Term(0)
 
 
 def _moves(factor: str) -> bool:
@@ -189,20 +186,20 @@ def _moves(factor: str) -> bool:
     return "[" in factor or any("__" in name for name in names)
 
 
-def _weight(step: Term) -> tuple[int, int, int]:
+def _weight(step: _Term) -> tuple[int, int, int]:
     return sum("__" not in factor for factor in step.factors), len(step.factors), step.number
 
 
-def _stride_argument(step: Term) -> str | None:
-    return next((name for name in step.factors if name.isidentifier() and draft.is_stride(name)), None)
+def _stride_argument(step: _Term) -> str | None:
+    return next((name for name in step.factors if name.isidentifier() and naming.is_stride(name)), None)
 
 
-def _coefficient(terms: list[Term], factor: str) -> Term | None:
-    return next((term.over(Term(1, (factor,))) for term in terms if factor in term.factors), None)
+def _coefficient(terms: list[_Term], factor: str) -> _Term | None:
+    return next((term.over(_Term(1, (factor,))) for term in terms if factor in term.factors), None)
 
 
 def needs_whole_vectors(body: Body, size: str, takes_vectors: bool) -> bool:
-    """`size` is as the source spells it. If the kernel's own pointers are to vectors, its sizes count those."""
+    """Whether `size` must be a multiple of a vector's width, since the kernel casts its pointers to vectors."""
     code = body.code
     if any(token.text == size and code[at + 1].text == "%" for at, token in enumerate(code.tokens)):
         return False  # it looks after the remainder
@@ -217,4 +214,4 @@ def _casts(body: Body) -> Iterator[CppType]:
     for code, span in [(body.code, range(len(body.code.tokens))), *spans]:
         for at in span:
             if code[at].text == "reinterpret_cast":
-                yield body.reader.type(code, inside(code, at + 1))
+                yield body.reader.type(code, code.inside(at + 1))

@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
-from kerncheck.drafting import draft
+from kerncheck.drafting import naming
 from kerncheck.drafting.declarations import CudaFunction, Declarations, split
 from kerncheck.drafting.draft import free_name, scalar
 from kerncheck.drafting.launchers import instantiations, launched_types, launched_values
@@ -12,18 +12,9 @@ from kerncheck.dtypes import DType
 from kerncheck.mutation.tokens import TokenList
 
 _BOTH = "AT_DISPATCH_REDUCED_FLOATING_TYPES"
+_HALF = "AT_DISPATCH_FLOATING_TYPES_AND_HALF"
 _MENTIONS = {
-    "float16": {
-        "half",
-        "__half",
-        "Half",
-        "half2",
-        "__half2",
-        "kHalf",
-        "kFloat16",
-        "AT_DISPATCH_FLOATING_TYPES_AND_HALF",
-        _BOTH,
-    },
+    "float16": {"half", "__half", "Half", "half2", "__half2", "kHalf", "kFloat16", _HALF, _BOTH},
     "bfloat16": {"__nv_bfloat16", "nv_bfloat16", "BFloat16", "__nv_bfloat162", "kBFloat16", _BOTH},
 }
 _USUAL = {"block": "128", "threads": "128", "tile": "32", "dim": "64", "warps": "4"}
@@ -43,9 +34,7 @@ class TemplateParam:
 class Instance:
     kernel: CudaFunction
     reader: TypeReader
-    arguments: list[TemplateParam | str] = field(
-        default_factory=list
-    )  # a text is a function, or a type that is no dtype
+    arguments: list[TemplateParam | str] = field(default_factory=list)  # text names a function or a struct
     guess: str = ""
     is_overloaded: bool = False
 
@@ -55,11 +44,9 @@ class Instance:
 
     @property
     def name(self) -> str:
-        """With `{param}` in it."""
-        kernel, written = (
-            self.kernel,
-            [each if isinstance(each, str) else f"{{{each.name}}}" for each in self.arguments],
-        )
+        """The kernel's name for the case, with `{param}` in it."""
+        kernel = self.kernel
+        written = [each if isinstance(each, str) else f"{{{each.name}}}" for each in self.arguments]
         name = kernel.name + (f"<{', '.join(written)}>" if kernel.template else "")
         if not self.is_overloaded:
             return name
@@ -79,7 +66,7 @@ def overloads(functions: Iterable[CudaFunction], name: str) -> list[CudaFunction
 
 
 def instance_of(kernel: CudaFunction, found: Declarations, narrow_types: Collection[str] = ()) -> Instance:
-    """`narrow_types` are the 16-bit types whose headers the file includes."""
+    """Chooses the template arguments. `narrow_types` are the 16-bit types whose headers the file includes."""
     types: dict[str, CppType] = {}
     values: dict[str, str] = {}
     instance = Instance(kernel, TypeReader(found, types, values))
@@ -114,7 +101,7 @@ def _type(
     parameter: TemplateParameter, seen: list[CppType], floats: list[str], instance: Instance
 ) -> tuple[TemplateParam | str, CppType]:
     taken = [choice.name for choice in instance.choices]
-    words = draft.words(parameter.name)
+    words = naming.words(parameter.name)
     if own := next((each for each in seen if each.members is not None or each.lanes > 1), None):
         return own.spelling, own
     if copied := next((each for each in seen if each.dtype in taken), None):
@@ -140,7 +127,7 @@ def _type(
 def _function(
     parameter: TemplateParameter, position: int, written: list[tuple[TokenList, list[range]]], instance: Instance
 ) -> str:
-    """As the first use names it, with the case's params in place of that use's earlier arguments."""
+    """The function that the first use names, with the case's params in place of that use's earlier arguments."""
     for code, spans in (use for use in written if position < len(use[1])):
         earlier = zip(spans, instance.arguments, strict=False)
         params = {
@@ -156,7 +143,7 @@ def _function(
 def _enumerator(
     parameter: TemplateParameter, name: str, uses: list[tuple[TokenList, range]], code: TokenList, found: Declarations
 ) -> TemplateParam:
-    """Those that the uses name, or else the default. Where a use passes on a variable, any may be meant."""
+    """The enumerators that the uses name, or else the default. If a use passes on a variable, all of them."""
     members = {member.rpartition("::")[2]: member for member in found.enumerators[parameter.kind]}
 
     def named(code: TokenList, span: range) -> list[str]:
@@ -176,7 +163,7 @@ def _value(parameter: TemplateParameter, name: str, seen: list[str]) -> Template
         return TemplateParam(name, [value.lower() for value in dict.fromkeys(seen)])
     if parameter.kind == "bool":
         return TemplateParam(name, ["false", "true"], "both instances may be launched on any input")
-    usual = next((_USUAL[word] for word in sorted(draft.words(parameter.name)) if word in _USUAL), "4")
+    usual = next((_USUAL[word] for word in sorted(naming.words(parameter.name)) if word in _USUAL), "4")
     return TemplateParam(name, [usual], "the source gives it no value")
 
 
@@ -198,7 +185,7 @@ class ArgumentSlot:
             yield from member.leaves()
 
     def argument(self, is_member: bool = False) -> str:
-        """As it stands in `args`."""
+        """Its text in `args`."""
         if self.members is not None:
             return f"{{struct: [{', '.join(each.argument(True) for each in self.members) or '{uint8: 0}'}]}}"
         if self.type.pointers:
@@ -207,7 +194,7 @@ class ArgumentSlot:
 
 
 def slots_of(instance: Instance, taken: Collection[str]) -> list[ArgumentSlot]:
-    """One for each of the kernel's parameters."""
+    """A slot for each of the kernel's parameters."""
     code, names = instance.kernel.code, set(taken)
     parts = [part for part in split(code, instance.kernel.parameters) if code.texts(part) != ["void"]]
     return [_slot(each, "", names) for part in parts for each in instance.reader.variables(code, part)]

@@ -6,27 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from kerncheck.case.expressions import parse
+from kerncheck.drafting import naming
 from kerncheck.drafting.body import AXES, Body, PointerUses, accesses, stated
 from kerncheck.drafting.declarations import split
-from kerncheck.drafting.draft import (
-    NO_SHAPE,
-    Draft,
-    Line,
-    counts_rows,
-    free_name,
-    is_input,
-    is_label,
-    is_output,
-    is_size,
-    is_stride,
-    is_tile,
-    listed,
-    scalar,
-    size_range,
-    usual_float,
-    usual_shape,
-    words,
-)
+from kerncheck.drafting.draft import NO_SHAPE, Draft, Line, free_name, listed, scalar, size_range
 from kerncheck.drafting.formulas import names_in, substituted
 from kerncheck.drafting.indexing import ENTRIES, Indexing, Shape, needs_whole_vectors, product
 from kerncheck.drafting.instance import ArgumentSlot, Instance, TemplateParam, slots_of
@@ -41,94 +24,94 @@ _MOST_COLUMN_THREADS = 256
 
 
 @dataclass(frozen=True)
-class TensorRole:
+class _TensorRole:
     kind: Literal["input", "output", "inplace", "sum"]  # a sum is an output that atomics build up from zero
     guess: str = ""
 
 
-def role_of(slot: ArgumentSlot, seen: PointerUses) -> TensorRole:
+def role_of(slot: ArgumentSlot, seen: PointerUses) -> _TensorRole:
     if slot.type.is_const:
-        return TensorRole("input")
+        return _TensorRole("input")
     if seen.is_atomic:
-        return TensorRole("sum", "cleared for the atomics")
+        return _TensorRole("sum", "cleared for the atomics")
     if seen.writes and seen.reads and min(seen.reads) < min(seen.writes):
-        return TensorRole("inplace", "read, then written")
+        return _TensorRole("inplace", "read, then written")
     if seen.writes:
-        return TensorRole("output")
-    if is_output(slot.name):
-        return TensorRole("output", "an output, by its name")
-    if is_input(slot.name) or (seen.reads and not seen.escapes):
-        return TensorRole("input", "not const, but not seen to be written")
-    return TensorRole("inplace", "not const, so it may be read and written. Move a pure result to `outputs`")
+        return _TensorRole("output")
+    if naming.is_output(slot.name):
+        return _TensorRole("output", "an output, by its name")
+    if naming.is_input(slot.name) or (seen.reads and not seen.escapes):
+        return _TensorRole("input", "not const, but not seen to be written")
+    return _TensorRole("inplace", "not const, so it may be read and written. Move a pure result to `outputs`")
 
 
-def scalar_line(slot: ArgumentSlot, dtype: DType) -> Line:
-    """For a scalar that is no size."""
+def _scalar_line(slot: ArgumentSlot, dtype: DType) -> Line:
+    """The param for a scalar that is not a size."""
     if dtype is DType.BOOL:
         return Line(slot.name, "[false, true]", "either setting suits these tensors")
     if dtype.is_floating:
-        return Line(slot.name, usual_float(slot.name) or "0.5", "a usual value")
+        return Line(slot.name, naming.usual_float(slot.name) or "0.5", "a usual value")
     if slot.type.is_enum:
         return Line(slot.name, "0", f"one value of {slot.type.spelling}")
-    if words(slot.name) & {"offset", "start", "padding", "pad"} or is_stride(slot.spelled):
+    if naming.words(slot.name) & {"offset", "start", "padding", "pad"} or naming.is_stride(slot.spelled):
         return Line(slot.name, "0", "its meaning is unknown")
     return Line(slot.name, "{min: 1, max: 4}", "its meaning is unknown")
 
 
 @dataclass
-class Sizes:
+class _Sizes:
     values: list[str]
     guess: str = ""
 
 
-def block_of(instance: Instance, indexing: Indexing, launcher: Launcher | None, width: str | None) -> Sizes:
-    """`width` is the last size of the largest tensor."""
+def _block_of(instance: Instance, indexing: Indexing, launcher: Launcher | None, width: str | None) -> _Sizes:
+    """Guesses the block's sizes. `width` is the last size of the largest tensor."""
     if launcher and launcher.block:
-        return Sizes(launcher.block)
+        return _Sizes(launcher.block)
     kernel, reached = instance.kernel, indexing.body.reached
     bounds = split(kernel.code, kernel.bounds)
     most = instance.reader.value(kernel.code, bounds[0]) if bounds else None
     sizes = (each for each in instance.choices if not each.is_enum)
-    named = (each.name for each in sizes if words(each.name) & {"block", "threads"})
+    named = (each.name for each in sizes if naming.words(each.name) & {"block", "threads"})
     steps = [indexing.threads(axis) for axis in AXES[:2]]
     if "threadIdx__y" in indexing.body.words:
         rows = max(1, min(int(most), _USUAL_BLOCK) // _WARP) if most and most.isdecimal() else 4
-        return Sizes([steps[0] or str(_WARP), steps[1] or str(rows)], "the kernel uses threadIdx.y")
+        return _Sizes([steps[0] or str(_WARP), steps[1] or str(rows)], "the kernel uses threadIdx.y")
     if steps[0]:
-        return Sizes([steps[0]], "from the kernel's steps")
+        return _Sizes([steps[0]], "from the kernel's steps")
     if "threadIdx__y" in reached:
-        return Sizes([str(_WARP)], "one warp, since its helpers take blocks of several rows")
+        return _Sizes([str(_WARP)], "one warp, since its helpers take blocks of several rows")
     if most:
-        return Sizes([most], "the most that __launch_bounds__ allows")
+        return _Sizes([most], "the most that __launch_bounds__ allows")
     if said := re.search(r"\b(32|64|128|256|512|1024) threads\b", instance.reader.found.comment(kernel)):
-        return Sizes([said[1]], "from the comment above the kernel")
+        return _Sizes([said[1]], "from the comment above the kernel")
     if any(word.startswith("__shfl") for word in reached) and not reached & {"blockDim__x", "__syncthreads"}:
-        return Sizes([str(_WARP)], "the kernel shuffles, and never syncs a block")
+        return _Sizes([str(_WARP)], "the kernel shuffles, and never syncs a block")
     if width and "blockDim__x" not in reached and not indexing.is_bounded("threadIdx__x"):
-        return Sizes([width], "threadIdx.x has no bound, so one thread takes each column")
-    return Sizes([next(named, str(_USUAL_BLOCK))], "a usual size")
+        return _Sizes([width], "threadIdx.x has no bound, so one thread takes each column")
+    return _Sizes([next(named, str(_USUAL_BLOCK))], "a usual size")
 
 
-def grid_of(indexing: Indexing, launcher: Launcher | None, spare: list[str]) -> Sizes:
-    """`spare` has the sizes to give one block each where the kernel sets no bound. Those used are taken from it."""
+def _grid_of(indexing: Indexing, launcher: Launcher | None, spare: list[str]) -> _Sizes:
+    """Guesses the grid. An axis that the kernel does not bound takes, and removes, the next size in `spare`."""
     if launcher and launcher.grid:
-        return Sizes(launcher.grid)
+        return _Sizes(launcher.grid)
     words = indexing.body.reached
     used = [axis for axis in AXES if f"blockIdx__{axis}" in words]
     if not used:
-        return Sizes(["1"], "the kernel uses no blockIdx")
+        return _Sizes(["1"], "the kernel uses no blockIdx")
     axes = AXES[: AXES.index(used[-1]) + 1]
     values = [(indexing.blocks(axis) or spare.pop(0)) if axis in used else "1" for axis in axes]
-    return Sizes(values, "from the way that the kernel uses blockIdx")
+    return _Sizes(values, "from the way that the kernel uses blockIdx")
 
 
-def shared_of(indexing: Indexing, launcher: Launcher | None, threads: str, width: str | None) -> Sizes | None:
+def _shared_of(indexing: Indexing, launcher: Launcher | None, threads: str, width: str | None) -> _Sizes | None:
     if launcher and launcher.shared:
-        return Sizes([launcher.shared]) if launcher.shared != "0" else None
+        return _Sizes([launcher.shared]) if launcher.shared != "0" else None
     if not {"extern", "__shared__"} <= indexing.body.reached:
-        return Sizes(["0"], f"the size at {launcher.place} could not be read") if launcher else None
+        return _Sizes(["0"], f"the size at {launcher.place} could not be read") if launcher else None
     total = f"8 * ({threads} + {width})" if width else f"8 * {threads}"
-    return Sizes([total], "ample room for `extern __shared__`. Give the real size, or an overrun may go unseen")
+    return _Sizes([total], "ample room for `extern __shared__`. Give the real size, or an overrun may go unseen")
 
 
 class KernelCase:
@@ -165,12 +148,12 @@ class KernelCase:
         self.shapes = {tensor.name: self._shape(tensor) for tensor in self.tensors}
 
     def draft(self, source: str) -> Draft:
-        """`source` is the file's path, from the draft's folder."""
+        """Drafts the case. `source` is the file's path, from the draft's folder."""
         roles = {tensor.name: role_of(tensor, self.accesses[tensor.spelled]) for tensor in self.tensors}
-        roles |= {each.name: TensorRole("inplace", "only the indexed rows are written") for each in self._scattered()}
+        roles |= {each.name: _TensorRole("inplace", "only the indexed rows are written") for each in self._scattered()}
         changeable = [tensor.name for tensor in self.tensors if not tensor.type.is_const]
         if changeable and all(role.kind == "input" for role in roles.values()):
-            roles[changeable[-1]] = TensorRole("inplace", "the kernel must have some result")
+            roles[changeable[-1]] = _TensorRole("inplace", "the kernel must have some result")
         by_kind = {
             kind: [each for each in self.tensors if roles[each.name].kind in kinds]
             for kind, kinds in (("inputs", ("input", "inplace")), ("outputs", ("output", "sum")))
@@ -226,17 +209,17 @@ class KernelCase:
         largest = max(self.seen.values(), key=_richness, default=Shape([])).sizes
         shown = _names([size for shape in self.seen.values() for size in shape.sizes])
         integers = [name for name, each in self.scalars.items() if self._is_integer(each)]
-        sizes = self.sizes = [name for name in integers if is_size(self.scalars[name].spelled)]
-        spare = sorted((name for name in sizes if name not in shown), key=lambda name: not counts_rows(name))
+        sizes = self.sizes = [name for name in integers if naming.is_size(self.scalars[name].spelled)]
+        spare = sorted((name for name in sizes if name not in shown), key=lambda name: not naming.counts_rows(name))
         self.entries = next((name for name in spare if "vocab" in name.lower()), free_name("entries", self.taken))
-        spare = [name for name in spare if not is_tile(name)]
-        spare = [name for name in spare if counts_rows(name) or (_names(largest) and name != self.entries)]
+        spare = [name for name in spare if not naming.is_tile(name)]
+        spare = [name for name in spare if naming.counts_rows(name) or (_names(largest) and name != self.entries)]
         spare += [free_name(name, self.taken) for name in ("rows", "groups", "planes")]
         self.width = largest[-1] if "__" not in "".join(largest[-1:]) and _names(largest[-1:]) else None
         if self.width is None and sizes:
             self.width = sizes[-1]
-        self.block = block_of(self.instance, self.indexing, self.launcher, self.width)
-        self.grid = grid_of(self.indexing, self.launcher, spare)
+        self.block = _block_of(self.instance, self.indexing, self.launcher, self.width)
+        self.grid = _grid_of(self.indexing, self.launcher, spare)
         self.grid.values = [self._plain(size, with_grid=False) for size in self.grid.values]
         is_partial = len(self.seen) < len(self.tensors) and _names(largest) < set(sizes)
         if _names(largest) and not is_partial:
@@ -260,7 +243,7 @@ class KernelCase:
         if seen and "sm_count" not in _names(sizes):
             basis = "shape from its indexing"
         else:
-            sizes, basis = usual_shape(tensor.name, self.full), NO_SHAPE
+            sizes, basis = naming.usual_shape(tensor.name, self.full), NO_SHAPE
         lanes = tensor.type.lanes * len(tensor.type.members or [0])
         return [*sizes, str(lanes)] if lanes > 1 else sizes, basis
 
@@ -272,7 +255,7 @@ class KernelCase:
         shown = _names([size for sizes, _ in self.shapes.values() for size in sizes])
         strides = {name: value for shape in self.seen.values() for name, value in shape.strides.items()}
         for name, each in self.scalars.items():
-            if is_stride(name) and self._is_integer(each) and (name in strides or name not in shown):
+            if naming.is_stride(name) and self._is_integer(each) and (name in strides or name not in shown):
                 waiting.setdefault(name, (strides.get(name, self.full[-1]), "the tensors are contiguous"))
         lines: dict[str, Line] = {}
         for _ in list(waiting):
@@ -294,7 +277,7 @@ class KernelCase:
         count = sum(not self._counts_threads(name) for name in sizes)
         lines = [self._size(name, count, name in _names(self.full[-1:])) for name in sizes]
         others = (each for name, each in self.scalars.items() if name not in sizes and name not in derived)
-        lines += [scalar_line(each, self._dtype(each)) for each in others]
+        lines += [_scalar_line(each, self._dtype(each)) for each in others]
         guess = "it tests {} for null. What it then leaves unwritten needs this `when` too"
         lines += [Line(each, "[true, false]", guess.format(name)) for name, each in self.switches.items()]
         for choice in self.choices.values():
@@ -322,7 +305,7 @@ class KernelCase:
             guess = f"how the host comes by it at {self.launcher.place} is unknown"
         return Line(name, size_range(is_last, sizes), guess)
 
-    def _tensor(self, tensor: ArgumentSlot, role: TensorRole) -> Line:
+    def _tensor(self, tensor: ArgumentSlot, role: _TensorRole) -> Line:
         sizes, basis = self.shapes[tensor.name]
         own = tensor.type.members[0].type if tensor.type.members else tensor.type
         dtype = own.dtype or ("dtype" if "dtype" in self.choices else "float32")
@@ -335,7 +318,7 @@ class KernelCase:
             guesses.append("indices that are all different")
         elif role.kind != "output" and self._is_integer(tensor) and self._dtype(tensor).size > 1:
             firsts = [sizes[0] for sizes, _ in self.shapes.values() if sizes[0] == self.entries] or self.full
-            firsts = self.full[-1:] if firsts is self.full and is_label(tensor.name) else firsts
+            firsts = self.full[-1:] if firsts is self.full and naming.is_label(tensor.name) else firsts
             limit = firsts[0] if len(set(firsts)) == 1 else f"min({', '.join(firsts)})"
             text += f", range: {listed(['0', f'{limit} - 1'])}"
             guesses.append("it holds indices")
@@ -345,7 +328,7 @@ class KernelCase:
 
     def _target(self, source: str) -> list[Line]:
         copied = f"as at {self.launcher.place}" if self.launcher else ""
-        shared = shared_of(self.indexing, self.launcher, product(self.block.values), self.width)
+        shared = _shared_of(self.indexing, self.launcher, product(self.block.values), self.width)
         lines = [Line("cuda", scalar(source)), Line("kernel", scalar(self.instance.name), self.instance.guess)]
         for key, sizes in (("grid", self.grid), ("block", self.block), ("shared", shared)):
             if sizes:
@@ -358,7 +341,7 @@ class KernelCase:
         return [*lines, Line("args", f"[{', '.join(slot.argument() for slot in self.slots)}]", guess)]
 
     def _dtype(self, slot: ArgumentSlot) -> DType:
-        """Its first, if that is a param."""
+        """The first size, if that is a param."""
         name = slot.type.dtype or ("float32" if slot.type.pointers else "int32")
         return DType(self.choices[name].values[0] if name in self.choices else name)
 

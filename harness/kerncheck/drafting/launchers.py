@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from kerncheck.case.expressions import parse
 from kerncheck.drafting.body import Body, stated
-from kerncheck.drafting.declarations import ASSERTIONS, CudaFunction, Declarations, inside, split
+from kerncheck.drafting.declarations import ASSERTIONS, CudaFunction, Declarations, split
 from kerncheck.drafting.draft import free_name
 from kerncheck.drafting.formulas import names_in, substituted
 from kerncheck.drafting.signature import CppType, TypeReader, template_parameters
@@ -18,7 +18,7 @@ _METHOD_CALL = re.compile(r"(?<![\w.])[^\W\d]\w*\.\w+\([-\d]*\)")  # as `x.size(
 
 @dataclass(frozen=True)
 class Launcher:
-    """Its expressions may use names that the kernel does not take, such as a number of rows."""
+    """A launch in host code. Its expressions may use names that the kernel does not take."""
 
     place: str
     grid: list[str] | None
@@ -33,7 +33,7 @@ def instantiations(found: Declarations, name: str) -> Iterator[tuple[TokenList, 
     for code in found.files:
         for at, token in enumerate(code.tokens):
             if token.text == name and code[at + 1].text == "<":
-                yield code, split(code, inside(code, at + 1))
+                yield code, split(code, code.inside(at + 1))
 
 
 def launched_values(kernel: CudaFunction, reader: TypeReader, position: int) -> Iterator[str]:
@@ -42,7 +42,7 @@ def launched_values(kernel: CudaFunction, reader: TypeReader, position: int) -> 
         body = Body(host, reader, {})
         for at, token in enumerate(body.code.tokens):
             if token.text == kernel.short_name and body.code[at + 1].text == "<":
-                spans = split(body.code, inside(body.code, at + 1))[position : position + 1]
+                spans = split(body.code, body.code.inside(at + 1))[position : position + 1]
                 yield from filter(None, (stated(body.expression(span)) for span in spans))
 
 
@@ -52,7 +52,7 @@ def launched_types(kernel: CudaFunction, reader: TypeReader, position: int) -> I
         own = [each.name for each in template_parameters(host.code, host.template)]
         for at in host.body:
             if host.code[at].text == kernel.short_name and host.code[at + 1].text == "<":
-                for span in split(host.code, inside(host.code, at + 1))[position : position + 1]:
+                for span in split(host.code, host.code.inside(at + 1))[position : position + 1]:
                     if len(span) == 1 and (name := host.code[span.start].text) in own:
                         uses = instantiations(reader.found, host.short_name)
                         place = own.index(name)
@@ -82,9 +82,9 @@ def launcher_of(
             closing = next((each for each in range(opening, len(code.tokens)) if code[each].text == ">>>"), None)
             if code[opening].text != "<<<" or closing is None:
                 continue
-            passed = split(code, inside(code, closing + 1))
+            passed = split(code, code.inside(closing + 1))
             given = _scalars(body, passed, arguments, opening)
-            written = split(code, inside(code, at + 1)) if end > at + 1 else []
+            written = split(code, code.inside(at + 1)) if end > at + 1 else []
             given += [(name, span, None) for name, span in zip(template, written, strict=False) if name]
             place = f"{host.file.name}:{code[opening - 1 if opening > end else at].line}"
             return _read(body, place, split(code, range(opening + 1, closing)), given)
@@ -145,7 +145,7 @@ def _sizes(tree: ast.expr | None) -> list[str] | None:
 
 
 def _own_name(local: str) -> str:
-    """A host variable that the case cannot work out becomes a param."""
+    """The param that stands for a host variable which the case cannot work out."""
     parts = [part for part in local.split("__") if part and not part.isdecimal()]
     name = parts[-1] if parts else "size"
     return "sm_count" if re.search(r"multiProcessorCount|(?i:\b(num_?sms?|sms|sm_?count)\b)", name) else free_name(name)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
 from kerncheck.case.expressions import parse
-from kerncheck.drafting.declarations import Declarations, add_names, inside, split, statements
+from kerncheck.drafting.declarations import Declarations, add_names, split, statements
 from kerncheck.drafting.formulas import as_text, substituted, translate
 from kerncheck.dtypes import DType
 from kerncheck.mutation.tokens import TokenList
@@ -25,7 +25,7 @@ _LONGEST_ARRAY = 64
 
 @dataclass(frozen=True)
 class CppType:
-    """`dtype` is a dtype's name or a param's. With neither it nor `members`, the type is unknown."""
+    """A C++ type. `dtype` is a dtype's name or a param's. With neither it nor `members`, the type is unknown."""
 
     spelling: str
     dtype: str | None = None
@@ -52,13 +52,13 @@ class TypeReader:
     depth: int = 0
 
     def variables(self, code: TokenList, span: range) -> Iterator[Variable]:
-        """Those of one declaration, such as `const float *a, *b`. A parameter may lack a name."""
+        """The variables of one declaration, such as `const float *a, *b`. A parameter may lack a name."""
         shared: list[int] = []
         for part in split(code, span):
             head = list(code.outermost(part))
             head = head[: next((i for i, at in enumerate(head) if code[at].text in ("=", "{")), len(head))]
             head = [at for at in head if code[at].text != "[" or code[at + 1].text != "["]
-            lengths = [inside(code, at) for at in head if code[at].text == "["]
+            lengths = [code.inside(at) for at in head if code[at].text == "["]
             head = shared + [at for at in head if code[at].text != "["]
             words = [code[at].text for at in head if code[at].kind == "word" and code[at].text not in _QUALIFIERS]
             last = code[head[-1]].text if head else ""
@@ -135,7 +135,7 @@ class TypeReader:
     def _record(self, name: str, code: TokenList, after: int) -> CppType:
         record = self.found.records[name]
         types, values = dict(self.types), dict(self.values)
-        arguments = split(code, inside(code, after)) if code[after].text == "<" else []
+        arguments = split(code, code.inside(after)) if code[after].text == "<" else []
         for parameter, argument in zip(template_parameters(record.code, record.template), arguments, strict=False):
             if parameter.is_type:
                 types[parameter.name] = self.type(code, argument)

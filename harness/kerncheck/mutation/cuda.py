@@ -8,7 +8,7 @@ from pathlib import Path
 
 from kerncheck.mutation.mutant import Declaration, Line, Mutant, Operator, Replacement
 from kerncheck.mutation.reach import PASTES
-from kerncheck.mutation.statements import FunctionOutline, Statement, lambda_body, outline, pieces
+from kerncheck.mutation.statements import FunctionOutline, Statement, lambda_body, outline, statements_in
 from kerncheck.mutation.tokens import ASSIGNMENTS, TokenList, tokenize
 
 _BOUNDS = {"<": "<=", "<=": "<", ">": ">=", ">=": ">"}
@@ -22,8 +22,10 @@ _OPPOSITES = {"min": "max", "max": "min", "Min": "Max", "Max": "Min"}
 _INTEGER = re.compile(r"(0|[1-9]\d*)([uUlL]*)")
 _REAL = re.compile(r"((?:\d+\.\d*|\.\d+|\d+(?=[eE]))(?:[eE][+-]?\d+)?)([fF]?)")
 
-INTEGER_TYPE = re.compile(r"bool|char|short|int|long|signed|unsigned|u?int\d*_t|uint|size_t|ptrdiff_t|\w*(index|idx)_t")
-_TYPE = re.compile(rf"{INTEGER_TYPE.pattern}|void|auto|float|double|(__)?half2?|(__)?nv_\w+|(float|u?int)[234]|\w+_t")
+_INTEGER_TYPE = re.compile(
+    r"bool|char|short|int|long|signed|unsigned|u?int\d*_t|uint|size_t|ptrdiff_t|\w*(index|idx)_t"
+)
+_TYPE = re.compile(rf"{_INTEGER_TYPE.pattern}|void|auto|float|double|(__)?half2?|(__)?nv_\w+|(float|u?int)[234]|\w+_t")
 _QUALIFIERS = {"const", "volatile", "__restrict__", "__restrict", "typename"}
 _BEFORE_A_VALUE = {"return", "else", "case", "operator", "sizeof"}
 _UNEVALUATED = {"sizeof", "decltype", "alignof", "alignas", "__align__", "__attribute__", "asm", "__asm__", "volatile"}
@@ -55,7 +57,119 @@ __host__ __device__ inline void kerncheck_narrow(volatile float& sum_) {
 _DEVICE = re.compile(r"__global__|__device__|([A-Z\d]*_)*DEVICE(_[A-Z]+)*")  # the last is a library's macro
 
 
-def declared_name(code: TokenList, span: range) -> int | None:
+@dataclass(frozen=True)
+class _Part:
+    """A declaration with its tokens. `macro` is its name, if it is one."""
+
+    declaration: Declaration
+    code: TokenList
+    span: range
+    functions: tuple[FunctionOutline, ...]
+    macro: str | None = None
+
+
+def cuda_mutants(texts: Mapping[Path, str], compiled: Collection[Line]) -> tuple[list[Mutant], list[Declaration]]:
+    """The files' mutants and declarations. A function with a `compiled` line is device code, however it is declared."""
+    parts = [part for file, text in texts.items() for part in _parts(file, text)]
+    macros = [part for part in parts if part.macro]
+    marks = _macros_for_device(macros)
+
+    def is_device(part: _Part, function: FunctionOutline) -> bool:
+        marked = any(word in marks or _DEVICE.fullmatch(word) for word in part.code.words(function.head))
+        return marked or (not part.macro and any(line in compiled for line in _lines(part, function.body)))
+
+    device = [(part, function) for part in parts for function in part.functions if is_device(part, function)]
+    used = _with_macros((part.code.words(range(each.head.start, each.body.stop)) for part, each in device), macros)
+    found = [(part, piece) for part, function in device for piece in _function_statements(part.code, function)]
+    defining = {part.declaration for part, _ in device}
+    for part in macros:
+        if part.macro in used and part.macro not in marks and part.declaration not in defining:
+            found += [(part, piece) for piece in statements_in(part.code, part.span)]
+    uses = _uses(parts)
+    mutants = [mutant for part, piece in found for mutant in _mutants(texts[part.declaration.file], part, piece, uses)]
+    return mutants, [part.declaration for part in parts]
+
+
+def _parts(file: Path, text: str) -> Iterator[_Part]:
+    code, macros = tokenize(text)
+    for entry in outline(code, range(len(code.tokens))):
+        yield _Part(Declaration(file, entry.names, code.words(entry.span)), code, entry.span, entry.functions)
+    for macro in macros:
+        body, span = macro.body, range(len(macro.body.tokens))
+        entries = [entry for entry in outline(body, span) if any(map(_DEVICE.fullmatch, body.words(entry.span)))]
+        functions = tuple(function for entry in entries for function in entry.functions)
+        words = body.words(span) | ({PASTES} & set(body.texts(span)))
+        names = frozenset() if functions else frozenset([macro.name])  # what it defines has a name from elsewhere
+        yield _Part(Declaration(file, names, words), body, span, functions, macro.name)
+
+
+def _macros_for_device(macros: list[_Part]) -> set[str | None]:
+    """The macros that stand for `__device__` or `__global__`."""
+    marks: set[str | None] = set()
+    while more := {
+        part.macro
+        for part in macros
+        if part.macro not in marks and any(word in marks or _DEVICE.fullmatch(word) for word in part.declaration.words)
+    }:
+        marks |= more
+    return marks
+
+
+def _with_macros(groups: Iterable[frozenset[str]], macros: list[_Part]) -> set[str]:
+    """The words, and those of the macros that they name."""
+    words = set[str]().union(*groups)
+    while more := {word for part in macros if part.macro in words for word in part.declaration.words} - words:
+        words |= more
+    return words
+
+
+def _uses(parts: list[_Part]) -> dict[str, frozenset[Line]]:
+    """For each macro, the lines outside macros on which it is expanded."""
+    inner: defaultdict[str, set[str]] = defaultdict(set)
+    for part in parts:
+        if part.macro:
+            inner[part.macro] |= part.declaration.words
+    direct: defaultdict[str, set[Line]] = defaultdict(set)
+    for part in parts:
+        for at in () if part.macro else part.span:
+            if part.code[at].text in inner:
+                direct[part.code[at].text].add((part.declaration.file.name, part.code[at].line))
+    uses = dict.fromkeys(inner, frozenset[Line]())
+    for name, lines in direct.items():
+        expanded = {name}
+        while more := {word for each in expanded for word in inner[each] if word in uses} - expanded:
+            expanded |= more
+        uses |= {each: uses[each] | lines for each in expanded}
+    return uses
+
+
+def _function_statements(code: TokenList, function: FunctionOutline) -> list[Statement]:
+    whole = range(function.head.start, function.body.stop)
+    initializers = [Statement("value", function.initializers, whole)] if function.initializers else []
+    return initializers + statements_in(code, function.body)
+
+
+def _mutants(text: str, part: _Part, piece: Statement, uses: Mapping[str, frozenset[Line]]) -> Iterator[Mutant]:
+    code = part.code
+    if part.macro:
+        statement = block = uses[part.macro]
+    else:
+        section = code[piece.span.start].section
+        statement = _lines(part, piece.span)
+        block = statement | _lines(part, [at for at in piece.block if code[at].section == section])
+    may_declare = piece.role in ("action", "start") or any(
+        code[at].text in ("=", ":") for at in code.outermost(piece.span)
+    )
+    for change in (*_statement_changes(text, code, piece, part.span), *_token_changes(code, piece.span, may_declare)):
+        yield Mutant(text, change, part.declaration, statement, block)
+
+
+def _lines(part: _Part, positions: Iterable[int]) -> frozenset[Line]:
+    name = part.declaration.file.name
+    return frozenset((name, part.code[at].line) for at in positions)
+
+
+def _declared_name(code: TokenList, span: range) -> int | None:
     """If `span` is a declaration, the position of the last word of its type and first name."""
     words, last, joined = 0, None, False
     for at in code.outermost(span):
@@ -72,9 +186,9 @@ def declared_name(code: TokenList, span: range) -> int | None:
     return last if words > 1 else None
 
 
-def token_changes(code: TokenList, span: range, declares: bool) -> Iterator[Replacement]:
-    """`declares` says that `span` may be a declaration. Types, sizes of arrays and lambdas are left alone."""
-    name = declared_name(code, span) if declares else None
+def _token_changes(code: TokenList, span: range, may_declare: bool) -> Iterator[Replacement]:
+    """Changes to single operators and numbers, outside types, array sizes and lambdas."""
+    name = _declared_name(code, span) if may_declare else None
     at = span.start if name is None else name
     in_declarator, depth = name is not None, 0
     while at < span.stop:
@@ -147,8 +261,8 @@ def _is_cast(code: TokenList, opening: int, closing: int) -> bool:
     return inside[-1] in ("*", "&") or all(_TYPE.fullmatch(each) or each in _QUALIFIERS | {"T"} for each in inside)
 
 
-def piece_changes(text: str, code: TokenList, piece: Statement, scope: range) -> Iterator[Replacement]:
-    """`scope` is the declaration that holds the piece: the types of its variables are looked for there."""
+def _statement_changes(text: str, code: TokenList, piece: Statement, scope: range) -> Iterator[Replacement]:
+    """Changes to a whole statement. The types of its variables are looked for in `scope`."""
     span = piece.span
     start, end = code[span.start].start, code[span.stop - 1].end
     if re.search(r"\n\s*#", text[start:end]):  # a directive in the middle must stay
@@ -161,7 +275,7 @@ def piece_changes(text: str, code: TokenList, piece: Statement, scope: range) ->
         if value and not (len(value) == 1 and code[value.start].kind == "number"):  # that is a constant to change
             first = code[value.start].start
             yield Replacement(Operator.MOVE_BOUND, first, end, f"({text[first:end]}) + 1")
-    elif piece.role == "action" and (code[span.start].text in _ASSEMBLY or declared_name(code, span) is None):
+    elif piece.role == "action" and (code[span.start].text in _ASSEMBLY or _declared_name(code, span) is None):
         assignment = next((at for at in code.outermost(span) if code[at].text in ASSIGNMENTS), None)
         if operator := _dropping(code, span, assignment):
             yield Replacement(operator, start, end, "(void)0")
@@ -170,7 +284,7 @@ def piece_changes(text: str, code: TokenList, piece: Statement, scope: range) ->
 
 
 def _dropping(code: TokenList, span: range, assignment: int | None) -> Operator | None:
-    """What it is to drop this statement. None for one that does nothing, or holds statements of its own."""
+    """The operator that drops this statement. None for one that does nothing, or holds statements of its own."""
     texts = code.texts(span)
     if texts[:3] == ["(", "void", ")"] or any(lambda_body(code, at) is not None for at in span):
         return None
@@ -195,7 +309,7 @@ def _accumulates(code: TokenList, span: range, assignment: int, scope: range) ->
         return False
     for at in reversed(range(scope.start, span.start)):
         if code[at].text == target[0] and (words := _type_before(code, at)):
-            return not any(map(INTEGER_TYPE.fullmatch, words)) and not ("*" in words and size == 1)
+            return not any(map(_INTEGER_TYPE.fullmatch, words)) and not ("*" in words and size == 1)
     return True
 
 
@@ -207,115 +321,3 @@ def _type_before(code: TokenList, name: int) -> list[str]:
     starts = code[at - 1].kind == "word" or code[at - 1].text in ("(", ",", ";", "{", "}", "::")
     is_type = code[at].kind == "word" and code[at].text not in ("return", "else", "do") and starts
     return code.texts(range(at, name)) if is_type else []
-
-
-@dataclass(frozen=True)
-class _Part:
-    """A declaration with its tokens. `macro` is its name, if it is one."""
-
-    declaration: Declaration
-    code: TokenList
-    span: range
-    functions: tuple[FunctionOutline, ...]
-    macro: str | None = None
-
-
-def cuda_mutants(texts: Mapping[Path, str], compiled: Collection[Line]) -> tuple[list[Mutant], list[Declaration]]:
-    """`compiled` are lines that some kernel has code from: they are device code, however they are declared."""
-    parts = [part for file, text in texts.items() for part in _parts(file, text)]
-    macros = [part for part in parts if part.macro]
-    marks = _macros_for_device(macros)
-
-    def is_device(part: _Part, function: FunctionOutline) -> bool:
-        marked = any(word in marks or _DEVICE.fullmatch(word) for word in part.code.words(function.head))
-        return marked or (not part.macro and any(line in compiled for line in _lines(part, function.body)))
-
-    device = [(part, function) for part in parts for function in part.functions if is_device(part, function)]
-    used = _with_macros((part.code.words(range(each.head.start, each.body.stop)) for part, each in device), macros)
-    found = [(part, piece) for part, function in device for piece in _function_pieces(part.code, function)]
-    defining = {part.declaration for part, _ in device}
-    for part in macros:
-        if part.macro in used and part.macro not in marks and part.declaration not in defining:
-            found += [(part, piece) for piece in pieces(part.code, part.span)]
-    uses = _uses(parts)
-    mutants = [mutant for part, piece in found for mutant in _mutants(texts[part.declaration.file], part, piece, uses)]
-    return mutants, [part.declaration for part in parts]
-
-
-def _parts(file: Path, text: str) -> Iterator[_Part]:
-    code, macros = tokenize(text)
-    for entry in outline(code, range(len(code.tokens))):
-        yield _Part(Declaration(file, entry.names, code.words(entry.span)), code, entry.span, entry.functions)
-    for macro in macros:
-        body, span = macro.body, range(len(macro.body.tokens))
-        entries = [entry for entry in outline(body, span) if any(map(_DEVICE.fullmatch, body.words(entry.span)))]
-        functions = tuple(function for entry in entries for function in entry.functions)
-        words = body.words(span) | ({PASTES} & set(body.texts(span)))
-        names = frozenset() if functions else frozenset([macro.name])  # what it defines has a name from elsewhere
-        yield _Part(Declaration(file, names, words), body, span, functions, macro.name)
-
-
-def _macros_for_device(macros: list[_Part]) -> set[str | None]:
-    """Those that stand for `__device__` or `__global__`."""
-    marks: set[str | None] = set()
-    while more := {
-        part.macro
-        for part in macros
-        if part.macro not in marks and any(word in marks or _DEVICE.fullmatch(word) for word in part.declaration.words)
-    }:
-        marks |= more
-    return marks
-
-
-def _with_macros(groups: Iterable[frozenset[str]], macros: list[_Part]) -> set[str]:
-    """The words, and those of the macros that they name."""
-    words = set[str]().union(*groups)
-    while more := {word for part in macros if part.macro in words for word in part.declaration.words} - words:
-        words |= more
-    return words
-
-
-def _uses(parts: list[_Part]) -> dict[str, frozenset[Line]]:
-    """For each macro, the lines outside macros on which it is expanded."""
-    inner: defaultdict[str, set[str]] = defaultdict(set)
-    for part in parts:
-        if part.macro:
-            inner[part.macro] |= part.declaration.words
-    direct: defaultdict[str, set[Line]] = defaultdict(set)
-    for part in parts:
-        for at in () if part.macro else part.span:
-            if part.code[at].text in inner:
-                direct[part.code[at].text].add((part.declaration.file.name, part.code[at].line))
-    uses = dict.fromkeys(inner, frozenset[Line]())
-    for name, lines in direct.items():
-        expanded = {name}
-        while more := {word for each in expanded for word in inner[each] if word in uses} - expanded:
-            expanded |= more
-        uses |= {each: uses[each] | lines for each in expanded}
-    return uses
-
-
-def _function_pieces(code: TokenList, function: FunctionOutline) -> list[Statement]:
-    whole = range(function.head.start, function.body.stop)
-    initializers = [Statement("value", function.initializers, whole)] if function.initializers else []
-    return initializers + pieces(code, function.body)
-
-
-def _mutants(text: str, part: _Part, piece: Statement, uses: Mapping[str, frozenset[Line]]) -> Iterator[Mutant]:
-    code = part.code
-    if part.macro:
-        statement = block = uses[part.macro]
-    else:
-        section = code[piece.span.start].section
-        statement = _lines(part, piece.span)
-        block = statement | _lines(part, [at for at in piece.block if code[at].section == section])
-    declares = piece.role in ("action", "start") or any(
-        code[at].text in ("=", ":") for at in code.outermost(piece.span)
-    )
-    for change in (*piece_changes(text, code, piece, part.span), *token_changes(code, piece.span, declares)):
-        yield Mutant(text, change, part.declaration, statement, block)
-
-
-def _lines(part: _Part, positions: Iterable[int]) -> frozenset[Line]:
-    name = part.declaration.file.name
-    return frozenset((name, part.code[at].line) for at in positions)

@@ -27,7 +27,7 @@ class Fate(StrEnum):
 
     @property
     def counts(self) -> bool:
-        """Whether the score is about it: no case could notice the others."""
+        """Whether it counts towards the score. No case could notice a mutant that is unchanged or invalid."""
         return self not in (Fate.UNCHANGED, Fate.INVALID)
 
 
@@ -50,9 +50,9 @@ class MutantResult(BaseModel):
     source: str = ""  # a digest of the unchanged file
 
 
-def score(judgements: Iterable[MutantResult]) -> tuple[int, int]:
+def score(results: Iterable[MutantResult]) -> tuple[int, int]:
     """How many were killed, and of how many."""
-    fates = [each.verdict for each in judgements if each.verdict.counts]
+    fates = [each.verdict for each in results if each.verdict.counts]
     return fates.count(Fate.KILLED), len(fates)
 
 
@@ -74,10 +74,10 @@ class Ledger(ClaimedFolder):
         stored = self._read()
         return {each.id: each for each in stored.mutants} if stored else {}
 
-    def write(self, judgements: Sequence[MutantResult], seed: int, chosen: int) -> None:
-        killed, counted = score(judgements)
-        stored = _Stored(format=1, seed=seed, chosen=chosen, killed=killed, counted=counted, mutants=list(judgements))
-        self._write_reports({JSON: json.dumps(stored.model_dump(), indent=1) + "\n", CSV: _table(judgements)})
+    def write(self, results: Sequence[MutantResult], seed: int, chosen: int) -> None:
+        killed, counted = score(results)
+        stored = _Stored(format=1, seed=seed, chosen=chosen, killed=killed, counted=counted, mutants=list(results))
+        self._write_reports({JSON: json.dumps(stored.model_dump(), indent=1) + "\n", CSV: _table(results)})
 
     def _vouches_for_itself(self) -> bool:
         return self._read() is not None
@@ -89,8 +89,8 @@ class Ledger(ClaimedFolder):
             return None
 
 
-def _table(judgements: Sequence[MutantResult]) -> str:
+def _table(results: Sequence[MutantResult]) -> str:
     table = io.StringIO()
-    rows = [map(as_cell, each.model_dump().values()) for each in judgements]
+    rows = [map(as_cell, each.model_dump().values()) for each in results]
     csv.writer(table, lineterminator="\n").writerows([MutantResult.model_fields, *rows])
     return printable(table.getvalue())

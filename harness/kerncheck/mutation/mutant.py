@@ -86,7 +86,7 @@ class Mutant:
 
 
 def identified(mutants: Iterable[Mutant]) -> dict[str, Mutant]:
-    """By `file:line:column:operator`, in the order of the source. A file has as much of its path as tells it apart."""
+    """The mutants by id, `file:line:column:operator`, in source order. `file` is just long enough to be unique."""
     ordered = sorted(mutants, key=lambda mutant: (mutant.file, mutant.change.start, mutant.change.operator))
     files = {mutant.file for mutant in ordered}
     names = {file: _short_name(file, files - {file}) for file in files}
@@ -94,7 +94,7 @@ def identified(mutants: Iterable[Mutant]) -> dict[str, Mutant]:
 
 
 def is_meant(pattern: str, name: str, mutant: Mutant) -> bool:
-    """`pattern` is an operator, or the start of an id up to a colon. Its file may be any end of the file's path."""
+    """Whether `pattern` is the mutant's operator, or its id up to a colon with any end of the file's path."""
     file, *rest = pattern.split(":")
     place = name.split(":")[-3:]
     parts = Path(file).parts
@@ -103,16 +103,16 @@ def is_meant(pattern: str, name: str, mutant: Mutant) -> bool:
 
 
 def sample(mutants: Mapping[str, Mutant], count: int | None, seed: int) -> dict[str, Mutant]:
-    """Each is as likely as any other. A smaller sample is part of a larger one, and edits elsewhere leave it be."""
+    """A uniform sample. A smaller one is part of a larger one, and edits to other lines do not change it."""
     seen: Counter[object] = Counter()
 
-    def lot(name: str) -> bytes:
+    def rank(name: str) -> bytes:
         mutant = mutants[name]
         key = (seed, mutant.file.name, mutant.before, mutant.after)
         seen[key] += 1
         return hashlib.sha256(ascii((key, seen[key])).encode()).digest()
 
-    return {name: mutants[name] for name in sorted(mutants, key=lot)[:count]}
+    return {name: mutants[name] for name in sorted(mutants, key=rank)[:count]}
 
 
 def _short_name(file: Path, others: set[Path]) -> str:

@@ -27,7 +27,7 @@ from kerncheck.workers.children import start_child, stop_child
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.stopping import raise_if_cancelled
 
-_PATIENCE = 900.0  # seconds for one kernel
+_BUILD_TIMEOUT = 900.0  # seconds for one kernel
 
 
 @dataclass(frozen=True)
@@ -41,7 +41,7 @@ class Built:
 
 
 class MutantBuilder:
-    """What it builds is in the compile cache afterwards, where a worker with the same edits finds it."""
+    """Builds edited kernels in a child process. A worker with the same edits then finds them in the compile cache."""
 
     def __init__(self, settings: Settings, arch: str, edits: Mapping[Path, str]) -> None:
         self._arguments = (settings.cuda_home, arch, edits)
@@ -57,13 +57,13 @@ class MutantBuilder:
             connection.close()
 
     def build(self, instance: Instance) -> Built:
-        connection, deadline = self._connection(), time.monotonic() + _PATIENCE
+        connection, deadline = self._connection(), time.monotonic() + _BUILD_TIMEOUT
         try:
             connection.send(instance)
             while not connection.poll(0.1):
                 raise_if_cancelled()
                 if time.monotonic() > deadline:
-                    raise CompileError(f"the compiler does not finish {instance[1]} within {_PATIENCE:g} s")
+                    raise CompileError(f"the compiler does not finish {instance[1]} within {_BUILD_TIMEOUT:g} s")
             answer = connection.recv()
         except (EOFError, OSError):
             raise CompileError(f"the compiler dies on {instance[1]}") from None
@@ -96,6 +96,8 @@ def _serve(connection: Connection, cuda_home: Path | None, arch: str, edits: Map
 
 
 class MutationPlan:
+    """The launched kernels as they build unchanged, the mutants of their files, and which may change which."""
+
     def __init__(self, witnesses: Sequence[Witness], settings: Settings, arch: str) -> None:
         self.witnesses, self.settings, self.arch = witnesses, settings, arch
         with MutantBuilder(settings, arch, {}) as builder:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from kerncheck.compile.output import closing_brace
 from kerncheck.mutation.mutant import Declaration, Mutant, Operator, Replacement
 
 _NO_CODE = re.compile(r'//[^\n]*|/\*.*?\*/|"[^"\n]*"|^[ \t]*\.(?:loc|file)\b[^\n]*', re.DOTALL | re.MULTILINE)
@@ -25,22 +26,13 @@ def ptx_mutants(file: Path, text: str) -> tuple[list[Mutant], list[Declaration]]
     mutants, declarations, outside, end = [], [], [], 0
     for function in _FUNCTION.finditer(code):
         outside += re.findall(r"=[^;]*", code[end : function.start()])
-        end = _closing(code, function.end())
+        end = closing_brace(code, function.end())
         words = frozenset(re.findall(r"[\w$]+", code[function.end() : end]))
         declarations.append(owner := Declaration(file, frozenset([function[1]]), words))
         for instruction in _INSTRUCTION.finditer(code, function.end(), end):
             mutants += [Mutant(text, change, owner) for change in _changes(instruction)]
     tables = frozenset(re.findall(r"[\w$]+", " ".join(outside)))  # a variable may start as a function's address
     return mutants, [*declarations, Declaration(file, frozenset(), tables)]
-
-
-def _closing(code: str, start: int) -> int:
-    depth = 1
-    for brace in re.compile(r"[{}]").finditer(code, start):
-        depth += 1 if brace[0] == "{" else -1
-        if depth == 0:
-            return brace.start()
-    return len(code)
 
 
 def _changes(instruction: re.Match[str]) -> Iterator[Replacement]:

@@ -17,7 +17,7 @@ _NO_CODE = re.compile(r"^\s*\.(?:loc|file)\b.*|//.*|\.section\s+\.debug\w+\s*\{[
 
 
 def without_other_kernels(ptx: str, symbol: str) -> str:
-    """The PTX of a file has all its kernels that are no templates, whichever one was asked for."""
+    """Empties the other kernels. A file's PTX has all that are not templates, whichever one was asked for."""
     pieces, done, depth, is_other = [], 0, 0, False
     for mark in _NESTING.finditer(ptx):
         if mark[1]:
@@ -42,12 +42,12 @@ def compiled_lines(ptx: str) -> frozenset[Line]:
 
 
 def code_digest(ptx: str) -> str:
-    """The same for two texts that differ only in comments and in the source lines that they name."""
+    """A digest of the PTX that ignores comments and source lines."""
     return hashlib.sha256(" ".join(_NO_CODE.sub("", ptx).split()).encode(errors="replace")).hexdigest()
 
 
 def reachable(kernel: str, words: Iterable[str], declarations: Collection[Declaration]) -> set[Declaration]:
-    """Those that the function `kernel` may use, given `words` from its template arguments and options."""
+    """The declarations that the function `kernel` may use, given `words` from its template arguments and options."""
     named: defaultdict[str, list[Declaration]] = defaultdict(list)
     for declaration in declarations:
         for name in declaration.names or ("",):

@@ -25,8 +25,8 @@ _KEPT = 600.0  # seconds
 
 
 @contextlib.contextmanager
-def scratch_cache() -> Iterator[Callable[[], None]]:
-    """Processes that start meanwhile use it. It gives a function that removes what is too old to be of use."""
+def _scratch_cache() -> Iterator[Callable[[], None]]:
+    """Gives new processes a temporary compile cache, and yields a function that removes its old entries."""
     own, before = cache.folder(), os.environ.get(_VARIABLE)
     with tempfile.TemporaryDirectory(prefix="kerncheck-mutants-", ignore_cleanup_errors=True) as scratch:
         os.environ[_VARIABLE] = scratch
@@ -53,23 +53,23 @@ def clean_pass(
     return results, [witness for own in witnesses for witness in own]
 
 
-def choose(ground: MutationPlan, only: Collection[str], count: int | None) -> list[str]:
+def choose(plan: MutationPlan, only: Collection[str], count: int | None) -> list[str]:
     """The ids of a sample of the mutants that any of `only` means, or of all."""
-    mutants = ground.mutants
+    mutants = plan.mutants
     for pattern in only:
         if not any(is_meant(pattern, name, mutant) for name, mutant in mutants.items()):
-            hint = suggestion(pattern, [*Operator, *(file.name for file in ground.texts), *mutants])
+            hint = suggestion(pattern, [*Operator, *(file.name for file in plan.texts), *mutants])
             raise SetupError(f"--only {pattern!r} matches none of the {len(mutants):,} mutants.{hint}")
     meant = {
         name: mutant
         for name, mutant in mutants.items()
         if not only or any(is_meant(pattern, name, mutant) for pattern in only)
     }
-    return list(sample(meant, count, ground.settings.seed))
+    return list(sample(meant, count, plan.settings.seed))
 
 
 def judge(
-    ground: MutationPlan,
+    plan: MutationPlan,
     chosen: Sequence[str],
     kept: Mapping[str, MutantResult],
     record: Callable[[Sequence[MutantResult]], None],
@@ -79,18 +79,18 @@ def judge(
     judged, lock = dict(kept), threading.Lock()
 
     def so_far() -> list[MutantResult]:
-        return [judged[name] for name in ground.mutants if name in judged]
+        return [judged[name] for name in plan.mutants if name in judged]
 
     def attempt(name: str, notify: Notify) -> MutantResult:
-        judgement = MutantTester(name, ground).run(notify)
+        result = MutantTester(name, plan).run(notify)
         with lock:
-            judged[name] = judgement
+            judged[name] = result
             record(so_far())
             prune()
-        return judgement
+        return result
 
-    with scratch_cache() as prune:
+    with _scratch_cache() as prune:
         jobs = [(name, partial(attempt, name)) for name in chosen if name not in kept]
-        run_jobs(jobs, ground.settings.jobs, listener)
+        run_jobs(jobs, plan.settings.jobs, listener)
     record(so_far())
     return so_far()

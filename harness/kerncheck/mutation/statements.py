@@ -1,4 +1,4 @@
-"""Splits a C++ file into declarations and functions, and a body into the pieces that a mutation works on."""
+"""Splits a C++ file into declarations and functions, and a body into the statements that a mutation works on."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
@@ -27,8 +27,8 @@ class Statement:
     block: range  # the statements that are compiled whenever this one is
 
 
-def pieces(code: TokenList, block: range) -> list[Statement]:
-    """Those of the statements in `block`, of the blocks inside them, and of their lambdas."""
+def statements_in(code: TokenList, block: range) -> list[Statement]:
+    """The statements and conditions in `block`, with those of its inner blocks and lambdas."""
     parser = _Parser(code)
     parser.block(block)
     return parser.found
@@ -41,7 +41,7 @@ def lambda_body(code: TokenList, at: int) -> range | None:
         return None
     for each in code.outermost(range(at, len(code.tokens))):
         if code[each].text == "{":
-            return range(each + 1, code.past(each) - 1)
+            return code.inside(each)
         if code[each].text in (";", ",", ")", "=", "}"):
             break
     return None
@@ -62,7 +62,7 @@ class _Parser:
     def _statement(self, at: int, block: range) -> int:
         code, text = self.code, self.code[at].text
         if text == "{":
-            self.block(range(at + 1, code.past(at) - 1))
+            self.block(code.inside(at))
             return code.past(at)
         if text == "if":
             return self._conditional(at, block)
@@ -145,7 +145,7 @@ class FunctionOutline:
 
 
 @dataclass(frozen=True)
-class Declaration:
+class DeclarationOutline:
     """A declaration. A class's `functions` are its members'. `names` errs towards too many, or is empty if in doubt."""
 
     span: range
@@ -153,17 +153,17 @@ class Declaration:
     functions: tuple[FunctionOutline, ...] = ()
 
 
-def outline(code: TokenList, span: range) -> Iterator[Declaration]:
+def outline(code: TokenList, span: range) -> Iterator[DeclarationOutline]:
     """The declarations in `span`, and in its namespaces."""
     head: list[int] = []
     members: tuple[FunctionOutline, ...] = ()
     for at in code.outermost(span):
         text = code[at].text
         texts = [code[each].text for each in head] if text in ("{", ";", ":") else []
-        inside = range(at + 1, code.past(at) - 1)
+        inside = code.inside(at)
         if text == ";" or (text == ":" and texts[-1:] in (["public"], ["private"], ["protected"])):
             if head:
-                yield Declaration(range(head[0], at), _declared(code, [*head, at]), members)
+                yield DeclarationOutline(range(head[0], at), _declared(code, [*head, at]), members)
             head, members = [], ()
         elif text != "{":
             head.append(at)
@@ -174,7 +174,7 @@ def outline(code: TokenList, span: range) -> Iterator[Declaration]:
             colon = next((each for each in head if code[each].text == ":"), at)
             function = FunctionOutline(range(head[0], colon), range(colon + 1, at), inside)
             names = _function_names(code, [each for each in head if each < colon])
-            yield Declaration(range(head[0], code.past(at)), names, (function,))
+            yield DeclarationOutline(range(head[0], code.past(at)), names, (function,))
             head, members = [], ()
         else:
             if _CLASSES & set(texts):

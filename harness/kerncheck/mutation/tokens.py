@@ -54,6 +54,10 @@ class TokenList:
         """The position after this token, or after the brackets or template arguments that it opens."""
         return (self._template_end(at) if self[at].text == "<" else max(at, self.partners.get(at, at))) + 1
 
+    def inside(self, opening: int) -> range:
+        """The positions between this bracket and its partner."""
+        return range(opening + 1, self.past(opening) - 1)
+
     def outermost(self, span: range) -> Iterator[int]:
         """The positions in `span` that lie in no brackets of its own. An opening bracket stands for its pair."""
         at = span.start
@@ -68,7 +72,7 @@ class TokenList:
         return frozenset(self[at].text for at in span if self[at].kind == "word")
 
     def _template_end(self, opening: int) -> int:
-        """`opening` itself, if it seems to be a comparison. Only the compiler could be sure."""
+        """The position of the `>` that closes template arguments, or `opening` if it seems to be a comparison."""
         name = self[opening - 1]
         if name.kind != "word":
             return opening
@@ -98,7 +102,7 @@ class Macro:
 class _Conditional:
     start: int  # of the present branch, among the tokens
     discards: bool  # the present branch
-    lopsided: bool = False  # an earlier branch opened or closed a bracket for all of them
+    unbalanced: bool = False  # an earlier branch opened or closed a bracket for all of them
 
 
 @dataclass
@@ -119,9 +123,9 @@ class _Reader:
             excess = sum(
                 (each.text in _CLOSERS) - (each.text in _CLOSERS.values()) for each in self.tokens[last.start :]
             )
-            lopsided = last.lopsided or excess != 0
+            unbalanced = last.unbalanced or excess != 0
             if name != "endif":
-                self.conditionals.append(_Conditional(len(self.tokens), lopsided, lopsided))
+                self.conditionals.append(_Conditional(len(self.tokens), unbalanced, unbalanced))
         elif any(each.discards for each in self.conditionals):
             return
         elif name == "define" and line[2:]:

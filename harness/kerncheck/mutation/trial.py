@@ -19,21 +19,23 @@ from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.stopping import CancelledError
 from kerncheck.workers.worker import Worker
 
-_CHOSEN = 48  # so many are chosen one by one; the rest follow case by case, the cheap ones first
-_MOST_TRAITS = 4  # or a case would go first for having many params
-# Seconds, roughly.
-_A_BUILD, _A_WORKER, _AN_EXAMPLE = 0.5, 0.5, 0.1
+_MOST_RANKED = 48  # After so many examples the rest follow case by case, the cheap ones first.
+_MOST_TRAITS = 4  # Without a cap, a case would go first just for having many params.
+_BUILD_SECONDS, _WORKER_SECONDS, _EXAMPLE_SECONDS = 0.5, 0.5, 0.1  # rough costs
 
 # An example that took under a second unchanged gets this limit, if `--timeout` is longer.
 _QUICK, _QUICK_LIMIT = 1.0, 10.0
-_MOST_OBSTACLES = 12
+_MOST_FAILURES = 12
 _MOST_WORKERS = 4  # alive at once, for one mutant
 
 
-def in_order(
+def _most_promising_first(
     witnesses: Sequence[Witness], near: Collection[Instance], changed: Callable[[Instance], bool | None]
 ) -> Iterator[Witness]:
-    """`near` kernels hold the mutant. `changed` says whether it changes a kernel, or None while that is not built."""
+    """Orders the examples by how much new they try for their cost.
+
+    The `near` kernels hold the mutant. `changed` says whether it changes a kernel, or None while that is not built.
+    """
     waiting = list(witnesses)
     shapes = {witness: _shapes(witness, near) for witness in waiting}
     seen: set[Hashable] = set()
@@ -41,11 +43,11 @@ def in_order(
     built: set[Instance] = set()
 
     def worth(witness: Witness) -> float:
-        setup = _A_BUILD * len(witness.instances - built) + _A_WORKER * (id(witness.case) not in started)
-        news = len(shapes[witness] - seen) + min(len(_traits(witness) - seen), _MOST_TRAITS) / 2
-        return (0.1 + news) / (_AN_EXAMPLE + witness.seconds + setup)
+        setup = _BUILD_SECONDS * len(witness.instances - built) + _WORKER_SECONDS * (id(witness.case) not in started)
+        novelty = len(shapes[witness] - seen) + min(len(_traits(witness) - seen), _MOST_TRAITS) / 2
+        return (0.1 + novelty) / (_EXAMPLE_SECONDS + witness.seconds + setup)
 
-    for _ in range(_CHOSEN):
+    for _ in range(_MOST_RANKED):
         waiting = [each for each in waiting if any(changed(instance) is not False for instance in each.instances)]
         if not waiting:
             return
@@ -59,7 +61,7 @@ def in_order(
     for witness in sorted(waiting, key=lambda witness: witness.seconds):
         cases.setdefault(id(witness.case), []).append(witness)
     for cheap in (True, False):
-        yield from (each for some in cases.values() for each in some if (each.seconds < _A_WORKER) == cheap)
+        yield from (each for some in cases.values() for each in some if (each.seconds < _WORKER_SECONDS) == cheap)
 
 
 def _shapes(witness: Witness, near: Collection[Instance]) -> set[Hashable]:
@@ -84,9 +86,9 @@ def _traits(witness: Witness) -> frozenset[Hashable]:
 
 
 class MutantTester:
-    def __init__(self, name: str, ground: MutationPlan) -> None:
-        self._name, self._ground, self._mutant = name, ground, ground.mutants[name]
-        self._exposed = ground.exposed_to(self._mutant)
+    def __init__(self, name: str, plan: MutationPlan) -> None:
+        self._name, self._plan, self._mutant = name, plan, plan.mutants[name]
+        self._exposed = plan.exposed_to(self._mutant)
         self._changed: dict[Instance, bool] = {}
         self._workers: dict[tuple[int, float], Worker] = {}
         self._examples = self._moved = 0  # examples that ran, and those in which some bit moved
@@ -114,13 +116,13 @@ class MutantTester:
             after=mutant.after,
             examples=self._examples,
             seconds=round(time.monotonic() - started, 2),
-            source=self._ground.digest(mutant.file),
+            source=self._plan.digest(mutant.file),
             **details,
         )
 
     def _search(self, notify: Notify) -> tuple[Fate, dict[str, str]]:
-        obstacles: list[KerncheckError] = []
-        total = sum(bool(witness.instances & self._exposed) for witness in self._ground.witnesses)
+        failures: list[KerncheckError] = []
+        total = sum(bool(witness.instances & self._exposed) for witness in self._plan.witnesses)
         for witness in self._witnesses():
             notify("checking", self._examples, total, 0)
             try:
@@ -129,35 +131,35 @@ class MutantTester:
             except (CompileError, CancelledError):
                 raise
             except KerncheckError as error:  # another example may yet have a finding
-                obstacles.append(error)
-                if len(obstacles) >= _MOST_OBSTACLES:
+                failures.append(error)
+                if len(failures) >= _MOST_FAILURES:
                     break
-        if errors := [each for each in obstacles if not isinstance(each, UnsupportedError)]:
+        if errors := [each for each in failures if not isinstance(each, UnsupportedError)]:
             raise errors[0]
-        if obstacles:
-            return Fate.UNSUPPORTED, {"message": str(obstacles[0])}
+        if failures:
+            return Fate.UNSUPPORTED, {"message": str(failures[0])}
         if self._examples:
             bits = f"bits move in {self._moved:,}" if self._moved else "no deterministic output's bits move"
             return Fate.SURVIVED, {"message": f"no finding in {counted(self._examples, 'example')}; {bits}"}
-        if self._mutant.block & self._ground.lines:
+        if self._mutant.block & self._plan.lines:
             return Fate.UNCHANGED, {"message": "the PTX of every launched kernel stays the same"}
         return Fate.UNREACHED, {"message": "no case launches a kernel that has code from here"}
 
     def _witnesses(self) -> Iterator[Witness]:
-        """All that launch a kernel whose PTX changes. Kernels are built as they are needed."""
-        ground, changed = self._ground, self._changed
-        builder = self._processes.enter_context(MutantBuilder(ground.settings, ground.arch, self._edits))
+        """The examples that launch a kernel whose PTX changes. Kernels are built as they are needed."""
+        plan, changed = self._plan, self._changed
+        builder = self._processes.enter_context(MutantBuilder(plan.settings, plan.arch, self._edits))
 
         def is_changed(instance: Instance) -> bool:
             if instance not in changed:
-                changed[instance] = builder.build(instance).digest != ground.built[instance].digest
+                changed[instance] = builder.build(instance).digest != plan.built[instance].digest
             return changed[instance]
 
-        nearest = ground.nearest_to(self._mutant)
-        exposed = [witness for witness in ground.witnesses if witness.instances & self._exposed]
+        nearest = plan.nearest_to(self._mutant)
+        exposed = [witness for witness in plan.witnesses if witness.instances & self._exposed]
         for near in (True, False):
             some = [witness for witness in exposed if bool(witness.instances & nearest) == near]
-            for witness in in_order(
+            for witness in _most_promising_first(
                 some, nearest or self._exposed, lambda each: changed.get(each) if each in self._exposed else False
             ):
                 if any(map(is_changed, sorted(witness.instances & self._exposed, key=str))):
@@ -169,7 +171,7 @@ class MutantTester:
         verdict = worker.examine(example)
         self._examples += 1
         self._moved += not witness.digests.items() <= verdict.output_digests.items()
-        backend = self._ground.settings.backend
+        backend = self._plan.settings.backend
         finding = next((each for each in verdict.findings if not accepted_by(case, each, example, backend)), None)
         if not verdict.fatal and verdict.launches and self._mutant.file not in worker.files_read:
             cause = f"the case no longer reads {display_path(self._mutant.file)}, so the mutant did not run"
@@ -180,7 +182,7 @@ class MutantTester:
         return {"case": case.name, "kind": finding.kind, "params": params, "message": finding.message}
 
     def _worker(self, witness: Witness) -> Worker:
-        settings = self._ground.settings
+        settings = self._plan.settings
         if witness.seconds < _QUICK:
             settings = replace(settings, timeout=min(settings.timeout, _QUICK_LIMIT))
         key = (id(witness.case), settings.timeout)

@@ -43,7 +43,7 @@ def run_clean(case: Case | BadCase, settings: Settings, witnesses: list[Witness]
     started = time.monotonic()
     search = Search(case.model_copy(update={"archs": ()}), settings, timed, wanted=tuple(Kind))
     search.run()
-    result = case_result(search, case.name, time.monotonic() - started)
+    result = case_result(search.result(), case.name, time.monotonic() - started)
     if result.status == "failed":
         finding = result.findings[0]
         reason = f"it fails on the unchanged source, so it cannot judge a mutant: {finding.kind}: {finding.message}"

@@ -15,7 +15,7 @@ from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.run import Demands
 from kerncheck.errors import SetupError, suggestion
 from kerncheck.kinds import Kind
-from kerncheck.reporting.folder import read_results
+from kerncheck.results.json_file import read_results
 from kerncheck.results.model import Skips
 from kerncheck.workers.settings import Settings
 

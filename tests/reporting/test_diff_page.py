@@ -4,7 +4,7 @@ import pytest
 
 from kerncheck.reporting.diff_report import render_html
 from kerncheck.results.diff.comparison import compare
-from kerncheck.results.source import ResultsSource
+from kerncheck.results.json_file import ResultsSource
 
 
 @pytest.mark.parametrize(("scheme", "is_light"), [("light", True), ("dark", False)])

@@ -8,7 +8,8 @@ import pytest
 
 from kerncheck.errors import SetupError
 from kerncheck.kinds import Kind
-from kerncheck.reporting.folder import MANIFEST, REPORTS, ResultsFolder, read_results
+from kerncheck.reporting.folder import MANIFEST, REPORTS, ResultsFolder
+from kerncheck.results.json_file import read_results
 from tests.conftest import environment
 
 

@@ -12,11 +12,11 @@ from markdown_it import MarkdownIt
 from kerncheck.errors import SetupError
 from kerncheck.kinds import Kind
 from kerncheck.reporting.csv_report import render_cases, render_findings
-from kerncheck.reporting.folder import ResultsFolder, read_results
+from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.reporting.html_report import coverage, render_html
 from kerncheck.reporting.junit_report import render_junit
 from kerncheck.reporting.markdown_report import render_markdown
-from kerncheck.results.json_file import render_json
+from kerncheck.results.json_file import read_results, render_json
 from kerncheck.results.model import CheckStatus, check_fields, finding_id
 from kerncheck.results.summary import exit_status, reproduce_command, verdict
 

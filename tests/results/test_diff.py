@@ -6,8 +6,8 @@ import pytest
 
 from kerncheck.results.diff.comparison import compare
 from kerncheck.results.diff.model import Change
+from kerncheck.results.json_file import ResultsSource
 from kerncheck.results.model import Results
-from kerncheck.results.source import ResultsSource
 
 
 def moved(stored, **changes):

@@ -33,7 +33,7 @@ def diff(
     from kerncheck.config import RunConfig
     from kerncheck.reporting.diff_report import PAGE, DiffFolder
     from kerncheck.results.diff.comparison import compare
-    from kerncheck.results.source import ResultsSource
+    from kerncheck.results.json_file import ResultsSource
 
     patterns = allow_bits or RunConfig().over_project().allow_bits or ()
     changes = compare(ResultsSource.read(base), ResultsSource.read(head), patterns)
@@ -61,11 +61,9 @@ def report(
     """Merge results folders, and render their reports again."""
     from kerncheck.cli.terminal import Terminal
     from kerncheck.config import RunConfig
-    from kerncheck.reporting.copy_reproducers import carry_reproducers
-    from kerncheck.reporting.folder import ResultsFolder
-    from kerncheck.results.json_file import RESULTS
+    from kerncheck.reporting.folder import ResultsFolder, carry_reproducers
+    from kerncheck.results.json_file import RESULTS, ResultsSource
     from kerncheck.results.merge import merge
-    from kerncheck.results.source import ResultsSource
     from kerncheck.results.summary import exit_status
 
     config = RunConfig(out=out, allow_skip=allow_skip, fail_on_skip=fail_on_skip).over_project()
@@ -91,7 +89,7 @@ def report(
 def _write_baseline(results: "Results", path: Path) -> int:
     """Findings may stand in a baseline. What was not checked may not: later runs would be compared with nothing."""
     from kerncheck.cli.terminal import Terminal
-    from kerncheck.reporting.baseline import BaselineFolder
+    from kerncheck.reporting.folder import BaselineFolder
     from kerncheck.results.json_file import RESULTS
     from kerncheck.results.summary import all_shortfalls, exit_status, tally
 

@@ -19,8 +19,9 @@ from kerncheck.errors import KerncheckError, display_path
 from kerncheck.events import Listener, Notify, unheard
 from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
-from kerncheck.reporting.folder import ResultsFolder, read_results
+from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.corpus import Corpus
+from kerncheck.results.json_file import read_results
 from kerncheck.results.model import DRAWS, CaseResult, Results, Skips
 from kerncheck.workers.settings import Settings
 

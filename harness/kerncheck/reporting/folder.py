@@ -1,4 +1,4 @@
-"""The folder that a run writes. Only files that kerncheck wrote are ever replaced or removed."""
+"""The folders of results and of baselines. Only files that kerncheck wrote are ever replaced or removed."""
 
 import importlib
 import itertools
@@ -6,18 +6,23 @@ import os
 import re
 import tempfile
 from pathlib import Path
+from typing import Any
 
+from kerncheck.case.reproducer import relocated_text
+from kerncheck.errors import CaseError
 from kerncheck.kinds import Kind
 from kerncheck.reporting.junit_report import render_junit
 from kerncheck.reporting.markdown_report import render_markdown
-from kerncheck.results.json_file import RESULTS, read_results, render_json
-from kerncheck.results.model import REPRODUCER, Results
+from kerncheck.results.json_file import RESULTS, ResultsSource, render_json, render_packed
+from kerncheck.results.model import REPRODUCER, CaseResult, Results, StoredFinding
 from kerncheck.results.output_lock import ClaimedFolder, digest_of, replace_file
-
-__all__ = ["ResultsFolder", "read_results"]
 
 MANIFEST = ".kerncheck-manifest.json"
 REPORTS = (RESULTS, "report.html", "cases.csv", "findings.csv", "junit.xml", "summary.md")
+
+# A baseline has no timings, so that it changes only when the results do.
+_NOT_OF_A_CASE = ("description", "seconds", "notes", "printed", "ulps")
+_NOT_OF_A_FINDING = {"values", "layout", "first_params", "reproducer", "source", "map", "worst", "largest"}
 
 
 class ResultsFolder(ClaimedFolder):
@@ -118,3 +123,46 @@ class ResultsFolder(ClaimedFolder):
 def _slug(text: str) -> str:
     """A part of a file's name: no separator, no leading dot or dash, and short enough for three to fit."""
     return re.sub(r"[^\w.]+", "-", text).encode()[:80].decode(errors="ignore").strip(".-")
+
+
+def carry_reproducers(folder: ResultsFolder, source: ResultsSource, case: CaseResult) -> CaseResult:
+    """Copies a case's reproducers from `source` into `folder`. One that cannot be copied is dropped, with a note."""
+    notes = list(case.notes)
+    stays = source.folder.resolve() == folder.path.resolve()
+
+    def carried(finding: StoredFinding) -> StoredFinding:
+        path, name = source.reproducer(finding), None
+        if finding.reproducer is None or (path and stays):
+            return finding
+        try:
+            if path is None:
+                raise CaseError(f"{finding.reproducer} is not a file in the repro/ of {source.name}")
+            text = relocated_text(path, folder.repro_folder, case.file)
+            name = folder.add_reproducer(case.name, finding.kind, finding.output, text)
+        except CaseError as error:
+            notes.append(f"The reproducer of its {finding.kind} finding was left out: {error}")
+        return finding.model_copy(update={"reproducer": name})
+
+    findings, known = tuple(map(carried, case.findings)), tuple(map(carried, case.known))
+    return case.model_copy(update={"findings": findings, "known": known, "notes": tuple(notes)})
+
+
+class BaselineFolder(ClaimedFolder):
+    """Holds only a `results.json`, cut down to what `diff` and `run --baseline` read, for committing."""
+
+    reports = (RESULTS,)
+
+    def write(self, results: Results) -> None:
+        slim = results.model_copy(update={"cases": tuple(map(_slim_case, results.cases))})
+        self._write_reports({RESULTS: render_packed(slim)})
+
+    def _check_ownership(self) -> None:
+        super()._check_ownership()
+        if all((self.path / name).exists() for name in REPORTS):
+            raise self._refusal("it holds a run's full results, which a baseline would replace")
+
+
+def _slim_case(case: CaseResult) -> CaseResult:
+    left_out: Any = {"findings": {"__all__": _NOT_OF_A_FINDING}, "known": {"__all__": _NOT_OF_A_FINDING}}
+    left_out["runs"] = {"__all__": {"error_ratio"}}
+    return CaseResult.model_validate(case.model_dump(exclude=left_out | dict.fromkeys(_NOT_OF_A_CASE, True)))

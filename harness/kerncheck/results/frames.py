@@ -13,8 +13,8 @@ from typing import Any, get_args
 import pandas as pd
 
 from kerncheck.kinds import Kind
+from kerncheck.results.json_file import ResultsSource
 from kerncheck.results.model import CaseResult, Outcome, Status
-from kerncheck.results.source import ResultsSource
 from kerncheck.results.summary import describe_drawn, describe_params, gap_lines, printable, reproduce_command
 
 TEXT = "string[python]"  # Arrow's strings cannot hold a file name that is not UTF-8

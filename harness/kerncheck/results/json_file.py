@@ -2,14 +2,16 @@
 
 import json
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 
 from pydantic import Field, ValidationError
 
 from kerncheck.errors import SetupError, display_path
-from kerncheck.results.model import FORMAT, Record, Results, Stored
+from kerncheck.results.model import FORMAT, REPRODUCER, Record, Results, Stored, StoredFinding
 
 T = TypeVar("T")
 
@@ -22,6 +24,30 @@ _PACKED = {"runs": ("params", "values", "layout"), "kernels": ()}  # with the ma
 _ABSENT: Record = {}  # the cell of a record that lacks the column; no value is a mapping
 _LEAST_USES = 3  # how often a column's words must recur, on average, to be listed
 _LEAST_RECORD = 64  # bytes that any record takes, beside those that `_unpack` counts
+
+
+@dataclass(frozen=True)
+class ResultsSource:
+    """Stored results as a command's input. They are untrusted, so no name in them may lead out of their folder."""
+
+    name: str  # as the user gave it
+    folder: Path
+    results: Results
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        """`path` is a results folder, or a `results.json` under any name."""
+        results = read_results(path)
+        return cls(display_path(path), path if path.is_dir() else path.parent, results)
+
+    def reproducer(self, finding: StoredFinding) -> Path | None:
+        """The finding's reproducer, if it is a plain file in this folder's own `repro/`."""
+        if finding.reproducer is None or not REPRODUCER.fullmatch(finding.reproducer):
+            return None
+        path = self.folder / finding.reproducer
+        # os.path answers False where pathlib raises: for a name that is too long.
+        is_plain = not os.path.islink(path.parent) and not os.path.islink(path) and os.path.isfile(path)  # noqa: PTH113, PTH114
+        return path if is_plain else None
 
 
 def read_results(folder: Path) -> Results:

@@ -8,8 +8,8 @@ from typing import get_args
 from kerncheck.errors import SetupError
 from kerncheck.kinds import Kind
 from kerncheck.results.comparability import SHARD_KEY, Shards, example_key, platform_of, shards_of
+from kerncheck.results.json_file import ResultsSource
 from kerncheck.results.model import CaseResult, CheckStatus, Results, Skips, StoredFinding, StoredUlps, check_fields
-from kerncheck.results.source import ResultsSource
 
 _MISSING = "missing shards"  # the name of the case that stands in for them, so that every report shows an error
 _SHARDS_NAMED = 20

@@ -12,8 +12,8 @@ from kerncheck.kinds import Kind
 from kerncheck.results.diff.losses import acceptance
 from kerncheck.results.diff.model import Change, DiffEntry
 from kerncheck.results.diff.pairing import ExamplePair
+from kerncheck.results.json_file import ResultsSource
 from kerncheck.results.model import CaseResult, StoredFinding, StoredKernel
-from kerncheck.results.source import ResultsSource
 from kerncheck.results.summary import counted, describe_kind, finding_text, known_text
 
 _FEWEST_EXAMPLES = 3

@@ -12,8 +12,8 @@ from kerncheck.results.diff.losses import Loss, acceptance, lost_bits, spread_fi
 from kerncheck.results.diff.model import FAILING, Change, Compared, Diff, DiffEntry
 from kerncheck.results.diff.pairing import ExamplePair, match_examples, match_kernels, match_outputs, pair_cases
 from kerncheck.results.frames import example_frame, kernel_frame
+from kerncheck.results.json_file import ResultsSource
 from kerncheck.results.model import CaseResult
-from kerncheck.results.source import ResultsSource
 from kerncheck.results.summary import counted, describe_kind
 
 _CHECKED = ("passed", "failed")

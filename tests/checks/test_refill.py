@@ -105,3 +105,15 @@ def test_a_cache_by_address_is_found(project, backend):
 @pytest.mark.parametrize("name", SILENT)
 def test_stays_silent(project, backend, name):
     project.check(SILENT[name], backend=backend).passes("accuracy", "clobbered")
+
+
+def test_a_fault_that_only_the_second_values_show_is_not_blamed_on_state(project):
+    text = """
+        inputs: {x: {shape: [1]}}
+        target: {expr: "x.relu()"}
+        reference: {expr: "x.abs()"}
+        draw: false
+        examples: [{seed: 0}]  # positive, and negative under the next seed
+    """
+    message = project.check(text).finding("accuracy")["message"]
+    assert "next seed" in message and "refilled" not in message

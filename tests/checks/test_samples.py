@@ -50,3 +50,13 @@ def test_torch_sample(project, backend, name, expect):
     assert run.kinds & set(expect.split("|")), run.text
     finding = run.case["findings"][0]
     assert finding["kind"] in project.reproduce(run, finding).kinds
+
+
+@pytest.mark.parametrize(("name", "expect"), expectations("verdicts"))
+def test_verdict_sample(project, name, expect):
+    if name == "top_of_range_not_run.yaml":
+        pytest.skip("it takes a minute; tests/engine/test_range_tops.py does the same on a smaller scale")
+    count = 100 if name.startswith(("cuda_bf16", "tiny_scale", "swapped_strides.", "kept_workspace.")) else 30
+    run = project.command("run", SAMPLES / "verdicts" / name, "--backend", "cpu", "--examples", count)
+    verdicts = {"passed": {"pass"}, "skipped": {"unchecked"}, "error": {"error", "unchecked"}}
+    assert (verdicts.get(run.case["status"]) or run.kinds) & set(expect.split("|")), run.text

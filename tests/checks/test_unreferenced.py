@@ -11,12 +11,16 @@ def case(expr, x=""):
     """
 
 
-@pytest.mark.parametrize("expr", ["x * math.nan", "x.sqrt()", "x * math.nan if fast else x"])
+@pytest.mark.parametrize("expr", ["x * math.nan", "x.sqrt()", "x.abs() + math.inf", "x * math.nan if fast else x"])
 def test_nan_in_most_examples_is_a_finding_that_suggests_a_range(project, backend, expr):
     run = project.check(case(expr), backend=backend)
     finding = run.finding("nonfinite")
     assert "`range`" in finding["message"]
     assert project.reproduce(run, finding, backend=backend).finding("nonfinite")["id"] == finding["id"]
+
+
+def test_a_mask_of_infinities_passes(project):
+    project.check(case("x.masked_fill(torch.arange(3)[:, None] > 1, -math.inf)")).passes()
 
 
 def test_a_range_that_keeps_to_the_domain_passes(project):

@@ -193,6 +193,27 @@ def test_a_prebuilt_library_that_launched_nothing_is_a_skip(project, function, h
     assert run.case["status"] == status, run.text
 
 
+@pytest.mark.skipif(not shutil.which("cc"), reason="it needs a C compiler")
+@pytest.mark.parametrize(("body", "status"), [("torch.empty(x.shape)", "failed"), ("torch.ops.k.op(x)", "skipped")])
+def test_a_prebuilt_library_of_ops_excuses_only_a_target_that_calls_such_an_op(project, body, status):
+    project.write("k.c", LIBRARY % '__attribute__((section(".nv_fatbin")))')
+    subprocess.run(["cc", "-shared", "-fPIC", "k.c", "-o", "libk.so"], check=True)
+    project.write(
+        "ops.py",
+        f"""
+        import torch
+        torch.ops.load_library("libk.so")
+        torch.library.define("k::op", "(Tensor x) -> Tensor")
+        torch.library.impl("k::op", "cpu", lambda x: torch.empty(x.shape))
+
+        def op(x):
+            return {body}
+        """,
+    )
+    run = project.check(case("ops.py:op", more="draw: false\nexamples: [{rows: 2, cols: 3}]"))
+    assert run.case["status"] == status, run.text
+
+
 @pytest.mark.gpu
 def test_a_graph_capture_is_a_skip(project):
     project.write(

@@ -191,3 +191,18 @@ def test_a_cast_to_an_inputs_type_that_ends_the_reference_declares_the_result():
         return (x * gate.exp().sigmoid()).to(x.dtype)
 
     assert wrong(reference, lambda x, gate: reference(x, gate.to(BF16)), *data(BF16, torch.float32)) == []
+
+
+@pytest.mark.parametrize(
+    ("dtype", "target", "reference", "kinds"),
+    [
+        ("float8_e5m2", "x[:8].clone()", "x[:8]", set()),
+        ("float8_e5m2", "x.float().tanh().to(x.dtype)", "x.tanh()", {"signature"}),
+        ("int8", "x.half()", "x.double()", set()),
+        ("int8", "(x * 0.1).bfloat16()", "x * 0.1", {"signature"}),
+    ],
+)
+def test_storage_types_excuse_a_narrow_result_only_where_it_loses_nothing(project, dtype, target, reference, kinds):
+    text = f"inputs: {{x: {{shape: [64], dtype: {dtype}, layout: contiguous}}}}\n"
+    text += f"target: {{expr: '{target}'}}\nreference: {{expr: '{reference}'}}"
+    assert project.check(text, examples=3).kinds == kinds

@@ -19,9 +19,10 @@ from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.execution.reference import Reference
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import Ulps
-from kerncheck.oracle.formats import format_of
+from kerncheck.oracle.formats import FLOAT32, Format, format_of
 from kerncheck.oracle.measures import measure_each
 from kerncheck.oracle.oracle import MOST_DRAWS, Draw, Oracle, Precision, ResultType
+from kerncheck.oracle.precision import computed_in, narrowest
 from kerncheck.oracle.where import map_of
 
 _LARGEST_REDRAWN = 2**18  # elements in the inputs
@@ -73,6 +74,11 @@ def _oracle_for(reference: Reference) -> Oracle:
             raise MemoryLimitError(f"the reference does not fit in memory: {describe_exception(error)}") from None
         raise reference.error(f"the reference raises {describe_exception(error)}") from None
     return oracle
+
+
+def _holds(to: Format, values: torch.Tensor) -> bool:
+    values = values.double().nan_to_num(0.0, 0.0, 0.0)
+    return torch.equal(to.round(values), values)
 
 
 class Judge:
@@ -171,14 +177,19 @@ class Judge:
             return False
         inputs = (*stimulus.inputs.values(), *self._reference.code.values.values())
         types = [each.dtype for each in inputs if each is not None and each.is_floating_point()]
+        formats = list(map(computed_in, types))
         if isinstance(stated := self._precision(name), DType) and stated.is_floating:
-            types.append(stated.as_torch)
-        if cast is None or not types or not got.is_floating_point():
+            formats.append(format_of(stated.as_torch))
+        if cast is None or not got.is_floating_point():
             return False
-        own, allowed = format_of(got.dtype), max(cast, *map(format_of, types), key=lambda each: each.eps)
+        own, allowed = format_of(got.dtype), narrowest([cast, *formats] if types else [cast, FLOAT32, *formats])
         if own.eps <= allowed.eps:
             return False
-        message = f"{name} is {own.name}, although neither an input nor the reference is narrower than {allowed.name}"
+        # Float8 values that are only moved, and small integers, lose nothing in a narrow type.
+        expected = self.expected[name]
+        if (got.dtype in types or not types) and expected is not None and _holds(own, expected):
+            return False
+        message = f"{name} is {own.name}, although its inputs and the reference call for {allowed.name} at least"
         self._exam.report(Kind.SIGNATURE, f"{message}\nIf that is intended, declare its dtype under `outputs`.", name)
         return True
 

@@ -8,7 +8,8 @@ from kerncheck.case.model import Case
 from kerncheck.checks import accuracy, bitwise, clobbered, refill, signature, stability, unreferenced
 from kerncheck.checks.examination import Examination, StoppedError, Subject
 from kerncheck.checks.huge import judging, repeats
-from kerncheck.checks.refusals import attempt_allowing_refusal, check_rejection, refuse_if_nothing_could_launch
+from kerncheck.checks.prebuilt import refuse_if_nothing_could_launch
+from kerncheck.checks.refusals import attempt_allowing_refusal, check_rejection
 from kerncheck.checks.verdict import Verdict
 from kerncheck.errors import is_out_of_memory
 from kerncheck.examples.budget import Huge

@@ -24,6 +24,7 @@ from kerncheck.kinds import Kind
 
 _SLACK = 3  # times the first call's error
 _CONTEXT = "This was a second call, on the same tensors refilled with other values."
+_OTHER_VALUES = "These are the values of the next seed, which each example is also run with."
 _STALE = "It is the first call's result again: a cache has gone stale."
 
 
@@ -60,12 +61,22 @@ def check_second_call(exam: Examination, first: Results) -> None:
         other.check(results, [name for name in errors if not errors[name] <= usual[name]])
     else:
         check_twin(near, results)
-    for finding in near.findings.values():
-        if (name := finding.output or "") not in spoiled:
-            stale = [_STALE] if name in first and same_bits(results.get(name), first[name]) else []
-            message = "\n".join([finding.message, _CONTEXT, *stale])
+    if found := [each for each in near.findings.values() if (each.output or "") not in spoiled]:
+        fresh = exam.run(AGAIN, stimulus, _CONTEXT)
+        for finding in found:
+            name = finding.output or ""
+            message = f"{finding.message}\n{_clue(first.get(name), results.get(name), fresh.get(name))}"
             exam.findings.setdefault(finding.key, replace(finding, message=message))
+            if judge is not None and finding.excess is not None:
+                judge.ratios[name] = max(finding.excess, judge.ratios.get(name, 0.0))
     _compare_with_fresh(exam, stimulus, results, [name for name in names if name not in judged])
+
+
+def _clue(first: torch.Tensor | None, second: torch.Tensor | None, fresh: torch.Tensor | None) -> str:
+    """Whether state is behind a wrong second result, or only its values. `fresh` is from new tensors with those."""
+    if second is not None and same_bits(first, second) and second.double().nan_to_num(0, 0, 0).any():
+        return f"{_CONTEXT}\n{_STALE}"
+    return _OTHER_VALUES if same_bits(second, fresh) else _CONTEXT
 
 
 def _check_kept(exam: Examination, earlier: Execution) -> None:

@@ -38,14 +38,16 @@ def check_nan(exam: Examination, results: Results) -> None:
             continue
         if is_ordinary and name in _mostly_nan(exam):
             drawn = map_of(name, marked)
-            message = f"{name} is NaN from finite, ordinary inputs, as in most examples: {drawn.where}\n{_ADVICE}"
+            message = f"{name} is NaN or all infinite on ordinary inputs, as in most examples: {drawn.where}\n{_ADVICE}"
             exam.report(Kind.NONFINITE, message, name, drawn)
         else:
             exam.notes.append(f"{name} holds NaN in some examples, and no reference says whether it should.")
 
 
 def _nan_in(results: Results) -> dict[str, torch.Tensor]:
-    marks = {name: each.isnan() for name, each in results.items() if each is not None and each.is_floating_point()}
+    """A mask makes some values infinite on purpose, so an infinity counts as NaN only if all values are one."""
+    wide = {name: each.double() for name, each in results.items() if each is not None and each.is_floating_point()}
+    marks = {name: each.isnan() | each.isinf().all() for name, each in wide.items()}
     return {name: marked for name, marked in marks.items() if marked.any()}
 
 

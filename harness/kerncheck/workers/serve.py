@@ -17,7 +17,6 @@ from kerncheck.backends.base import Backend
 from kerncheck.backends.select import backend_for, why_no_gpu
 from kerncheck.checks.examination import Subject
 from kerncheck.checks.examine import examine
-from kerncheck.checks.huge.examine import examine_huge
 from kerncheck.checks.launches import audit_examples
 from kerncheck.compile import build, overlay, toolkit
 from kerncheck.errors import (
@@ -123,7 +122,7 @@ class _Server:
         subject, device = self._host.subject, self._host.backend.device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
         require_room_for_huge(subject.case, request.example, self._host.assignment.settings, request.huge, free)
-        return examine_huge(subject, request.example, request.huge)
+        return examine(subject, request.example, huge=request.huge)
 
     def reply(self, value: object = None, error: KerncheckError | None = None) -> None:
         self._connection.send(Reply(value, error, build.files_read() | sources.edited_files_read))

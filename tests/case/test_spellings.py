@@ -7,8 +7,11 @@ import random
 import re
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from kerncheck.case.model import BadCase, Case
+from kerncheck.compile.decoding import decode
 from kerncheck.dtypes import DType
 
 TARGET = "target: {expr: '0'}\n"
@@ -135,7 +138,7 @@ REFUSED = {
     "32 levels": "a: " + "[" * 100_000,
     "refers to itself": "a: &a [*a]",
     "100,000 values": BOMB,
-    "4,000 characters": "rejects: " + "rows + " * 600 + "1",
+    "4,000 characters": "rejects: " + "1+" * 3000 + "1",
     "100 levels": "rejects: " + "-" * 3000 + "1",
     "25 dimensions": f"inputs: {{x: {{shape: {[1] * 26}}}}}",
     "limit of 2**1024": "reference: {expr: torch.ones(1) + 2**2**99}",
@@ -165,3 +168,8 @@ def test_damage_never_raises(load_all, every_key):
         damaged[chance.randrange(len(words))] = chance.choice(chance.choice([noise, words]))
         outcomes.update(map(type, load_all("".join(damaged).encode())))
     assert outcomes == {Case, BadCase}
+
+
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\0\ufeff"), max_size=40))
+def test_utf8_is_never_taken_for_another_encoding(text):
+    assert decode(text.encode()) == text

@@ -78,7 +78,7 @@ def _second_run(work: Callable[[], T]) -> tuple[T, float]:
 
 
 def _fuzz(case: Case, settings: Settings, worker: Worker, examples: int) -> tuple[list[Params], Counter[Kind]]:
-    """Draws and examines as a turn of `kerncheck fuzz` does. Returns the params, and how often each check ran."""
+    """Draws as `kerncheck run` does, and examines each. Returns the params, and how often each check ran."""
     drawn: list[Params] = []
     ran: Counter[Kind] = Counter()
     schedule = Schedule(case, settings.seed, settings.budget)

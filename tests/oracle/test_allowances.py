@@ -67,7 +67,7 @@ def test_the_elements_beside_an_excused_overflow_are_still_judged(other, kind):
 
 def test_an_example_with_nothing_but_excused_overflows_tells_nothing_and_says_so():
     judgement = judged(total, (halves(PAST_THE_RANGE),), halves(math.nan), F16)
-    assert (judgement.problems, judgement.telling, judgement.conclusive) == ((), False, False)
+    assert (judgement.problems, judgement.rules_out_zeros, judgement.conclusive) == ((), False, False)
     assert judgement.notes == ("Where y is too large for float16, NaN passed for its infinity.",)
 
 

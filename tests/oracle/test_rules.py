@@ -173,16 +173,18 @@ def test_ignored_elements_are_left_out():
     assert kinds(torch.clone, torch.ones(3), got, ignore=torch.tensor([False, True, False])) == [Kind.ACCURACY]
 
 
-@pytest.mark.parametrize(("x", "telling"), [(torch.ones(3), True), (torch.zeros(3), False), (torch.ones(0, 3), False)])
-def test_only_a_result_that_differs_from_zeros_is_telling(x, telling):
+@pytest.mark.parametrize(
+    ("x", "rules_out_zeros"), [(torch.ones(3), True), (torch.zeros(3), False), (torch.ones(0, 3), False)]
+)
+def test_only_a_result_that_differs_from_zeros_is_telling(x, rules_out_zeros):
     judgement = judged(lambda x: x * 3, x, x * 3)
-    assert (judgement.problems, judgement.conclusive, judgement.telling) == ((), True, telling)
+    assert (judgement.problems, judgement.conclusive, judgement.rules_out_zeros) == ((), True, rules_out_zeros)
 
 
 def test_cancellation_is_inconclusive_but_does_not_excuse_everything():
     x = normal(64)
     judgement = judged(lambda x: (x + 1e9) - 1e9, x, (x + 1e9) - 1e9)
-    assert (judgement.problems, judgement.conclusive, judgement.telling) == ((), False, False)
+    assert (judgement.problems, judgement.conclusive, judgement.rules_out_zeros) == ((), False, False)
     assert kinds(lambda x: (x + 1e9) - 1e9, x, x + 1e9) == [Kind.ACCURACY]
 
 

@@ -84,7 +84,7 @@ def test_judgements_are_the_same_both_ways(backend, both_ways, function, dtype, 
         return oracle.judge("y", got, precision=DType.parse(dtype), tolerance=None), oracle.noisy_runs
 
     (fused, fused_runs), (plain, plain_runs) = both_ways(judge)
-    assert (fused.problems, fused.telling, fused_runs) == (plain.problems, plain.telling, plain_runs)
+    assert (fused.problems, fused.rules_out_zeros, fused_runs) == (plain.problems, plain.rules_out_zeros, plain_runs)
     assert fused.ratio == pytest.approx(plain.ratio, rel=1e-12)
     assert bool(fused.problems) == (spoil != "none")
     assert (fused.checksum, plain.checksum) == (checksum_on_host(got) if spoil == "none" else None, None)
@@ -100,7 +100,7 @@ def test_a_last_cast_and_a_result_of_zeros_are_judged_alike(backend, both_ways):
 
     (y, z), (plain_y, plain_z) = both_ways(judge)
     assert y.checksum is not None and y.ratio == pytest.approx(plain_y.ratio, rel=1e-12) and y.ratio > 0.5
-    assert z == plain_z and not z.telling
+    assert z == plain_z and not z.rules_out_zeros
 
 
 def test_kernels_that_get_the_sample_wrong_stop_the_run(monkeypatch):
@@ -125,7 +125,7 @@ def test_an_examination_stores_the_same_digests_both_ways(project, both_ways):
 
     def stored():
         verdicts = (examine(subject, example) for example in examples)
-        return [(each.outcome, each.input_digest, each.output_digests, each.telling) for each in verdicts]
+        return [(each.outcome, each.input_digest, each.output_digests, each.rules_out_zeros) for each in verdicts]
 
     fused, plain = both_ways(stored)
     assert fused == plain and "passed" in [outcome for outcome, *_ in fused]

@@ -65,7 +65,7 @@ class Backend(ABC):
     sm_count: int
     trial: Trial | None = None
     waits_at_each_launch = False  # which tells the kernel that ruins a GPU's context from the others, and is slow
-    insists = False  # the case lists the example in hand, so no size is too slow for it
+    example_is_listed = False  # the case lists the example in hand, so no size is too slow for it
 
     def launch(self, *requests: Request) -> None:
         """Starts kernels in order, once all have compiled and their arguments fit. Raises KernelError if one fails."""

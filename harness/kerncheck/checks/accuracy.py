@@ -92,7 +92,7 @@ class Judge:
         self.ratios: dict[str, float] = {}
         self.rms_errors: dict[str, float] = {}
         self.ulps: dict[str, Ulps] = {}
-        self.telling: dict[str, bool] = {}
+        self.rules_out_zeros: dict[str, bool] = {}
         self.only_nan: set[str] = set()
         self.checksums: list[tuple[torch.Tensor, int]] = []  # those that came with a judgement
         self.conclusive = True
@@ -122,7 +122,7 @@ class Judge:
                 where = map_of(name, judgement.wrong[kind]) if kind in judgement.wrong else None
                 exam.report(kind, message, name, where, excess=excess)
             self.ratios[name] = max(judgement.ratio, self.ratios.get(name, 0.0))
-            self.telling[name] = judgement.telling and judgement.conclusive and not judgement.only_nan
+            self.rules_out_zeros[name] = judgement.rules_out_zeros and judgement.conclusive and not judgement.only_nan
             self.conclusive &= judgement.conclusive and not judgement.only_nan
             if judgement.only_nan:
                 self.only_nan.add(name)
@@ -148,7 +148,7 @@ class Judge:
         return replace(
             verdict,
             outcome="inconclusive" if verdict.outcome == "passed" and not self.conclusive else verdict.outcome,
-            telling=self.telling,
+            rules_out_zeros=self.rules_out_zeros,
             error_ratio=self.ratios,
             rms_error=self.rms_errors,
             ulps=self.ulps,

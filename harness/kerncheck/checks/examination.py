@@ -72,7 +72,7 @@ class Examination:
     subject: Subject
     stimulus: Stimulus
     findings: dict[tuple[Kind, str | None], Finding] = field(default_factory=dict)
-    insist: bool = False
+    is_listed: bool = False
     huge: Huge | None = None
 
     # How far the checks ran. `Verdict` says what each of these means.

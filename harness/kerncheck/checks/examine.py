@@ -65,16 +65,16 @@ CHECKS = (
 )
 
 
-def examine(subject: Subject, example: Example, insist: bool = False, huge: Huge | None = None) -> Verdict:
+def examine(subject: Subject, example: Example, is_listed: bool = False, huge: Huge | None = None) -> Verdict:
     """Puts the example through the checks. Raises KerncheckError if the case is at fault.
 
-    `insist` spends more executions on finding a race. With `huge`, only two copies of the tensors are held at a time.
+    A listed example gets more executions to show a race. With `huge`, only two copies of the tensors are held.
     """
     case, exam = subject.case, begin(subject, example)
     if case.rejects is not None and case.rejects.holds(exam.stimulus.scope):
         check_rejection(exam)
         return exam.verdict("rejected")
-    exam.insist, exam.huge = insist, huge
+    exam.is_listed, exam.huge = is_listed, huge
     try:
         _run_checks(exam)
         if huge is None:

@@ -60,7 +60,7 @@ def check_stability(exam: Examination, results: Results) -> None:
 
 def search_for_race(exam: Examination, results: Results) -> None:
     """On a GPU a race can give the same wrong values in a few runs, so wrong values call for many more."""
-    is_suspect = exam.insist or any(map(exam.has, _SYMPTOMS))
+    is_suspect = exam.is_listed or any(map(exam.has, _SYMPTOMS))
     if exam.stability and is_suspect and exam.first.trial.launches and not exam.subject.backend.sees_races:
         exam.stability.search_timing(set(results))
 

@@ -48,7 +48,7 @@ class Verdict:
     limited: Mapping[Kind, str] = field(default_factory=dict)  # why some of those that ran did so only in part
     undeclared: frozenset[Kind] = frozenset()  # no check for these applies to the case
     notes: tuple[str, ...] = ()
-    telling: Mapping[str, bool] = field(default_factory=dict)  # by output: would all zeros have failed?
+    rules_out_zeros: Mapping[str, bool] = field(default_factory=dict)  # by output: would all zeros have failed?
     error_ratio: Mapping[str, float] = field(default_factory=dict)
     input_digest: str = ""
     output_digests: Mapping[str, str] = field(default_factory=dict)

@@ -23,7 +23,7 @@ def checks_of(search: SearchResult) -> dict[Kind, CheckStatus]:
     """The examples' coverage, with what was checked outside them: by the audit, compute-sanitizer and digests."""
     tally = search.tally
     found = {kind for kind, _ in tally.findings} | ({Kind.LAUNCH} if _is_audited(search) else set())
-    coverage = coverage_of(search.case, tally.backend, tally.runs, found, search.promises.obstacle)
+    coverage = coverage_of(search.case, tally.backend, tally.runs, found, search.digests.obstacle)
     checks = {kind: CheckStatus(**asdict(each)) for kind, each in coverage.items()}
     if checks[Kind.LAUNCH].ran and (unplanned := [audit.unplanned for audit in search.audits if audit.unplanned]):
         why = f"only executed launches were audited: on meta tensors, {unplanned[0]}"
@@ -31,7 +31,7 @@ def checks_of(search: SearchResult) -> dict[Kind, CheckStatus]:
     if why := _why_blind(search):
         checks[Kind.ACCURACY] = CheckStatus(extent="none", why=why)
     checks[Kind.RACE] = search.race_check or checks[Kind.RACE]
-    if search.promises.compared and not any(Kind.BITWISE in verdict.ran for verdict in tally.verdicts):
+    if search.digests.compared and not any(Kind.BITWISE in verdict.ran for verdict in tally.verdicts):
         checks[Kind.BITWISE] = CheckStatus(extent="baseline" if search.baseline else "digests")
     # No check but the audit saw the examples that did not run.
     unseen = [*search.unreached]
@@ -60,8 +60,8 @@ def status_of(search: SearchResult) -> tuple[Status, str]:
         return "skipped", "checked nothing: no example ran, and no launch was audited"
     if search.case.draw and verdicts and all(verdict.outcome == "rejected" for verdict in verdicts):
         return "skipped", "checked nothing: `rejects` holds for every example"
-    if not search.case.draw and search.promises.obstacle and not search.promises.compared:
-        return "skipped", f"no bits could be compared: {search.promises.obstacle}"
+    if not search.case.draw and search.digests.obstacle and not search.digests.compared:
+        return "skipped", f"no bits could be compared: {search.digests.obstacle}"
     if _is_all_excused(search):
         return "skipped", "checked nothing: `known` covers every result of every example"
     # A listed example may be there to show that a NaN comes through, as the reproducer of a `nonfinite` finding is.
@@ -147,7 +147,7 @@ def _unseen_known(search: SearchResult) -> list[str]:
 
 def _passes_as_zeros(search: SearchResult) -> dict[str, bool]:
     """For each output that was judged, whether it would have passed every example by being all zeros."""
-    judged = [each for verdict in search.tally.verdicts for each in verdict.telling.items()]
+    judged = [each for verdict in search.tally.verdicts for each in verdict.rules_out_zeros.items()]
     return {name: (name, True) not in judged for name in dict(judged)}
 
 
@@ -172,7 +172,7 @@ def _is_all_excused(search: SearchResult) -> bool:
 def _has_judged_result(verdict: Verdict, has_reference: bool) -> bool:
     """Whether some result passed its checks, in an example whose findings are all known."""
     if has_reference:
-        names = [name for name, telling in verdict.telling.items() if telling]
+        names = [name for name, rules_out_zeros in verdict.rules_out_zeros.items() if rules_out_zeros]
     else:
         stopped = any(finding.kind in (Kind.CRASH, Kind.HANG) for finding in verdict.findings)
         names = [] if stopped else list(verdict.output_digests)
@@ -191,7 +191,7 @@ def _only_nan_counts(search: SearchResult) -> Counter[str]:
 
 def _compares_nothing(verdicts: Sequence[Verdict]) -> bool:
     """Whether no example had a result to hold against the reference. Some may lack one, as they may any output."""
-    has_judged = any(Kind.ACCURACY in verdict.ran or verdict.telling for verdict in verdicts)
+    has_judged = any(Kind.ACCURACY in verdict.ran or verdict.rules_out_zeros for verdict in verdicts)
     return not has_judged and any(verdict.nothing_in_common for verdict in verdicts)
 
 

@@ -52,7 +52,7 @@ class SearchResult:
     edits: Mapping[Path, str]
     baseline: CaseBaseline | None
     tally: Tally
-    promises: ExpectedDigests
+    digests: ExpectedDigests
     race_check: CheckStatus | None  # what came of asking compute-sanitizer
     audits: Sequence[AuditVerdict]
     notes: Sequence[str]
@@ -87,7 +87,7 @@ class Search:
         self.error: KerncheckError | None = None
         self.files_read: set[Path] = set()
         self.printed = ""
-        self.promises = ExpectedDigests()
+        self.digests = ExpectedDigests()
         self.preceding: dict[Key, tuple[Example, ...]] = {}  # what the process had run when each finding first showed
         self._listed: list[tuple[GivenExample, Example]] = []
         self._here: dict[str, str] = {}  # the back end, if there are bits from elsewhere to compare
@@ -112,9 +112,9 @@ class Search:
             self.printed = worker.printed_at_finding if self.tally.findings else worker.printed
         self._sanitize()
         allowed = self.baseline is not None and self.baseline.allows_change
-        self.notes += self.promises.hold(self.tally, self._listed, self._here, allowed)
+        self.notes += self.digests.hold(self.tally, self._listed, self._here, allowed)
         if self.baseline is not None and self.tally.runs:
-            self.notes += self.baseline.compare(self.tally, self.promises, self._here)
+            self.notes += self.baseline.compare(self.tally, self.digests, self._here)
 
     def audit(self) -> None:
         with self._worker("cpu") as auditor:
@@ -215,13 +215,13 @@ class Search:
                 self._listed.append((entry, example))
         return kept
 
-    def examine(self, worker: Worker, example: Example, insist: bool, tops: RangeTops | None = None) -> bool:
+    def examine(self, worker: Worker, example: Example, is_listed: bool, tops: RangeTops | None = None) -> bool:
         """Returns whether the target launched a kernel of its own."""
         oversize = tops is not None and tops.is_oversize(example)
         try:
-            if insist or not (oversize or is_huge(self.case, example.params, self.settings.budget)):
+            if is_listed or not (oversize or is_huge(self.case, example.params, self.settings.budget)):
                 require_room(self.case, example, self.settings)
-            verdict = worker.examine(example, insist, oversize)
+            verdict = worker.examine(example, is_listed, oversize)
         except TooLargeError as error:
             if tops is None or not tops.note(example, error):
                 name, count = largest_tensor(self.case, example.params)

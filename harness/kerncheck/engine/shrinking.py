@@ -229,7 +229,7 @@ class _Replays:
         """Each is examined as an entry of the reproducer's `examples` will be."""
         verdict = _NOT_RUN
         for each, is_oversize in (*((each, False) for each in earlier), (example, oversize)):
-            verdict = _unless_impossible(partial(self._worker.examine, each, insist=True, oversize=is_oversize))
+            verdict = _unless_impossible(partial(self._worker.examine, each, is_listed=True, oversize=is_oversize))
             self._left -= _cost_of(verdict)
             if verdict is _IMPOSSIBLE:
                 break

@@ -101,7 +101,7 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
         seconds=round(seconds, 2),
         **check_fields(checks_of(search)),
         findings=tuple(
-            stored_finding(identity, sighting, sources, against_baseline=key in search.promises.moved)
+            stored_finding(identity, sighting, sources, against_baseline=key in search.digests.moved)
             for key, sighting in tally.findings.items()
         ),
         known=tuple(
@@ -194,5 +194,5 @@ def _trimmed(counts: tuple[int, ...]) -> tuple[int, ...]:
 
 def _add_reproducer(search: SearchResult, sighting: Sighting, folder: ResultsFolder) -> str:
     case, finding = search.case, sighting.finding
-    text = reproducer_of(case, sighting, folder.repro_folder, search.promises.broken.get(finding.key))
+    text = reproducer_of(case, sighting, folder.repro_folder, search.digests.broken.get(finding.key))
     return folder.add_reproducer(case.name, finding.kind, finding.output, text)

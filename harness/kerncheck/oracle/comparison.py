@@ -88,7 +88,7 @@ class Judgement:
     problems: tuple[tuple[Kind, str], ...]
     ratio: float  # the largest error over the bound that was used; errors that are `nonfinite` are left out
     conclusive: bool  # False if no significant digits are left
-    telling: bool  # this example could tell the reference from all zeros
+    rules_out_zeros: bool  # this example could tell the reference from all zeros
     wrong: Mapping[Kind, Tensor] = field(default_factory=dict, compare=False)  # the elements behind each problem
     notes: tuple[str, ...] = ()  # what was left unjudged
     checksum: int | None = field(default=None, kw_only=True)  # of the result, if it came at no cost
@@ -111,7 +111,7 @@ class Comparison:
     def judge(self, got: Tensor, ignore: Tensor | None) -> Judgement:
         output = self.output
         if ignore is None and (scan := self._plain_pass(got)) is not None:
-            return Judgement((), scan.ratio, conclusive=True, telling=True, checksum=scan.checksum)
+            return Judgement((), scan.ratio, conclusive=True, rules_out_zeros=True, checksum=scan.checksum)
         error, all_finite = self._error(got)
         if ignore is not None:
             error.masked_fill_(ignore.to(error.device), 0.0)
@@ -135,14 +135,16 @@ class Comparison:
 
         if output.is_index and output.choice is None and bool(((error > 0) & bound.isinf()).any()):
             notes += (f"Where {output.name} hangs on a tie, any value passed: it is not one op's own indices.",)
-        telling = bool(significant.any())
+        rules_out_zeros = bool(significant.any())
         # A result of zero has no digits to lose if its bound is next to nothing.
-        nothing = output.stored.ulp(bound.new_zeros(())) + 4 * FLOAT32.tiny if output.stored and not telling else 0.5
-        conclusive = telling or self.tolerance is not None or bool((bound <= nothing).all())
+        nothing = (
+            output.stored.ulp(bound.new_zeros(())) + 4 * FLOAT32.tiny if output.stored and not rules_out_zeros else 0.5
+        )
+        conclusive = rules_out_zeros or self.tolerance is not None or bool((bound <= nothing).all())
         if ratio <= 1 and (broken is None or not broken.any()):
-            return Judgement((), ratio, conclusive, telling, notes=notes, only_nan=only_nan)
+            return Judgement((), ratio, conclusive, rules_out_zeros, notes=notes, only_nan=only_nan)
         problems, ratio, wrong = self._problems(got, error, bound, broken)
-        return Judgement(problems, ratio, conclusive or bool(problems), telling, wrong, notes)
+        return Judgement(problems, ratio, conclusive or bool(problems), rules_out_zeros, wrong, notes)
 
     def agree(self, a: Tensor, b: Tensor) -> bool:
         output, apart = self.output, distance(a, b)
@@ -158,7 +160,7 @@ class Comparison:
         return torch.zeros_like(got, dtype=torch.bool)
 
     def _plain_pass(self, got: Tensor) -> kernels.Scan | None:
-        """If all is finite, telling and within the bound after few runs, as most is. It samples as `_bound` would."""
+        """The scan, if a few runs show that all is finite and within the bound. It samples as `_bound` would."""
         output = self.output
         if self.tolerance or self.precision is None or self.thorough or not kernels.runs_on(got.device):
             return None
@@ -170,7 +172,7 @@ class Comparison:
             if scan.is_finite and not scan.is_within and spread.runs < runs:
                 spread.sample_until(runs)
                 scan = kernels.compare(got, output.expected, Terms.of(output, spreads))
-        return scan if scan.is_finite and scan.is_within and scan.telling else None
+        return scan if scan.is_finite and scan.is_within and scan.rules_out_zeros else None
 
     def _error(self, got: Tensor) -> tuple[Tensor, bool]:
         """Each element's error, and whether it is known that both sides are finite."""

@@ -88,11 +88,15 @@ class Oracle:
         while the whole result is suspect, and neither right nor wrong beyond doubt.
         """
         if not got.numel():
-            return Judgement((), 0.0, conclusive=True, telling=False)
+            return Judgement((), 0.0, conclusive=True, rules_out_zeros=False)
         comparison = self._comparison(name, got.dtype, precision, tolerance)
         got = got.detach().to(comparison.output.expected.device)
         judgement = comparison.judge(got, ignore)
-        if judgement.problems or not judgement.telling or (whole := self._whole(comparison, got, ignore)) is None:
+        if (
+            judgement.problems
+            or not judgement.rules_out_zeros
+            or (whole := self._whole(comparison, got, ignore)) is None
+        ):
             return judgement
         if whole.is_rounded_once:
             return judgement

@@ -222,8 +222,8 @@ class WholeResult:
         steps = expected / step
         ways = {"toward zero": steps.trunc(), "away from zero": steps.abs().ceil() * steps.sign()}
         for direction, whole in (ways | {"down": steps.floor(), "up": steps.ceil()}).items():
-            telling, misses = int((whole * step != nearest).sum()), int((whole * step != got).sum())
-            if telling >= _FEWEST_CUT and misses <= telling / 25:
+            informative, misses = int((whole * step != nearest).sum()), int((whole * step != got).sum())
+            if informative >= _FEWEST_CUT and misses <= informative / 25:
                 shift = ((got - expected) / step * steps.sign()).mean() / steps.abs().mean()
                 by_a_factor = int((self._stored.round(expected * (1 + shift)) != got).sum())
                 return direction if by_a_factor >= 4 * misses + _FEWEST_CUT / 8 else None

@@ -37,7 +37,7 @@ class Assign:
 @dataclass(frozen=True)
 class Examine:
     example: Example
-    insist: bool = False  # spend more executions on finding a race, and refuse no size as too slow
+    is_listed: bool = False  # spend more executions on finding a race, and refuse no size as too slow
     stepwise: bool = False  # wait for each launch, to learn which one fails
     huge: Huge | None = None  # for an example that is judged in slices
 

@@ -116,9 +116,9 @@ class _Server:
         if isinstance(request, AuditRequest):
             return audit_examples(self._host.subject, request.examples, request.executed)
         self._host.backend.waits_at_each_launch = request.stepwise
-        self._host.backend.insists = request.insist
+        self._host.backend.example_is_listed = request.is_listed
         if request.huge is None:
-            return examine(self._host.subject, request.example, request.insist)
+            return examine(self._host.subject, request.example, request.is_listed)
         subject, device = self._host.subject, self._host.backend.device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
         require_room_for_huge(subject.case, request.example, self._host.assignment.settings, request.huge, free)

@@ -62,15 +62,15 @@ class Worker:
             self._process = None
         return cast(dict[str, str], answer)
 
-    def examine(self, example: Example, insist: bool = False, oversize: bool = False) -> Verdict:
+    def examine(self, example: Example, is_listed: bool = False, oversize: bool = False) -> Verdict:
         """Checks an example. Raises TooLargeError for a huge or `oversize` one that takes too much time or memory."""
         case, settings = self._assignment.case, self._assignment.settings
         if case is not None and (oversize or is_huge(case, example.params, settings.budget)):
             self.preceding = ()
-            verdict = self._examine_alone(case, example, insist, oversize)
+            verdict = self._examine_alone(case, example, is_listed, oversize)
         else:
             self.preceding = tuple(self._history)
-            verdict = self._examine_ordinary(example, insist)
+            verdict = self._examine_ordinary(example, is_listed)
         if verdict.findings:
             self.printed_at_finding = self.printed
         return verdict
@@ -81,7 +81,7 @@ class Worker:
             self._process.stop()
         self._process, self._history = None, []
 
-    def _examine_alone(self, case: Case, example: Example, insist: bool, oversize: bool) -> Verdict:
+    def _examine_alone(self, case: Case, example: Example, is_listed: bool, oversize: bool) -> Verdict:
         """Gives a large example a process of its own, since a process keeps the memory that it has used."""
         settings = self._assignment.settings
         huge = settings.budget.huge
@@ -89,7 +89,7 @@ class Worker:
         self.restart()
         with alone_on_device(settings):
             try:
-                verdict = self._examine_and_locate(Examine(example, insist, huge=huge if is_sliced else None), True)
+                verdict = self._examine_and_locate(Examine(example, is_listed, huge=huge if is_sliced else None), True)
             except (MemoryLimitError, CaseError) as error:
                 if oversize or isinstance(error, MemoryLimitError):  # a reference may have a limit of its own
                     raise TooLargeError(error.cause) from None
@@ -98,17 +98,17 @@ class Worker:
                 self.restart()
         return _with_indexing_advice(verdict, case, example, huge)
 
-    def _examine_ordinary(self, example: Example, insist: bool) -> Verdict:
+    def _examine_ordinary(self, example: Example, is_listed: bool) -> Verdict:
         """Tries again if memory runs out, after any huge example of another job has left the device."""
         settings = self._assignment.settings
         try:
-            return self._examine_and_locate(Examine(example, insist))
+            return self._examine_and_locate(Examine(example, is_listed))
         except MemoryLimitError:
             if not settings.budget.huge.drawn:
                 raise
         self.restart()
         with alone_on_device(settings):
-            return self._examine_and_locate(Examine(example, insist))
+            return self._examine_and_locate(Examine(example, is_listed))
 
     def _examine_and_locate(self, request: Examine, is_large: bool = False) -> Verdict:
         """The first time that a launch ruins the context, runs the example again stepwise to learn which it was."""

@@ -37,7 +37,7 @@ def settings(schedule: int, shared_poison: int) -> bytes:
 
 @cache
 def depends_on_order(kernel: Kernel) -> bool:
-    """Whether the kernel has a lawful way to see its schedule: atomics, a clock, or the place where it runs."""
+    """Whether the kernel has an honest way to see its schedule: atomics, a clock, or the place where it runs."""
     return kernel.ptx is None or _ORDER_DEPENDENT.search(_own_code(kernel)) is not None
 
 

@@ -81,7 +81,7 @@ class SlicedJudge:
         return replace(
             verdict,
             outcome="inconclusive" if verdict.outcome == "passed" and not self._is_conclusive else verdict.outcome,
-            telling={name: any(each.telling[name] for each in slices) for name, slices in figures},
+            rules_out_zeros={name: any(each.rules_out_zeros[name] for each in slices) for name, slices in figures},
             error_ratio={name: max(each.error_ratio[name] for each in slices) for name, slices in figures},
             rms_error={name: max(errors) for name, errors in rms.items() if errors},
             ulps={name: reduce(add, counts) for name, counts in ulps.items() if counts},

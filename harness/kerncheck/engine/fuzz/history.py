@@ -163,7 +163,7 @@ class History:
             except KerncheckError as error:
                 search.error = error
         if any(entry.digests for entry in self.case.examples):
-            search.promises.obstacle = "`fuzz` does not compare `digests`"
+            search.digests.obstacle = "`fuzz` does not compare `digests`"
         missed = len(set(map(id, self._listed)) - set(map(id, self._replayed)))
         gap = f"{missed:,} of the {counted(len(self._listed), 'listed example')} did not run"
         if missed and self.examples:

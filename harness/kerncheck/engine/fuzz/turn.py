@@ -49,7 +49,7 @@ def _reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
         *(f"{dtypes} {each}".strip() for each in drawn),
         *(f"{kernel} in blocks of {'×'.join(map(str, geometry.block))}" for _, kernel, geometry in verdict.launches),
         *(f"{name} at {int(ratio * 10)}/10 of its bound" for name, ratio in verdict.error_ratio.items() if ratio <= 1),
-        *(f"{name} tells" for name, telling in verdict.telling.items() if telling),
+        *(f"{name} tells" for name, rules_out_zeros in verdict.rules_out_zeros.items() if rules_out_zeros),
         *(f"{kind} checked" for kind in verdict.ran),
         *verdict.notes,
         verdict.outcome,
@@ -203,7 +203,7 @@ class _Player:
             raise _OverError
         runs = search.tally.runs
         before = len(runs)
-        search.examine(self._worker, example, insist=replay)
+        search.examine(self._worker, example, is_listed=replay)
         self._ends = min(self._ends, min(time.monotonic(), self._latest_start) + turn.seconds)
         report.replayed += replay
         if is_owed:  # what the corpus already holds must not end the turn, or short runs would never get further

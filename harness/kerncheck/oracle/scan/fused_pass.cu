@@ -53,7 +53,7 @@ struct Bound {
   }
 };
 
-enum Flag : Word { NONFINITE = 1, OUTSIDE = 2, TELLING = 4 };
+enum Flag : Word { NONFINITE = 1, OUTSIDE = 2, LARGER = 4 };
 
 template <typename Type>
 __device__ void compare_as(const void* got, const double* expected, long long count, const Bound& bound, Word* found) {
@@ -75,7 +75,7 @@ __device__ void compare_as(const void* got, const double* expected, long long co
       const double error = fabs(Type::value(bits[k]) - right[k]), magnitude = fabs(right[k]);
       const double limit = bound.at(i, magnitude);
       sum += share(bits[k], i);
-      flags |= (isfinite(error) ? 0 : NONFINITE) | (error > limit ? OUTSIDE : 0) | (magnitude > limit ? TELLING : 0);
+      flags |= (isfinite(error) ? 0 : NONFINITE) | (error > limit ? OUTSIDE : 0) | (magnitude > limit ? LARGER : 0);
       if (error > ratio * limit) ratio = error / limit;  // few elements pay for a division
     }
   }

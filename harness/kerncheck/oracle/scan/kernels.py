@@ -41,7 +41,7 @@ _FUSED_PASS, _DIFFERENCE, _MEASURES = (
 )
 _BLOCK, _MOST_BLOCKS, _FOR_A_THREAD = 256, 2048, 4
 _FIGURES = 29  # doubles in a `Figures`
-_NONFINITE, _OUTSIDE, _TELLING = 1, 2, 4
+_NONFINITE, _OUTSIDE, _LARGER = 1, 2, 4
 
 
 def checksum_on_host(tensor: torch.Tensor, start: int = 0) -> int:
@@ -66,7 +66,7 @@ class Scan:
     checksum: int
     is_finite: bool  # on both sides. The first execution's poison is a NaN, so this says that none is left
     is_within: bool
-    telling: bool  # some expected value is larger than its bound
+    rules_out_zeros: bool  # some expected value is larger than its bound
     ratio: float
 
 
@@ -101,7 +101,7 @@ def compare(got: Tensor, expected: Tensor, terms: Terms) -> Scan:
     bound = (terms.stored.tiny, terms.stored.eps, *cast, *noise, terms.floor, MARGIN)
     _FUSED_PASS.launch("compare", _blocks(got), _BLOCK, *tensors, *bound)
     checksum, flags, ratio = struct.unpack("<QQd", struct.pack("<3q", *found.tolist()))
-    return Scan(checksum, not flags & _NONFINITE, not flags & _OUTSIDE, bool(flags & _TELLING), ratio)
+    return Scan(checksum, not flags & _NONFINITE, not flags & _OUTSIDE, bool(flags & _LARGER), ratio)
 
 
 def checksums(parts: Sequence[tuple[Tensor, int]]) -> list[int]:

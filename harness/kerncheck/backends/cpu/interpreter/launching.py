@@ -94,7 +94,7 @@ def tensors_in(arguments: Mapping[str, object]) -> Iterator[tuple[str, torch.Ten
 def _check_grid(name: str, grid: Dim3, backend: Backend | None) -> None:
     if problems := grid_violations(grid, ARCH):
         raise KernelError(Kind.LAUNCH, f"{name} cannot launch: {'; '.join(problems)}")
-    if math.prod(grid) > _MOST_PROGRAMS and backend is not None and not backend.insists:
+    if math.prod(grid) > _MOST_PROGRAMS and backend is not None and not backend.example_is_listed:
         raise TooLargeError(f"{name} has over {_MOST_PROGRAMS:,} programs, and Triton's interpreter is slow")
 
 

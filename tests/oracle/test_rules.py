@@ -176,7 +176,7 @@ def test_ignored_elements_are_left_out():
 @pytest.mark.parametrize(
     ("x", "rules_out_zeros"), [(torch.ones(3), True), (torch.zeros(3), False), (torch.ones(0, 3), False)]
 )
-def test_only_a_result_that_differs_from_zeros_is_telling(x, rules_out_zeros):
+def test_only_a_result_that_differs_from_zeros_rules_them_out(x, rules_out_zeros):
     judgement = judged(lambda x: x * 3, x, x * 3)
     assert (judgement.problems, judgement.conclusive, judgement.rules_out_zeros) == ((), True, rules_out_zeros)
 

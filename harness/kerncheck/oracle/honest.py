@@ -4,7 +4,8 @@ The bound for one element needs runs that reach beyond any kernel. A whole resul
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,12 +13,20 @@ from torch import Tensor
 from torch._ops import OpOverload
 
 from kerncheck.oracle import allowances
-from kerncheck.oracle.arithmetic import Jitter, Noisy
-from kerncheck.oracle.formats import TF32, Format
+from kerncheck.oracle.arithmetic import Jitter, Noisy, Outside
+from kerncheck.oracle.formats import FLOAT32, TF32, Format
+from kerncheck.oracle.noise import Noise
 from kerncheck.oracle.ops import Role, is_matrix_product, name_of
+from kerncheck.oracle.precision import StepFormats
+from kerncheck.oracle.runs import Runs
+from kerncheck.oracle.spread import over_rows
 from kerncheck.oracle.stepwise import UNROUNDED
-from kerncheck.oracle.widening import Args, Kwargs, map_tensors
+from kerncheck.oracle.widening import Args, Kwargs, Widening, map_tensors
 
+RANDOM_RUNS = 12
+_CONSTANT_RUNS = 4
+_MOST_ELEMENTS = 2**16  # of a larger result, this many are judged
+_LARGE_PRIME = 2_654_435_761
 _FUNCTIONS = (Role.FUNCTION, Role.INTRINSIC)
 _SUBNORMAL_ROOM = 8
 _WORST_CONSTANT = 16  # roundings, for one that is subnormal in its type
@@ -121,3 +130,69 @@ class Float32Only(Jitter):
 
     def cast(self, values: Tensor, to: Format) -> Tensor:
         return values
+
+
+@dataclass(frozen=True)
+class Sample:
+    """Some elements of a run's errors, each with the mean square of its whole row."""
+
+    errors: Tensor
+    row_squares: Tensor
+
+
+def chosen(values: Tensor) -> Tensor:
+    """Flat. A large tensor gives elements from all of its rows and columns."""
+    if (count := values.numel()) <= _MOST_ELEMENTS:
+        return values.reshape(-1)
+    places = torch.arange(_MOST_ELEMENTS, device=values.device) * _LARGE_PRIME % count
+    return values.view(torch.uint8).take(places).view(values.dtype) if values.itemsize == 1 else values.take(places)
+
+
+def sample_of(errors: Tensor) -> Sample:
+    squares = over_rows(errors.nan_to_num(0.0, 0.0, 0.0).square_(), lambda rows: rows.mean(1))
+    return Sample(chosen(errors), chosen(squares.expand(errors.shape)))
+
+
+class HonestRuns:
+    """The honest runs for one choice of formats, which all results share. Each is made when it is first needed.
+
+    Their noise is the same at every example, so an error that examples have in common does not average out.
+    """
+
+    def __init__(self, runs: Runs, formats: StepFormats, unit: float) -> None:
+        self._runs, self._formats, self._unit = runs, formats, unit
+        self._made: dict[str, dict[str, Sample]] = {}
+
+    def rounds_as_stored(self, to: Format) -> bool:
+        """Whether every run's last step rounds as storing a result in this format does."""
+        return self._formats.everywhere.eps >= to.eps and self._formats.everywhere.tiny >= to.tiny
+
+    def random(self, name: str, count: int) -> list[Sample]:
+        def mode(noise: Noise) -> Widening:
+            is_opaque = self._runs.is_opaque
+            return Outside(self._formats, noise, 2 * self._unit) if is_opaque else Honest(self._formats, noise)
+
+        return self._samples(name, "random", count, mode)
+
+    def systematic(self, name: str) -> list[Sample]:
+        if self._runs.is_opaque:
+            return []
+        constants = self._samples(name, "constants", _CONSTANT_RUNS, lambda each: RoundedConstants(self._formats, each))
+        return constants + self._samples(name, "grid", 1, lambda each: OnTheGrid(self._formats, each))
+
+    def float32(self, name: str) -> list[Sample]:
+        wide = StepFormats.uniform(FLOAT32)
+        return self._samples(name, "float32", 2, lambda each: Float32Only(wide, each, flushes=True))
+
+    def _samples(self, name: str, kind: str, count: int, mode_for: Callable[[Noise], Widening]) -> list[Sample]:
+        for key in (keys := [f"{kind} {turn}" for turn in range(count)]):
+            if key not in self._made:
+                mode = mode_for(Noise(key, coherent=key != "float32 0"))
+                results = self._runs.attempt(mode, "with honest rounding, so whole results were not judged")
+                results = mode.leave(results) if isinstance(mode, Outside) else results
+                self._made[key] = {
+                    each: sample_of(result - expected)
+                    for each, result in results.items()
+                    if (expected := self._runs.clean.results[each]) is not None and expected.is_floating_point()
+                }
+        return [self._made[key][name] for key in keys if name in self._made[key]]

@@ -15,15 +15,17 @@ from kerncheck.oracle import messages
 from kerncheck.oracle.bounds import Cancelling, Expected
 from kerncheck.oracle.comparison import Comparison, Judgement
 from kerncheck.oracle.formats import FLOAT32, TF32, Format, format_of
+from kerncheck.oracle.honest import HonestRuns
 from kerncheck.oracle.ops import Role
 from kerncheck.oracle.precision import ResultType, StepFormats, computed_in, following_data, narrowest
 from kerncheck.oracle.reference import Compute, Tensors, WideReference, WithNumbers
 from kerncheck.oracle.runs import Runs
-from kerncheck.oracle.whole import Evidence, HonestRuns, WholeResult
+from kerncheck.oracle.whole import Evidence, WholeResult
 
 __all__ = ["MOST_DRAWS", "Compute", "Draw", "Judgement", "Oracle", "Precision", "ResultType"]
 
 MOST_DRAWS = 16  # of one example, whose evidence is pooled
+_ONE_SIDED_ERROR = 2.0  # a whole step, where rounding to nearest errs by half of one
 
 Precision = DType | Literal["tf32", "exact"]
 Draw = tuple["Oracle", Tensors]  # the same example with another seed, and the target's results there
@@ -92,26 +94,23 @@ class Oracle:
         comparison = self._comparison(name, got.dtype, precision, tolerance)
         got = got.detach().to(comparison.output.expected.device)
         judgement = comparison.judge(got, ignore)
-        if (
-            judgement.problems
-            or not judgement.rules_out_zeros
-            or (whole := self._whole(comparison, got, ignore)) is None
-        ):
-            return judgement
-        if whole.is_rounded_once:
+        is_open = judgement.rules_out_zeros and not judgement.problems
+        whole = self._whole(comparison, got, ignore) if is_open else None
+        if whole is None or whole.is_rounded_once:
             return judgement
         if (direction := whole.one_sided_rounding()) is not None:
-            return replace(judgement, problems=((Kind.ACCURACY, messages.rounded_one_way(name, direction)),), ratio=2.0)
+            return _failed(judgement, messages.rounded_one_way(name, direction), _ONE_SIDED_ERROR)
         evidence = None if not self._thorough and whole.is_plainly_honest() else whole.evidence()
+        if evidence is None:
+            return judgement
         others = iter(draws)
-        while evidence is not None and not evidence.is_settled and (draw := next(others, None)):
-            more = draw[0]._evidence(name, draw[1].get(name), precision)
-            evidence = evidence if more is None else evidence + more
-        if evidence is None or evidence.excess <= 1:
-            return replace(judgement, ratio=max(judgement.ratio, evidence.excess if evidence else 0.0))
+        while not evidence.is_settled and (draw := next(others, None)):
+            if (more := draw[0]._evidence(name, draw[1].get(name), precision)) is not None:
+                evidence += more
+        if evidence.excess <= 1:
+            return replace(judgement, ratio=max(judgement.ratio, evidence.excess))
         assert comparison.precision is not None
-        message = messages.wrong_throughout(name, evidence, comparison.precision.name)
-        return replace(judgement, problems=((Kind.ACCURACY, message),), ratio=evidence.excess)
+        return _failed(judgement, messages.wrong_throughout(name, evidence, comparison.precision.name), evidence.excess)
 
     def agree(
         self, name: str, a: Tensor, b: Tensor, *, precision: Precision | None, tolerance: Tolerance | None
@@ -193,6 +192,10 @@ class Oracle:
         return replace(
             formats, narrowest=narrowest([formats.narrowest, *(each for each in made if not each.is_float8)])
         )
+
+
+def _failed(judgement: Judgement, message: str, excess: float) -> Judgement:
+    return replace(judgement, problems=((Kind.ACCURACY, message),), ratio=excess)
 
 
 def _largest(tensor: Tensor | None) -> float:

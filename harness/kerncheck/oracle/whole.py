@@ -5,26 +5,17 @@ constant factor. The *size* is the root mean square of each element's error over
 """
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from kerncheck.oracle.arithmetic import Outside
 from kerncheck.oracle.bounds import Expected
-from kerncheck.oracle.formats import FLOAT32, Format
-from kerncheck.oracle.honest import Float32Only, Honest, OnTheGrid, RoundedConstants
+from kerncheck.oracle.formats import Format
+from kerncheck.oracle.honest import RANDOM_RUNS, HonestRuns, chosen, sample_of
 from kerncheck.oracle.noise import Noise
-from kerncheck.oracle.precision import StepFormats, narrowest
-from kerncheck.oracle.runs import Runs
-from kerncheck.oracle.spread import over_rows
-from kerncheck.oracle.widening import Widening
-
-_RANDOM_RUNS = 12
-_CONSTANT_RUNS = 4
-_MOST_ELEMENTS = 2**16  # of a larger result, this many are judged
+from kerncheck.oracle.precision import narrowest
 
 _LARGEST_SCORE = 12.0  # in spreads: a few tipped ties must not decide for the whole result
 _ROW_SHARE = 1 / 4  # of its row's usual spread, which every element has at least
@@ -36,71 +27,6 @@ _DEVIATIONS = 8.0  # of a figure among the honest runs, which come on top of its
 _FEWER_DEVIATIONS = 5.0  # where the margin itself is four or more
 
 _FEWEST_CUT = 64  # distinct values that show a rounding toward one side
-
-
-@dataclass(frozen=True)
-class Sample:
-    """Some elements of a run's errors, each with the mean square of its whole row."""
-
-    errors: Tensor
-    row_squares: Tensor
-
-
-def _chosen(values: Tensor) -> Tensor:
-    """Flat. A large tensor gives elements from all of its rows and columns."""
-    if (count := values.numel()) <= _MOST_ELEMENTS:
-        return values.reshape(-1)
-    return values.take(torch.arange(_MOST_ELEMENTS, device=values.device) * 2_654_435_761 % count)
-
-
-def _sample(errors: Tensor) -> Sample:
-    squares = over_rows(errors.nan_to_num(0.0, 0.0, 0.0).square_(), lambda rows: rows.mean(1))
-    return Sample(_chosen(errors), _chosen(squares.expand(errors.shape)))
-
-
-class HonestRuns:
-    """The honest runs for one choice of formats, which all results share. Each is made when it is first needed.
-
-    Their noise is the same at every example, so an error that examples have in common does not average out.
-    """
-
-    def __init__(self, runs: Runs, formats: StepFormats, unit: float) -> None:
-        self._runs, self._formats, self._unit = runs, formats, unit
-        self._made: dict[str, dict[str, Sample]] = {}
-
-    def rounds_as_stored(self, to: Format) -> bool:
-        """Whether every run's last step rounds as storing a result in this format does."""
-        return self._formats.everywhere.eps >= to.eps and self._formats.everywhere.tiny >= to.tiny
-
-    def random(self, name: str, count: int) -> list[Sample]:
-        def mode(noise: Noise) -> Widening:
-            is_opaque = self._runs.is_opaque
-            return Outside(self._formats, noise, 2 * self._unit) if is_opaque else Honest(self._formats, noise)
-
-        return self._samples(name, "random", count, mode)
-
-    def systematic(self, name: str) -> list[Sample]:
-        if self._runs.is_opaque:
-            return []
-        constants = self._samples(name, "constants", _CONSTANT_RUNS, lambda each: RoundedConstants(self._formats, each))
-        return constants + self._samples(name, "grid", 1, lambda each: OnTheGrid(self._formats, each))
-
-    def float32(self, name: str) -> list[Sample]:
-        wide = StepFormats.uniform(FLOAT32)
-        return self._samples(name, "float32", 2, lambda each: Float32Only(wide, each, flushes=True))
-
-    def _samples(self, name: str, kind: str, count: int, mode_for: Callable[[Noise], Widening]) -> list[Sample]:
-        for key in (keys := [f"{kind} {turn}" for turn in range(count)]):
-            if key not in self._made:
-                mode = mode_for(Noise(key, coherent=key != "float32 0"))
-                results = self._runs.attempt(mode, "with honest rounding, so whole results were not judged")
-                results = mode.leave(results) if isinstance(mode, Outside) else results
-                self._made[key] = {
-                    each: _sample(result - expected)
-                    for each, result in results.items()
-                    if (expected := self._runs.clean.results[each]) is not None and expected.is_floating_point()
-                }
-        return [self._made[key][name] for key in keys if name in self._made[key]]
 
 
 @dataclass(frozen=True)
@@ -125,12 +51,12 @@ class Evidence:
     @property
     def steady_gain(self) -> float:
         """What rounded constants explain, however many elements there are."""
-        systematic = self.slopes[1 + _RANDOM_RUNS :].abs().max() / self.weight
+        systematic = self.slopes[1 + RANDOM_RUNS :].abs().max() / self.weight
         return math.hypot(self.unit, _CONSTANTS_MARGIN * float(systematic))
 
     @cached_property
     def _chance_gain(self) -> float:
-        return float((self.slopes[1 : 1 + _RANDOM_RUNS] / self.weight).square().mean().sqrt())
+        return float((self.slopes[1 : 1 + RANDOM_RUNS] / self.weight).square().mean().sqrt())
 
     @property
     def allowed_gain(self) -> float:
@@ -138,7 +64,7 @@ class Evidence:
             return self.steady_gain + _DEVIATIONS * self._chance_gain
         # A result that has less noise than the honest runs, once its gain is taken out, gains less by chance.
         rest = (self.squares - self.slopes.square() / self.weight).clamp(min=0.0).sqrt()
-        share = float((rest[0] / rest[1 : 1 + _RANDOM_RUNS].mean()).nan_to_num(1.0).clamp(0.25, 1.0))
+        share = float((rest[0] / rest[1 : 1 + RANDOM_RUNS].mean()).nan_to_num(1.0).clamp(0.25, 1.0))
         return self.steady_gain + _FEWER_DEVIATIONS * share * self._chance_gain
 
     @property
@@ -148,7 +74,7 @@ class Evidence:
 
     @cached_property
     def _honest_sizes(self) -> Tensor:
-        return (self.squares[1 : 1 + _RANDOM_RUNS] + self.squares[1 + _RANDOM_RUNS :].max()).sqrt()
+        return (self.squares[1 : 1 + RANDOM_RUNS] + self.squares[1 + RANDOM_RUNS :].max()).sqrt()
 
     @property
     def size(self) -> float:
@@ -184,10 +110,10 @@ class WholeResult:
         assert output.stored is not None
         self._name, self._runs, self._format, self._stored = output.name, runs, to, output.stored
         self._output = output
-        expected, got = _chosen(output.expected), _chosen(got.double())
+        expected, got = chosen(output.expected), chosen(got).double()
         self._kept = (got.abs() < self._stored.largest) & (expected.abs() < self._stored.largest)
         if ignore is not None:
-            self._kept &= ~_chosen(ignore.to(got.device))
+            self._kept &= ~chosen(ignore.to(got.device))
         self._expected, self._got = expected.where(self._kept, 0.0), got.where(self._kept, 0.0)
         self._error = self._got - self._expected
         self._step = self._stored.ulp(self._expected.abs())
@@ -243,8 +169,8 @@ class WholeResult:
 
     def evidence(self) -> Evidence | None:
         """None if no element has digits to judge."""
-        random, systematic = self._runs.random(self._name, _RANDOM_RUNS), self._runs.systematic(self._name)
-        if len(random) < _RANDOM_RUNS:
+        random, systematic = self._runs.random(self._name, RANDOM_RUNS), self._runs.systematic(self._name)
+        if len(random) < RANDOM_RUNS:
             return None
         expected = self._expected
         chance = torch.stack([self._as_stored(each.errors, turn) for turn, each in enumerate(random)])
@@ -256,7 +182,7 @@ class WholeResult:
         if self._output.cancelling is not None:  # an exact zero may hold what a kernel's own cancellation leaves
             spread = spread.maximum(in_row.mean() * (expected == 0))
         spread = spread.maximum(self._step.square() / 12).sqrt_()
-        values = _sample(self._output.expected).row_squares
+        values = sample_of(self._output.expected).row_squares
         kept &= (values >= in_row * _LEAST_DIGITS**2) & (spread > 0)
 
         # What float32 arithmetic explains is no evidence.

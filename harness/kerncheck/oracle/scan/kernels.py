@@ -1,6 +1,7 @@
 """Launchers for the kernels beside this file. Each waits for the device once, and needs next to no memory.
 
-A sum can be made in any order, so a GPU makes it in place, and a huge tensor's is that of its pieces.
+A tensor's checksum is the sum, modulo 2**64, of a hash of each element's bits and index. A sum can be made in any
+order, so a GPU makes it in place, and a huge tensor's is that of its pieces.
 """
 
 import math

@@ -26,6 +26,10 @@ known:
      reason: Images are summed in the half type (bugs/conv_backward.py)}
   - {kind: accuracy, output: grad_bias, backend: cpu, when: dtype != float32 and n > 4 and dilation > 1,
      reason: Images are summed in the half type (bugs/conv_backward.py)}
+  - {kind: nonfinite, output: grad_weight, backend: cpu, when: dtype == float16 and n > 1, values: [large, offset, outliers],
+     reason: Images are summed in the half type (bugs/conv_backward.py)}
+  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
+     reason: A part of the sum is held in float16 (bugs/conv_taps.py)}
 ---
 name: conv2d
 params:
@@ -48,6 +52,11 @@ target:
   expr: F.conv2d(x, weight, bias, stride, padding=size // 2)
 reference:
   expr: F.conv2d(x, weight, bias, stride, padding=size // 2)
+known:
+  - {kind: nonfinite, output: grad_weight, backend: cpu, when: dtype == float16 and n > 1, values: [large, offset, outliers],
+     reason: Images are summed in the half type (bugs/conv_backward.py)}
+  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
+     reason: A part of the sum is held in float16 (bugs/conv_taps.py)}
 ---
 name: depthwise_conv2d
 params:
@@ -66,6 +75,9 @@ target:
   expr: F.conv2d(x, weight, padding=1, groups=c)
 reference:
   expr: F.conv2d(x, weight, padding=1, groups=c)
+known:
+  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
+     reason: A part of the sum is held in float16 (bugs/conv_taps.py)}
 ---
 name: conv_transpose2d
 params:
@@ -93,3 +105,7 @@ known:
      reason: A negative overflow gives zero (bugs/cuda/conv_overflow.py)}
   - {kind: nonfinite, output: out, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
      reason: Parts of the sum are held in float16 (bugs/cuda/conv_partial_sums.py)}
+  - {kind: nonfinite, output: grad_weight, backend: cpu, when: dtype == float16 and n > 1, values: [large, offset, outliers],
+     reason: Images are summed in the half type (bugs/conv_backward.py)}
+  - {kind: nonfinite, output: out, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
+     reason: A part of the sum is held in float16 (bugs/conv_taps.py)}

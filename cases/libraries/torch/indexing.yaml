@@ -43,6 +43,8 @@ known:
      reason: Repeated rows are summed in the half type (bugs/embedding_backward.py)}
   - {kind: nonfinite, output: out, backend: cpu, when: dtype == float16 and mode == 'mean',
      reason: The sum overflows before it is divided (bugs/embedding_bag_mean.py)}
+  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
+     reason: Repeated rows are summed in the half type (bugs/embedding_backward.py)}
 ---
 name: index_select
 params:

@@ -39,6 +39,10 @@ reference:
 known:
   - {kind: nonfinite, output: out, backend: cpu, when: dtype == float16 and reduction == 'mean',
      reason: The sum overflows before it is divided (bugs/cross_entropy_mean.py)}
+  - {kind: accuracy, output: out, backend: cpu, when: dtype != float32 and reduction != 'none' and rows > 16,
+     reason: Losses and weights are summed in the half type (bugs/nll_loss_weights.py)}
+  - {kind: accuracy, output: grad_x, backend: cpu, when: dtype != float32 and reduction != 'none' and rows > 16,
+     reason: Losses and weights are summed in the half type (bugs/nll_loss_weights.py)}
 ---
 name: mse_loss
 params:

@@ -17,6 +17,10 @@ known:
      reason: Rows are summed in the half type (bugs/layer_norm_backward.py)}
   - {kind: accuracy, output: grad_bias, backend: cpu, when: dtype != float32 and rows > 2,
      reason: Rows are summed in the half type (bugs/layer_norm_backward.py)}
+  - {kind: nonfinite, output: grad_weight, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
+     reason: Rows are summed in the half type (bugs/layer_norm_backward.py)}
+  - {kind: nonfinite, output: grad_bias, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
+     reason: Rows are summed in the half type (bugs/layer_norm_backward.py)}
 ---
 name: rms_norm
 params:
@@ -70,11 +74,11 @@ target:
 reference:
   expr: F.batch_norm(x, None, None, weight, bias, training=True)
 known:
-  - {kind: nonfinite, output: grad_x, backend: cpu, layout: [strided, transposed, channels_last], when: dtype == float16,
+  - {kind: nonfinite, output: grad_x, backend: cpu, layout: [strided, transposed, channels_last, permuted], when: dtype == float16,
      reason: Products are held in float16 (bugs/batch_norm_backward.py)}
-  - {kind: nonfinite, output: grad_weight, backend: cpu, layout: [strided, transposed, channels_last], when: dtype == float16,
+  - {kind: nonfinite, output: grad_weight, backend: cpu, layout: [strided, transposed, channels_last, permuted], when: dtype == float16,
      reason: Products are held in float16 (bugs/batch_norm_backward.py)}
-  - {kind: accuracy, output: grad_weight, backend: cpu, layout: [strided, transposed, channels_last], when: dtype == float16,
+  - {kind: accuracy, output: grad_weight, backend: cpu, layout: [strided, transposed, channels_last, permuted], when: dtype == float16,
      reason: Products are held in float16 (bugs/batch_norm_backward.py)}
   - &half-sums {kind: nonfinite, output: grad_x, backend: cuda, when: dtype == float16,
      reason: Products and partial sums pass through the half type (bugs/cuda/batch_norm_backward.py)}
@@ -100,7 +104,7 @@ target:
 reference:
   expr: F.batch_norm(x, mean, var, weight, bias)
 known:
-  - {kind: nonfinite, output: grad_weight, backend: cpu, layout: [strided, transposed, channels_last], when: dtype == float16,
+  - {kind: nonfinite, output: grad_weight, backend: cpu, layout: [strided, transposed, channels_last, permuted], when: dtype == float16,
      reason: Products are held in float16 (bugs/batch_norm_backward.py)}
   - {kind: nonfinite, output: grad_weight, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
      reason: Products and partial sums are held in the half type (bugs/cuda/batch_norm_backward.py)}
@@ -122,7 +126,7 @@ target:
 reference:
   expr: F.instance_norm(x)
 known:
-  - {kind: nonfinite, output: grad_x, backend: cpu, layout: [strided, transposed, channels_last], when: dtype == float16,
+  - {kind: nonfinite, output: grad_x, backend: cpu, layout: [strided, transposed, channels_last, permuted], when: dtype == float16,
      reason: Products are held in float16 (bugs/batch_norm_backward.py)}
   - {kind: accuracy, output: grad_x, backend: cpu, layout: channels_last, when: n == 1,
      reason: A channels-last upstream gradient is misread (bugs/instance_norm_backward.py)}

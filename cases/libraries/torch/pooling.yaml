@@ -53,6 +53,9 @@ target:
   expr: F.adaptive_avg_pool2d(x, (out_h, out_w))
 reference:
   expr: F.adaptive_avg_pool2d(x, (out_h, out_w))
+known:
+  - {kind: accuracy, output: grad_x, backend: cpu, when: dtype != float32 and (out_h > h or out_w > w),
+     reason: A pixel's gradient is summed in the half type (bugs/adaptive_pool_backward.py)}
 ---
 name: adaptive_max_pool2d
 params:
@@ -71,3 +74,6 @@ target:
   expr: F.adaptive_max_pool2d(x, (out_h, out_w))
 reference:
   expr: F.adaptive_max_pool2d(x, (out_h, out_w))
+known:
+  - {kind: accuracy, output: grad_x, backend: cpu, when: dtype != float32 and (out_h > h or out_w > w),
+     reason: A pixel's gradient is summed in the half type (bugs/adaptive_pool_backward.py)}

@@ -57,6 +57,8 @@ known:
      reason: A scan keeps its running value in the half type (bugs/cuda/half_scans.py)}
   - {kind: nonfinite, output: grad_x, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
      reason: The running value is held in the half type (bugs/cuda/half_scans.py)}
+  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
+     reason: Two sums that cancel are held in float16 (bugs/logcumsumexp_backward.py)}
 ---
 name: cummax
 params:

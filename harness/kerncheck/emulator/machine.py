@@ -183,6 +183,7 @@ class NativeLaunch:
             for index in group:
                 buffer, region = machine.buffers[index], regions[index]
                 buffer.start, buffer.size, buffer.shadow = region.address, region.size, shadow
+                machine.shadowed |= bool(shadow.at) << min(index, LAST_HOME)
                 if region.run < region.pitch:
                     buffer.run, buffer.pitch = region.run, region.pitch
 

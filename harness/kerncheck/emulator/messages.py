@@ -9,7 +9,18 @@ from kerncheck.compile.kernel import Kernel
 from kerncheck.emulator.machine import NativeLaunch, holds
 from kerncheck.emulator.native.memory import Array, each, view
 from kerncheck.emulator.ptx.syntax import Instruction
-from kerncheck.emulator.runtime.state import GENERIC, Access, AddressSpace, Control, Event, Status, Strength, Warp
+from kerncheck.emulator.runtime.state import (
+    GENERIC,
+    Access,
+    AddressSpace,
+    Control,
+    Event,
+    Hazard,
+    Misuse,
+    Status,
+    Strength,
+    Warp,
+)
 from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Observation, Region
@@ -21,6 +32,73 @@ _MAX_RACES = 4
 _MAX_HINTS = 8
 _NEAR = 1 << 36  # an address further than this from every buffer is shown as a number, not as an offset
 _VERBS = {Access.READ: "reads", Access.UPDATE: "atomically updates"}
+_HAZARDS = {
+    Hazard.IN_FLIGHT: ("with an asynchronous copy", "before that copy has been waited for"),
+    Hazard.READ_ONLY_CACHE: (
+        "with the read-only cache",
+        "through a cache that need not see this kernel's stores (__ldg, or a const __restrict__ pointer)",
+    ),
+    Hazard.NO_PROXY_FENCE: ("with a bulk copy", "in a bulk copy, with no fence.proxy.async between"),
+}
+_LANE_HINTS = {
+    Status.ABSENT_LANE: "shuffles from a lane that is not taking part",
+    Status.UNNAMED_LANE: "takes part in a warp operation whose mask leaves it out",
+}
+# The kind of finding, what the kernel does, and what the thread does.
+_MISUSES = {
+    Misuse.BARRIER_NUMBER: (Kind.RACE, "uses a barrier that does not exist", "names barrier {value}; the last is 15"),
+    Misuse.BARRIER_COUNT: (
+        Kind.RACE,
+        "has a barrier with an impossible count",
+        "counts {value} threads, which is not a positive multiple of 32",
+    ),
+    Misuse.BARRIER_TOO_LARGE: (
+        Kind.RACE,
+        "has a barrier with an impossible count",
+        "counts {value} threads, in a block of {threads}",
+    ),
+    Misuse.BARRIER_COUNTS_DIFFER: (
+        Kind.RACE,
+        "uses one barrier with two counts at once",
+        "counts {value} threads\n{other} has arrived with another count",
+    ),
+    Misuse.BARRIER_REDUCTION: (
+        Kind.RACE,
+        "uses one barrier with and without a reduction at once",
+        "arrives in one way\n{other} has arrived in the other",
+    ),
+    Misuse.BARRIER_OVERRUN: (
+        Kind.RACE,
+        "opens a barrier before any thread waits at it",
+        "arrives a second time, and is counted in place of another warp",
+    ),
+    Misuse.WARP_MASK: (
+        Kind.RACE,
+        "has a __syncwarp whose mask leaves out a caller",
+        "is not in the mask that it gives",
+    ),
+    Misuse.MBARRIER_UNSET: (
+        Kind.RACE,
+        "uses an mbarrier that is not set up",
+        "updates it before its init, after its inval, or with a count of 0",
+    ),
+    Misuse.MBARRIER_ARRIVALS: (
+        Kind.RACE,
+        "has an mbarrier with more arrivals than its count",
+        "arrives in a phase that has had all its arrivals",
+    ),
+    Misuse.MBARRIER_BYTES: (
+        Kind.RACE,
+        "has an mbarrier that expects too few bytes, so it can open before its copies end",
+        "leaves a phase with all its arrivals, and with {value:,} more bytes copied than expected",
+    ),
+    Misuse.BULK_SIZE: (Kind.MISALIGNED, "makes a bulk copy whose size is no multiple of 16", "copies {value:,} bytes"),
+    Misuse.SOURCE_SIZE: (
+        Kind.CRASH,
+        "has a cp.async whose source size exceeds its copy size",
+        "asks for {value:,} bytes in a copy of {size}",
+    ),
+}
 
 
 class Lines:
@@ -123,20 +201,23 @@ class Messages:
             self.thread(thread, None if one_block else block, one_block and not one_warp)
             for thread, block in ((event.other_thread, event.other_block), (event.thread, event.block))
         )
-        if event.in_flight:
-            between, missing = "with an asynchronous copy", "before that copy has been waited for"
+        if event.cause != Hazard.UNORDERED:
+            between, missing = _HAZARDS[Hazard(event.cause)]
         elif one_warp:
             between, missing = "within a warp", "with no __syncwarp or barrier between"
         elif one_block:
             between, missing = "between warps", "with no barrier between"
         else:
             between, missing = "between blocks", "with no fence and atomic flag between"
-        if any(self.ops[step].traits.strength == Strength.VOLATILE for step in (event.step, event.other_step)):
+        is_unordered = event.cause in (Hazard.UNORDERED, Hazard.IN_FLIGHT)
+        strengths = {self.ops[step].traits.strength for step in (event.step, event.other_step)}
+        if is_unordered and Strength.VOLATILE in strengths:
             missing += " (volatile orders nothing)"
         file, _, line = self.line(event.other_step).rpartition(":")
         next_file, _, next_line = self.line(event.step).rpartition(":")
         stands_higher = file == next_file and (len(line), line) < (len(next_line), next_line)
-        if one_block and stands_higher and event.other_step > event.step:  # the source shows a barrier between them
+        # The source shows a barrier between them.
+        if is_unordered and one_block and stands_higher and event.other_step > event.step:
             missing += f"; {first} has run ahead, into a later call"
         return Observation(
             Kind.RACE,
@@ -147,8 +228,8 @@ class Messages:
 
     def hints(self) -> tuple[str, ...]:
         found: dict[tuple[str, int, str | None], str] = {}
-        for event in self._events(Status.UNWRITTEN, Status.ABSENT_LANE):
-            line, what = self.line(event.step), "shuffles from a lane that is not taking part"
+        for event in self._events(Status.UNWRITTEN, *_LANE_HINTS):
+            line, what = self.line(event.step), _LANE_HINTS.get(Status(event.kind))
             memory = None
             if event.kind == Status.UNWRITTEN:
                 memory = self.memory(event)
@@ -163,6 +244,8 @@ class Messages:
             return UnsupportedError(f"the CPU back end ran out of memory while it checked {self.kernel}")
         if status == Status.DIVERGED:
             return self._divergence(event)
+        if status == Status.MISUSE:
+            return self._misuse(event)
         return self._stop(event) if status == Status.HOST else self._bad_access(status, event)
 
     def _bad_access(self, status: Status, event: Event) -> KernelError:
@@ -202,6 +285,14 @@ class Messages:
         if (event.step, event.thread) != (event.other_step, event.other_thread):
             lines.append(f"{waits(event.other_step, event.other_thread, None)} instead")
         return KernelError(Kind.RACE, "\n".join(lines))
+
+    def _misuse(self, event: Event) -> KernelError:
+        kind, title, deed = _MISUSES[Misuse(event.cause)]
+        other = f"{self.line(event.other_step)}  {self.thread(event.other_thread)}"
+        size, threads = self.ops[event.step].traits.size, self.run.machine.threads
+        deed = deed.format(value=event.value, size=size, threads=threads, other=other)
+        who = f"{self.line(event.step)}  {self.thread(event.thread, event.block)}"
+        return KernelError(kind, f"{self.kernel} {title}\n{who} {deed}")
 
     def _stop(self, event: Event) -> Exception:
         op, warp, lane = self.ops[event.step], self.run.machine.warp, event.thread % 32

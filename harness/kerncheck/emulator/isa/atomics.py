@@ -17,7 +17,8 @@ from kerncheck.emulator.isa.memory import (
     vector_slots,
 )
 from kerncheck.emulator.isa.rounding import propagated
-from kerncheck.emulator.runtime import copies
+from kerncheck.emulator.runtime import copies, mbarriers
+from kerncheck.emulator.runtime.mbarriers import BYTES_SHIFT, COUNT_MASK, EXPECTED_SHIFT, PHASE_SHIFT
 from kerncheck.emulator.runtime.state import Access, AddressSpace, Strength
 
 _Update = Callable[[Lanes, Lanes], Lanes]
@@ -32,9 +33,6 @@ _UPDATES: dict[str, _Update] = {
     "inc": lambda old, limit: (old >= limit).choose(0, old + 1),
     "dec": lambda old, limit: (old.eq(0) | (old > limit)).choose(limit, old - 1),
 }
-# An mbarrier is its phase in the top bit, the bytes that are still to come, the arrivals that each phase expects, and
-# those still pending.
-_EXPECTED, _COUNT, _BYTES, _PHASE = 20, (1 << 20) - 1, 40, 63
 
 
 def _define_update(b: Builder, kind: Type, count: int, update: _Update) -> None:
@@ -89,11 +87,11 @@ def atomic(b: Builder) -> None:
 
 
 def _arrival(old: Lanes, count: Lanes) -> Lanes:
-    new = (old - count) << 1 >> 1 | old >> _PHASE << _PHASE
+    new = (old - count) << 1 >> 1 | old >> PHASE_SHIFT << PHASE_SHIFT
     return (
-        (new & (_COUNT | (1 << _PHASE) - (1 << _BYTES)))
+        (new & (COUNT_MASK | (1 << PHASE_SHIFT) - (1 << BYTES_SHIFT)))
         .eq(0)
-        .choose((new ^ 1 << _PHASE) | new >> _EXPECTED & _COUNT, new)
+        .choose((new ^ 1 << PHASE_SHIFT) | new >> EXPECTED_SHIFT & COUNT_MASK, new)
     )
 
 
@@ -109,15 +107,15 @@ def memory_barrier(b: Builder) -> None:
         if operation == "inval":  # cuda::pipeline does this with no fence after the other lanes' last arrivals
             b.traits.strength = Strength.BLOCK_ATOMIC
         count = b.read(1, "u32").to(U64) if operation == "init" else b.constant(0, U64)
-        put_data(b, [count << _EXPECTED | count])
+        put_data(b, [count << EXPECTED_SHIFT | count])
         perform(b)
     elif operation.endswith("wait"):
         take_order(b, b.take("acquire", "relaxed"))
         set_access(b, Access.READ, 1, 8)
-        seen = b.read(2, "u32").to(U64) & 1 if b.take("parity") else b.read(2, "b64") >> _PHASE
+        seen = b.read(2, "u32").to(U64) & 1 if b.take("parity") else b.read(2, "b64") >> PHASE_SHIFT
         b.operand(min(len(b.operands) - 1, 3))  # how long it may sleep
         perform(b)
-        opened = (get_data(b, U64, 1)[0] >> _PHASE).ne(seen)
+        opened = (get_data(b, U64, 1)[0] >> PHASE_SHIFT).ne(seen)
         b.call(copies.land, WARP, (opened.view(U32) & b.mask).scalar())
         b.write(opened)
     else:
@@ -129,20 +127,21 @@ def _arrive(b: Builder, operation: str) -> None:
     take_order(b, b.take("release", "relaxed") or "release")
     arrives = operation.startswith("arrive")
     set_access(b, Access.UPDATE, int(arrives), 8)
-    if operation == "copied" or b.take("piece"):
+    is_bulk = b.take("piece")
+    if operation == "copied" or is_bulk:
         b.call(copies.track, WARP, b.mask.scalar(), int(operation != "copied"))
     if operation == "copied":
         count = b.constant(bool(b.take("noinc")), U64)
     elif not arrives:
-        count = b.read(1, "u32").to(U64) << _BYTES
+        count = b.read(1, "u32").to(U64) << BYTES_SHIFT
         count = count if operation == "complete_tx" else 0 - count
     else:
         b.take("noComplete")
         count = b.read(2, "u32").to(U64) if len(b.operands) > 2 else b.constant(1, U64)
-        each = 1 + (1 << _EXPECTED) * (operation == "arrive_drop")
-        count = each - (count << _BYTES) if b.take("expect_tx") else count * each
+        each = 1 + (1 << EXPECTED_SHIFT) * (operation == "arrive_drop")
+        count = each - (count << BYTES_SHIFT) if b.take("expect_tx") else count * each
     put_data(b, [count])
     _define_update(b, U64, 1, _arrival)
-    perform(b)
+    perform(b, mbarriers.end_bulk_copy if is_bulk else mbarriers.update)
     if arrives:
         b.write(get_data(b, U64, 1)[0])

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from kerncheck.emulator.isa.builder import STEP, WARP, Builder, defines
-from kerncheck.emulator.isa.lanes import S32, U32, U64, Lanes, Type
+from kerncheck.emulator.isa.lanes import BOOL, S32, U32, U64, Lanes, Type
 from kerncheck.emulator.isa.memory import put_data
 from kerncheck.emulator.runtime import order, support
-from kerncheck.emulator.runtime.state import Control, LaunchState, Warp
+from kerncheck.emulator.runtime.state import Control, LaunchState, Status, Warp
 
 _REDUCTIONS: dict[str, tuple[Callable[[Lanes, Lanes], Lanes], Callable[[Type], int]]] = {
     "add": (Lanes.__add__, lambda _: 0),
@@ -41,20 +41,20 @@ def call_host(b: Builder) -> None:
 @defines("bar", "barrier")
 def barrier(b: Builder) -> None:
     if b.take("warp"):
+        left_out = _is_unnamed(b, b.read(0, "b32"))
+        _call_for(b, left_out, order.leave_out)
+        b.return_if((left_out.view(U32) & b.mask).scalar())
         with _meeting(b, "bar.warp", None):
             b.call(order.sync_lanes, WARP, b.get(WARP, Warp, "chosen").scalar())
         return
     b.take("cta")
-    b.take("aligned")
+    b.merge(b.field(WARP, Warp, "aligned"), b.constant(bool(b.take("aligned")) or b.name == "bar", BOOL))
     kind = b.need("sync", "arrive", "red")
     b.traits.control = Control.ARRIVE if kind == "arrive" else Control.BARRIER
     first = int(kind == "red")
     numbers = [b.read(index, "u32") for index in range(first, min(max(len(b.operands) - first, first + 1), first + 2))]
-    leader = b.mask.intrinsic("cttz", flag=True) & 31
-    for field, number in zip(("barrier", "expected"), [*numbers, b.constant(0)], strict=False):
-        word = b.text.let(f"extractelement {number.typed}, i64 {leader.scalar()}")
-        value = b.mask.let(f"bitcast i32 {word} to <1 x i32>")
-        b.put(field, b.mask.eq(0).choose(b.get(WARP, Warp, field).to(U32), value))
+    for field, number in zip(("barrier_numbers", "barrier_counts"), [*numbers, b.constant(0)], strict=False):
+        b.merge(b.field(WARP, Warp, field), number)
     if kind == "red":
         operation = b.need("popc", "and", "or")
         b.need("u32" if operation == "popc" else "pred")
@@ -100,6 +100,31 @@ def _meeting(b: Builder, kind: str, offer: Lanes | None) -> Iterator[Lanes]:
     b.call_helper()
 
 
+def _is_unnamed(b: Builder, members: Lanes) -> Lanes:
+    return (members >> b.lane_ids() & 1).eq(0)
+
+
+def _call_for(b: Builder, chosen: Lanes, function: Callable[..., None], *first: int) -> None:
+    """Writes a call with the warp, the step and the chosen lanes, which is made only if there are any."""
+    lanes, (some, end) = (chosen.view(U32) & b.mask).scalar(), b.text.labels(2)
+    b.text.branch(b.text.let(f"icmp ne i64 {lanes}, 0"), some, end)
+    b.call(function, *first, WARP, STEP, lanes)
+    b.text.jump(end, end)
+
+
+def _poisoned(b: Builder, lanes: Lanes, value: Lanes) -> Lanes:
+    poison = b.get(b.machine(), LaunchState, "poison").to(value.type).spread()
+    return lanes.choose(poison, value)
+
+
+def _write_results(b: Builder, members: Lanes, *results: Lanes) -> None:
+    """Sets a warp operation's result, or pair of results. A lane that its own mask leaves out gets the poison."""
+    unnamed = _is_unnamed(b, members)
+    _call_for(b, unnamed, support.note_lanes, int(Status.UNNAMED_LANE))
+    for slot, result in zip(b.items(0, "pair"), results, strict=False):
+        b.write(_poisoned(b, unnamed, result), slot)
+
+
 def _offers(b: Builder, kind: Type = U32) -> Lanes:
     return b.load(b.field(WARP, Warp, "offered"), kind)
 
@@ -131,21 +156,16 @@ def _gather(b: Builder, lanes: Lanes) -> Lanes:
 @defines("shfl")
 def shuffle(b: Builder) -> None:
     mode = b.need("up", "down", "bfly", "idx")
-    with _meeting(b, f"shfl.{mode}", b.read(1, b.need("b32"))):
+    with _meeting(b, f"shfl.{mode}", b.read(1, b.need("b32"))) as members:
         lane, by, control = b.lane_ids().view(S32), b.read(2, "s32") & 31, b.read(3, "s32")
         segment = control >> 8 & 31
         limit = lane & segment | control & 31 & ~segment
         source = {"up": lane - by, "down": lane + by, "bfly": lane ^ by, "idx": lane & segment | by & ~segment}[mode]
         valid = source >= limit if mode == "up" else source <= limit
         source = valid.choose(source, lane).bits
-        absent = (b.get(WARP, Warp, "chosen").to(U32).spread() >> source & 1).eq(0)
-        poison = b.get(b.machine(), LaunchState, "poison").to(U32).spread()
-        for slot, result in zip(b.items(0, "pair"), (absent.choose(poison, _gather(b, source)), valid), strict=False):
-            b.write(result, slot)
-        lanes, (some, end) = (absent.view(U32) & b.mask).scalar(), b.text.labels(2)
-        b.text.branch(b.text.let(f"icmp ne i64 {lanes}, 0"), some, end)
-        b.call(support.note_absent_lane, WARP, STEP, lanes)
-        b.text.jump(end, end)
+        absent = (members >> source & 1).eq(0)
+        _write_results(b, members, _poisoned(b, absent, _gather(b, source)), valid)
+        _call_for(b, absent, support.note_lanes, int(Status.ABSENT_LANE))
 
 
 @defines("vote")
@@ -155,7 +175,8 @@ def vote(b: Builder) -> None:
     with _meeting(b, f"vote.{mode}", b.read(1, "pred").to(U32)) as members:
         ballot = _offers(b).ne(0).view(U32).spread() & members
         everyone, anyone = ballot.eq(members), ballot.ne(0)
-        b.write({"all": everyone, "any": anyone, "uni": everyone | ~anyone, "ballot": ballot}[mode])
+        results = {"all": everyone, "any": anyone, "uni": everyone | ~anyone, "ballot": ballot}
+        _write_results(b, members, results[mode])
 
 
 @defines("match")
@@ -165,8 +186,7 @@ def match(b: Builder) -> None:
         own = _offers(b, value.type)
         alike = members & _fold(b, b.constant(0), own.type, lambda seen, bit, x: own.eq(x).choose(seen | bit, seen))
         results = [alike] if mode == "any" else [alike.eq(members).choose(members, 0), alike.eq(members)]
-        for slot, result in zip(b.items(0, "pair"), results, strict=False):
-            b.write(result, slot)
+        _write_results(b, members, *results)
 
 
 @defines("redux")
@@ -175,15 +195,15 @@ def reduce(b: Builder) -> None:
     combine, identity = _REDUCTIONS[operation]
     with _meeting(b, f"redux.{operation}", value) as members:
         start = b.constant(identity(value.type), value.type)
-        b.write(_fold(b, start, value.type, lambda seen, bit, x: (members & bit).ne(0).choose(combine(seen, x), seen)))
+        total = _fold(b, start, value.type, lambda seen, bit, x: (members & bit).ne(0).choose(combine(seen, x), seen))
+        _write_results(b, members, total)
 
 
 @defines("elect")
 def elect(b: Builder) -> None:
     with _meeting(b, "elect", None) as members:
         leader = members.intrinsic("cttz", flag=True)
-        for slot, result in zip(b.items(0, "pair"), (leader, leader.eq(b.lane_ids())), strict=False):
-            b.write(result, slot)
+        _write_results(b, members, leader, leader.eq(b.lane_ids()))
 
 
 @defines("activemask")

@@ -8,13 +8,18 @@ from kerncheck.emulator.isa import arithmetic, atomics, bitwise, control, conver
 from kerncheck.emulator.isa.builder import DEFINITIONS, Builder, Form, Handler, UnknownForm
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.translate import symbol, translate
-from kerncheck.emulator.runtime import access, copies, order, scheduler, support
+from kerncheck.emulator.runtime import access, copies, mbarriers, order, proxies, scheduler, support
 
 _EXPORTED = (
     scheduler.run,
     support.release_memory,
-    support.note_absent_lane,
+    support.note_lanes,
     access.access,
+    access.read_only,
+    mbarriers.update,
+    mbarriers.end_bulk_copy,
+    proxies.fence,
+    order.leave_out,
     order.acquire,
     order.fence,
     order.sync_lanes,

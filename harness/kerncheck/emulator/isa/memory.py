@@ -18,7 +18,7 @@ from kerncheck.emulator.isa.builder import (
 )
 from kerncheck.emulator.isa.lanes import U64, Lanes, Type, unsigned
 from kerncheck.emulator.isa.moves import SPACES, generic
-from kerncheck.emulator.runtime import access, copies, order
+from kerncheck.emulator.runtime import access, copies, order, proxies
 from kerncheck.emulator.runtime.state import MAX_ACCESS, Access, AddressSpace, FenceScope, LaunchState, Strength, Warp
 
 _SCOPES = ("cta", "cluster", "gpu", "sys")
@@ -26,7 +26,7 @@ _TYPES = (*BYTES, *BITS, *INTEGERS, *FLOATS, "b128")
 _EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 _HINTS = (
     *(f"{level}::{policy}" for level in ("L1", "L2") for policy in _EVICTION),
-    *("L2::64B", "L2::128B", "L2::256B", "nc", "ca", "cs", "lu", "wb", "wt"),
+    *("L2::64B", "L2::128B", "L2::256B", "ca", "cs", "lu", "wb", "wt"),
 )
 
 
@@ -106,9 +106,10 @@ def _take_strength(b: Builder) -> None:
 @defines("ld", "ldu")
 def load(b: Builder) -> None:
     name, count = take_vector(b, *_TYPES)
+    is_read_only = b.take("nc") or b.name == "ldu"
     _take_strength(b)
     set_access(b, Access.READ, 1, type_of(name).bits // 8, count)
-    perform(b)
+    perform(b, access.read_only if is_read_only else access.access)
     for slot, value in zip(vector_slots(b, 0, count), get_data(b, type_of(name), count), strict=True):
         b.write(value, slot)
 
@@ -160,9 +161,11 @@ def copy_asynchronously(b: Builder) -> None:
 
 @defines("membar", "fence")
 def fence(b: Builder) -> None:
-    if b.take("proxy"):  # the emulator has one view of memory, so there is nothing to order
-        b.need("async", "alias")
-        b.take("global", "shared::cta", "shared::cluster")
+    if b.take("proxy"):
+        kind, space = b.need("async", "alias"), b.take("global", "shared::cta", "shared::cluster")
+        if kind == "async":  # no two addresses are aliases here, so the other kind has nothing to order
+            spaces = (space != "global") << AddressSpace.SHARED | (space in ("", "global")) << AddressSpace.GLOBAL
+            b.call(proxies.fence, WARP, b.mask.scalar(), spaces)
         return
     b.take("mbarrier_init")
     b.traits.may_wait = True

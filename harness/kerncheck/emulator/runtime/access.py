@@ -19,6 +19,7 @@ from kerncheck.emulator.native.memory import (
 )
 from kerncheck.emulator.native.translate import inline, rare
 from kerncheck.emulator.runtime.order import fence
+from kerncheck.emulator.runtime.proxies import check_stores
 from kerncheck.emulator.runtime.races import check_read, check_write, make_room, note_quiet_reads
 from kerncheck.emulator.runtime.state import (
     GENERIC,
@@ -28,6 +29,7 @@ from kerncheck.emulator.runtime.state import (
     WINDOWS_A_SPACE,
     Access,
     AddressSpace,
+    Hazard,
     LaunchState,
     Shadow,
     Status,
@@ -194,6 +196,8 @@ def _read(warp: Warp, step: Step, lanes: int, size: int) -> None:
         ends = lanes & ~(repeats & repeats >> 1)  # where a run of lanes reads one place, its two ends stand for it
         for lane in each(note_quiet_reads(warp, step, ends, size)):
             check_read(warp, step, lane, addresses[lane] + shift, size)
+        if warp.machine.read_only:
+            check_stores(warp, step, ends, size, Hazard.READ_ONLY_CACHE)
     if size == stride and _is_contiguous(warp, lanes, size):
         copy(warp.data.at + lowest(lanes) * size, addresses[lowest(lanes)] + shift, population(lanes) * size)
     elif size == stride == 4:
@@ -296,3 +300,11 @@ def access(warp: Warp, step: Step, lanes: int, size: int) -> int:
         if reads and machine.space == AddressSpace.GLOBAL and not step.hinted:
             _look_for_poison(warp, step, here)
     return machine.status
+
+
+def read_only(warp: Warp, step: Step, lanes: int, size: int) -> int:
+    """Does `access` for a load through the read-only cache."""
+    warp.machine.read_only = 1
+    status = access(warp, step, lanes, size)
+    warp.machine.read_only = 0
+    return status

@@ -1,6 +1,6 @@
 """A block's sixteen barriers. A warp arrives when all its live lanes have; threads that have exited do not count."""
 
-from kerncheck.emulator.native.memory import each, lowest, population, view
+from kerncheck.emulator.native.memory import each, fill, lowest, population, view
 from kerncheck.emulator.runtime.order import join, tick
 from kerncheck.emulator.runtime.paths import resume
 from kerncheck.emulator.runtime.state import (
@@ -9,12 +9,13 @@ from kerncheck.emulator.runtime.state import (
     Barrier,
     Block,
     Control,
+    Misuse,
     Path,
     Status,
     Wait,
     Warp,
 )
-from kerncheck.emulator.runtime.support import stop
+from kerncheck.emulator.runtime.support import misuse, stop
 
 
 def warp_of(block: Block, index: int) -> Warp:
@@ -49,14 +50,69 @@ def _open(block: Block, barrier: Barrier) -> None:
         warp.voters = barrier.voters
         warp.blocked = 0
         resume(warp, Wait.BARRIER, ALL_LANES)
-    barrier.arrived = barrier.waiting = barrier.tally = barrier.voters = 0
+    if barrier.counted:  # the next warps to use it may be others, which these do not order
+        fill(barrier.clocks.at, 0, 8 * 32)
+    barrier.counted = barrier.arrivals = barrier.arrived = barrier.waiting = barrier.tally = barrier.voters = 0
     barrier.released = barrier.acquired = barrier.seen = 0
 
 
 def _open_if_complete(block: Block, barrier: Barrier) -> None:
-    counted = barrier.expected and 32 * population(barrier.arrived) >= barrier.expected
-    if counted or (barrier.waiting and barrier.waiting == block.live):
+    if 32 * barrier.arrivals >= barrier.expected or (barrier.waiting and barrier.waiting == block.live):
         _open(block, barrier)
+
+
+def _check_operands(warp: Warp, number: int, count: int) -> None:
+    """Stops the launch unless all the warp's lanes name one barrier, which can open."""
+    path = warp.paths[0]
+    lane = lowest(path.lanes)
+    others = 0
+    for other in range(32):
+        others |= ((warp.barrier_numbers[other] != number) | (warp.barrier_counts[other] != count)) << other
+    others &= warp.live
+    if others:
+        index = 0
+        while not warp.paths[index].lanes >> lowest(others) & 1:
+            index += 1
+        diverge(warp, path, warp, warp.paths[index])
+        warp.machine.events[0].other_thread = warp.index * 32 + lowest(others)
+    elif number >= BARRIERS:
+        misuse(Misuse.BARRIER_NUMBER, warp, path.step, lane, number)
+    elif count % 32 or (not count and path.step.control == Control.ARRIVE):
+        misuse(Misuse.BARRIER_COUNT, warp, path.step, lane, count)
+    elif count > 32 * warp.machine.warp_count:
+        misuse(Misuse.BARRIER_TOO_LARGE, warp, path.step, lane, count)
+
+
+def _disagree(cause: int, warp: Warp, barrier: Barrier, value: int) -> None:
+    event = misuse(cause, warp, warp.paths[0].step, lowest(warp.paths[0].lanes), value)
+    event.other_step = barrier.step.index
+    event.other_thread = barrier.thread
+
+
+def _check_company(warp: Warp, barrier: Barrier, expected: int, is_plain: bool) -> None:
+    """Stops the launch unless the warp uses the barrier as those do that have arrived."""
+    path = warp.paths[0]
+    is_aligned = warp.aligned & warp.live != 0
+    repeats = barrier.arrived >> warp.index & 1 and path.step.control == Control.ARRIVE
+    # The threads of `__syncthreads` must all be at the same one. Named barriers, and those without `.aligned`, are made
+    # for meeting from anywhere.
+    if is_plain and is_aligned and warp.path_count > 1:
+        diverge(warp, path, warp, warp.paths[1])
+    elif not barrier.arrivals:
+        return
+    elif is_plain and (is_aligned or barrier.aligned) and barrier.waiting and barrier.step.at != path.step.at:
+        first = warp_of(warp.block, lowest(barrier.waiting))
+        diverge(first, first.paths[0], warp, path)
+    elif expected != barrier.expected:
+        _disagree(Misuse.BARRIER_COUNTS_DIFFER, warp, barrier, expected)
+    elif (path.step.helper != 0) != (barrier.step.helper != 0):  # only a reduction has a helper
+        _disagree(Misuse.BARRIER_REDUCTION, warp, barrier, 0)
+    elif repeats and not barrier.waiting and 32 * (barrier.arrivals + 1) >= expected:
+        misuse(Misuse.BARRIER_OVERRUN, warp, path.step, lowest(path.lanes), 0)
+
+
+def _number(warp: Warp) -> int:
+    return warp.barrier_numbers[lowest(warp.paths[0].lanes)]
 
 
 def arrive(warp: Warp) -> None:
@@ -64,22 +120,26 @@ def arrive(warp: Warp) -> None:
     block = warp.block
     machine = warp.machine
     path = warp.paths[0]
-    barrier = block.barriers[warp.barrier & BARRIERS - 1]
-    # The threads of `__syncthreads` must all be at the same one. Named barriers are made for meeting from anywhere.
-    if not warp.barrier and not warp.expected:
-        if warp.path_count > 1:
-            diverge(warp, path, warp, warp.paths[1])
-            return
-        if barrier.waiting and barrier.step.at != path.step.at:
-            first = warp_of(block, lowest(barrier.waiting))
-            diverge(first, first.paths[0], warp, path)
-            return
-    if warp.expected:
+    number = _number(warp)
+    count = warp.barrier_counts[lowest(path.lanes)]
+    _check_operands(warp, number, count)
+    if machine.status:
+        return
+    barrier = block.barriers[number]
+    expected = count if count else 32 * machine.warp_count
+    _check_company(warp, barrier, expected, not number and not count)
+    if machine.status:
+        return
+    if count:
+        barrier.counted = 1
         for other in range(32):
             barrier.clocks[other] = max(barrier.clocks[other], warp.warp_clocks[other])
         barrier.clocks[warp.index] = tick(machine)
     barrier.step = path.step
-    barrier.expected = warp.expected
+    barrier.thread = warp.index * 32 + lowest(path.lanes)
+    barrier.aligned = warp.aligned & warp.live
+    barrier.expected = expected
+    barrier.arrivals += 1
     barrier.arrived |= 1 << warp.index
     barrier.tally += population(warp.votes & warp.live)
     barrier.voters += population(warp.live)
@@ -111,6 +171,6 @@ def deadlock(block: Block) -> None:
     first = warp_of(block, lowest(block.live))
     other = first
     for index in each(block.live):
-        if warp_of(block, index).barrier != first.barrier:
+        if _number(warp_of(block, index)) != _number(first):
             other = warp_of(block, index)
     diverge(first, first.paths[0], other, other.paths[0])

@@ -16,9 +16,11 @@ from kerncheck.emulator.runtime.state import (
     Fact,
     FenceScope,
     LaunchState,
+    Misuse,
+    Step,
     Warp,
 )
-from kerncheck.emulator.runtime.support import allocate, enlarged
+from kerncheck.emulator.runtime.support import allocate, enlarged, misuse
 
 
 def tick(machine: LaunchState) -> int:
@@ -78,6 +80,11 @@ def ordered_by_barriers(warp: Warp, lane: int, record: int) -> bool:
     if thread & 31 == lane:
         return time != IN_FLIGHT
     return time < warp.lanes_synced and time < warp.lane_clocks[lane * 32 + (thread & 31)]
+
+
+def leave_out(warp: Warp, step: Step, lanes: int) -> None:
+    """Stops the launch: these lanes are at a `__syncwarp` whose mask does not name them."""
+    misuse(Misuse.WARP_MASK, warp, step, lowest(lanes), 0)
 
 
 def sync_lanes(warp: Warp, lanes: int) -> None:

@@ -21,6 +21,7 @@ from kerncheck.emulator.runtime.state import (
     TIME_SHIFT,
     Access,
     AddressSpace,
+    Hazard,
     LaunchState,
     Shadow,
     Status,
@@ -99,6 +100,16 @@ def _was_exchanged(warp: Warp, step: Step, lane: int, other: Step, record: int) 
 
 
 @rare
+def report(warp: Warp, step: Step, lane: int, record: int, hazard: int) -> None:
+    step.raced = 1
+    event = note(Status.RACE, warp, step, lane)
+    event.other_step = record & MAX_STEPS - 1
+    event.other_block = block_at(warp.machine, record >> TIME_SHIFT)
+    event.other_thread = thread_of(record)
+    event.cause = hazard
+
+
+@rare
 def _conflict(warp: Warp, step: Step, lane: int, record: int) -> None:
     """Reports a race with `record`, which no barrier orders before this access, unless something else allows it."""
     machine = warp.machine
@@ -113,12 +124,7 @@ def _conflict(warp: Warp, step: Step, lane: int, record: int) -> None:
     if ours and thread >> 5 == warp.index and _was_exchanged(warp, step, lane, other, record):
         return
     if not ordered_by_fences(warp, record):
-        step.raced = 1
-        event = note(Status.RACE, warp, step, lane)
-        event.other_step = other.index
-        event.other_block = block_at(machine, time)
-        event.other_thread = thread
-        event.in_flight = time == IN_FLIGHT
+        report(warp, step, lane, record, Hazard.IN_FLIGHT if time == IN_FLIGHT else Hazard.UNORDERED)
 
 
 @inline

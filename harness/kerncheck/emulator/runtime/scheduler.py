@@ -185,7 +185,8 @@ def _start_block(machine: LaunchState) -> None:
     fill(block.shared, machine.poison, machine.shared_size)
     for index in range(BARRIERS):
         barrier = block.barriers[index]
-        barrier.arrived = barrier.tally = barrier.voters = barrier.released = barrier.acquired = barrier.seen = 0
+        barrier.arrived = barrier.arrivals = barrier.tally = barrier.voters = 0
+        barrier.released = barrier.acquired = barrier.seen = 0
     for index in range(machine.warp_count):
         warp = warp_of(block, index)
         warp.live = (1 << min(machine.threads - 32 * index, 32)) - 1

@@ -74,7 +74,7 @@ class FenceScope(IntEnum):
 
 
 class Status(IntEnum):
-    """Why native code returned to Python. The last three are only kinds of event."""
+    """Why native code returned to Python. `RACE` and those after it are only kinds of event."""
 
     RUNNING = 0
     DONE = 1
@@ -84,9 +84,37 @@ class Status(IntEnum):
     OUT_OF_BOUNDS = 5
     MISALIGNED = 6
     DIVERGED = 7
-    RACE = 8
-    UNWRITTEN = 9
-    ABSENT_LANE = 10
+    MISUSE = 8
+    RACE = 9
+    UNWRITTEN = 10
+    ABSENT_LANE = 11
+    UNNAMED_LANE = 12
+
+
+class Hazard(IntEnum):
+    """Why two accesses race."""
+
+    UNORDERED = 0
+    IN_FLIGHT = 1
+    READ_ONLY_CACHE = 2
+    NO_PROXY_FENCE = 3
+
+
+class Misuse(IntEnum):
+    """A use of an instruction that the PTX manual leaves undefined."""
+
+    BARRIER_NUMBER = 0
+    BARRIER_COUNT = 1
+    BARRIER_TOO_LARGE = 2
+    BARRIER_COUNTS_DIFFER = 3
+    BARRIER_REDUCTION = 4
+    BARRIER_OVERRUN = 5
+    WARP_MASK = 6
+    MBARRIER_UNSET = 7
+    MBARRIER_ARRIVALS = 8
+    MBARRIER_BYTES = 9
+    BULK_SIZE = 10
+    SOURCE_SIZE = 11
 
 
 class Wait(IntEnum):
@@ -160,7 +188,7 @@ class Path(NativeStruct):
 
 
 class AsyncCopy(NativeStruct):
-    """One lane's asynchronous copy that is in flight."""
+    """The destination or the source of one lane's asynchronous copy that is in flight."""
 
     lane: int
     group: int
@@ -168,6 +196,9 @@ class AsyncCopy(NativeStruct):
     size: int
     barrier: int  # the address of the mbarrier that tracks it, or 0
     time: int  # when that began
+    due: int  # the phase that it belongs to has ended
+    source: Shadow  # of the memory that it reads, or null if this is a destination
+    record: int  # of that read
 
 
 class Warp(NativeStruct):
@@ -196,8 +227,9 @@ class Warp(NativeStruct):
     blocked: int
     spins: int
     pausing: int  # the warp lets others run at its next branch
-    barrier: int
-    expected: int
+    barrier_numbers: Annotated[Array[U32], 32]
+    barrier_counts: Annotated[Array[U32], 32]  # 0 stands for the whole block
+    aligned: int  # the lanes whose barrier promises that all threads are at one instruction
     votes: int
     tally: int
     voters: int
@@ -215,13 +247,18 @@ class Warp(NativeStruct):
     copies: Array[AsyncCopy]
     copy_count: int
     copy_room: int
+    latest_copy: int  # where the entries of the copy that it last began start
 
 
 class Barrier(NativeStruct):
     arrived: int
+    arrivals: int  # a warp that arrives twice counts twice
     waiting: int
     expected: int
+    counted: int  # a warp gave a count of threads, and so left its times in `clocks`
     step: Step
+    thread: int  # the last to arrive, at that step
+    aligned: int
     tally: int
     voters: int
     released: int
@@ -261,6 +298,15 @@ class Fact(NativeStruct):
     scope: int
 
 
+class ProxyFence(NativeStruct):
+    time: int
+    horizon: int  # no access by another thread from this time on is ordered before it
+    warp: int
+    lanes: int
+    spaces: int
+    earlier: int  # the same block's previous one
+
+
 class Event(NativeStruct):
     kind: int
     step: int
@@ -270,7 +316,8 @@ class Event(NativeStruct):
     other_step: int
     other_block: int
     other_thread: int
-    in_flight: int
+    cause: int  # a `Hazard` or a `Misuse`
+    value: int  # the operand that was misused
 
 
 class LaunchState(NativeStruct):
@@ -296,6 +343,8 @@ class LaunchState(NativeStruct):
     windows: Array[Window]
     buffers: Array[GlobalBuffer]
     buffer_count: int
+    shadowed: int  # the buffers that have a shadow, a bit each
+    read_only: int  # the access at hand goes through the read-only cache
     poisons: Array[int]
     poison_count: int
     # Where the last access landed: its bounds, and how to get from an address to the host's.
@@ -328,6 +377,10 @@ class LaunchState(NativeStruct):
     fact_count: int
     fact_room: int
     latest_facts: Array[int]
+    proxy_fences: Array[ProxyFence]
+    proxy_fence_count: int
+    proxy_fence_room: int
+    latest_proxy_fences: Array[int]
     marked_root: int
     marked_down_to: int
     allocations: int

@@ -61,7 +61,15 @@ def stop(kind: int, warp: Warp, step: Step, lane: int) -> Event:
     return _describe(machine.events[0], kind, warp, step, lane)
 
 
-def note_absent_lane(warp: Warp, step: Step, lanes: int) -> None:
-    """Records that these lanes shuffled from a lane that is not taking part."""
+@rare
+def misuse(cause: int, warp: Warp, step: Step, lane: int, value: int) -> Event:
+    event = stop(Status.MISUSE, warp, step, lane)
+    event.cause = cause
+    event.value = value
+    return event
+
+
+def note_lanes(kind: int, warp: Warp, step: Step, lanes: int) -> None:
+    """Records that a warp operation gave these lanes the poison."""
     if warp.machine.checking and not step.hinted:
-        note(Status.ABSENT_LANE, warp, step, lowest(lanes))
+        note(kind, warp, step, lowest(lanes))

@@ -1,4 +1,4 @@
-"""Records the answers that test_conformance.py holds the CPU back end to. It needs a GPU of compute capability 9.0.
+"""Records the answers that the conformance tests hold the CPU back end to. It needs a GPU of compute capability 9.0.
 
 python tests/emulator/record_answers.py [FOLDER]
 """
@@ -16,15 +16,16 @@ def main(folder):
     sys.modules["tests"].__path__ = [str(ROOT / "tests")]
     import torch
 
-    from tests.emulator.conformance import bundled, record
+    from tests.emulator.conformance import bundled, matrix_forms, record
 
     if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
         sys.exit("Recording needs a GPU of compute capability 9.0.")
     device, answers = torch.cuda.get_device_name(), record.on_gpu()
     folder.mkdir(parents=True, exist_ok=True)
     record.save(folder / "answers.xz", device, answers)
+    matrix_forms.save(folder / "matrices.json", device, record.matrices_on_gpu())
     bundled.save(folder / "bundled.json", device)
-    print(f"Recorded {len(answers):,} forms and the bundled kernels on {device}, in {folder}")
+    print(f"Recorded {len(answers):,} forms, the matrix forms and the bundled kernels on {device}, in {folder}")
 
 
 if __name__ == "__main__":

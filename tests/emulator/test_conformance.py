@@ -10,7 +10,7 @@ import torch
 
 from kerncheck.emulator.isa.builder import DEFINITIONS
 from kerncheck.errors import UnsupportedError
-from tests.emulator.conformance import bundled, record
+from tests.emulator.conformance import bundled, matrix_forms, record
 from tests.emulator.conformance.agreement import disagreements
 from tests.emulator.conformance.emulated import emulated
 from tests.emulator.conformance.forms import Form, all_forms
@@ -78,7 +78,7 @@ def test_a_changed_answer_is_noticed(tmp_path, text, allowed, too_far):
 
 
 def test_every_opcode_that_gives_a_result_has_a_form():
-    words = set(re.findall(r"\w+", " ".join(FORMS)))
+    words = set(re.findall(r"\w+", " ".join([*FORMS, *matrix_forms.FORMS])))
     assert set(DEFINITIONS) - words == {"exit", "trap", "brkpt", "argument", "fetch", "host", "poison"}
 
 

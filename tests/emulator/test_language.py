@@ -156,18 +156,6 @@ extern "C" __global__ void k(int n) {
         kernel(1, 32, n=99)
 
 
-def test_tensor_cores_are_refused_at_the_users_line(cuda):
-    kernel = cuda("""
-#include <mma.h>
-extern "C" __global__ void k(float* y) {
-  nvcuda::wmma::fragment<nvcuda::wmma::accumulator, 16, 16, 16, float> c;
-  nvcuda::wmma::fill_fragment(c, 0);
-  nvcuda::wmma::store_matrix_sync(y, c, 16, nvcuda::wmma::mem_row_major);
-}""")
-    with pytest.raises(UnsupportedError, match=r"k.cu:5: the CPU back end cannot run wmma.store.d.sync"):
-        prepare(kernel.kernel)
-
-
 @pytest.mark.parametrize(
     "line",
     [

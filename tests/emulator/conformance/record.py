@@ -10,7 +10,9 @@ from pathlib import Path
 
 import numpy as np
 
+from kerncheck.compile import assembler
 from kerncheck.compile.toolkit import find_ptxas
+from tests.emulator.conformance import matrix_forms
 from tests.emulator.conformance.forms import BLOCK, GRID, HEADER, all_forms, kernel_text
 from tests.emulator.conformance.inputs import THREADS, operands
 
@@ -70,3 +72,12 @@ def on_gpu():
                 module.get_function(name)((GRID,), (BLOCK,), (given, results, scratch))
                 answers[text] = results.get()
     return answers
+
+
+def matrices_on_gpu():
+    """The answers to each form of the matrix instructions."""
+    forms = matrix_forms.FORMS
+    names = {text: f"form{index}" for index, text in enumerate(forms)}
+    kernels = "".join(matrix_forms.kernel_text(name, forms[text]) for text, name in names.items())
+    cubin = assembler.assemble(matrix_forms.HEADER + kernels, "sm_90").binary
+    return {text: matrix_forms.on_gpu(forms[text], cubin, name) for text, name in names.items()}

@@ -62,6 +62,7 @@ class Traits:
     literals: dict[int, str] = field(default_factory=dict)  # the PTX type that each is read as
     control: Control = Control.NONE
     meeting: int = 0  # tells one kind of warp operation from another
+    whole_warp: bool = False  # all 32 lanes must carry it out together
     access: Access = Access.NONE
     space: AddressSpace = AddressSpace.GENERIC
     size: int = 0

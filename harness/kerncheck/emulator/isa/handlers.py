@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from functools import cache
 
 # Each of these registers its definitions.
-from kerncheck.emulator.isa import arithmetic, atomics, bitwise, control, convert, floating, memory, moves  # noqa: F401
+from kerncheck.emulator.isa import arithmetic, atomics, bitwise, control, convert, floating, matrices, memory, moves  # noqa: F401
 from kerncheck.emulator.isa.builder import DEFINITIONS, Builder, Form, Handler, UnknownForm
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.translate import symbol, translate
@@ -14,6 +14,7 @@ _EXPORTED = (
     scheduler.run,
     support.release_memory,
     support.note_lanes,
+    support.stop,
     access.access,
     access.read_only,
     mbarriers.update,

@@ -69,12 +69,14 @@ def _may_touch_global_memory(op: Op) -> bool:
     return not (isinstance(base, int) and base >= GENERIC)
 
 
-def assemble(module: PtxModule, function: PtxFunction, storages: dict[PtxVariable, Storage]) -> StepProgram:
+def assemble(
+    module: PtxModule, function: PtxFunction, storages: dict[PtxVariable, Storage], arch: str = "sm_90"
+) -> StepProgram:
     """Builds a kernel's program. Raises `Unrunnable` for the first thing in it that the emulator does not know."""
     if cluster := {"reqnctapercluster", "explicitcluster"} & set(function.directives):
         raise Unrunnable(f"a kernel with thread block clusters (.{min(cluster)})")
     linker = Linker(module, VariableLayout(storages))
-    flow = arrange(flatten(function, linker))
+    flow = arrange(flatten(function, linker, arch))
     fuse(flow.blocks, linker.register)
     steering = steering_registers(flow, Uses(flow.blocks))
     allocation = allocate(flow.blocks, steering or set())
@@ -126,6 +128,8 @@ def _connect(table: npt.NDArray[np.int64], flow: Flow, uses: Uses) -> None:
         table[index[op], COLUMNS["strength"]] = op.traits.strength if is_atomic else Strength.ATOMIC
     for op, row in zip(uses.ops, table, strict=True):
         if op.traits.access:
+            if op.traits.whole_warp and op.traits.access == Access.READ:  # it hands what it reads to other lanes itself
+                row[COLUMNS["exchanged"]] = index[op]
             used = is_used(op, uses)
             row[COLUMNS["observes"]] = used and row[COLUMNS["strength"]] > 0
             row[COLUMNS["hinted"]] = op.traits.access == Access.READ and bool(op.writes) and not used

@@ -31,9 +31,9 @@ _BULK_LOAD = re.compile(
 )
 
 
-def flatten(kernel: PtxFunction, linker: Linker) -> BasicBlock:
+def flatten(kernel: PtxFunction, linker: Linker, arch: str) -> BasicBlock:
     """Flattens the kernel, and returns its entry block."""
-    return _Flattener(linker).kernel(kernel)
+    return _Flattener(linker, arch).kernel(kernel)
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,9 @@ class _Call:
 
 
 class _Flattener:
-    def __init__(self, linker: Linker) -> None:
+    def __init__(self, linker: Linker, arch: str) -> None:
         self.linker = linker
+        self.arch = arch.rstrip("af")
         self.block = BasicBlock()
         self.source = Instruction("ret", (), None, 1, None)
         self.count = 0
@@ -170,6 +171,11 @@ class _Flattener:
             self.emit(f"{opcode}.{size}", to, guard=guard)
         elif _BULK_LOAD.fullmatch(opcode):
             self.bulk_load(operands, guard)
+        elif opcode.startswith(("mma.", "wmma.mma.")):  # the sums differ between architectures
+            self.emit(f"{opcode}.{self.arch}", *operands, guard=guard)
+        elif opcode.startswith("wmma."):
+            note = f"gives {opcode} another address or stride than the first lane of its warp does"
+            self.emit(opcode, *operands, guard=guard, note=note)
         else:
             self.emit(opcode.replace("cp.async.mbarrier.arrive", "mbarrier.copied"), *operands, guard=guard)
 

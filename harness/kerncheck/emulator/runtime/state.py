@@ -8,7 +8,7 @@ from typing import Annotated
 from kerncheck.emulator.native.memory import U8, U32, Array, NativeStruct
 
 ALL_LANES = 0xFFFFFFFF
-MAX_OPERANDS = 13
+MAX_OPERANDS = 32
 MAX_ACCESS = 32  # bytes that one lane moves at once
 MAX_EVENTS = 256
 BARRIERS = 16

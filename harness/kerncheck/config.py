@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from kerncheck.case.model import BadCase, Case
-from kerncheck.case.project import find_project, project_defaults
+from kerncheck.case.project import find_project, parse_arch, project_defaults
 from kerncheck.cluster.sites import Wanted
+from kerncheck.compile.limits import limits_of
 from kerncheck.compile.toolkit import require_toolkit
 from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.run import Demands
-from kerncheck.errors import SetupError, suggestion
+from kerncheck.errors import KerncheckError, SetupError, suggestion
 from kerncheck.kinds import Kind
 from kerncheck.results.json_file import read_results
 from kerncheck.results.model import Skips
@@ -40,6 +41,7 @@ class RunConfig:
     """
 
     backend: Wanted | None = None
+    arch: str | None = None
     out: Path | None = None
     examples: int | None = None
     seed: int | None = None
@@ -61,6 +63,11 @@ class RunConfig:
 
     def over_project(self, cases: Cases = ()) -> Self:
         """Fills in what was left out from `[tool.kerncheck]`."""
+        if self.arch is not None and self.backend != "cpu":
+            why = "--arch is the GPU that the CPU back end plays, and a real GPU can only be itself"
+            if self.devices is not None:
+                raise SetupError(f"--devices: {why}")
+            return self.on_the_cpu(why).over_project(cases)
         left_out = {field.name for field in fields(self) if getattr(self, field.name) is None}
         if self.skips == "asked":
             left_out |= {"allow_skip", "fail_on_skip"}
@@ -96,7 +103,8 @@ class RunConfig:
             require_toolkit(self.cuda_home)
         memory = None if self.max_memory is None else _size(self.max_memory)
         jobs = self.jobs or min(MOST_JOBS, cores())
-        return Settings("cpu", self.seed or 0, self.examples, timeout, jobs, self.cuda_home, memory)
+        arch = None if self.arch is None else _arch(self.arch)
+        return Settings("cpu", self.seed or 0, self.examples, timeout, jobs, self.cuda_home, memory, arch=arch)
 
     def demands(self) -> Demands:
         """Gives what the run must have checked to be complete."""
@@ -141,6 +149,17 @@ def _project_defaults(cases: Cases) -> Mapping[str, Any]:
         return own
     folders = {case.file.parent for case in cases if isinstance(case, Case) and case.project_defaults}
     return project_defaults(folders.pop()) if len(set(map(find_project, folders))) == 1 else {}
+
+
+def _arch(text: str) -> str:
+    """Reads one architecture whose limits are known."""
+    if (arch := parse_arch(text.strip())) is None:
+        raise SetupError(f"--arch: expected one architecture, such as sm_100, not {text!r}")
+    try:
+        limits_of(arch)
+    except KerncheckError as error:
+        raise SetupError(f"--arch: {error.cause}") from None
+    return arch
 
 
 def _seconds(text: str) -> float:

@@ -65,6 +65,7 @@ class Backend(ABC):
     sm_count: int
     trial: Trial | None = None
     waits_at_each_launch = False  # which tells the kernel that ruins a GPU's context from the others, and is slow
+    was_asked = False  # the case's code has asked for the properties of a GPU that is only played
     example_is_listed = False  # the case lists the example in hand, so no size is too slow for it
 
     def launch(self, *requests: Request) -> None:

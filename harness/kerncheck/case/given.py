@@ -10,6 +10,7 @@ import pydantic
 from kerncheck.case.expressions import Value
 from kerncheck.case.nodes import Node
 from kerncheck.case.params import read_value
+from kerncheck.case.project import read_arch
 from kerncheck.case.syntax import BACKEND, EXPRESSION, TEXT, Model, Syntax, any_of, mapping_of, one_or_list
 from kerncheck.case.tensors import Layout, Regime
 from kerncheck.errors import Location, suggestion
@@ -87,6 +88,7 @@ class GivenExample(Model):
     requires_cuda: Annotated[bool, Syntax(_requires_cuda, {}), "`cuda` leaves it out where there is no GPU."] = (
         pydantic.Field(default=False, validation_alias="requires")
     )
+    arch: Annotated[str | None, Syntax(read_arch, {}), "The GPU that the CPU back end plays for it."] = None
     digests: Annotated[Digests | None, _EXPECTED, "The bits that this example must give."] = None
     where: Location
 

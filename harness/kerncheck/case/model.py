@@ -101,7 +101,7 @@ class Case(Model):
     rejects: Annotated[Expr | None, EXPRESSION, "A condition under which the target must raise."] = None
     examples: Annotated[tuple[GivenExample, ...], listed(EXAMPLE), "These run before any that are drawn."] = ()
     draw: Annotated[bool, FLAG, "`false` runs the listed examples alone."] = True
-    archs: Annotated[tuple[str, ...], ARCHS, "Architectures for the launch audit."] = DEFAULT_ARCHS
+    archs: Annotated[tuple[str, ...], ARCHS, "Architectures to audit, and to play on the CPU."] = DEFAULT_ARCHS
     requires: Annotated[Names, "Module names, or `cuda` for a GPU. The case is skipped where one is absent."] = ()
     known: Annotated[tuple[Known, ...], listed(Known.syntax()), "Findings that are listed, and fail no run."] = ()
     faults: Annotated[Mapping[str, Fault], expectations.FAULTS, "Bugs to put back, which this case must catch."] = {}

@@ -40,14 +40,20 @@ def _read_options(node: Node) -> tuple[str, ...]:
     return tuple(options)
 
 
+def parse_arch(text: str) -> str | None:
+    """Reads `sm_90`, `sm90`, `90` or `9.0`."""
+    spelled = re.fullmatch(r"(?:(sm|compute)[-_]?)?([1-9][0-9]?)\.?([0-9][af]?)", text.lower())
+    return spelled and f"{spelled[1] or 'sm'}_{spelled[2]}{spelled[3]}"
+
+
+def read_arch(node: Node) -> str:
+    if (arch := parse_arch(node.text())) is None:
+        raise node.expected("an architecture such as sm_90")
+    return arch
+
+
 def _read_archs(node: Node) -> tuple[str, ...]:
-    archs = []
-    for item in node.words():
-        spelled = re.fullmatch(r"(?:(sm|compute)[-_]?)?([1-9][0-9]?)\.?([0-9][af]?)", item.text().lower())
-        if spelled is None:
-            raise item.expected("an architecture such as sm_90")
-        archs.append(f"{spelled[1] or 'sm'}_{spelled[2]}{spelled[3]}")
-    return tuple(dict.fromkeys(archs))
+    return tuple(dict.fromkeys(map(read_arch, node.words())))
 
 
 COMPILER = word(get_args(Compiler))

@@ -42,6 +42,8 @@ class ListedExample(Protocol):
     def layout(self) -> Mapping[str, Layout]: ...
     @property
     def data(self) -> Mapping[str, object]: ...
+    @property
+    def arch(self) -> str | None: ...
 
 
 def reproducer_text(
@@ -80,6 +82,7 @@ def _entry(case: Case, example: ListedExample, folder: Path) -> dict[str, object
     }
     by_input = (("values", example.values), ("layout", example.layout))
     settings = {"seed": example.seed, **{key: dict(names) for key, names in by_input if names}}
+    settings |= {"arch": example.arch} if example.arch else {}
     if any(name in SETTINGS for name in (*case.params, *case.inputs)):
         return {"params": params, **settings, "data": data}
     return {**params, **settings, **data}

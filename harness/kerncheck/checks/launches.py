@@ -28,7 +28,7 @@ def audit_examples(
     """Audits the launches in `executed`, and for the other examples those that the target makes on meta tensors."""
     case = subject.case
     # Only a launch written in the case can depend on the architecture, through `sm_count`.
-    groups = [(arch,) for arch in case.archs] if _uses_sm_count(case) else [case.archs] if case.archs else []
+    groups = [(arch,) for arch in case.archs] if uses_sm_count(case) else [case.archs] if case.archs else []
     problems: dict[int, list[str]] = {}
     rows: list[AuditRow] = []
     notes: list[str] = []
@@ -53,7 +53,8 @@ def audit_examples(
     return AuditVerdict(findings, tuple(rows), tuple(dict.fromkeys(notes)), failures[0] if failures else None)
 
 
-def _uses_sm_count(case: Case) -> bool:
+def uses_sm_count(case: Case) -> bool:
+    """Whether a launch that is written in the case depends on the number of multiprocessors."""
     launches = case.target.launches if isinstance(case.target, CudaTarget) else ()
     sizes = [size for spec in launches for size in (*spec.grid, *spec.block, spec.shared, spec.when) if size]
     return any("sm_count" in size.names for size in sizes)

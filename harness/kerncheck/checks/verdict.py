@@ -59,6 +59,9 @@ class Verdict:
     only_nan: frozenset[str] = frozenset()  # outputs whose reference holds NaN, and no number to judge
     refusal: Refusal | None = None
     nothing_in_common: bool = False  # the target and the reference have no result to compare
+    arch: str | None = None  # the GPU that the CPU back end played, unless that was the default one
+    is_fallback: bool = False  # nobody asked for `arch`: the case does not build for the default one
+    asks_about_device: bool = False  # the case's code has asked which GPU it runs on
 
 
 @dataclass(frozen=True)

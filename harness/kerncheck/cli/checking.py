@@ -21,7 +21,7 @@ _REPLAYS = ("baseline", "allow_bits", "corpus")
 
 
 @app.command()
-@takes_cases("examples", "seed", "require", "devices", "ray", *_REPLAYS, *_SKIPS, early_fork_server=True)
+@takes_cases("arch", "examples", "seed", "require", "devices", "ray", *_REPLAYS, *_SKIPS, early_fork_server=True)
 def run(cases: "Cases", given: "RunConfig") -> int:
     """Check cases, shrink what fails, and write reports."""
     from kerncheck.cli.preparation import check_cases
@@ -36,7 +36,7 @@ def run(cases: "Cases", given: "RunConfig") -> int:
 
 @app.command()
 @takes_cases(
-    *("time", "require", "devices", "ray", *_SKIPS),
+    *("arch", "time", "require", "devices", "ray", *_SKIPS),
     seed=option(int, "N", "Where the series of seeds starts.", "random", min=0),
     corpus=option(Path, "DIR", "Resume from here, and keep what is found.", "reports/corpus"),
 )
@@ -71,7 +71,8 @@ def fuzz(cases: "Cases", given: "RunConfig") -> int:
 
 @app.command()
 @takes_cases(
-    "examples", "seed", "devices", "ray", *_SKIPS, out=option(Path, "DIR", "Also write results and reports here.")
+    *("arch", "examples", "seed", "devices", "ray", *_SKIPS),
+    out=option(Path, "DIR", "Also write results and reports here."),
 )
 def faults(cases: "Cases", given: "RunConfig") -> int:
     """Put each listed fault back, and show that its case catches it."""

@@ -52,6 +52,7 @@ _CONFIGURING = {
         str | None, Option("--time", metavar="TIME", help="How long to search: 90s, 8h.", show_default="10m")
     ],
     "backend": option(BackendChoice, None, "Where to run.", "auto: a GPU if there is one"),
+    "arch": option(str, "SM", "The one GPU that the CPU back end plays.", "sm_90, then the case's `archs`"),
     "out": option(Path, "DIR", "The folder for the results.", "reports/latest"),
     "examples": option(int, "N", "Examples to draw for a case.", "100 or more", min=0),
     "seed": option(int, "N", "The same seed gives the same examples.", "0", min=0),

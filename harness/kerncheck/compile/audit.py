@@ -68,7 +68,7 @@ def audit(
     plans: dict[tuple[Source, str], dict[Geometry, int]] = defaultdict(dict)
     for index, (source, name, geometry) in enumerate(launches):
         plans[source, name].setdefault(geometry, index)
-    built = _build_all([(source, name, arch) for source, name in plans for arch in archs])
+    built = build_all([(source, name, arch) for source, name in plans for arch in archs])
 
     rows, violations, unaudited = [], [], []
     for (source, name), plan in plans.items():
@@ -84,10 +84,12 @@ def audit(
             elif isinstance(outcome, SharedMemoryError):
                 violations.append(Violation(arch, min(plan.values()), outcome.cause))
             elif _is_excused(outcome, source, arch, named, oldest):
-                unaudited.append(f"{name} on {arch}: {_reason(outcome)}")
+                unaudited.append(f"{name} on {arch}: {reason_of(outcome)}")
             else:
                 cure = "if it is not meant for that architecture, list those that it is for in `archs`"
-                violations.append(Violation(arch, min(plan.values()), f"{name} on {arch}: {_reason(outcome)}; {cure}"))
+                violations.append(
+                    Violation(arch, min(plan.values()), f"{name} on {arch}: {reason_of(outcome)}; {cure}")
+                )
     return Audit(tuple(rows), tuple(sorted(violations, key=lambda each: each.index)), tuple(unaudited))
 
 
@@ -96,7 +98,8 @@ _Failure = CompileError | UnsupportedError | UnknownArchError
 _Outcome = Kernel | _Failure
 
 
-def _build_all(jobs: list[_Job]) -> dict[_Job, _Outcome]:
+def build_all(jobs: list[_Job]) -> dict[_Job, _Outcome]:
+    """Builds these at once. Gives each one's kernel, or why there is none."""
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
     try:
         return dict(zip(jobs, pool.map(_build, jobs), strict=True))
@@ -159,7 +162,7 @@ def _first_violation(kernel: Kernel, plan: dict[Geometry, int]) -> list[Violatio
     return []
 
 
-def _reason(error: _Failure) -> str:
+def reason_of(error: _Failure) -> str:
     """The error on one line."""
     if not isinstance(error, CompileError):
         return error.cause

@@ -11,6 +11,8 @@ from kerncheck.compile.options import split_arch
 from kerncheck.errors import UnsupportedError
 
 _WARP = 32
+DEFAULT_ARCH = "sm_90"  # the GPU that the CPU back end plays, wherever a case builds for it
+
 _KIB = 1024
 
 

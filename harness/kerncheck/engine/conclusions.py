@@ -7,6 +7,7 @@ from dataclasses import asdict
 
 from kerncheck.checks.coverage import coverage_of
 from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Refusal, Verdict
+from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.engine.search import SearchResult
 from kerncheck.errors import UnmetRequirementError, UnsupportedError
 from kerncheck.kinds import Kind
@@ -85,6 +86,12 @@ def notes_of(search: SearchResult) -> tuple[str, ...]:
         *(note for each in tally.verdicts for note in each.notes),
     ]
     notes += [f"Not audited: {note}" for audit in search.audits for note in audit.notes]
+    notes += [
+        f"It does not build for {DEFAULT_ARCH}, so it ran as {verdict.arch}."
+        for verdict in tally.verdicts
+        if verdict.is_fallback
+    ]
+    notes += [f"Not checked as {arch}: {why}" for arch, why in search.other_archs.unchecked.items()]
     notes += _refusal_notes(tally.verdicts)
     only_nan = _only_nan_counts(search)
     notes += [

@@ -30,8 +30,10 @@ class ExpectedDigests:
         """
         finding = Finding(Kind.BITWISE, message, name)
         is_first = finding.key not in tally.findings
-        if tally.note(finding, tally.runs[position][0], position + 1, excusable=not by_baseline) and is_first:
-            self.broken[finding.key] = expected.model_copy(update={"outputs": {name: expected.outputs[name]}})
+        example, verdict = tally.runs[position]
+        if tally.note(finding, example, position + 1, verdict.arch, excusable=not by_baseline) and is_first:
+            update = {"outputs": {name: expected.outputs[name]}, "arch": verdict.arch or expected.arch}
+            self.broken[finding.key] = expected.model_copy(update=update)
             self.moved |= {finding.key} if by_baseline else set()
 
     def hold(
@@ -66,7 +68,7 @@ def unlike_platform(theirs: Mapping[str, str], here: Mapping[str, str]) -> str:
 
 def _obstacle(tally: Tally, verdict: Verdict, expected: Digests, name: str, here: Mapping[str, str]) -> str:
     platform = expected.model_dump(include={"backend", "arch", "device"}, exclude_none=True)
-    if difference := unlike_platform(platform, here):
+    if difference := unlike_platform(platform, {**here, "arch": verdict.arch or here["arch"]}):
         return f"the digests are {difference}"
     if name not in verdict.output_digests:
         return f"the target gave no {name}"

@@ -63,16 +63,18 @@ def drawn_fields(example: Example) -> dict[str, Any]:
 
 def key_of(example: Example | StoredExample | KeptExample) -> str:
     """Equal for an example and its stored forms."""
-    return json.dumps([scalars(example.params), example.seed, example.values, example.layout], sort_keys=True)
+    parts = [scalars(example.params), example.seed, example.values, example.layout, example.arch]
+    return json.dumps(parts, sort_keys=True)
 
 
 def kept(example: Example, backend: str) -> KeptExample:
-    return KeptExample(**drawn_fields(example), data=_digest(example.data), backend=backend)
+    return KeptExample(**drawn_fields(example), data=_digest(example.data), backend=backend, arch=example.arch)
 
 
 def stored_example(example: Example, verdict: Verdict) -> StoredExample:
     return StoredExample(
         **drawn_fields(example),
+        arch=example.arch,
         outcome=verdict.outcome,
         inputs=verdict.input_digest,
         outputs=dict(verdict.output_digests),
@@ -116,7 +118,8 @@ def restored(
     ):
         return None
     values = {name: Regime(regime) for name, regime in stored.values.items()}
-    return Example(params, stored.seed, values, {name: Layout(each) for name, each in stored.layout.items()}, data)
+    layout = {name: Layout(each) for name, each in stored.layout.items()}
+    return Example(params, stored.seed, values, layout, data, stored.arch)
 
 
 def all_restored(

@@ -10,6 +10,7 @@ from kerncheck.case.model import Case, CudaTarget, GivenExample
 from kerncheck.checks.verdict import AuditVerdict, Verdict
 from kerncheck.engine.baseline import CaseBaseline
 from kerncheck.engine.expected_digests import ExpectedDigests
+from kerncheck.engine.other_archs import OtherArchs
 from kerncheck.engine.pool import thread_pool
 from kerncheck.engine.range_tops import RangeTops
 from kerncheck.engine.sanitizing import Sanitizer
@@ -55,6 +56,7 @@ class SearchResult:
     digests: ExpectedDigests
     race_check: CheckStatus | None  # what came of asking compute-sanitizer
     audits: Sequence[AuditVerdict]
+    other_archs: OtherArchs
     notes: Sequence[str]
     unsupported: Sequence[str]  # for each example that cannot run here, why
     too_large: Sequence[str]  # a note for each example that was left out for its size
@@ -80,6 +82,7 @@ class Search:
         self.tally = Tally(self.case, self.settings.backend)
         self.race_check: CheckStatus | None = None
         self.audits: list[AuditVerdict] = []
+        self.other_archs = OtherArchs()
         self.notes: list[str] = []
         self.unsupported: list[str] = []
         self.too_large: list[str] = []
@@ -185,6 +188,11 @@ class Search:
             ran = [example for example, _ in executed]
             self._add_audit(ran, auditor.audit(ran, dict(enumerate(launches for _, launches in executed))))
             self._add_audit(*surveyed)
+        self.play_other_archs(worker)
+
+    def play_other_archs(self, worker: Worker) -> None:
+        if not (self.should_stop() or self._has_what_is_wanted()):
+            self.preceding |= self.other_archs.play(self.tally, self.settings, worker)
 
     def _huge_examples(self, listed: list[Example]) -> list[Example]:
         """Those that this back end draws. If it draws none, a note says that the ranges reach further."""

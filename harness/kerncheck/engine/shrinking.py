@@ -127,7 +127,7 @@ def _sparing(case: Case, sighting: Sighting, examine: Examiner, settings: Settin
 def recurs_steadily(sighting: Sighting, worker: Worker) -> bool:
     """Whether the finding shows each of a few times. A hang is not waited for again: it must have been shrunk."""
     if sighting.finding.kind == Kind.HANG:
-        return sighting.example != sighting.first
+        return sighting.example != replace(sighting.first, arch=sighting.example.arch)
     verdicts = (_unless_impossible(partial(after_earlier, sighting, worker)) for _ in range(_CONFIRMATIONS))
     return all(any(each.key == sighting.finding.key for each in verdict.findings) for verdict in verdicts)
 

@@ -112,6 +112,7 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
         printed="" if status == "passed" else search.printed,
         nondeterministic=tuple(name for name in outputs if not case.is_deterministic(name)),
         kernels=tuple(StoredKernel(**asdict(row)) for row in kernels.values()),
+        other_archs=dict(search.other_archs.examples),
         ulps=_stored_ulps(tally.verdicts),
         runs=tuple(stored_example(example, verdict) for example, verdict in tally.runs),
     )
@@ -135,7 +136,8 @@ def stored_finding(identity: str, sighting: Sighting, sources: Sources | None = 
         id=finding_id(identity, finding.kind, finding.output),
         kind=finding.kind,
         output=finding.output,
-        message=finding.message,
+        message=finding.message + _as_which_gpu(sighting),
+        arch=example.arch,
         params=scalars(example.params),
         values={name: str(regime) for name, regime in example.values.items() if regime != "normal"},
         layout={name: str(layout) for name, layout in example.layout.items() if layout != "contiguous"},
@@ -149,6 +151,11 @@ def stored_finding(identity: str, sighting: Sighting, sources: Sources | None = 
         largest=Clue(**drawn_fields(sighting.largest[0]), elements=sighting.largest[1]) if sighting.largest else None,
         **more,
     )
+
+
+def _as_which_gpu(sighting: Sighting) -> str:
+    arch, own = sighting.example.arch, sighting.absent_as
+    return f"\nIt shows as {arch}{f', and not as {own}' if own else ''}." if arch else ""
 
 
 def _worst(sighting: Sighting) -> Clue | None:

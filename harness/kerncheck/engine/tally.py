@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
 from kerncheck.case.model import Case
@@ -30,6 +30,7 @@ class Sighting:
     earlier: tuple[Example, ...] = ()  # what the same process must run first, for the finding to show
     worst: tuple[Example, float] | None = None  # the example with the largest error, as a multiple of its bound
     largest: tuple[Example, int] | None = None  # the example with the most elements
+    absent_as: str | None = None  # the case's own architecture, if only another one showed it
 
     def absorb(self, other: "Sighting") -> None:
         """Counts more occurrences of the same finding, and keeps the examples that say most about it."""
@@ -65,16 +66,28 @@ class Tally:
             for entry, known in enumerate(self.case.known)
             if entry not in self.met and meets(self.case, known, example, self.backend)
         }
-        new = [finding for finding in verdict.findings if self.note(finding, example, len(self.runs))]
+        new = [finding for finding in verdict.findings if self.note(finding, example, len(self.runs), verdict.arch)]
         if any(finding.kind == Kind.HANG for finding in new):
             self.losses["hang"] += 1
         elif new and verdict.fatal:
             self.losses["worker"] += 1
 
-    def note(self, finding: Finding, example: Example, position: int | None, *, excusable: bool = True) -> bool:
-        """Returns False if the finding is a known one, which only an `excusable` one can be."""
+    def note(
+        self,
+        finding: Finding,
+        example: Example,
+        position: int | None,
+        arch: str | None = None,
+        *,
+        excusable: bool = True,
+    ) -> bool:
+        """Returns False if the finding is a known one, which only an `excusable` one can be.
+
+        `arch` is the verdict's. The sighting's example keeps it, so that it shrinks and is reproduced as that GPU.
+        """
         known = accepted_by(self.case, finding, example, self.backend) if excusable else None
-        seen = Sighting(finding, example, example, position, largest=(example, elements(self.case, example.params)))
+        largest = example, elements(self.case, example.params)
+        seen = Sighting(finding, replace(example, arch=arch), example, position, largest=largest)
         seen.offer_map(example, finding.map)
         if finding.excess is not None and not math.isnan(finding.excess):
             seen.worst = example, finding.excess

@@ -20,6 +20,7 @@ class Example:
     values: Mapping[str, Regime] = field(default_factory=dict)
     layout: Mapping[str, Layout] = field(default_factory=dict)
     data: Mapping[str, object] = field(default_factory=dict)
+    arch: str | None = None  # the GPU that the CPU back end plays for it, in place of the case's own
 
     def describe_params(self) -> str:
         return ", ".join(f"{name}={value}" for name, value in self.params.items())

@@ -84,7 +84,7 @@ def given_examples(case: Case, seed: int, budget: Budget) -> list[Example]:
             layout[name] = entry.layout.get(ANY_UPSTREAM, layout[name])
         seed_of_entry = plain.seed if entry.seed is None else entry.seed
         values, layout = {**values, **entry.values}, {**layout, **entry.layout}
-        examples.append(Example(plain.params, seed_of_entry, values, layout, entry.data))
+        examples.append(Example(plain.params, seed_of_entry, values, layout, entry.data, entry.arch))
     return examples
 
 

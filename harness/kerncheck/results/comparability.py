@@ -31,7 +31,7 @@ def platform_of(results: Results) -> str:
 def example_key(example: StoredExample, ignored: Collection[str] = ()) -> str:
     """A text that is equal for examples that were drawn alike, apart from the `ignored` params."""
     params = {name: value for name, value in example.params.items() if name not in ignored}
-    return json.dumps([params, example.seed, example.values, example.layout], sort_keys=True)
+    return json.dumps([params, example.seed, example.values, example.layout, example.arch], sort_keys=True)
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,7 @@ class KeptExample(Stored):
     layout: dict[str, str]
     data: str = ""  # a digest of the data that an entry of the case's `examples` gives it
     backend: str = ""  # on which it ran
+    arch: str | None = None  # the GPU that it asks the CPU back end to play
 
 
 class Failure(Stored):

@@ -73,6 +73,7 @@ class StoredExample(Stored):
     error_ratio: dict[str, float] = {}  # by output: the largest error over the bound that it was held to
     rms_error: dict[str, float] = {}  # by output: the RMS of its error over the RMS of the reference
     found: tuple[Key, ...] = ()  # its findings, known ones included
+    arch: str | None = None  # the GPU that it asks the CPU back end to play
 
 
 class StoredMap(Stored):
@@ -146,6 +147,7 @@ class StoredFinding(Stored):
     worst: Clue | None = None  # the example with the largest error, if the finding has one
     largest: Clue | None = None  # the example with the most elements
     against_baseline: bool = False  # only `run --baseline` makes it a finding
+    arch: str | None = None  # the GPU that the CPU back end played, unless that was the default one
 
     @property
     def key(self) -> Key:
@@ -183,6 +185,7 @@ class CaseResult(Stored):
     printed: str = ""  # unless it passed: the end of what its code printed
     nondeterministic: tuple[str, ...] = ()  # outputs whose bits the case does not promise
     kernels: tuple[StoredKernel, ...] = ()
+    other_archs: dict[str, Count] = {}  # how many examples ran again as each of these
     ulps: tuple[StoredUlps, ...] = ()
     runs: tuple[StoredExample, ...] = ()
 

@@ -7,6 +7,7 @@ from typing import Literal
 
 from kerncheck.case.model import Case
 from kerncheck.checks.verdict import LaunchRecord
+from kerncheck.compile.variants import Instantiation
 from kerncheck.errors import KerncheckError
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
@@ -48,6 +49,15 @@ class AuditRequest:
     executed: Mapping[int, Sequence[LaunchRecord]] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class VariantsRequest:
+    """Asks how kernels differ on `archs`. Unless `of_all`, only for those whose files ask about the architecture."""
+
+    kernels: Mapping[Instantiation, str]  # each with the architecture as which it ran
+    archs: Sequence[str]
+    of_all: bool
+
+
 SanitizerTool = Literal["racecheck", "memcheck"]
 
 
@@ -60,7 +70,7 @@ class Sanitize:
     examples: Sequence[Example]
 
 
-Request = Describe | Assign | Examine | AuditRequest | Sanitize
+Request = Describe | Assign | Examine | AuditRequest | VariantsRequest | Sanitize
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import platform
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
 from multiprocessing.connection import Connection
 from typing import NoReturn
@@ -14,11 +15,13 @@ import torch
 import kerncheck
 from kerncheck import phases
 from kerncheck.backends.base import Backend
+from kerncheck.backends.cpu.backend import CpuBackend
 from kerncheck.backends.select import backend_for, why_no_gpu
 from kerncheck.checks.examination import Subject
 from kerncheck.checks.examine import examine
-from kerncheck.checks.launches import audit_examples
+from kerncheck.checks.launches import audit_examples, uses_sm_count
 from kerncheck.compile import build, overlay, toolkit
+from kerncheck.compile.variants import mentions_arch, variants_of
 from kerncheck.errors import (
     KerncheckError,
     MemoryLimitError,
@@ -30,7 +33,16 @@ from kerncheck.errors import (
 from kerncheck.execution import sources
 from kerncheck.execution.compilers import adapt_compilers
 from kerncheck.workers.capacity import require_room_for_huge
-from kerncheck.workers.protocol import Assign, Assignment, AuditRequest, Describe, Reply, Request, Sanitize
+from kerncheck.workers.protocol import (
+    Assign,
+    Assignment,
+    AuditRequest,
+    Describe,
+    Reply,
+    Request,
+    Sanitize,
+    VariantsRequest,
+)
 from kerncheck.workers.sanitizer import sanitize
 
 
@@ -57,6 +69,8 @@ class WorkerSetup:
         if on_gpu and (reason := why_no_gpu()):
             raise SetupError(reason)
         backend = backend_for(torch.device("cuda", 0) if on_gpu else torch.device("cpu"))
+        if isinstance(backend, CpuBackend) and (arch := self.assignment.settings.arch):
+            backend.play(arch)
         backend.instrument(self._give_up)
         return backend
 
@@ -115,10 +129,15 @@ class _Server:
             return sanitize(self._host.assignment, request)
         if isinstance(request, AuditRequest):
             return audit_examples(self._host.subject, request.examples, request.executed)
+        if isinstance(request, VariantsRequest):
+            kernels = [each for each, own in request.kernels.items() if request.of_all or mentions_arch(*each, own)]
+            return variants_of(kernels, set(request.archs))
         self._host.backend.waits_at_each_launch = request.stepwise
         self._host.backend.example_is_listed = request.is_listed
         if request.huge is None:
-            return examine(self._host.subject, request.example, request.is_listed)
+            verdict = examine(self._host.subject, request.example, request.is_listed)
+            asks = self._host.backend.was_asked or uses_sm_count(self._host.subject.case)
+            return replace(verdict, asks_about_device=asks)
         subject, device = self._host.subject, self._host.backend.device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
         require_room_for_huge(subject.case, request.example, self._host.assignment.settings, request.huge, free)

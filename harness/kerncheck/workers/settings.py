@@ -25,6 +25,7 @@ class Settings:
     cuda_home: Path | None = None
     max_memory: int | None = None  # bytes for each worker; by default half the machine's
     device: str | None = None  # the worker's GPU, as CUDA_VISIBLE_DEVICES names it
+    arch: str | None = None  # the one GPU that the CPU back end plays
 
     @property
     def budget(self) -> Budget:

@@ -12,7 +12,10 @@ from typing import Self, cast
 
 from kerncheck.case.model import Case
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord, Verdict
-from kerncheck.errors import CaseError, KerncheckError, MemoryLimitError, SetupError, TooLargeError
+from kerncheck.compile.limits import DEFAULT_ARCH
+from kerncheck.compile.output import OtherArchError, UnknownArchError
+from kerncheck.compile.variants import Instantiation, Variants
+from kerncheck.errors import CaseError, CompileError, KerncheckError, MemoryLimitError, SetupError, TooLargeError
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements, is_huge, largest_tensor
@@ -20,7 +23,16 @@ from kerncheck.kinds import Kind
 from kerncheck.phases import Phase
 from kerncheck.workers import warm_worker
 from kerncheck.workers.process import Death, Process
-from kerncheck.workers.protocol import Assignment, AuditRequest, Describe, Examine, Reply, Request, Sanitize
+from kerncheck.workers.protocol import (
+    Assignment,
+    AuditRequest,
+    Describe,
+    Examine,
+    Reply,
+    Request,
+    Sanitize,
+    VariantsRequest,
+)
 from kerncheck.workers.sanitizer import Log
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.stopping import raise_if_cancelled
@@ -45,6 +57,10 @@ class Worker:
         self.preceding: tuple[Example, ...] = ()  # what the last example's process had run before it
         self.longest_execution = 0.0  # of the last example, in seconds
         self._history: list[Example] = []
+        self._demanded = assignment.settings.arch  # by `--arch`, which outranks an example's own
+        self._own_arch: str | None = None  # the case's, once it has failed to build for the default one
+        archs = assignment.case.archs if assignment.case else ()
+        self._untried = [arch for arch in archs if arch != DEFAULT_ARCH]
 
     def __enter__(self) -> Self:
         return self
@@ -63,8 +79,31 @@ class Worker:
         return cast(dict[str, str], answer)
 
     def examine(self, example: Example, is_listed: bool = False, oversize: bool = False) -> Verdict:
-        """Checks an example. Raises TooLargeError for a huge or `oversize` one that takes too much time or memory."""
-        case, settings = self._assignment.case, self._assignment.settings
+        """Checks an example. Raises TooLargeError for a huge or `oversize` one that takes too much time or memory.
+
+        On the CPU, a case that does not build for the default GPU goes on as the first of its `archs` that does.
+        """
+        if self._assignment.settings.backend != "cpu":
+            return self._examine_as(None, example, is_listed, oversize)
+        chosen = self._demanded or example.arch or self._own_arch
+        try:
+            return self._examine_as(chosen, example, is_listed, oversize)
+        except (CompileError, OtherArchError):
+            while chosen is None and self._untried:
+                self._own_arch = self._untried.pop(0)
+                try:
+                    return self._examine_as(self._own_arch, example, is_listed, oversize)
+                except (CompileError, OtherArchError, UnknownArchError):
+                    self._own_arch = None
+            raise
+
+    def _examine_as(self, arch: str | None, example: Example, is_listed: bool, oversize: bool) -> Verdict:
+        """Each GPU gets a new process, because a launcher may remember what it was told about the device."""
+        if arch != self._assignment.settings.arch:
+            self.restart()
+            self._assignment = replace(self._assignment, settings=replace(self._assignment.settings, arch=arch))
+        is_fallback = arch is not None and not (self._demanded or example.arch)
+        case, settings, example = self._assignment.case, self._assignment.settings, replace(example, arch=arch)
         if case is not None and (oversize or is_huge(case, example.params, settings.budget)):
             self.preceding = ()
             verdict = self._examine_alone(case, example, is_listed, oversize)
@@ -73,7 +112,7 @@ class Worker:
             verdict = self._examine_ordinary(example, is_listed)
         if verdict.findings:
             self.printed_at_finding = self.printed
-        return verdict
+        return replace(verdict, arch=arch, is_fallback=is_fallback)
 
     def restart(self) -> None:
         """Ends the process, so that the next request gets a new one."""
@@ -142,6 +181,12 @@ class Worker:
                 raise self._error(answer)
             return AuditVerdict({}, (), (), unplanned=f"it {answer.what}")
         return cast(AuditVerdict, answer)
+
+    def variants(self, kernels: Mapping[Instantiation, str], archs: Sequence[str], of_all: bool) -> Variants:
+        answer = self._ask(VariantsRequest(kernels, archs, of_all))
+        if isinstance(answer, Death):
+            raise self._error(answer)
+        return cast(Variants, answer)
 
     def sanitize(self, request: Sanitize) -> Log:
         answer = self._ask(request)

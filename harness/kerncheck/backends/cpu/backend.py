@@ -16,7 +16,8 @@ import numpy.typing as npt
 import torch
 
 from kerncheck.backends.base import Backend, Trial, stray_write
-from kerncheck.compile.limits import limits_of, violations
+from kerncheck.compile.limits import DEFAULT_ARCH, limits_of, violations
+from kerncheck.compile.options import split_arch
 from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Launch, Region
@@ -31,7 +32,6 @@ _LARGEST_TABLE = 1 << 20  # bytes
 _TABLE_TYPES = (torch.int64, torch.uint64, torch.uint8)
 _LOWEST, _HIGHEST = 1 << 22, 1 << 48  # the addresses that a heap can have
 
-ARCH = "sm_90"
 _CANARY = 4096
 _ALIGNMENT = 512  # as torch's allocator gives on a GPU
 
@@ -90,21 +90,26 @@ class _Properties(SimpleNamespace):
         raise UnknownPropertyError(f"a device's {name} is known only on a GPU")
 
 
-def answer_device_queries(arch: str) -> None:
+def answer_device_queries(backend: Backend) -> None:
     """For the rest of this process, and only where torch would raise. `is_available` keeps telling the truth."""
-    limits = limits_of(arch)
+    limits, (major, minor) = limits_of(backend.arch), divmod(split_arch(backend.arch)[0], 10)
     properties = _Properties(
         name="kerncheck's CPU back end",
-        major=int(arch[3:-1]),
-        minor=int(arch[-1]),
+        major=major,
+        minor=minor,
         multi_processor_count=limits.sm_count,
         max_threads_per_multi_processor=limits.threads_per_sm,
         regs_per_multiprocessor=limits.registers_per_block,
         shared_memory_per_block_optin=limits.shared_per_block,
         warp_size=32,
     )
-    _answer("get_device_properties", properties)  # which `get_device_capability` and `get_device_name` call
-    _answer("synchronize", None)
+
+    def describe() -> _Properties:
+        backend.was_asked = True
+        return properties
+
+    _answer("get_device_properties", describe)  # which `get_device_capability` and `get_device_name` call
+    _answer("synchronize", lambda: None)
     index_of = torch.cuda._get_device_index  # type: ignore[attr-defined]
 
     def index_or_none(device: Any, *args: Any, **kwargs: Any) -> int:
@@ -114,12 +119,12 @@ def answer_device_queries(arch: str) -> None:
     vars(torch.cuda)["_get_device_index"] = index_or_none
 
 
-def _answer(name: str, answer: object) -> None:
+def _answer(name: str, answer: Callable[[], object]) -> None:
     ask: Callable[[Any], object] = getattr(torch.cuda, name)
 
     def ask_or_answer(device: Any = None) -> object:
         is_planning = Backend.watching is not None and Backend.watching.device.type == "meta"  # for any architecture
-        return answer if not is_planning and (_is_cpu(device) or not torch.cuda.is_available()) else ask(device)
+        return answer() if not is_planning and (_is_cpu(device) or not torch.cuda.is_available()) else ask(device)
 
     setattr(torch.cuda, name, ask_or_answer)
 
@@ -140,16 +145,20 @@ class CpuBackend(Backend):
 
     def __init__(self) -> None:
         self.device = torch.device("cpu")
-        self.arch = ARCH
-        self.sm_count = limits_of(ARCH).sm_count
+        self.play(DEFAULT_ARCH)
         self._padded: list[tuple[str, npt.NDArray[np.uint8], int, int]] = []
+
+    def play(self, arch: str) -> None:
+        """Chooses the GPU to stand in for. Call it before `instrument`."""
+        self.arch, self.sm_count = arch, limits_of(arch).sm_count
 
     def instrument(self, give_up: Callable[[str], NoReturn]) -> None:
         interpret_triton()
-        answer_device_queries(ARCH)
+        answer_device_queries(self)
 
     def describe(self) -> dict[str, str]:
-        return {"device": f"{platform.machine()} CPU", "arch": ARCH, "__CUDA_ARCH__": f"{ARCH[3:]}0"}
+        number, _ = split_arch(self.arch)
+        return {"device": f"{platform.machine()} CPU", "arch": self.arch, "__CUDA_ARCH__": f"{number}0"}
 
     def allocate(self, name: str, size: int, fill: int) -> torch.UntypedStorage:
         assert self.trial is not None

@@ -3,7 +3,7 @@
 from kerncheck.emulator.isa.arithmetic import saturated
 from kerncheck.emulator.isa.builder import FLOATS, HALVES, INTEGERS, Builder, UnknownForm, defines, type_of
 from kerncheck.emulator.isa.floating import FloatType
-from kerncheck.emulator.isa.lanes import F32, F64, S32, U32, Lanes, Type, joined
+from kerncheck.emulator.isa.lanes import F32, F64, S32, U32, Lanes, Type, joined, unsigned
 from kerncheck.emulator.isa.rounding import (
     FORMATS,
     ROUNDINGS,
@@ -17,7 +17,8 @@ from kerncheck.emulator.isa.rounding import (
 )
 
 _WHOLE = (*INTEGERS, "u8", "s8")
-_REAL = (*FLOATS, *HALVES, "tf32", "e4m3x2", "e5m2x2")
+_REAL = (*FLOATS, *HALVES, "tf32", "e4m3x2", "e5m2x2", "e2m3x2", "e3m2x2", "e2m1x2")
+_SCALES = "ue8m0x2"  # two powers of two, each an exponent alone: it has no sign and no zero, and 255 is NaN
 _TO_WHOLE = {"rni": "roundeven", "rzi": "trunc", "rmi": "floor", "rpi": "ceil"}
 _PRECISION = {"f32": 24, "f64": 53} | {name: known.mantissa + 1 for name, known in FORMATS.items()}
 
@@ -27,7 +28,10 @@ def convert(b: Builder) -> None:
     if b.take("pack"):
         _pack(b)
         return
-    target, source = b.need(*_WHOLE, *_REAL), b.need(*_WHOLE, *_REAL)
+    target, source = b.need(*_WHOLE, *_REAL, _SCALES), b.need(*_WHOLE, *_REAL, _SCALES)
+    if _SCALES in (target, source):
+        b.write(_to_scales(b, source) if target == _SCALES else _from_scales(b, target))
+        return
     flush = bool(b.take("ftz"))
     if source in _WHOLE:
         x = b.read(1, source)
@@ -57,6 +61,29 @@ def convert(b: Builder) -> None:
         b.write(_to_integer(elements[0], type_of(target)))
     else:
         raise UnknownForm
+
+
+def _to_scales(b: Builder, source: str) -> Lanes:
+    """Rounds two magnitudes down or up to powers of two."""
+    if source not in ("f32", "bf16x2"):
+        raise UnknownForm
+    values = b.sources("f32", 2)[::-1] if source == "f32" else FloatType(source).unpack(b.read(1, source))
+    rounds_up, greatest = b.need("rz", "rp") == "rp", 254 if b.take("satfinite") else 255
+    scales = []
+    for x in values:
+        magnitude = x.bits & 0x7FFFFFFF
+        # The least scale, 2**-127, is a subnormal float32.
+        exponent = (magnitude > 1 << 22).choose(magnitude + 0x7FFFFF >> 23, 0) if rounds_up else magnitude >> 23
+        scales.append(x.is_nan.choose(255, exponent.min(greatest)).to(unsigned(8)))
+    return joined(scales)
+
+
+def _from_scales(b: Builder, target: str) -> Lanes:
+    if target != "bf16x2":
+        raise UnknownForm
+    b.need("rn")
+    scales = [each.to(unsigned(16)) for each in b.read(1, _SCALES).split(2)]
+    return joined([each.eq(255).choose(FORMATS["bf16"].nan, (each << 7).max(1 << 6)) for each in scales])
 
 
 def _from_integer(x: Lanes, target: str, mode: str) -> Lanes:

@@ -15,6 +15,7 @@ class NarrowFormat(NamedTuple):
     exponent: int
     mantissa: int
     has_infinity: bool = True
+    has_nan: bool = True
 
     @property
     def bits(self) -> int:
@@ -26,11 +27,12 @@ class NarrowFormat(NamedTuple):
 
     @property
     def nan(self) -> int:
+        """All bits but the sign. Where there is no NaN that is the greatest value, to which a NaN converts."""
         return (1 << self.bits - 1) - 1
 
     @property
     def greatest(self) -> int:
-        return self.nan - (1 << self.mantissa if self.has_infinity else 1)
+        return self.nan - (1 << self.mantissa if self.has_infinity else self.has_nan)
 
 
 FORMATS = {
@@ -39,6 +41,9 @@ FORMATS = {
     "tf32": NarrowFormat(8, 10),
     "e4m3": NarrowFormat(4, 3, has_infinity=False),
     "e5m2": NarrowFormat(5, 2),
+    "e2m3": NarrowFormat(2, 3, has_infinity=False, has_nan=False),
+    "e3m2": NarrowFormat(3, 2, has_infinity=False, has_nan=False),
+    "e2m1": NarrowFormat(2, 1, has_infinity=False, has_nan=False),
 }
 
 
@@ -120,7 +125,9 @@ def narrowed(x: Lanes, target: NarrowFormat, mode: str = "rn", finite: bool = Fa
     infinite = _rounds_away(mode, negative) | abs(x).eq(inf)
     result = result.min(target.greatest if finite else infinite.to(U32) + target.greatest)
     result = x.is_nan.choose(target.nan, result | negative.to(U32) << target.bits - 1)
-    return result.to(unsigned(target.bits)) if target.bits in (8, 16) else result << 32 - target.bits
+    if target.bits > 16:
+        return result << 32 - target.bits
+    return result.to(unsigned(8 if target.bits == 6 else target.bits))  # a float6 takes up a byte
 
 
 def integer_as_float(x: Lanes, precision: int, mode: str) -> Lanes:

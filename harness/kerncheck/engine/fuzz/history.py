@@ -9,6 +9,7 @@ from typing import TypeVar
 from kerncheck.case.model import Case
 from kerncheck.checks.known import accepted_by
 from kerncheck.checks.verdict import Finding
+from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.engine.fuzz.turn import Turn, TurnReport, rescored
 from kerncheck.engine.replay import all_restored, kept, kept_for, reproducer_of, restored
 from kerncheck.engine.search import Search
@@ -85,6 +86,8 @@ class History:
             search.tally.runs += theirs.tally.runs[: max(0, _MOST_RUNS - len(search.tally.runs))]
         search.unsupported = [*search.unsupported, *theirs.unsupported][:_MOST_RUNS]
         search.too_large = list(dict.fromkeys([*search.too_large, *theirs.too_large]))[:_MOST_RUNS]
+        search.other_archs.examples += theirs.other_archs.examples
+        search.other_archs.unchecked |= theirs.other_archs.unchecked
         search.files_read |= theirs.files_read
         search.printed = theirs.printed or search.printed
         if not isinstance(theirs.error, CancelledError):
@@ -203,7 +206,7 @@ class History:
         if example is None or accepted_by(self.case, finding, example, self._settings.backend):
             return
         earlier, _ = all_restored(self.case, failure.earlier, self._settings, "the corpus")
-        was_replayed = example in self._replayed
+        was_replayed = example in self._replayed and self._settings.arch in (None, example.arch or DEFAULT_ARCH)
         is_disproved = failure.steady and was_replayed and not earlier  # other replays may have changed the state
         if failure.sources == self._circumstances(failure.kind) and not is_disproved:
             message = f"{failure.message}\nAn earlier run saw this, and the code has not changed since."

@@ -99,6 +99,8 @@ def play(turn: Turn, settings: Settings, notify: Notify) -> TurnReport:
         try:
             with contextlib.suppress(_OverError):
                 _Player(turn, report, worker, notify).play()
+            if turn.seconds > 0 and report.search.tally.findings.keys() <= turn.reported:
+                report.search.play_other_archs(worker)
         except KerncheckError as error:
             report.search.error = error
         report.search.files_read, report.search.printed = worker.files_read, worker.printed

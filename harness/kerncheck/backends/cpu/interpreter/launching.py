@@ -20,11 +20,10 @@ from triton.runtime import interpreter
 from triton.runtime.jit import _normalize_ty
 
 from kerncheck.backends.base import Backend, Trial
-from kerncheck.backends.cpu.backend import ARCH
 from kerncheck.backends.cpu.interpreter import arithmetic
 from kerncheck.backends.cpu.interpreter.memory import LIBRARIES, CheckedMemory
 from kerncheck.compile.kernel import Dim3
-from kerncheck.compile.limits import grid_violations
+from kerncheck.compile.limits import DEFAULT_ARCH, grid_violations
 from kerncheck.errors import KerncheckError, TooLargeError, UnsupportedError
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Observation
@@ -92,7 +91,7 @@ def tensors_in(arguments: Mapping[str, object]) -> Iterator[tuple[str, torch.Ten
 
 
 def _check_grid(name: str, grid: Dim3, backend: Backend | None) -> None:
-    if problems := grid_violations(grid, ARCH):
+    if problems := grid_violations(grid, backend.arch if backend else DEFAULT_ARCH):
         raise KernelError(Kind.LAUNCH, f"{name} cannot launch: {'; '.join(problems)}")
     if math.prod(grid) > _MOST_PROGRAMS and backend is not None and not backend.example_is_listed:
         raise TooLargeError(f"{name} has over {_MOST_PROGRAMS:,} programs, and Triton's interpreter is slow")

@@ -88,4 +88,4 @@ def test_the_example_reads_back_exactly(
         "data": {tensor: data},
     }
     (again,) = reproduce(case, folder / "repro", comment, **example).examples
-    assert meaning(again) == meaning(example | {"requires_cuda": False, "digests": None}) | {"where": None}
+    assert meaning(again) == meaning(example | {"requires_cuda": False, "digests": None, "arch": None}) | {"where": None}

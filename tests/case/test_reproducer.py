@@ -86,6 +86,7 @@ def test_the_example_reads_back_exactly(
         "values": {tensor: regime, "grad_out": regime},
         "layout": {tensor: layout},
         "data": {tensor: data},
+        "arch": "sm_100",
     }
     (again,) = reproduce(case, folder / "repro", comment, **example).examples
-    assert meaning(again) == meaning(example | {"requires_cuda": False, "digests": None, "arch": None}) | {"where": None}
+    assert meaning(again) == meaning(example | {"requires_cuda": False, "digests": None}) | {"where": None}

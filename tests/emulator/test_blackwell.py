@@ -1,4 +1,4 @@
-"""Blackwell's conversions and packed arithmetic, against the formats' definitions, torch and CUDA's software versions."""
+"""Blackwell's conversions and packed arithmetic, against the formats' definitions, torch and CUDA's headers."""
 
 import numpy as np
 import pytest

@@ -52,6 +52,22 @@ RACES = {
         "AT(&m)); if (!bad) ARRIVE; WAIT(0); y[t] = s[t];",
         UNWAITED,
     ),
+    "an exit is no wait": (
+        'if (t < 32) { COPY(x + t); if (!bad) DO("cp.async.wait_all;"); DO("bar.arrive 1, 128;"); return; }'
+        "BAR(1, 128); y[t] = s[t % 32];",
+        UNWAITED,
+    ),
+    "a copy that nobody needs": ("COPY(x + 128 * b + t); if (bad) y[t] = s[t];", UNWAITED),
+    "a wait by one warp": (
+        "INIT(1); if (!t) { EXPECT(512); BULK(s, x, 512); } __syncthreads(); if (t < 32) WAIT(0);"
+        "if (!bad) __syncthreads(); y[t] = s[t];",
+        "on s",
+    ),
+    "a wait handed on through a named barrier": (
+        "INIT(1); if (!t) { EXPECT(512); BULK(s, x, 512); } __syncthreads();"
+        "if (t >= 64) { if (t < 96) WAIT(0); if (!bad) BAR(1, 64); y[t] = s[t]; }",
+        "on s",
+    ),
     "too many arrivals": (
         "INIT(1); if (t <= bad) EXPECT(512); __syncthreads(); if (!t) BULK(s, x, 512); WAIT(0);",
         "more arrivals than its count",
@@ -78,6 +94,27 @@ RACES = {
         "INIT(128); s[t] = 1; ARRIVE; WAIT(0); if (!t) { if (!bad) PROXY; BULK(s, x, 512); EXPECT(512); } else ARRIVE;"
         "WAIT(1); y[t] = s[t];",
         UNFENCED,
+    ),
+    "a proxy fence in another block": (
+        "if (!b) { w[t] = 1; if (!bad) PROXY; __threadfence(); __syncthreads(); if (!t) atomicExch(w + 128, -1); }"
+        "else { if (!t) { while (atomicAdd(w + 128, 0) >= 0) {} __threadfence(); } INIT(1); LOAD(w); }",
+        UNFENCED,
+    ),
+    "a source that another block writes next": (
+        "if (!b) { INIT(1); if (!t) { EXPECT(512); BULK(s, w, 512); } if (t == 32) { if (!bad) WAIT(0);"
+        "__threadfence(); atomicExch(w + 128, -1); } WAIT(0); }"
+        "else { if (!t) { while (atomicAdd(w + 128, 0) >= 0) {} __threadfence(); } __syncthreads(); w[t] = 1; }",
+        "on w",
+    ),
+    "a ring of two stages": (
+        "__shared__ unsigned long long full[2], empty[2];"
+        'if (t < 2) { PTX("mbarrier.init.shared.b64 [%0], 1;", AT(full + t));'
+        'PTX("mbarrier.init.shared.b64 [%0], 96;", AT(empty + t)); } __syncthreads();'
+        "for (int i = 0; i < 6; ++i) { int* tile = s + i % 2 * 128; if (!t) {"
+        "{ auto& m = empty[i % 2]; WAIT(i / 2 % 2 ^ 1); } auto& m = full[i % 2];"
+        "EXPECT(bad ? 256 : 512); BULK(tile, x, 256); BULK(tile + 64, w, 256); } else if (t >= 32) {"
+        "{ auto& m = full[i % 2]; WAIT(i / 2 % 2); } y[t] += tile[t]; auto& m = empty[i % 2]; ARRIVE; } }",
+        "",
     ),
     "a buffer that was only read": (
         "INIT(128); for (int i = 0; i < 3; ++i) { if (!t) { EXPECT(512); BULK(s, x, 512); } else ARRIVE;"
@@ -130,6 +167,10 @@ RACES = {
     "lanes at two places": (
         's[t] = t; if (t & 1) { if (bad) __syncthreads(); else DO("barrier.sync 0; // one"); y[t] = s[127 - t]; }'
         'else { DO("barrier.sync 0; // other"); y[t] = -s[t + 1]; }',
+        "not all live threads reach",
+    ),
+    "lanes at two named barriers": (
+        'if (t & (bad ? 1 : 32)) { DO("bar.sync 1, 128; // one"); y[t] = 1; } else DO("bar.sync 1, 128; // other");',
         "not all live threads reach",
     ),
     "__syncwarp outside its mask": ("if (bad || t % 32 < 16) __syncwarp(0xFFFF);", "thread 16 of block 0 is not in"),

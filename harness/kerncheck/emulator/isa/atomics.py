@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 
-from kerncheck.emulator.isa.builder import FLOATS, HALVES, WARP, Builder, defines, type_of
+from kerncheck.emulator.isa.builder import FLOATS, HALVES, STEP, WARP, Builder, defines, type_of
 from kerncheck.emulator.isa.floating import FloatType, extreme_of
 from kerncheck.emulator.isa.lanes import U32, U64, Lanes, Type
 from kerncheck.emulator.isa.memory import (
@@ -116,7 +116,7 @@ def memory_barrier(b: Builder) -> None:
         b.operand(min(len(b.operands) - 1, 3))  # how long it may sleep
         perform(b)
         opened = (get_data(b, U64, 1)[0] >> PHASE_SHIFT).ne(seen)
-        b.call(copies.land, WARP, (opened.view(U32) & b.mask).scalar())
+        b.call(copies.land, WARP, STEP, (opened.view(U32) & b.mask).scalar())
         b.write(opened)
     else:
         _arrive(b, operation)

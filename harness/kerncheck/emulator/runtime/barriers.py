@@ -1,6 +1,7 @@
 """A block's sixteen barriers. A warp arrives when all its live lanes have; threads that have exited do not count."""
 
 from kerncheck.emulator.native.memory import each, fill, lowest, population, view
+from kerncheck.emulator.runtime.copies import await_copies
 from kerncheck.emulator.runtime.order import join, tick
 from kerncheck.emulator.runtime.paths import resume
 from kerncheck.emulator.runtime.state import (
@@ -94,9 +95,9 @@ def _check_company(warp: Warp, barrier: Barrier, expected: int, is_plain: bool) 
     path = warp.paths[0]
     is_aligned = warp.aligned & warp.live != 0
     repeats = barrier.arrived >> warp.index & 1 and path.step.control == Control.ARRIVE
-    # The threads of `__syncthreads` must all be at the same one. Named barriers, and those without `.aligned`, are made
-    # for meeting from anywhere.
-    if is_plain and is_aligned and warp.path_count > 1:
+    # The threads of `__syncthreads` must all be at the same one. Warps may meet at a named barrier from anywhere, and
+    # without `.aligned` so may lanes.
+    if is_aligned and warp.path_count > 1:
         diverge(warp, path, warp, warp.paths[1])
     elif not barrier.arrivals:
         return
@@ -164,6 +165,10 @@ def retire(warp: Warp) -> None:
             _open_if_complete(block, barrier)
     if warp.released and block.live:  # the next barrier hands on what it fenced
         block.barriers[0].released = join(warp.machine, block.barriers[0].released, warp.released)
+    if not block.live:  # an exit is no wait, but the next block must not find these copies in its memory
+        for index in range(warp.machine.warp_count):
+            if warp_of(block, index).copy_count:
+                await_copies(warp_of(block, index), ALL_LANES, -1)
 
 
 def deadlock(block: Block) -> None:

@@ -2,6 +2,7 @@
 
 from kerncheck.emulator.native.memory import Array, copy, each, fill, sizeof, view
 from kerncheck.emulator.runtime.access import access, find
+from kerncheck.emulator.runtime.order import join, publish_moment, tick
 from kerncheck.emulator.runtime.proxies import check_stores
 from kerncheck.emulator.runtime.state import (
     IN_FLIGHT,
@@ -120,14 +121,16 @@ def commit(warp: Warp, lanes: int) -> None:
         warp.groups[lane] += 1
 
 
-def _complete(warp: Warp, lanes: int, pending: int, barrier: int) -> None:
+def _complete(warp: Warp, lanes: int, pending: int, barrier: int) -> int:
+    """Completes the copies that these lanes or this mbarrier waited for, and returns how many entries they had."""
     shadow = warp.block.shadow
     kept = 0
     for index in range(warp.copy_count):
         entry = warp.copies[index]
         awaited = lanes >> entry.lane & 1 and entry.group < warp.groups[entry.lane] - pending
         if awaited or (entry.barrier == barrier and entry.due):
-            time = entry.time if entry.barrier else warp.machine.time
+            # Others may still wait for it at its mbarrier, and they learn only of what came before it was tracked.
+            time = entry.time if awaited and entry.barrier else warp.machine.time
             if entry.source:
                 _retime_read(entry, time)
                 continue
@@ -139,7 +142,9 @@ def _complete(warp: Warp, lanes: int, pending: int, barrier: int) -> None:
             if kept != index:
                 copy(warp.copies[kept].at, entry.at, sizeof(AsyncCopy))
             kept += 1
+    completed = warp.copy_count - kept
     warp.copy_count = kept
+    return completed
 
 
 def await_copies(warp: Warp, lanes: int, pending: int) -> None:
@@ -164,11 +169,26 @@ def end_phase(block: Block, barrier: int) -> None:
             warp.copies[at].due |= warp.copies[at].barrier == barrier
 
 
-def land(warp: Warp, lanes: int) -> None:
+def _land_at(warp: Warp, step: Step, barrier: int) -> None:
+    """Dates the copies to this wait, so that only what follows it, or another wait there, is ordered after them."""
+    machine = warp.machine
+    now = tick(machine)
+    completed = 0
+    for index in range(machine.warp_count):
+        completed += _complete(view(Warp, warp.block.warps[index]), 0, 0, barrier)
+    if completed and find(warp, step, barrier, 8) and machine.shadow and machine.shadow.flags:
+        shadow = machine.shadow
+        cell = barrier + machine.shift - shadow.start >> shadow.shift
+        landed = publish_moment(warp, now)
+        shadow.flags[cell] = join(machine, shadow.flags[cell], landed)
+        warp.acquired = join(machine, warp.acquired, landed)
+        warp.acquired_in_block = machine.time
+
+
+def land(warp: Warp, step: Step, lanes: int) -> None:
     """Completes the copies of an mbarrier's ended phases, once these lanes have seen it open at their addresses."""
     last = 0
     for lane in each(lanes):
         if warp.addresses[lane] != last:
             last = warp.addresses[lane]
-            for index in range(warp.machine.warp_count):
-                _complete(view(Warp, warp.block.warps[index]), 0, 0, last)
+            _land_at(warp, step, last)

@@ -155,6 +155,20 @@ def _publish(warp: Warp, whose: int, lanes: int, until: int, scope: int) -> None
         warp.released = machine.latest_facts[warp.block.serial] = index
 
 
+def publish_moment(warp: Warp, time: int) -> int:
+    """Returns a fact that orders what the block's threads did at this one time, and nothing before it."""
+    machine = warp.machine
+    tick(machine)
+    released = warp.released
+    warp.released = 0
+    _publish(warp, -1, ALL_LANES, time + 1, FenceScope.BLOCK)
+    index = warp.released
+    warp.released = released
+    if index:
+        machine.facts[index].since = time
+    return index
+
+
 def acquire(warp: Warp, lanes: int, scope: int) -> None:
     """Carries out the reading side of a fence: what the warp has seen through flags is now ordered before it."""
     if lanes:
@@ -213,7 +227,8 @@ def ordered_by_fences(warp: Warp, record: int) -> bool:
     index = machine.latest_facts[block]
     while index and machine.facts[index].time > time:
         fact = machine.facts[index]
-        covers = time < fact.until and (fact.warp < 0 or fact.warp == thread >> 5) and fact.lanes >> (thread & 31) & 1
+        is_its_thread = (fact.warp < 0 or fact.warp == thread >> 5) and fact.lanes >> (thread & 31) & 1
+        covers = is_its_thread and fact.since <= time < fact.until
         if covers and fact.mark == warp.acquired and (fact.scope == FenceScope.DEVICE or block == warp.block.serial):
             return True
         index = fact.earlier

@@ -7,7 +7,6 @@ a GPU would hold at once. `run` returns whenever Python is needed, and goes on f
 from kerncheck.emulator.native.memory import fill, invoke, lowest, sizeof, view
 from kerncheck.emulator.native.translate import rare
 from kerncheck.emulator.runtime.barriers import arrive, deadlock, diverge, retire, warp_of
-from kerncheck.emulator.runtime.copies import await_copies
 from kerncheck.emulator.runtime.order import begin_turn, tick
 from kerncheck.emulator.runtime.paths import following, meet, next_step, park, resume, waiting
 from kerncheck.emulator.runtime.state import (
@@ -62,8 +61,6 @@ def _hand_over(warp: Warp, step: Step) -> None:
     if step.control == Control.EXIT:
         warp.machine.fuel -= step.cost
         warp.live &= ~chosen
-        if warp.copy_count:
-            await_copies(warp, chosen, -1)
         if warp.machine.fuel < 0:
             stop(Status.PAUSED, warp, step, lowest(chosen))
     elif step.control == Control.MEET:

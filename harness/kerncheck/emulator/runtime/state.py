@@ -294,6 +294,7 @@ class Fact(NativeStruct):
     earlier: int  # the same block's previous fact
     warp: int  # or -1 for all
     lanes: int
+    since: int
     until: int
     scope: int
 

@@ -150,6 +150,10 @@ RACES = {
     "a barrier's number": ("BAR(15 + bad, 128);", "names barrier 16"),
     "two counts": ("BAR(1, bad && t / 32 % 2 ? 96 : 128);", "two counts"),
     "two barriers in a warp": ('PTX("barrier.sync %0;", "r"(1 + (bad & t)));', "not all live threads reach"),
+    "two barriers in two branches": (
+        'if (t & 1) { PTX("barrier.sync %0; // one", "r"(1 + bad)); y[t] = 1; } else DO("barrier.sync 1;");',
+        "different barrier numbers",
+    ),
     "a count that lets pairs through": ("s[t] = t; BAR(1, bad ? 64 : 128); y[t] = s[127 - t];", "between warps"),
     "a reduction among plain arrivals": (
         'if (bad && t < 32) DO("{.reg .pred p; barrier.red.or.pred p, 1, 1;}"); else DO("barrier.sync 1;");',

@@ -72,6 +72,11 @@ _MISUSES = {
         "opens a barrier before any thread waits at it",
         "arrives a second time, and is counted in place of another warp",
     ),
+    Misuse.BARRIER_LANES: (
+        Kind.RACE,
+        "has a barrier that not all live threads reach",
+        "and another lane of its warp give different barrier numbers or counts",
+    ),
     Misuse.WARP_MASK: (
         Kind.RACE,
         "has a __syncwarp whose mask leaves out a caller",

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from kerncheck.emulator.isa.builder import STEP, WARP, Builder, defines
-from kerncheck.emulator.isa.lanes import BOOL, S32, U32, U64, Lanes, Type
+from kerncheck.emulator.isa.lanes import S32, U32, U64, Lanes, Type
 from kerncheck.emulator.isa.memory import put_data
 from kerncheck.emulator.runtime import order, support
-from kerncheck.emulator.runtime.state import Control, LaunchState, Status, Warp
+from kerncheck.emulator.runtime.state import NO_ONE_BARRIER, Control, LaunchState, Status, Warp
 
 _REDUCTIONS: dict[str, tuple[Callable[[Lanes, Lanes], Lanes], Callable[[Type], int]]] = {
     "add": (Lanes.__add__, lambda _: 0),
@@ -48,13 +48,21 @@ def barrier(b: Builder) -> None:
             b.call(order.sync_lanes, WARP, b.get(WARP, Warp, "chosen").scalar())
         return
     b.take("cta")
-    b.merge(b.field(WARP, Warp, "aligned"), b.constant(bool(b.take("aligned")) or b.name == "bar", BOOL))
+    b.traits.meeting = int(bool(b.take("aligned")) or b.name == "bar")
     kind = b.need("sync", "arrive", "red")
     b.traits.control = Control.ARRIVE if kind == "arrive" else Control.BARRIER
     first = int(kind == "red")
-    numbers = [b.read(index, "u32") for index in range(first, min(max(len(b.operands) - first, first + 1), first + 2))]
-    for field, number in zip(("barrier_numbers", "barrier_counts"), [*numbers, b.constant(0)], strict=False):
-        b.merge(b.field(WARP, Warp, field), number)
+    given = range(first, min(max(len(b.operands) - first, first + 1), first + 2))
+    request = b.read(first, "u32").to(U64)
+    if len(given) > 1:
+        request |= b.read(first + 1, "u32").to(U64) << 32
+    if all(b.slot(index).kind == "literal" for index in given):
+        b.put("request", request.pick([0]))
+    else:
+        leader = b.mask.intrinsic("cttz", flag=True) & 31
+        word = b.text.let(f"extractelement {request.typed}, i64 {leader.scalar()}")
+        value = b.mask.let(f"bitcast i64 {word} to <1 x i64>", U64)
+        b.put("request", (request.ne(value.spread()).view(U32) & b.mask).eq(0).choose(value, NO_ONE_BARRIER))
     if kind == "red":
         operation = b.need("popc", "and", "or")
         b.need("u32" if operation == "popc" else "pred")

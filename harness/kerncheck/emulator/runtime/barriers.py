@@ -3,16 +3,18 @@
 from kerncheck.emulator.native.memory import each, fill, lowest, population, view
 from kerncheck.emulator.runtime.copies import await_copies
 from kerncheck.emulator.runtime.order import join, tick
-from kerncheck.emulator.runtime.paths import resume
+from kerncheck.emulator.runtime.paths import park, resume, waiting
 from kerncheck.emulator.runtime.state import (
     ALL_LANES,
     BARRIERS,
+    NO_ONE_BARRIER,
     Barrier,
     Block,
     Control,
     Misuse,
     Path,
     Status,
+    Step,
     Wait,
     Warp,
 )
@@ -62,21 +64,21 @@ def _open_if_complete(block: Block, barrier: Barrier) -> None:
         _open(block, barrier)
 
 
+def reach(warp: Warp, step: Step, lanes: int) -> None:
+    """Sets lanes aside at a barrier, until the rest of their warp has come."""
+    if not lanes:
+        return
+    if warp.request == NO_ONE_BARRIER or (warp.request != warp.barrier and waiting(warp, Wait.BARRIER)):
+        misuse(Misuse.BARRIER_LANES, warp, step, lowest(lanes), 0)
+    warp.barrier = warp.request
+    park(warp, step, lanes, Wait.BARRIER)
+
+
 def _check_operands(warp: Warp, number: int, count: int) -> None:
-    """Stops the launch unless all the warp's lanes name one barrier, which can open."""
+    """Stops the launch unless the barrier exists and can open."""
     path = warp.paths[0]
     lane = lowest(path.lanes)
-    others = 0
-    for other in range(32):
-        others |= ((warp.barrier_numbers[other] != number) | (warp.barrier_counts[other] != count)) << other
-    others &= warp.live
-    if others:
-        index = 0
-        while not warp.paths[index].lanes >> lowest(others) & 1:
-            index += 1
-        diverge(warp, path, warp, warp.paths[index])
-        warp.machine.events[0].other_thread = warp.index * 32 + lowest(others)
-    elif number >= BARRIERS:
+    if number >= BARRIERS:
         misuse(Misuse.BARRIER_NUMBER, warp, path.step, lane, number)
     elif count % 32 or (not count and path.step.control == Control.ARRIVE):
         misuse(Misuse.BARRIER_COUNT, warp, path.step, lane, count)
@@ -93,7 +95,9 @@ def _disagree(cause: int, warp: Warp, barrier: Barrier, value: int) -> None:
 def _check_company(warp: Warp, barrier: Barrier, expected: int, is_plain: bool) -> None:
     """Stops the launch unless the warp uses the barrier as those do that have arrived."""
     path = warp.paths[0]
-    is_aligned = warp.aligned & warp.live != 0
+    is_aligned = 0
+    for index in range(warp.path_count):
+        is_aligned |= warp.paths[index].step.target
     repeats = barrier.arrived >> warp.index & 1 and path.step.control == Control.ARRIVE
     # The threads of `__syncthreads` must all be at the same one. Warps may meet at a named barrier from anywhere, and
     # without `.aligned` so may lanes.
@@ -101,7 +105,7 @@ def _check_company(warp: Warp, barrier: Barrier, expected: int, is_plain: bool) 
         diverge(warp, path, warp, warp.paths[1])
     elif not barrier.arrivals:
         return
-    elif is_plain and (is_aligned or barrier.aligned) and barrier.waiting and barrier.step.at != path.step.at:
+    elif is_plain and (is_aligned or barrier.step.target) and barrier.waiting and barrier.step.at != path.step.at:
         first = warp_of(warp.block, lowest(barrier.waiting))
         diverge(first, first.paths[0], warp, path)
     elif expected != barrier.expected:
@@ -112,17 +116,13 @@ def _check_company(warp: Warp, barrier: Barrier, expected: int, is_plain: bool) 
         misuse(Misuse.BARRIER_OVERRUN, warp, path.step, lowest(path.lanes), 0)
 
 
-def _number(warp: Warp) -> int:
-    return warp.barrier_numbers[lowest(warp.paths[0].lanes)]
-
-
 def arrive(warp: Warp) -> None:
     """Counts a warp whose live lanes all wait at a barrier, and opens the barrier if it is complete."""
     block = warp.block
     machine = warp.machine
     path = warp.paths[0]
-    number = _number(warp)
-    count = warp.barrier_counts[lowest(path.lanes)]
+    number = warp.barrier & 0xFFFFFFFF
+    count = warp.barrier >> 32
     _check_operands(warp, number, count)
     if machine.status:
         return
@@ -138,7 +138,6 @@ def arrive(warp: Warp) -> None:
         barrier.clocks[warp.index] = tick(machine)
     barrier.step = path.step
     barrier.thread = warp.index * 32 + lowest(path.lanes)
-    barrier.aligned = warp.aligned & warp.live
     barrier.expected = expected
     barrier.arrivals += 1
     barrier.arrived |= 1 << warp.index
@@ -176,6 +175,6 @@ def deadlock(block: Block) -> None:
     first = warp_of(block, lowest(block.live))
     other = first
     for index in each(block.live):
-        if _number(warp_of(block, index)) != _number(first):
+        if warp_of(block, index).barrier != first.barrier:
             other = warp_of(block, index)
     diverge(first, first.paths[0], other, other.paths[0])

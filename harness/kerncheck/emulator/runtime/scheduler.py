@@ -6,7 +6,7 @@ a GPU would hold at once. `run` returns whenever Python is needed, and goes on f
 
 from kerncheck.emulator.native.memory import fill, invoke, lowest, sizeof, view
 from kerncheck.emulator.native.translate import rare
-from kerncheck.emulator.runtime.barriers import arrive, deadlock, diverge, retire, warp_of
+from kerncheck.emulator.runtime.barriers import arrive, deadlock, diverge, reach, retire, warp_of
 from kerncheck.emulator.runtime.order import begin_turn, tick
 from kerncheck.emulator.runtime.paths import following, meet, next_step, park, resume, waiting
 from kerncheck.emulator.runtime.state import (
@@ -66,7 +66,7 @@ def _hand_over(warp: Warp, step: Step) -> None:
     elif step.control == Control.MEET:
         park(warp, step, chosen, Wait.MEETING)
     elif step.control == Control.BARRIER or step.control == Control.ARRIVE:
-        park(warp, step, chosen, Wait.BARRIER)
+        reach(warp, step, chosen)
     else:
         if chosen and not (step.control == Control.PRINT and warp.machine.quiet):
             stop(Status.HOST, warp, step, lowest(chosen))

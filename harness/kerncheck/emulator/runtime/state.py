@@ -12,6 +12,7 @@ MAX_OPERANDS = 32
 MAX_ACCESS = 32  # bytes that one lane moves at once
 MAX_EVENTS = 256
 BARRIERS = 16
+NO_ONE_BARRIER = -1  # the request of lanes that disagree about their barrier
 LAST_HOME = 62  # the last bit of `Step.home`, which all later buffers share
 
 # Every shared, constant, parameter and local variable lies in the middle of a window of addresses of its own,
@@ -115,6 +116,7 @@ class Misuse(IntEnum):
     MBARRIER_BYTES = 9
     BULK_SIZE = 10
     SOURCE_SIZE = 11
+    BARRIER_LANES = 12
 
 
 class Wait(IntEnum):
@@ -134,7 +136,7 @@ class Step(NativeStruct):
     helper: int  # finishes a warp operation or a barrier, or applies an atomic to one lane
     index: int
     control: int
-    target: int  # of a branch; for a warp operation, a number that tells its kind
+    target: int  # of a branch; for a warp operation, a number that tells its kind; for a barrier, 1 if aligned
     otherwise: int
     cost: int  # the length of the basic block that ends here, which is charged to the fuel
     polls: int  # this branch closes a loop that may be waiting for another thread
@@ -227,9 +229,8 @@ class Warp(NativeStruct):
     blocked: int
     spins: int
     pausing: int  # the warp lets others run at its next branch
-    barrier_numbers: Annotated[Array[U32], 32]
-    barrier_counts: Annotated[Array[U32], 32]  # 0 stands for the whole block
-    aligned: int  # the lanes whose barrier promises that all threads are at one instruction
+    request: int  # `count << 32 | number`, from the barrier at hand; a count of 0 stands for the whole block
+    barrier: int  # the request of the lanes that wait at a barrier
     votes: int
     tally: int
     voters: int
@@ -258,7 +259,6 @@ class Barrier(NativeStruct):
     counted: int  # a warp gave a count of threads, and so left its times in `clocks`
     step: Step
     thread: int  # the last to arrive, at that step
-    aligned: int
     tally: int
     voters: int
     released: int

@@ -88,7 +88,7 @@ def test_a_product_is_right(run):
         ("stride", 16, 24, Kind.OUT_OF_BOUNDS),
         ("stride", 0, 12, Kind.MISALIGNED),
         ("product", 0, 9, Kind.OUT_OF_BOUNDS),
-        ("own address", 32, 7, Kind.CRASH),
+        ("own address", 32, 7, Kind.RACE),
         ("some", 32, 31, Kind.RACE),
         ("some", 0, 1, Kind.RACE),
         ("exited", 32, 16, Kind.RACE),
@@ -105,7 +105,7 @@ def test_a_bad_access_or_part_of_a_warp_stops_the_kernel(run, case, right, wrong
 
 def test_a_block_that_ends_in_part_of_a_warp_is_reported(run):
     assert_silent(run("some", 32, threads=48))
-    with pytest.raises(KernelError, match=rf"{line_of('some')} thread 32 .*wmma\.mma"):
+    with pytest.raises(KernelError, match=rf"{line_of('some')} thread 32 reaches wmma\.mma\S+ with 16 of the 32"):
         run("some", 48, threads=48)
 
 

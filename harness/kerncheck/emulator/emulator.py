@@ -54,7 +54,7 @@ def prepare(kernel: Kernel) -> None:
     if not function or not function.is_kernel or not function.body:
         raise UnsupportedError(f"the PTX of {kernel.source.path.name} does not define {kernel.name}")
     try:
-        _programs[kernel] = assemble(module, function, _storages.setdefault(kernel.source, {}))
+        _programs[kernel] = assemble(module, function, _storages.setdefault(kernel.source, {}), kernel.arch)
     except Unrunnable as error:
         line = Lines(kernel, module.files).of(error.source)
         raise UnsupportedError(f"{line}: the CPU back end cannot run {error.what}") from None

@@ -82,6 +82,16 @@ _MISUSES = {
         "has a __syncwarp whose mask leaves out a caller",
         "is not in the mask that it gives",
     ),
+    Misuse.PART_OF_A_WARP: (
+        Kind.RACE,
+        "has a matrix instruction that only part of a warp reaches",
+        "reaches {opcode} with {value} of the 32 lanes",
+    ),
+    Misuse.MATRIX_ADDRESS: (
+        Kind.RACE,
+        "has a wmma load or store whose lanes name different matrices",
+        "gives another address or stride than the first lane of its warp",
+    ),
     Misuse.MBARRIER_UNSET: (
         Kind.RACE,
         "uses an mbarrier that is not set up",
@@ -280,7 +290,8 @@ class Messages:
     def _divergence(self, event: Event) -> KernelError:
         def waits(step: int, thread: int, block: int | None) -> str:
             op = self.ops[step]
-            what = "a barrier" if op.traits.control != Control.MEET else f"{op.source.opcode} for the lanes in its mask"
+            whom = "its whole warp" if op.traits.whole_warp else "the lanes in its mask"
+            what = "a barrier" if op.traits.control != Control.MEET else f"{op.source.opcode} for {whom}"
             return f"{self.line(step)}  {self.thread(thread, block)} waits at {what}"
 
         lines = [
@@ -295,7 +306,8 @@ class Messages:
         kind, title, deed = _MISUSES[Misuse(event.cause)]
         other = f"{self.line(event.other_step)}  {self.thread(event.other_thread)}"
         size, threads = self.ops[event.step].traits.size, self.run.machine.threads
-        deed = deed.format(value=event.value, size=size, threads=threads, other=other)
+        opcode = self.ops[event.step].source.opcode
+        deed = deed.format(opcode=opcode, value=event.value, size=size, threads=threads, other=other)
         who = f"{self.line(event.step)}  {self.thread(event.thread, event.block)}"
         return KernelError(kind, f"{self.kernel} {title}\n{who} {deed}")
 

@@ -14,7 +14,7 @@ _EXPORTED = (
     scheduler.run,
     support.release_memory,
     support.note_lanes,
-    support.stop,
+    support.misuse,
     access.access,
     access.read_only,
     mbarriers.update,

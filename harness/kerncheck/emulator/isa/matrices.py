@@ -11,17 +11,7 @@ from kerncheck.emulator.isa.memory import set_access, vector_slots
 from kerncheck.emulator.isa.rounding import ROUNDINGS
 from kerncheck.emulator.isa.tensor_cores import ARCHITECTURES, FLOAT8, Product, multiply
 from kerncheck.emulator.runtime import access, order, support
-from kerncheck.emulator.runtime.state import (
-    ALL_LANES,
-    Access,
-    AddressSpace,
-    Control,
-    Event,
-    LaunchState,
-    Status,
-    Step,
-    Warp,
-)
+from kerncheck.emulator.runtime.state import ALL_LANES, Access, AddressSpace, Control, LaunchState, Misuse, Warp
 
 _ROW = 16  # the most bytes of a matrix that one lane moves at once
 _INT8, _INT4, _HALF_OR_FLOAT = ("s8", "u8"), ("s4", "u4"), ("f16", "f32")
@@ -60,7 +50,7 @@ def _whole_warp(b: Builder) -> Iterator[None]:
     b.return_if((b.mask.ne(0) & b.mask.ne(ALL_LANES)).scalar())
     with b.helper():
         b.return_if(b.mask.eq(0).scalar())
-        _stop_if(b, b.mask.ne(ALL_LANES), Status.DIVERGED, b.mask)
+        _stop_if(b, b.mask.ne(ALL_LANES), Misuse.PART_OF_A_WARP, b.mask)
         yield
         # Each lane has now handed over what it had read, as in a shuffle.
         clock = b.field(b.machine(), LaunchState, "time")
@@ -71,13 +61,12 @@ def _whole_warp(b: Builder) -> Iterator[None]:
     b.return_if(b.get(b.machine(), LaunchState, "status").scalar())
 
 
-def _stop_if(b: Builder, condition: Lanes, status: Status, lanes: Lanes) -> None:
+def _stop_if(b: Builder, condition: Lanes, cause: Misuse, lanes: Lanes) -> None:
     """Stops the launch, and blames the first of `lanes`."""
     stop, go_on = b.text.labels(2)
     b.text.branch(b.text.let(f"icmp ne i64 {condition.scalar()}, 0"), stop, go_on)
-    event = b.call(support.stop, int(status), WARP, STEP, lanes.intrinsic("cttz", flag=True).scalar())
-    b.store(b.field(event, Event, "other_step"), b.get(STEP, Step, "index"))
-    b.store(b.field(event, Event, "other_thread"), b.get(event, Event, "thread"))
+    first, count = lanes.intrinsic("cttz", flag=True), lanes.intrinsic("ctpop")
+    b.call(support.misuse, int(cause), WARP, STEP, first.scalar(), count.scalar())
     b.hand_over()
     b.text.start(go_on)
 
@@ -187,7 +176,7 @@ def _move_matrix(b: Builder, loads: bool) -> None:
         start = b.load(addresses, U64)
         stride = (b.read(2, "s32").to(S64) if len(b.operands) > 2 else b.constant(length, S64)) * fragment.bits >> 3
         differing = (start.ne(start.spread()) | stride.ne(stride.spread())).view(U32)
-        _stop_if(b, differing, Status.HOST, differing)
+        _stop_if(b, differing, Misuse.MATRIX_ADDRESS, differing)
         b.call(order.sync_lanes, WARP, ALL_LANES)  # CUDA promises that it waits for all lanes before it begins
         stored = None if loads else fragment.read(b, 1, by_column).view(U8)
         loaded = []

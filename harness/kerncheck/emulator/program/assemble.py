@@ -69,9 +69,7 @@ def _may_touch_global_memory(op: Op) -> bool:
     return not (isinstance(base, int) and base >= GENERIC)
 
 
-def assemble(
-    module: PtxModule, function: PtxFunction, storages: dict[PtxVariable, Storage], arch: str = "sm_90"
-) -> StepProgram:
+def assemble(module: PtxModule, function: PtxFunction, storages: dict[PtxVariable, Storage], arch: str) -> StepProgram:
     """Builds a kernel's program. Raises `Unrunnable` for the first thing in it that the emulator does not know."""
     if cluster := {"reqnctapercluster", "explicitcluster"} & set(function.directives):
         raise Unrunnable(f"a kernel with thread block clusters (.{min(cluster)})")

@@ -173,9 +173,6 @@ class _Flattener:
             self.bulk_load(operands, guard)
         elif opcode.startswith(("mma.", "wmma.mma.")):  # the sums differ between architectures
             self.emit(f"{opcode}.{self.arch}", *operands, guard=guard)
-        elif opcode.startswith("wmma."):
-            note = f"gives {opcode} another address or stride than the first lane of its warp does"
-            self.emit(opcode, *operands, guard=guard, note=note)
         else:
             self.emit(opcode.replace("cp.async.mbarrier.arrive", "mbarrier.copied"), *operands, guard=guard)
 

@@ -117,6 +117,8 @@ class Misuse(IntEnum):
     BULK_SIZE = 10
     SOURCE_SIZE = 11
     BARRIER_LANES = 12
+    PART_OF_A_WARP = 13
+    MATRIX_ADDRESS = 14
 
 
 class Wait(IntEnum):

@@ -48,7 +48,7 @@ def shortfalls(results: Results, case: CaseResult) -> list[str]:
     if case.status == "skipped" and results.skips == "none":
         return [f"{case.name} was skipped: {case.reason}", *unmet]
     if case.status == "skipped" and results.skips == "asked" and case.incomplete:
-        advice = "That leaves the run incomplete. To accept it, give --allow-skip."
+        advice = "The case did not ask for that, so the run is incomplete. --allow-skip or `allow_skip` accepts it."
         return [f"{case.name} was skipped: {case.reason}\n{advice}", *unmet]
     return unmet
 

@@ -65,8 +65,8 @@ def fuzz(project, seconds, *options, out=None, backend="cpu"):
 
 def fuzz_until(project, condition, **keywords):
     """However slow the machine is, a few resumed runs get there."""
-    for _ in range(10):
-        if condition(run := fuzz(project, 1, **keywords)):
+    for seconds in (1, 1, 1, 1, 2, 4, 8, 16, 32):
+        if condition(run := fuzz(project, seconds, **keywords)):
             return run
     raise AssertionError(run.text)
 

@@ -50,20 +50,27 @@ class Weights:
         """Every name of the tensor that has this one."""
         return self._names[id(self._tensors[name])]
 
+    def changed(self, values: Mapping[str, Tensor]) -> list[str]:
+        """The buffers that have kept their shape and no longer hold these values."""
+        return [name for name, now in self._alike(values) if not torch.equal(now.to(values[name]), values[name])]
+
     def reset(self, values: Mapping[str, Tensor]) -> list[str]:
         """Gives buffers these values again, also where new tensors have taken their place. Returns the changed ones."""
-        changed = []
-        for name, value in values.items():
+        changed = self.changed(values)
+        for name, _ in self._alike(values):
             holder, key = self._slots[name]
-            if holder[key] is None or holder[key].shape != value.shape:
-                continue
-            if not torch.equal(holder[key].to(value), value):
-                changed.append(name)
+            if name in changed:
                 for layer, flags in self._flags:
                     vars(layer).update(flags if layer._buffers is holder else {})
             holder[key] = self._tensors[name]
-            holder[key].detach().copy_(value)
+            holder[key].detach().copy_(values[name])
         return changed
+
+    def _alike(self, values: Mapping[str, Tensor]) -> Iterator[tuple[str, Tensor]]:
+        for name, value in values.items():
+            holder, key = self._slots[name]
+            if holder[key] is not None and holder[key].shape == value.shape:
+                yield name, holder[key]
 
     @contextmanager
     def replaced(self, tensors: Mapping[str, Tensor | None]) -> Iterator[None]:

@@ -63,8 +63,9 @@ def _call_in_between(target: Bound, stimulus: Stimulus, buffers: Buffers) -> Non
     """Runs another forward pass before a second call's backward pass, as the next layer of a model does.
 
     That overwrites activations which the target keeps in a workspace or on its class, instead of with each call.
+    A module that updates its state in each forward pass may rightly need the backward pass to come first.
     """
-    if buffers.earlier is None or stimulus.case.reuses:
+    if buffers.earlier is None or stimulus.case.reuses or target.weights.changed(target.values):
         return
     copies = buffers.earlier.copies
     values = {name: None if each is None else copies[name].values for name, each in stimulus.inputs.items()}

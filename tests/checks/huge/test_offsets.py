@@ -65,6 +65,8 @@ def test_a_16_bit_offset_is_caught_in_a_scaled_down_run(project, scaled_down, of
 
 def test_a_wide_offset_passes_a_scaled_down_run(project, scaled_down):
     run = project.check(case("int", rows=4096, cols=32), examples=3)
-    run.passes("accuracy", "unwritten", "race")
+    run.passes()
+    for check in ("accuracy", "unwritten", "race"):
+        assert run.case["checks"][check].startswith("ran, but rows was tried up to 2,065 of 4,096")
     assert [each["params"]["rows"] * each["params"]["cols"] // 2**15 for each in run.case["runs"][3:]] == [1, 2]
     assert all(each["error_ratio"] == {"y": 0} and each["outputs"] for each in run.case["runs"][3:])

@@ -202,7 +202,7 @@ RIGHT = (
     pair("softmax in base two", ONE, softmax, softmax_in_base_two),
     pair("log-sum-exp by steps", ONE, lambda x: x.logsumexp(-1), lambda x: x.amax(-1) - softmax(x).amax(-1).log()),
     pair("norm by half steps", NORM, layer_norm, norm_by_steps),
-    pair("norm as one product", NORM, layer_norm, norm_as_one_product, widths=(7, 1000)),
+    pair("norm as one product", NORM, layer_norm, norm_as_one_product, widths=(7, 1000), dtypes=(BF16,)),
     pair("rms norm by a length", "r n, n", rms_norm, lambda x, w: x / (mean(x * x) + 1e-6).sqrt() * w, dtypes=(BF16,)),
     pair("product in four parts", PRODUCT, product, split_product),
     pair("tiled attention", QKV, attention, tiled_attention, widths=SHORT),

@@ -78,6 +78,8 @@ reference:
 known:
   - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
      reason: A part of the sum is held in float16 (bugs/conv_taps.py)}
+  - {kind: nonfinite, output: grad_weight, backend: cpu, when: dtype == float16 and n > 1, values: [large, offset, outliers],
+     reason: Images are summed in the half type (bugs/conv_backward.py)}
 ---
 name: conv_transpose2d
 params:

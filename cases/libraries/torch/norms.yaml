@@ -110,6 +110,8 @@ known:
      reason: Products and partial sums are held in the half type (bugs/cuda/batch_norm_backward.py)}
   - {kind: accuracy, output: grad_bias, backend: cuda, when: dtype != float32,
      reason: Products and partial sums are held in the half type (bugs/cuda/batch_norm_backward.py)}
+  - {kind: nonfinite, output: grad_x, backend: cpu, layout: [strided, transposed, channels_last, permuted], when: dtype == float16,
+     reason: Products are held in float16 (bugs/batch_norm_backward.py)}
 ---
 name: instance_norm
 params:
@@ -152,3 +154,5 @@ known:
      reason: The norm overflows (bugs/norm_overflow.py)}
   - {kind: accuracy, output: grad_x, values: [large, offset], when: dtype == float16,
      reason: The norm overflows (bugs/norm_overflow.py)}
+  - {kind: nonfinite, output: grad_x, when: dtype == float16, values: [tiny, large, offset, outliers],
+     reason: Terms that cancel overflow first (bugs/cosine_similarity_backward.py)}

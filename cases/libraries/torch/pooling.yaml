@@ -35,6 +35,9 @@ target:
   expr: F.max_pool2d(x, size, stride, padding=1)
 reference:
   expr: F.max_pool2d(x, size, stride, padding=1)
+known:
+  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
+     reason: A pixel's gradient is summed in float16 (bugs/max_pool_backward.py)}
 ---
 name: adaptive_avg_pool2d
 params:

@@ -38,6 +38,8 @@ known:
      reason: A scan keeps its running value in the half type (bugs/cuda/half_scans.py)}
   - {kind: nonfinite, output: grad_x, backend: cuda, when: dtype == float16, values: [large, offset, outliers],
      reason: The running value is held in the half type (bugs/cuda/half_scans.py)}
+  - {kind: nonfinite, output: grad_x, backend: cpu, when: dtype == float16, values: [large, offset, outliers],
+     reason: The sum overflows before it is divided (bugs/cumprod_backward.py)}
 ---
 name: logcumsumexp
 params:

@@ -26,6 +26,21 @@ def environment():
     return os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(kerncheck.__file__).parents[1]), *sys.path])}
 
 
+QUICK = (
+    *("capturing/", "case/", "checks/test_examine", "checks/test_poison", "docs/test_links", "examples/", "execution/"),
+    *("emulator/test_arithmetic", "emulator/test_memory", "emulator/test_races", "oracle/test_rules", "results/"),
+    *("oracle/test_precision", "reporting/test_reports"),
+)
+
+
+@pytest.hookimpl(tryfirst=True)  # before `-m` selects
+def pytest_collection_modifyitems(items):
+    """The quick tier is the tests under these paths that start no worker."""
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(QUICK) and "project" not in getattr(item, "fixturenames", ()):
+            item.add_marker("quick")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         import torch

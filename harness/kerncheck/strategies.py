@@ -74,7 +74,12 @@ def examples(
         raise CaseError(cause, case.locate("inputs"))
     else:
         strategy = examples_in([space], budget)
-    return strategy.map(lambda example: CaseExample(**vars(example), case=case))
+
+    @st.composite  # with `map`, Hypothesis would print the function beside a failing example
+    def of_the_case(draw: st.DrawFn) -> CaseExample:
+        return CaseExample(**vars(draw(strategy)), case=case)
+
+    return of_the_case()
 
 
 def _case_in(path: Path, name: str | None) -> Case:

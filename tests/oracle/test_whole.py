@@ -89,6 +89,18 @@ def test_a_cast_inside_the_reference_hides_no_factor_under_float32():
     assert not messages(reference, x, reference(x.float()).bfloat16(), F32)
 
 
+@pytest.mark.parametrize(("factor", "found"), [(1.0, False), (1.01, True)])
+def test_integer_arithmetic_in_the_reference_hides_no_factor(factor, found):
+    def dropped(x):
+        hashed = (torch.arange(x.shape[-1]) * 2_654_435_761 + 1001) >> 7
+        return norm(x).masked_fill(hashed % 10 == 0, 0)
+
+    x = normal(256, 96).bfloat16()
+    oracle = oracle_of(dropped, x)
+    judgement = oracle.judge("y", (dropped(x.float()) * factor).bfloat16(), precision=None, tolerance=None)
+    assert (bool(judgement.problems), list(oracle.notes)) == (found, [])
+
+
 def test_a_reference_that_leaves_torch_hides_no_factor():
     def reference(x):
         return torch.from_numpy(x.numpy() * 3)

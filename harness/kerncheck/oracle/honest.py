@@ -91,7 +91,7 @@ class RoundedConstants(Noisy):
         return values
 
     def rounded_step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
-        if role in (Role.SCALING, Role.ADDITION, *_FUNCTIONS):
+        if role in (Role.SCALING, Role.ADDITION, *_FUNCTIONS) and not _stays_integer(op, args, kwargs):
             is_factor = name_of(op) in ("mul", "div")
             args = tuple(
                 each * self._error(each, is_factor) if _is_constant(each, parameter) else each
@@ -118,6 +118,14 @@ class RoundedConstants(Noisy):
 
     def _either_way(self, error: float) -> float:
         return 1 + self.noise.random.choice((error, -error))
+
+
+def _stays_integer(op: OpOverload, args: Args, kwargs: Kwargs) -> bool:
+    """Arithmetic on indices and hashes is exact, constants included."""
+    if any(isinstance(each, Tensor) and (each.is_floating_point() or each.is_complex()) for each in args):
+        return False
+    result = op(*args, **kwargs)
+    return isinstance(result, Tensor) and not (result.is_floating_point() or result.is_complex())
 
 
 def _is_constant(value: object, parameter: torch.Argument | None) -> bool:

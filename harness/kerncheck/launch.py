@@ -27,6 +27,20 @@ class Launch:
 
 
 @dataclass(frozen=True)
+class TiledTensor:
+    """The arguments of `cuTensorMapEncodeTiled`. Dimensions are innermost first, as the driver takes them."""
+
+    address: int
+    element: str  # u8, u16, u32, s32, u64, s64, f16, f32, f64, bf16, f32.ftz, tf32 or tf32.ftz
+    sizes: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, of all dimensions but the innermost
+    box: tuple[int, ...]
+    steps: tuple[int, ...]  # between the elements that a copy takes
+    swizzle: int = 0  # 0, 32, 64 or 128 bytes
+    fills_nan: bool = False
+
+
+@dataclass(frozen=True)
 class Observation:
     """A defect that a back end saw directly. The first line of `message` stands alone; later ones name source lines."""
 

@@ -19,16 +19,16 @@ from kerncheck.emulator.program.ops import Unrunnable
 from kerncheck.emulator.ptx.parser import parse
 from kerncheck.emulator.ptx.syntax import PtxVariable
 from kerncheck.emulator.runtime.scheduler import PATIENCE
-from kerncheck.emulator.runtime.state import Control, Path, Status, Warp
+from kerncheck.emulator.runtime.state import TENSOR_ELEMENTS, Control, Path, Status, TensorMap, Warp
 from kerncheck.errors import UnsupportedError
-from kerncheck.launch import Launch, Observation, Region
+from kerncheck.launch import Launch, Observation, Region, TiledTensor
 
 SLICE = 1 << 22  # steps between two checks by the watchdog
 BUDGET = 1 << 30  # steps that may pass with no block finishing
 _BUDGET_A_BYTE = 256  # steps that each byte of the buffers adds to that
 _PROOF_ATTEMPTS = 64  # slices after which the watchdog stops looking for a repeated state
 
-__all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare"]
+__all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare", "tensor_map"]
 
 _parse = lru_cache(maxsize=8)(parse)
 _programs: WeakKeyDictionary[Kernel, StepProgram] = WeakKeyDictionary()
@@ -78,6 +78,26 @@ def emulate(launch: Launch, regions: Sequence[Region], settings: EmulatorSetting
         raise
     finally:
         run.close()
+
+
+def tensor_map(tensor: TiledTensor) -> bytes:
+    """The emulator's 128 bytes for a tensor map that the driver would accept."""
+    memory = ctypes.create_string_buffer(sizeof(TensorMap))
+    encoded = view(TensorMap, ctypes.addressof(memory))
+    encoded.global_address = tensor.address
+    for field, values in (
+        (encoded.global_stride, tensor.strides),
+        (encoded.global_dim, tensor.sizes),
+        (encoded.box_dim, tensor.box),
+        (encoded.element_stride, tensor.steps),
+        (encoded.rank, [len(tensor.sizes) - 1]),
+        (encoded.elemtype, [TENSOR_ELEMENTS.index(tensor.element)]),
+        (encoded.swizzle_mode, [(0, 32, 64, 128).index(tensor.swizzle)]),
+        (encoded.fill_mode, [tensor.fills_nan]),
+    ):
+        for index, value in enumerate(values):
+            field[index] = value
+    return memory.raw
 
 
 @lru_cache(maxsize=64)

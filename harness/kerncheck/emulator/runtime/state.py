@@ -28,6 +28,8 @@ TIME_SHIFT = THREAD_SHIFT + 10
 MAX_STEPS = 1 << THREAD_SHIFT
 IN_FLIGHT = (1 << 63 - TIME_SHIFT) - 1  # the time of an asynchronous copy that nobody has waited for
 
+TENSOR_ELEMENTS = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32.ftz", "f64", "bf16", "tf32", "tf32.ftz")
+
 
 class AddressSpace(IntEnum):
     GLOBAL = 0
@@ -181,6 +183,22 @@ class GlobalBuffer(NativeStruct):
 class Window(NativeStruct):
     size: int
     offset: int  # in the block's shared memory or the thread's frame; otherwise a host address
+
+
+class TensorMap(NativeStruct):
+    """The 128 bytes of a tensor map. A GPU's are opaque, so these hold what `tensormap.replace` is given."""
+
+    global_address: int
+    unused: int  # libraries clear a bit here, to work round some drivers
+    global_stride: Annotated[Array[int], 4]
+    global_dim: Annotated[Array[U32], 5]
+    box_dim: Annotated[Array[U32], 5]
+    element_stride: Annotated[Array[U32], 5]
+    rank: Annotated[Array[U32], 1]  # less one
+    elemtype: Annotated[Array[U32], 1]  # an index into `TENSOR_ELEMENTS`
+    interleave_layout: Annotated[Array[U32], 1]
+    swizzle_mode: Annotated[Array[U32], 1]  # 0 for none, then 32, 64 and 128 bytes
+    fill_mode: Annotated[Array[U32], 1]
 
 
 class Path(NativeStruct):

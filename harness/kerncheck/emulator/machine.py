@@ -49,6 +49,8 @@ class EmulatorSettings:
     global_poisons: frozenset[int] = frozenset()  # the bytes that unwritten global memory holds
     schedule: int = 0  # 0 runs blocks, warps and lanes in order
     find_races: bool = True  # without it, no access is recorded
+    races_within_blocks: bool = True  # without it, the threads of one block count as ordered
+    reverses_threads: bool = False  # the schedule's order of warps and lanes, but not of blocks
     sm_count: int = 132
     seconds: float | None = None
     padding: int | None = None  # the byte that a stray read gets, or None to stop the launch at a stray access
@@ -96,6 +98,7 @@ class NativeLaunch:
         machine.time = 1
         machine.poison = settings.shared_poison * _EVERY_BYTE
         machine.checking = settings.find_races
+        machine.races_within_blocks = settings.races_within_blocks
         machine.padding = -1 if settings.padding is None else settings.padding
         poisons = sorted(settings.global_poisons) if settings.find_races else []
         machine.poisons = self._array(np.array([byte * _EVERY_BYTE for byte in poisons], np.uint64))
@@ -130,8 +133,9 @@ class NativeLaunch:
         machine.order_length = batch if settings.schedule else 1
         machine.block_order = self._array(_permutation(machine.order_length, settings.schedule))
         for turn, warp in enumerate(_permutation(warps, settings.schedule).tolist()):
-            machine.warp_order[turn] = warp
+            machine.warp_order[warps - 1 - turn if settings.reverses_threads else turn] = warp
         machine.lane_order = (-settings.schedule * 11 % 31 + 1) if settings.schedule else 0
+        machine.lane_order ^= 31 * settings.reverses_threads
 
     def _place_variables(self) -> dict[int, int]:
         """Lays out parameters, shared and local memory. Returns the parameter words that may be pointers, by offset."""

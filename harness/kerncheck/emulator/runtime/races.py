@@ -121,6 +121,8 @@ def _conflict(warp: Warp, step: Step, lane: int, record: int) -> None:
     ours = is_ours(warp.block, time)
     if _may_overlap(step, other, ours):
         return
+    if ours and time != IN_FLIGHT and not machine.races_within_blocks:
+        return
     if ours and thread >> 5 == warp.index and _was_exchanged(warp, step, lane, other, record):
         return
     if not ordered_by_fences(warp, record):

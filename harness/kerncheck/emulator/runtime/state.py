@@ -350,6 +350,7 @@ class LaunchState(NativeStruct):
     poison: int  # in every byte
     padding: int  # the byte that a stray read gets, or -1 if it stops the launch
     checking: int
+    races_within_blocks: int
     quiet: int
     grid: Annotated[Array[int], 3]
     shape: Annotated[Array[int], 3]

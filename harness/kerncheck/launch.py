@@ -41,6 +41,15 @@ class TiledTensor:
 
 
 @dataclass(frozen=True)
+class Turn:
+    """The configs that an autotuned kernel could take in one launch. A seed larger by `n` would start at the `n`th."""
+
+    kernel: str
+    configs: tuple[str, ...]
+    taken: int  # those before it cannot run
+
+
+@dataclass(frozen=True)
 class Observation:
     """A defect that a back end saw directly. The first line of `message` stands alone; later ones name source lines."""
 

@@ -15,7 +15,7 @@ from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.compile.limits import limits_of
 from kerncheck.errors import ArgumentError, CompileError, KerncheckError, Location
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Launch, Observation, Region
+from kerncheck.launch import KernelError, Launch, Observation, Region, Turn
 
 
 class Request(NamedTuple):
@@ -42,6 +42,8 @@ class Trial:
     detached: list[str] = field(default_factory=list)  # floating results through which no gradient flows
     unchecked: dict[Kind, str] = field(default_factory=dict)
     checked: set[Kind] = field(default_factory=set)  # what was looked for in kernels that are not among `launches`
+    triton_kernels: set[str] = field(default_factory=set)  # the names of those that the emulator ran
+    turns: list[Turn] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: KerncheckError | None = None
 
@@ -66,7 +68,11 @@ class Backend(ABC):
     trial: Trial | None = None
     waits_at_each_launch = False  # which tells the kernel that ruins a GPU's context from the others, and is slow
     was_asked = False  # the case's code has asked for the properties of a GPU that is only played
-    example_is_listed = False  # the case lists the example in hand, so no size is too slow for it
+    example_seed = 0  # of the example in hand, which chooses among an autotuned kernel's configs
+
+    @staticmethod
+    def is_planning() -> bool:
+        return isinstance(Backend.watching, Planner)
 
     def launch(self, *requests: Request) -> None:
         """Starts kernels in order, once all have compiled and their arguments fit. Raises KernelError if one fails."""

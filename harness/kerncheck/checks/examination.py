@@ -23,7 +23,7 @@ from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.execution.targets import Runner, runner_for
 from kerncheck.kinds import Kind
-from kerncheck.launch import Launch, Observation
+from kerncheck.launch import Launch, Observation, Turn
 from kerncheck.oracle.figures import ErrorMap
 from kerncheck.phases import Phase, during
 
@@ -84,6 +84,8 @@ class Examination:
 
     notes: list[str] = field(default_factory=list)
     launches: dict[LaunchRecord, None] = field(default_factory=dict)
+    triton_kernels: set[str] = field(default_factory=set)
+    turns: dict[Turn, None] = field(default_factory=dict)
     # Elements whose values a finding already accounts for. Later checks leave them out, so as not to report symptoms.
     explained: dict[str, torch.Tensor] = field(default_factory=dict)
     refusal: Refusal | None = None
@@ -179,6 +181,8 @@ class Examination:
         if execution.malformed:
             self.report(Kind.SIGNATURE, execution.malformed + suffix)
         elif execution.error and all(self._survived(each, trial) for each in trial.observations):
+            if execution.uncompiled:
+                raise execution.uncompiled
             self.report(Kind.CRASH, f"raises {execution.error.text}{suffix}")
         raise StoppedError
 
@@ -197,15 +201,18 @@ class Examination:
         """`outcome` holds if there is no finding."""
         # What a back end could not do outweighs that the check was attempted; a check's own excuses do not.
         ran = self.ran - self.impaired.keys()
+        configs = dict.fromkeys(f"\n{turn.kernel} had the config {turn.configs[turn.taken]}." for turn in self.turns)
         return Verdict(
             outcome="failed" if self.findings else outcome,
-            findings=tuple(self.findings.values()),
+            findings=tuple(replace(each, message=each.message + "".join(configs)) for each in self.findings.values()),
             ran=frozenset(ran),
             unchecked={kind: why for kind, why in (self.unchecked | self.impaired).items() if kind not in ran},
             limited=self.limited,
             undeclared=frozenset(self.undeclared),
             notes=tuple(dict.fromkeys([*self.notes, *(f"{kind}: {why}." for kind, why in self.impaired.items())])),
             launches=tuple(self.launches),
+            triton_kernels=frozenset(self.triton_kernels),
+            turns=tuple(self.turns),
             fatal=self.subject.backend.is_ruined(),
             refusal=self.refusal,
             nothing_in_common=self.nothing_in_common,
@@ -219,6 +226,8 @@ class Examination:
     def _record(self, trial: Trial) -> None:
         self.impaired |= trial.unchecked
         self.ran |= trial.checked
+        self.triton_kernels |= trial.triton_kernels
+        self.turns |= dict.fromkeys(trial.turns)
         self.notes += trial.notes
         self.notes += [
             f"The target's {name} is not differentiable, so it got no upstream gradient." for name in trial.detached

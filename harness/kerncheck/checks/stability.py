@@ -180,7 +180,7 @@ class _Timing:
         exam, names = self._exam, set(names)
         count = _PERMUTED_SCHEDULES if exam.subject.backend.sees_races else _DELAYED_SCHEDULES
         first = exam.first_schedule
-        schedules = range(first, first + count) if self._trial.launches else ()
+        schedules = range(first, first + count) if self._trial.launches or self._trial.triton_kernels else ()
         for conditions in [*[STEADY] * _REPEATS, *(Conditions(schedule=schedule) for schedule in schedules)]:
             if exam.has_new(Kind.RACE) or not names - self.unsteady:
                 return

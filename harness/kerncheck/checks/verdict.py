@@ -7,6 +7,7 @@ from typing import Literal
 from kerncheck.compile.audit import AuditRow
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.kinds import Kind
+from kerncheck.launch import Turn
 from kerncheck.oracle.figures import ErrorMap, Ulps
 
 Outcome = Literal["passed", "failed", "refused", "rejected", "inconclusive"]
@@ -53,6 +54,8 @@ class Verdict:
     input_digest: str = ""
     output_digests: Mapping[str, str] = field(default_factory=dict)
     launches: tuple[LaunchRecord, ...] = ()
+    triton_kernels: frozenset[str] = frozenset()  # the names of those that the emulator ran
+    turns: tuple[Turn, ...] = ()
     fatal: bool = False  # the worker cannot be used again
     rms_error: Mapping[str, float] = field(default_factory=dict)  # by output, relative to the reference
     ulps: Mapping[str, Ulps] = field(default_factory=dict)  # by output

@@ -160,17 +160,18 @@ def _ray() -> str:
 
 def _triton() -> str:
     _require("triton")
+    from kerncheck.backends.cpu.backend import CpuBackend
     from kerncheck.backends.select import why_no_gpu
 
     on_gpu = why_no_gpu() is None
     script = Path("ones.py")
     script.write_text(_TRITON.format(device="cuda" if on_gpu else "cpu"))
     if not on_gpu:
-        os.environ["TRITON_INTERPRET"] = "1"
+        CpuBackend().emulate_triton()
     made = runpy.run_path(str(script.absolute()))
     if not made["x"].all():
         raise KerncheckError("a kernel ran, and gave wrong values")
-    where = "on the GPU" if on_gpu else "in its interpreter"
+    where = "on the GPU" if on_gpu else "in the emulator"
     return f"{made['triton'].__version__} ran a kernel {where}"
 
 

@@ -8,6 +8,7 @@ from dataclasses import asdict
 from kerncheck.checks.coverage import coverage_of
 from kerncheck.checks.verdict import NOTHING_TO_COMPARE, Refusal, Verdict
 from kerncheck.compile.limits import DEFAULT_ARCH
+from kerncheck.engine.configs import notes_on_configs
 from kerncheck.engine.search import SearchResult
 from kerncheck.errors import UnmetRequirementError, UnsupportedError
 from kerncheck.kinds import Kind
@@ -92,6 +93,7 @@ def notes_of(search: SearchResult) -> tuple[str, ...]:
         if verdict.is_fallback
     ]
     notes += [f"Not checked as {arch}: {why}" for arch, why in search.other_archs.unchecked.items()]
+    notes += notes_on_configs(tally.verdicts)
     notes += _refusal_notes(tally.verdicts)
     only_nan = _only_nan_counts(search)
     notes += [

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from kerncheck.checks.verdict import Verdict
 from kerncheck.compile.limits import DEFAULT_ARCH
@@ -20,8 +21,7 @@ from kerncheck.workers.worker import Worker
 _FEWEST, _MOST = 4, 8  # examples for one architecture: more than the fewest only to reach more kernels
 
 
-@dataclass(frozen=True)
-class _Run:
+class _Run(NamedTuple):
     """An example as it ran in the search. `position` is counted from 1."""
 
     position: int
@@ -47,7 +47,8 @@ class OtherArchs:
     def play(self, tally: Tally, settings: Settings, worker: Worker) -> dict[Key, tuple[Example, ...]]:
         """Adds what only another architecture shows to `tally`. Returns what had run before each finding."""
         case = tally.case
-        runs = _candidates(tally, settings) if settings.backend == "cpu" and settings.arch is None else []
+        runs = most_telling(tally, settings) if settings.backend == "cpu" and settings.arch is None else []
+        runs = [run for run in runs if run.kernels or _is_triton(run, tally)]
         archs = [arch for arch in case.archs if any(run.arch != arch for run in runs)]
         if not archs:
             return {}
@@ -62,7 +63,7 @@ class OtherArchs:
             playable = [run for run in runs if run.arch != arch and self._can_play(run, arch, variants, tally, asks)]
             # Another architecture's run of the very same code stands for this one's.
             new = {kernel for kernel, variant in there.items() if asks or (kernel, variant.digest) not in seen}
-            chosen = _chosen([run for run in playable if run.kernels.keys() & new], new)
+            chosen = _chosen([run for run in playable if run.kernels.keys() & new or _is_triton(run, tally)], new)
             if missed := new & _kernels(playable) - _kernels(chosen):
                 names = sorted(name for _, name in missed)
                 self.unchecked[arch] = f"its few examples leave out {counted(len(names), 'kernel')}, such as {names[0]}"
@@ -109,7 +110,12 @@ def _obstacle(variants: Mapping[str, Variant], own: str, arch: str, is_named: bo
     return "it is a stub there, which stores nothing" if is_stub and not is_named else ""
 
 
-def _candidates(tally: Tally, settings: Settings) -> list[_Run]:
+def _is_triton(run: _Run, tally: Tally) -> bool:
+    """Triton would compile each example anew, which is worth it only for GPUs that are named."""
+    return bool(run.verdict.triton_kernels) and tally.case.names_archs
+
+
+def most_telling(tally: Tally, settings: Settings) -> list[_Run]:
     """The examples that launched a kernel and showed nothing new, the most telling first.
 
     Those are the ones that could tell a result from zeros, and among them the largest that are still quick.
@@ -123,7 +129,7 @@ def _candidates(tally: Tally, settings: Settings) -> list[_Run]:
     runs = [
         _Run(position, example, verdict)
         for position, (example, verdict) in enumerate(tally.runs, 1)
-        if verdict.launches and verdict.outcome != "rejected" and example.arch is None
+        if (verdict.launches or verdict.triton_kernels) and verdict.outcome != "rejected" and example.arch is None
         if not any(finding.key in tally.findings for finding in verdict.findings)
     ]
     return sorted(runs, key=rank)

@@ -9,6 +9,7 @@ from pathlib import Path
 from kerncheck.case.model import Case, CudaTarget, GivenExample
 from kerncheck.checks.verdict import AuditVerdict, Verdict
 from kerncheck.engine.baseline import CaseBaseline
+from kerncheck.engine.configs import give_turns
 from kerncheck.engine.expected_digests import ExpectedDigests
 from kerncheck.engine.other_archs import OtherArchs
 from kerncheck.engine.pool import thread_pool
@@ -180,6 +181,7 @@ class Search:
                 tops.step_back(worker, lambda example: self.examine(worker, example, False, tops))
             self.unreached, unasked = tops.shortfalls()
             self.notes += unasked
+        give_turns(tally, settings, lambda example: self.examine(worker, example, not case.draw))
         self.require_named_outputs()
         if surveying is not None:
             self.notify("auditing", len(examples), len(examples), len(tally.findings))

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
 from kerncheck.case.model import Layout
-from kerncheck.errors import KerncheckError, MemoryLimitError, is_out_of_memory
+from kerncheck.errors import CompileError, KerncheckError, MemoryLimitError, is_out_of_memory
 from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.naming import MalformedError, Results, detached, snapshot
 from kerncheck.execution.needs import refuse_if_it_needs_a_gpu, refuse_if_it_needs_torchs_allocator
 from kerncheck.execution.stimulus import Stimulus, seed_generators
 from kerncheck.execution.targets import Inputs, Runner
 from kerncheck.execution.tracebacks import Raised, describe_exception
+from kerncheck.execution.triton_errors import compile_error, out_of_resources
 from kerncheck.launch import KernelError
 from kerncheck.phases import Phase, during
 
@@ -25,6 +26,7 @@ class Execution:
     buffers: Buffers | None = None  # as the target left them, if it finished
     error: Raised | None = None
     malformed: str | None = None
+    uncompiled: CompileError | None = None  # what `error` amounts to, unless the target may refuse the example
 
     @property
     def raised(self) -> str | None:
@@ -69,11 +71,16 @@ def execute(
         return Execution(trial, None, malformed=str(error))
     if error is not None:
         refuse_if_it_needs_torchs_allocator(error)
+        uncompiled = None
         if backend.device.type == "cpu":
-            refuse_if_it_needs_a_gpu(error, again)
+            if shortage := out_of_resources(error, backend.arch):
+                trial.observations.append(shortage)
+                return Execution(trial, None)
+            if not (uncompiled := compile_error(error, backend.arch)):
+                refuse_if_it_needs_a_gpu(error, again)
         described = Raised.of(error)
         error.__traceback__ = None  # or its frames' tensors would live until the next collection
-        return Execution(trial, None, error=described)
+        return Execution(trial, None, error=described, uncompiled=uncompiled)
     if results is None or backend.is_ruined():
         return Execution(trial, None)
     if backend.device.type != "meta":

@@ -8,7 +8,8 @@ import os
 gc.disable()  # imports leave little garbage to collect
 os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # asking for a GPU must not start the driver; workers reset this
 importlib.import_module("kerncheck.workers.serve")
-if not os.environ.get("KERNCHECK_FEW_WORKERS"):
+# It imports Triton, and the CPU back end must turn Triton's interpreter off before that.
+if not os.environ.get("KERNCHECK_FEW_WORKERS") and "TRITON_INTERPRET" not in os.environ:
     importlib.import_module("torch._dynamo")  # slow, and many references and targets would each import it
 if importlib.import_module("torch").version.cuda is not None and importlib.util.find_spec("cupy"):
     importlib.import_module("kerncheck.backends.cuda.backend")

@@ -31,7 +31,7 @@ from kerncheck.errors import (
     own_failure,
 )
 from kerncheck.execution import sources
-from kerncheck.execution.compilers import adapt_compilers
+from kerncheck.execution.compilers import adapt_compilers, skip_timing_configs
 from kerncheck.workers.capacity import require_room_for_huge
 from kerncheck.workers.protocol import (
     Assign,
@@ -71,6 +71,8 @@ class WorkerSetup:
         backend = backend_for(torch.device("cuda", 0) if on_gpu else torch.device("cpu"))
         if isinstance(backend, CpuBackend) and (arch := self.assignment.settings.arch):
             backend.play(arch)
+        if not on_gpu:
+            skip_timing_configs()  # in a library's own subclass of the autotuner
         backend.instrument(self._give_up)
         return backend
 
@@ -133,7 +135,7 @@ class _Server:
             kernels = [each for each, own in request.kernels.items() if request.of_all or mentions_arch(*each, own)]
             return variants_of(kernels, set(request.archs))
         self._host.backend.waits_at_each_launch = request.stepwise
-        self._host.backend.example_is_listed = request.is_listed
+        self._host.backend.example_seed = request.example.seed
         if request.huge is None:
             verdict = examine(self._host.subject, request.example, request.is_listed)
             asks = self._host.backend.was_asked or uses_sm_count(self._host.subject.case)

@@ -1,15 +1,14 @@
-"""Runs torch on the CPU, CUDA kernels in the emulator, and Triton kernels in its interpreter."""
+"""Runs torch on the CPU, and the PTX of CUDA and Triton kernels in the emulator."""
 
 import ctypes
 import gc
 import importlib
-import os
 import platform
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
@@ -22,6 +21,11 @@ from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Launch, Region
 from kerncheck.phases import Phase, during
+
+if TYPE_CHECKING:
+    from kerncheck.emulator.emulator import EmulatorSettings, Outcome
+
+Emulate = Callable[[Launch, Sequence[Region], "EmulatorSettings"], "Outcome"]
 
 _M_PERTURB = -6
 _ON = 0x100  # only the low byte is the pattern, and zero would switch it off
@@ -123,7 +127,7 @@ def _answer(name: str, answer: Callable[[], object]) -> None:
     ask: Callable[[Any], object] = getattr(torch.cuda, name)
 
     def ask_or_answer(device: Any = None) -> object:
-        is_planning = Backend.watching is not None and Backend.watching.device.type == "meta"  # for any architecture
+        is_planning = Backend.is_planning()  # for any architecture
         return answer() if not is_planning and (_is_cpu(device) or not torch.cuda.is_available()) else ask(device)
 
     setattr(torch.cuda, name, ask_or_answer)
@@ -131,12 +135,6 @@ def _answer(name: str, answer: Callable[[], object]) -> None:
 
 def _is_cpu(device: object) -> bool:
     return isinstance(device, torch.device) and device.type == "cpu"
-
-
-def interpret_triton() -> None:
-    """From now on, every Triton kernel of this process is interpreted."""
-    os.environ["TRITON_INTERPRET"] = "1"
-    after_import("triton", lambda _: importlib.import_module("kerncheck.backends.cpu.interpreter.hooks").install())
 
 
 class CpuBackend(Backend):
@@ -153,8 +151,14 @@ class CpuBackend(Backend):
         self.arch, self.sm_count = arch, limits_of(arch).sm_count
 
     def instrument(self, give_up: Callable[[str], NoReturn]) -> None:
-        interpret_triton()
+        self.emulate_triton()
         answer_device_queries(self)
+
+    def emulate_triton(self) -> None:
+        """From now on, this back end runs every Triton kernel of the process, whatever TRITON_INTERPRET says."""
+        driver = "kerncheck.backends.cpu.triton_jit.driver"
+        after_import("triton.knobs", lambda knobs: setattr(knobs.runtime, "interpret", False))
+        after_import("triton", lambda _: importlib.import_module(driver).install(self))
 
     def describe(self) -> dict[str, str]:
         number, _ = split_arch(self.arch)
@@ -169,17 +173,22 @@ class CpuBackend(Backend):
         return torch.from_numpy(memory[start : start + size]).untyped_storage()
 
     def _launch(self, launch: Launch, tensors: Sequence[torch.Tensor], trial: Trial | None) -> None:
+        self.emulate(launch, {f"tensor argument {place}": tensor for place, tensor in enumerate(tensors, 1)}, trial)
+
+    def emulate(
+        self, launch: Launch, tensors: Mapping[str, torch.Tensor], trial: Trial | None, run: Emulate | None = None
+    ) -> None:
+        """The kernel may touch the trial's buffers and these tensors. `run` stands in for the emulator's `emulate`."""
         # The emulator's code generator is slow to import, and torch targets never need it.
         from kerncheck.emulator.emulator import EmulatorSettings, emulate, prepare
 
         if problems := violations(launch.kernel, launch.geometry):
             raise KernelError(Kind.LAUNCH, f"{launch.kernel.name} cannot launch: {'; '.join(problems)}")
         regions = dict(trial.regions) if trial else {}
-        for position, tensor in enumerate(tensors, 1):
+        for name, tensor in tensors.items():
             storage = tensor.untyped_storage()
-            name = f"tensor argument {position}"
             regions.setdefault(storage.data_ptr(), Region(name, storage.data_ptr(), storage.nbytes()))
-        for storage in pointed_to(launch, tensors, list(regions.values())):
+        for storage in pointed_to(launch, list(tensors.values()), list(regions.values())):
             regions.setdefault(
                 storage.data_ptr(), Region("a tensor passed by address", storage.data_ptr(), storage.nbytes())
             )
@@ -197,7 +206,7 @@ class CpuBackend(Backend):
             sm_count=self.sm_count,
             padding=conditions.poison.padding if conditions.survive_strays else None,
         )
-        outcome = emulate(launch, list(regions.values()), settings)
+        outcome = (run or emulate)(launch, list(regions.values()), settings)
         trial.observations += outcome.observations
         trial.unwritten_reads += outcome.unwritten_reads
 

@@ -1,1 +1,0 @@
-"""Runs Triton kernels in Triton's own interpreter, corrected where it differs from a GPU, with every access checked."""

@@ -1,0 +1,139 @@
+"""Triton's driver for a GPU that is only played."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+import torch
+import triton
+from triton.backends.compiler import GPUTarget
+from triton.backends.driver import DriverBase
+
+from kerncheck.backends.base import Backend
+from kerncheck.backends.cpu.backend import CpuBackend
+from kerncheck.compile.limits import limits_of
+from kerncheck.compile.options import split_arch
+from kerncheck.errors import UnsupportedError
+from kerncheck.launch import TiledTensor
+
+_OLDEST = (3, 6)
+# In the order of CUtensorMapDataType and CUtensorMapSwizzle.
+_ELEMENTS = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16", "f32.ftz", "tf32", "tf32.ftz")
+_SWIZZLES = (0, 32, 64, 128)
+
+
+def install(backend: CpuBackend) -> None:
+    """For the rest of this process. A release of Triton that does not fit has its launches refused."""
+    try:
+        if tuple(map(int, triton.__version__.split(".")[:2])) < _OLDEST:
+            raise ImportError(f"{'.'.join(map(str, _OLDEST))} is the oldest that it knows")
+        from kerncheck.backends.cpu.triton_jit import compiling, launching, tuning
+
+        compiling.end_at_ptx()
+        tuning.take_turns(backend)
+        triton.runtime.driver.set_active(_Driver(backend, functools.partial(launching.Launcher, backend)))
+        triton.JITFunction.run = _unless_planning(triton.JITFunction.run)
+    except (ImportError, AttributeError, TypeError) as error:
+        reason = f"the CPU back end cannot drive Triton {triton.__version__}: {error}"
+        triton.JITFunction.run = triton.runtime.Autotuner.run = functools.partialmethod(_refuse, reason)
+
+
+def _refuse(_kernel: object, reason: str, *_args: object, **_kwargs: object) -> NoReturn:
+    raise UnsupportedError(reason)
+
+
+def _unless_planning(run: Callable[..., object]) -> Callable[..., object]:
+    """The launch audit lists only launches of CUDA source, so nothing is compiled for it."""
+
+    @functools.wraps(run)
+    def run_or_not(*args: object, **kwargs: object) -> object:
+        return None if Backend.is_planning() else run(*args, **kwargs)
+
+    return run_or_not
+
+
+class _Utils:
+    """What Triton's own driver has in its C module."""
+
+    def __init__(self, backend: CpuBackend) -> None:
+        self._backend = backend
+
+    def get_device_properties(self, _device: object) -> dict[str, int]:
+        limits = limits_of(self._backend.arch)
+        return {
+            "max_shared_mem": limits.shared_per_block,
+            "max_num_regs": limits.registers_per_block,
+            "multiprocessor_count": limits.sm_count,
+            "warpSize": 32,
+        }
+
+    def load_binary(self, _name: str, ptx: bytes, _shared: int, _device: object) -> tuple[object, ...]:
+        """Gives the module, the function, its registers and spills, and the most threads that it may have."""
+        return ptx, ptx, None, None, limits_of(self._backend.arch).threads_per_block
+
+    def unload_module(self, _module: object) -> None:
+        """There is nothing to free."""
+
+    def fill_tma_descriptor_tiled(
+        self,
+        address: int,
+        swizzle: int,
+        element_size: int,
+        element: int,
+        box: Sequence[int],
+        shape: Sequence[int],
+        strides: Sequence[int],
+        padding: int,
+    ) -> bytes:
+        from kerncheck.emulator.emulator import tensor_map
+
+        if element >= len(_ELEMENTS):
+            raise UnsupportedError("the CPU back end cannot run a tensor descriptor of elements smaller than a byte")
+        sizes, steps = tuple(reversed(shape)), (1,) * len(shape)
+        pitches = tuple(element_size * stride for stride in reversed(strides[:-1]))
+        name, inner_first = _ELEMENTS[element], tuple(reversed(box))
+        return tensor_map(TiledTensor(address, name, sizes, pitches, inner_first, steps, _SWIZZLES[swizzle], padding == 1))
+
+    fill_tma_descriptor = fill_tma_descriptor_tiled  # its name in Triton 3.6
+
+    def fill_tma_descriptor_im2col(self, *_: object) -> NoReturn:
+        raise UnsupportedError("the CPU back end cannot run an im2col tensor descriptor")
+
+
+class _Driver(DriverBase):  # type: ignore[misc]
+    def __init__(self, backend: CpuBackend, launcher: Callable[..., object]) -> None:
+        self._backend, self.utils, self.launcher_cls = backend, _Utils(backend), launcher
+
+    @classmethod
+    def is_active(cls) -> bool:
+        return True
+
+    def map_python_to_cpp_type(self, name: str) -> Any:
+        return triton.backends.nvidia.driver.ty_to_cpp(name)
+
+    def get_current_target(self) -> Any:
+        return GPUTarget("cuda", split_arch(self._backend.arch)[0], 32)
+
+    def get_device_capability(self, _device: object = None) -> tuple[int, int]:
+        return divmod(split_arch(self._backend.arch)[0], 10)
+
+    def get_current_device(self) -> int:
+        return 0
+
+    def set_current_device(self, _device: object) -> None:
+        """There is only one."""
+
+    def get_current_stream(self, _device: object = None) -> int:
+        return 0
+
+    def get_active_torch_device(self) -> torch.device:
+        return self._backend.device
+
+    def get_benchmarker(self) -> Callable[..., list[float]]:
+        """For a library's own autotuner. No time here is a GPU's, so all configs tie."""
+
+        def launch_once(launch: Callable[[], object], quantiles: Sequence[float], **_: object) -> list[float]:
+            launch()
+            return [1.0] * len(quantiles)
+
+        return launch_once

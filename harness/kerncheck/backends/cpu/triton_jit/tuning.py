@@ -1,0 +1,94 @@
+"""Stands in for the timing of an autotuned kernel's configs, any of which may win on some GPU."""
+
+import functools
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import torch
+from triton.compiler.errors import CompileTimeAssertionFailure
+from triton.runtime.autotuner import Autotuner
+from triton.runtime.errors import OutOfResources, PTXASError
+
+from kerncheck.backends.base import Backend, Trial
+from kerncheck.backends.cpu.triton_jit.arguments import tensors_in
+from kerncheck.kinds import Kind
+from kerncheck.launch import Observation, Turn
+
+_PASSED_OVER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # as Triton's autotuner does
+
+
+def take_turns(backend: Backend) -> None:
+    """From now on an example takes the config that its seed counts to, or the next that can run."""
+    run = Autotuner.run
+
+    @functools.wraps(run)
+    def run_one(tuner: Any, *args: object, **kwargs: object) -> object:
+        configs, trial = tuner.configs, backend.trial
+        if len(configs) == 1 or Backend.is_planning():
+            return None if Backend.is_planning() else run(tuner, *args, **kwargs)
+        tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
+        launch: Callable[[], object] = functools.partial(run, tuner, *args, **kwargs)
+        if trial is not None and trial.conditions.thorough:
+            launch = functools.partial(_launch_twice, launch, tuner, tuner.nargs | kwargs, trial)
+        left = list(tuner.prune_configs(kwargs))
+        first = backend.example_seed % len(left)
+        queue, position = left[first:] + left[:first], 0
+        try:
+            while True:
+                tuner.configs = [queue[position]]
+                try:
+                    return launch()
+                except _PASSED_OVER:
+                    if position + 1 == len(queue):
+                        raise
+                    position += 1
+        finally:
+            tuner.configs = configs
+            if trial is not None:
+                trial.turns.append(Turn(tuner.base_fn.__name__, tuple(map(_describe_config, queue)), position))
+
+    Autotuner.run = run_one
+
+
+def _describe_config(config: Any) -> str:
+    return ", ".join(f"{name}={value}" for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1))
+
+
+def _launch_twice(launch: Callable[[], object], tuner: Any, arguments: Mapping[str, object], trial: Trial) -> object:
+    """Tuning repeats a launch on the caller's tensors. This tries that, and leaves them as one launch does."""
+    tensors = dict(tensors_in(arguments))
+    if tuner.user_defined_pre_hook or tuner.user_defined_post_hook or any(each.is_meta for each in tensors.values()):
+        return launch()
+    memory = {name: _bytes_of(tensor) for name, tensor in tensors.items()}
+    before = {name: memory[name].clone() for name in (*tuner.restore_value, *tuner.reset_to_zero) if name in memory}
+    result = launch()
+    once = {name: each.clone() for name, each in memory.items()}
+    try:
+        _put_back(memory, before)
+        launch()
+        changed = [name for name, each in memory.items() if not torch.equal(each, once[name])]
+    finally:
+        _put_back(memory, once)
+    if floating := [name for name in changed if tensors[name].is_floating_point()]:
+        trial.observations.append(Observation(Kind.NONDETERMINISTIC, _describe(tuner, floating)))
+    elif changed:  # integers may be a counter or a lock, on which no result depends
+        trial.notes.append(_describe(tuner, changed).replace("\n", ". "))
+    return result
+
+
+def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+
+
+def _put_back(memory: Mapping[str, torch.Tensor], saved: Mapping[str, torch.Tensor]) -> None:
+    for name, content in saved.items():
+        if not torch.equal(memory[name], content):  # what no kernel writes may be read-only
+            memory[name].copy_(content)
+
+
+def _describe(tuner: Any, names: list[str]) -> str:
+    return (
+        f"{tuner.base_fn.__name__} is autotuned, and a second launch changes {', '.join(names)} again\n"
+        "On a GPU, the call that tunes it launches it many times on the same tensors. "
+        "List what it updates in the autotuner's `restore_value` or `reset_to_zero`."
+    )

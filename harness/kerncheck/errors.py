@@ -82,6 +82,10 @@ class UnmetRequirementError(UnsupportedError):
     """The machine lacks something that the case `requires`, so the case asked for this skip."""
 
 
+class NoGpuError(UnsupportedError):
+    """The case's Python code stopped for want of a GPU."""
+
+
 class TooLargeError(UnsupportedError):
     """One example is too large to run here. It is left out, and a note says so."""
 

@@ -33,6 +33,12 @@ def uncompiled() -> AbstractContextManager[object]:
     return torch.compiler.set_stance("force_eager") if "torch._dynamo" in sys.modules else nullcontext()
 
 
+def is_dynamos(error: BaseException) -> bool:
+    """Whether `torch.compile` gave up on the code."""
+    errors = sys.modules.get("torch._dynamo.exc")
+    return errors is not None and isinstance(error, errors.TorchDynamoException)
+
+
 def _adapt_autotuner(module: ModuleType) -> None:
     def launch_once(launch: Callable[[], None], **_: object) -> list[float]:
         launch()

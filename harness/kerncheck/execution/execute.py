@@ -1,20 +1,27 @@
 """One execution of a target, under given conditions."""
 
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass
+from functools import partial
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
 from kerncheck.case.model import Layout
-from kerncheck.errors import CompileError, KerncheckError, MemoryLimitError, is_out_of_memory
+from kerncheck.errors import CompileError, KerncheckError, MemoryLimitError, NoGpuError, is_out_of_memory
 from kerncheck.execution.buffers import Buffers
+from kerncheck.execution.compilers import is_dynamos, uncompiled
 from kerncheck.execution.naming import MalformedError, Results, detached, snapshot
 from kerncheck.execution.needs import refuse_if_it_needs_a_gpu, refuse_if_it_needs_torchs_allocator
+from kerncheck.execution.pretence import need, pretending
 from kerncheck.execution.stimulus import Stimulus, seed_generators
 from kerncheck.execution.targets import Inputs, Runner
 from kerncheck.execution.tracebacks import Raised, describe_exception
 from kerncheck.execution.triton_errors import compile_error, out_of_resources
 from kerncheck.launch import KernelError
 from kerncheck.phases import Phase, during
+
+_TOLD = "The target was told that its tensors are on a GPU, and its Triton kernels ran in the emulator."
+_EAGER = "torch.compile cannot trace the target with no GPU, so its Python code ran uncompiled."
 
 
 @dataclass(frozen=True)
@@ -45,12 +52,39 @@ def execute(
 
     With `refilling`, the target gets the very tensors of that earlier execution, with this one's values in them.
     """
+    run = partial(_execute, runner, stimulus, backend, conditions, copies, refilling)
+    if backend.device.type != "cpu" or need.is_on:
+        return run(is_told=backend.device.type == "cpu")
+    # Code that defines Triton kernels is told that there is a GPU, for good once that has made it launch one.
+    if need.defines_kernels and conditions.thorough:
+        with suppress(NoGpuError):  # after a launch, the next run raises it again
+            told = run(is_told=True)
+            if need.is_on or told.trial.observations or told.uncompiled:
+                return told
+    try:
+        return run(is_told=need.is_on)
+    except NoGpuError:
+        if not need.defines_kernels:
+            raise
+    need.is_on = True
+    return run(is_told=True)
+
+
+def _execute(
+    runner: Runner,
+    stimulus: Stimulus,
+    backend: Backend,
+    conditions: Conditions,
+    copies: bool,
+    refilling: Buffers | None,
+    is_told: bool,
+) -> Execution:
     results, error = None, None
     with during(Phase.TARGET), backend.watch(conditions) as trial:
         buffers = Buffers(backend, trial, refilling)
         inputs = _inputs(stimulus, buffers)
         try:
-            results = _call(runner, stimulus, inputs, buffers, backend)
+            results = _call(runner, stimulus, inputs, buffers, backend, is_told)
         except KerncheckError:
             raise
         except KernelError:
@@ -63,24 +97,31 @@ def execute(
     def again() -> None:
         with during(Phase.TARGET), backend.watch(Conditions()) as other:
             fresh = Buffers(backend, other)
-            _call(runner, stimulus, _inputs(stimulus, fresh), fresh, backend)
+            _call(runner, stimulus, _inputs(stimulus, fresh), fresh, backend, is_told)
 
     if trial.error is not None:
         raise trial.error
+    if is_told:
+        if error is not None and is_dynamos(error) and not need.is_eager:
+            need.is_eager = True
+            return _execute(runner, stimulus, backend, conditions, copies, refilling, is_told)
+        trial.notes += [*[_TOLD] * bool(trial.triton_kernels), *[_EAGER] * need.is_eager]
+        if trial.triton_kernels:
+            need.is_on = True
     if isinstance(error, MalformedError):
         return Execution(trial, None, malformed=str(error))
     if error is not None:
         refuse_if_it_needs_torchs_allocator(error)
-        uncompiled = None
+        failure = None
         if backend.device.type == "cpu":
             if shortage := out_of_resources(error, backend.arch):
                 trial.observations.append(shortage)
                 return Execution(trial, None)
-            if not (uncompiled := compile_error(error, backend.arch)):
+            if not (failure := compile_error(error, backend.arch)):
                 refuse_if_it_needs_a_gpu(error, again)
         described = Raised.of(error)
         error.__traceback__ = None  # or its frames' tensors would live until the next collection
-        return Execution(trial, None, error=described, uncompiled=uncompiled)
+        return Execution(trial, None, error=described, uncompiled=failure)
     if results is None or backend.is_ruined():
         return Execution(trial, None)
     if backend.device.type != "meta":
@@ -99,6 +140,7 @@ def _inputs(stimulus: Stimulus, buffers: Buffers) -> Inputs:
     }
 
 
-def _call(runner: Runner, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
+def _call(runner: Runner, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend, is_told: bool) -> Results:
     seed_generators(stimulus.example.seed, backend.device)
-    return runner(stimulus, inputs, buffers, backend)
+    with pretending() if is_told else nullcontext(), uncompiled() if is_told and need.is_eager else nullcontext():
+        return runner(stimulus, inputs, buffers, backend)

@@ -14,8 +14,9 @@ from typing import Any
 import torch
 
 from kerncheck.backends.cpu.backend import UnknownPropertyError
-from kerncheck.errors import UnsupportedError
+from kerncheck.errors import NoGpuError, UnsupportedError
 from kerncheck.execution.compilers import uncompiled
+from kerncheck.execution.pretence import answers, pretending
 from kerncheck.execution.tracebacks import (
     Raised,
     is_deliberate,
@@ -42,23 +43,6 @@ _WRONG_DEVICE = re.compile(
 )
 _OWN_ALLOCATOR = re.compile(r"CUDAPluggableAllocator|stream is capturing|error during capture")
 _FOR_GPUS = re.compile(r"(?:torch\.cuda|torch\.accelerator|cupy|cupy_backends)(?:\.|$)")  # modules
-
-
-class _Device(str):
-    """Python code reads it as a GPU. Torch takes it for the text that it holds, and so stays on the CPU."""
-
-    type, index = "cuda", 0  # type: ignore[assignment]
-
-    def __str__(self) -> str:
-        return "cuda:0"
-
-    def __eq__(self, other: object) -> bool:
-        return str(other) in ("cuda", "cuda:0")
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
 
 
 def is_guard(error: BaseException, again: Callable[[], object]) -> bool:
@@ -104,43 +88,16 @@ def _tracing() -> Iterator[set[Line]]:
 
 @contextmanager
 def _pretending(error: BaseException) -> Iterator[None]:
-    """The user's code is told that its tensors are on a GPU. Libraries still hear the truth."""
-    from unittest.mock import patch  # slow to import
-
-    from torch.utils import _triton
-
-    questions: dict[tuple[Any, str], object] = {
-        (torch.Tensor, "get_device"): 0,
-        (torch.cuda, "is_available"): True,
-        (torch.cuda, "device_count"): 1,
-        (torch.cuda, "is_bf16_supported"): True,
-        (torch.accelerator, "is_available"): True,
-        (_triton, "has_triton"): True,
-    }
-    answers = {getattr(*place): _answering(getattr(*place), answer) for place, answer in questions.items()}
-    with ExitStack() as stack:
-        for place in questions:
-            stack.enter_context(patch.object(*place, answers[getattr(*place)]))
-        for name, value in (("is_cuda", True), ("is_cpu", False), ("device", _Device("cpu"))):
-            getter = _answering(getattr(torch.Tensor, name).__get__, value)
-            stack.enter_context(patch.object(torch.Tensor, name, property(getter)))
-        for name in ("_exchange_device", "_maybe_exchange_device"):  # `with torch.cuda.device(0)` does nothing
-            stack.enter_context(patch.object(torch.cuda, name, lambda _: -1))
-        stack.enter_context(patch.object(torch.version, "cuda", torch.version.cuda or "13.0"))
+    """Also where the modules that raised `error` remember that there is no GPU."""
+    told_by_question = answers()
+    with pretending(), ExitStack() as stack:
         for frame, _ in traceback.walk_tb(error.__traceback__):
             if is_users(frame.f_code.co_filename):
-                for name, told in _remembered(frame.f_globals, answers).items():
+                for name, told in _remembered(frame.f_globals, told_by_question).items():
                     stack.callback(frame.f_globals.__setitem__, name, frame.f_globals[name])
                     frame.f_globals[name] = told
         stack.enter_context(uncompiled())
         yield
-
-
-def _answering(ask: Callable[..., object], answer: object) -> Callable[..., object]:
-    def answering(*args: object, **kwargs: object) -> object:
-        return answer if is_users(sys._getframe(1).f_code.co_filename) else ask(*args, **kwargs)
-
-    return answering
 
 
 def _remembered(names: dict[str, Any], answers: dict[Any, Callable[..., object]]) -> dict[str, object]:
@@ -158,7 +115,7 @@ def refuse_if_it_needs_a_gpu(error: BaseException, again: Callable[[], object]) 
     """Raises UnsupportedError if the code would have gone on with a GPU. `again` runs that code once more."""
     if _lacks_a_device(error) or _lacks_an_extension(error) or (_may_be_a_guard(error) and is_guard(error, again)):
         raised = Raised.of(error)
-        raise UnsupportedError(f"it needs a GPU: {raised.summary}{''.join(f' ({at})' for at in raised.places[-1:])}")
+        raise NoGpuError(f"it needs a GPU: {raised.summary}{''.join(f' ({at})' for at in raised.places[-1:])}")
 
 
 def refuse_if_it_needs_torchs_allocator(error: BaseException) -> None:

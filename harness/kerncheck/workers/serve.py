@@ -32,6 +32,7 @@ from kerncheck.errors import (
 )
 from kerncheck.execution import sources
 from kerncheck.execution.compilers import adapt_compilers, skip_timing_configs
+from kerncheck.execution.pretence import notice_kernels
 from kerncheck.workers.capacity import require_room_for_huge
 from kerncheck.workers.protocol import (
     Assign,
@@ -73,6 +74,7 @@ class WorkerSetup:
             backend.play(arch)
         if not on_gpu:
             skip_timing_configs()  # in a library's own subclass of the autotuner
+            notice_kernels()
         backend.instrument(self._give_up)
         return backend
 

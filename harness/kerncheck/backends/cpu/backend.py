@@ -85,6 +85,26 @@ def _inside(words: npt.NDArray[np.uint64], address: int, size: int) -> npt.NDArr
     return (words >= address) & (words <= address + size)
 
 
+class _Device(str):
+    """Python code reads it as a GPU. Torch takes it for the text that it holds, and so stays on the CPU."""
+
+    type, index = "cuda", 0  # type: ignore[assignment]
+
+    def __str__(self) -> str:
+        return "cuda:0"
+
+    def __eq__(self, other: object) -> bool:
+        return str(other) in ("cuda", "cuda:0")
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    __hash__ = str.__hash__
+
+
+PLAYED_DEVICE = _Device("cpu")
+
+
 class UnknownPropertyError(AttributeError):
     """A launcher asks for a property of the device that only a real one has."""
 
@@ -134,7 +154,7 @@ def _answer(name: str, answer: Callable[[], object]) -> None:
 
 
 def _is_cpu(device: object) -> bool:
-    return isinstance(device, torch.device) and device.type == "cpu"
+    return isinstance(device, str | torch.device) and torch.device(device).type == "cpu"
 
 
 class CpuBackend(Backend):

@@ -1,19 +1,21 @@
 """Triton's driver for a GPU that is only played."""
 
 import functools
+import importlib
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any, NoReturn
 
-import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
 
 from kerncheck.backends.base import Backend
-from kerncheck.backends.cpu.backend import CpuBackend
+from kerncheck.backends.cpu.backend import PLAYED_DEVICE, CpuBackend
 from kerncheck.compile.limits import limits_of
 from kerncheck.compile.options import split_arch
 from kerncheck.errors import UnsupportedError
+from kerncheck.imports import after_import
 from kerncheck.launch import TiledTensor
 
 _OLDEST = (3, 6)
@@ -33,9 +35,18 @@ def install(backend: CpuBackend) -> None:
         tuning.take_turns(backend)
         triton.runtime.driver.set_active(_Driver(backend, functools.partial(launching.Launcher, backend)))
         triton.JITFunction.run = _unless_planning(triton.JITFunction.run)
+        after_import("torch._dynamo", _hide_from_dynamo)
     except (ImportError, AttributeError, TypeError) as error:
         reason = f"the CPU back end cannot drive Triton {triton.__version__}: {error}"
         triton.JITFunction.run = triton.runtime.Autotuner.run = functools.partialmethod(_refuse, reason)
+
+
+def _hide_from_dynamo(dynamo: ModuleType) -> None:
+    """Inductor cannot launch a Triton kernel on host tensors, so a compiled function calls it as Python does."""
+    for kind in (triton.JITFunction, triton.runtime.Autotuner):
+        kind.run = dynamo.disable(kind.run)
+    if hasattr(config := importlib.import_module("torch._functorch.config"), "decompose_custom_triton_ops"):
+        config.decompose_custom_triton_ops = False
 
 
 def _refuse(_kernel: object, reason: str, *_args: object, **_kwargs: object) -> NoReturn:
@@ -126,8 +137,8 @@ class _Driver(DriverBase):  # type: ignore[misc]
     def get_current_stream(self, _device: object = None) -> int:
         return 0
 
-    def get_active_torch_device(self) -> torch.device:
-        return self._backend.device
+    def get_active_torch_device(self) -> str:
+        return PLAYED_DEVICE
 
     def get_benchmarker(self) -> Callable[..., list[float]]:
         """For a library's own autotuner. No time here is a GPU's, so all configs tie."""

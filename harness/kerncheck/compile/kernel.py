@@ -69,4 +69,6 @@ class Geometry:
     block: Dim3
     shared: int = 0
     cooperative: bool = False
-    cluster: Dim3 | None = None  # blocks in a cluster; None leaves it to the kernel's `__cluster_dims__`, or else is one
+    cluster: Dim3 | None = (
+        None  # blocks in a cluster; None leaves it to the kernel's `__cluster_dims__`, or else is one
+    )

@@ -10,9 +10,10 @@ from weakref import WeakKeyDictionary
 
 from kerncheck.compile.kernel import Kernel, Source
 from kerncheck.emulator.machine import EmulatorSettings, NativeLaunch
-from kerncheck.emulator.messages import Lines, Messages, Printer
+from kerncheck.emulator.messages import Lines, Messages
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.memory import sizeof, view
+from kerncheck.emulator.printing import Printer
 from kerncheck.emulator.program.assemble import StepProgram, assemble
 from kerncheck.emulator.program.names import Storage
 from kerncheck.emulator.program.ops import Unrunnable
@@ -148,9 +149,10 @@ class _Watchdog:
 
     def _stuck(self, why: str) -> Exception:
         machine = self.run.machine
-        if machine.resident > 1 and machine.started < machine.block_count:
+        if machine.resident > 1 and machine.started < machine.cluster_count:
+            resident = machine.resident * machine.cluster_size
             line = self.messages.line(machine.events[0].step)
-            cause = f"blocks that wait for each other, in a grid of more than the {machine.resident:,} that fit at once"
+            cause = f"blocks that wait for each other, in a grid of more than the {resident:,} that fit at once"
             return UnsupportedError(f"{line}: the CPU back end cannot run {cause}")
         return self.messages.hang(why)
 

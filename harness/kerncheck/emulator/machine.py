@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from math import prod
+from operator import mod
 from typing import Any, TypeVar
 
 import numpy as np
@@ -17,20 +18,25 @@ from kerncheck.emulator.program.assemble import COLUMNS, StepProgram
 from kerncheck.emulator.program.names import Placed, aligned_zeros, rounded_up
 from kerncheck.emulator.runtime import scheduler, support
 from kerncheck.emulator.runtime.state import (
+    FACTOR_ROW,
     LAST_HOME,
     MAX_ACCESS,
+    MAX_CLUSTER,
     WINDOW_ORIGIN,
     WINDOWS_A_SPACE,
     AddressSpace,
     Block,
+    Cluster,
     GlobalBuffer,
     LaunchState,
     Shadow,
     Status,
     Step,
+    Transfer,
     Warp,
     Window,
 )
+from kerncheck.emulator.runtime.warpgroups import A_ROWS
 from kerncheck.errors import ArgumentError
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Launch, Region
@@ -92,7 +98,10 @@ class NativeLaunch:
             self.regions.append(Region("the grid's barrier", machine.grid_workspace, 64))
         self.table = program.table.copy()
         machine.steps = view(Array[Step], self.table.ctypes.data)
-        machine.warp_size = program.warp_size
+        machine.warp_size, machine.tag_count = program.warp_size, program.tag_count
+        machine.registers = rounded_up(launch.kernel.resources.registers, 8)
+        machine.transfer = self._new(Transfer, sizeof(Transfer))
+        machine.factors = self._new(Array[int], (A_ROWS + 256) * FACTOR_ROW if program.tag_count else 0).at
         machine.time = 1
         machine.poison = settings.shared_poison * _EVERY_BYTE
         machine.checking = settings.find_races
@@ -114,23 +123,37 @@ class NativeLaunch:
     def _schedule(self, settings: EmulatorSettings) -> None:
         machine, geometry = self.machine, self.launch.geometry
         threads, blocks = prod(geometry.block), prod(geometry.grid)
-        if min(*geometry.block, *geometry.grid) < 1 or threads > 1024 or not 0 <= geometry.shared <= WINDOW_ORIGIN:
+        cluster = (*(geometry.cluster or self.program.cluster), 1, 1, 1)[:3]
+        is_whole = 0 < prod(cluster) <= MAX_CLUSTER and not any(map(mod, geometry.grid, cluster))
+        fits = min(*geometry.block, *geometry.grid) > 0 and threads <= 1024 and 0 <= geometry.shared <= WINDOW_ORIGIN
+        if not (is_whole and fits):
             raise KernelError(Kind.LAUNCH, f"{self.launch.kernel.name} cannot launch as {geometry}")
         for axis in range(3):
             machine.grid[axis], machine.shape[axis] = geometry.grid[axis], geometry.block[axis]
+            machine.cluster_shape[axis], machine.cluster_grid[axis] = (
+                cluster[axis],
+                geometry.grid[axis] // cluster[axis],
+            )
+        machine.cluster_size, machine.has_clusters = prod(cluster), bool(geometry.cluster or self.program.cluster)
+        machine.cluster_count = clusters = blocks // machine.cluster_size
         machine.threads, machine.block_count, machine.sm_count = threads, blocks, settings.sm_count
         machine.warp_count = warps = rounded_up(threads, 32) // 32
-        machine.capacity = capacity = settings.sm_count * min(_THREADS_AN_SM // (32 * warps), _BLOCKS_AN_SM)
+        capacity = settings.sm_count * min(_THREADS_AN_SM // (32 * warps), _BLOCKS_AN_SM)
         if geometry.cooperative and blocks > capacity:
             cause = f"a cooperative grid of {blocks:,} blocks, where at most {capacity:,} can be resident"
             raise KernelError(Kind.LAUNCH, f"{self.launch.kernel.name} cannot launch: {cause}")
-        machine.slots = self._array(np.zeros(min(capacity, blocks), np.int64))
+        machine.capacity = max(capacity // machine.cluster_size, 1)
+        machine.slots = self._array(np.zeros(min(machine.capacity, clusters), np.int64))
         # GPUs start blocks in order, so one may wait for earlier ones. Then shuffle no more than can be resident.
-        batch = min(blocks, settings.sm_count if self.program.may_wait else _SHUFFLED_TOGETHER)
+        batch = min(
+            clusters, -(-settings.sm_count // machine.cluster_size) if self.program.may_wait else _SHUFFLED_TOGETHER
+        )
         machine.order_length = batch if settings.schedule else 1
         machine.block_order = self._array(_permutation(machine.order_length, settings.schedule))
         for turn, warp in enumerate(_permutation(warps, settings.schedule).tolist()):
             machine.warp_order[turn] = warp
+        for turn, rank in enumerate(_permutation(machine.cluster_size, settings.schedule).tolist()):
+            machine.rank_order[turn] = rank
         machine.lane_order = (-settings.schedule * 11 % 31 + 1) if settings.schedule else 0
 
     def _place_variables(self) -> dict[int, int]:
@@ -145,11 +168,16 @@ class NativeLaunch:
         machine.parameters = self._array(words).at
         machine.frame_size = rounded_up(layout.sizes[AddressSpace.LOCAL], 32)
         machine.dynamic_shared = self.launch.geometry.shared
-        machine.shared_size = rounded_up(layout.sizes[AddressSpace.SHARED], 32) + machine.dynamic_shared
+        shared = [placed for placed in layout.windows.values() if placed.space == AddressSpace.SHARED]
+        slack = sum(
+            placed.start % 32 for placed in shared if placed.dynamic
+        )  # so that cells are aligned as addresses are
+        machine.shared_size = rounded_up(layout.sizes[AddressSpace.SHARED], 32) + slack + machine.dynamic_shared
+        machine.packed_windows = len(shared) if layout.is_packed else 0
         machine.windows = self._new(Array[Window], AddressSpace.GENERIC * WINDOWS_A_SPACE * sizeof(Window))
         for index, placed in layout.windows.items():
             window = machine.windows[index]
-            window.size, window.offset = self.extent(placed)
+            window.start, (window.size, window.offset) = placed.start, self.extent(placed)
         return {8 * index: word for index, word in enumerate(words.tolist()) if word > 0}
 
     def extent(self, placed: Placed) -> tuple[int, int]:
@@ -216,7 +244,12 @@ class NativeLaunch:
         return Status(_entry(scheduler.run)(self.machine.at))
 
     def resident_blocks(self) -> list[Block]:
-        return [view(Block, self.machine.slots[index]) for index in range(self.machine.resident)]
+        return [block for slot in range(self.machine.resident) for block in self.blocks_in(slot)]
+
+    def blocks_in(self, slot: int) -> list[Block]:
+        """The blocks of a resident cluster."""
+        cluster = view(Cluster, self.machine.slots[slot])
+        return [view(Block, cluster.blocks[rank]) for rank in range(self.machine.cluster_size)]
 
     def read(self, warp: Warp, lane: int, address: int, most: int) -> bytes:
         """What a thread sees at a generic address: `most` bytes, or as many as lie in that buffer or variable."""

@@ -1,16 +1,17 @@
-"""Puts a launch's events and its `printf` calls into words, with the user's own source lines."""
+"""Puts a launch's events into words, with the user's own source lines."""
 
-import re
-import struct
-import sys
 from pathlib import PurePath
 
 from kerncheck.compile.kernel import Kernel
 from kerncheck.emulator.machine import NativeLaunch, holds
-from kerncheck.emulator.native.memory import Array, each, view
+from kerncheck.emulator.misuses import MISUSES
+from kerncheck.emulator.native.memory import each, view
+from kerncheck.emulator.printing import asserted
 from kerncheck.emulator.ptx.syntax import Instruction
+from kerncheck.emulator.runtime.mbarriers import BYTES_RANGE, BYTES_SHIFT, COUNT_MASK
 from kerncheck.emulator.runtime.state import (
     GENERIC,
+    RANK_SHIFT,
     Access,
     AddressSpace,
     Control,
@@ -26,93 +27,33 @@ from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Observation, Region
 
 _TOOLKIT_FOLDERS = frozenset({"cccl", "cub", "thrust", "crt", "cooperative_groups", "targets", "nvidia"})
-_MAX_CHARACTERS = 4096  # that one launch may print
-_CONVERSION = re.compile(r"%([-+ #0]*)(\*|\d{0,3})(?:\.(\*|\d{0,3}))?(hh?|ll?|z|j|t)?([%cdiouxXpeEfFgGaAs])")
 _MAX_RACES = 4
 _MAX_HINTS = 8
 _NEAR = 1 << 36  # an address further than this from every buffer is shown as a number, not as an offset
 _VERBS = {Access.READ: "reads", Access.UPDATE: "atomically updates"}
 _HAZARDS = {
-    Hazard.IN_FLIGHT: ("with an asynchronous copy", "before that copy has been waited for"),
+    Hazard.IN_FLIGHT: ("with {earlier}", "before that {earlier_noun} has been waited for"),
     Hazard.READ_ONLY_CACHE: (
         "with the read-only cache",
         "through a cache that need not see this kernel's stores (__ldg, or a const __restrict__ pointer)",
     ),
-    Hazard.NO_PROXY_FENCE: ("with a bulk copy", "in a bulk copy, with no fence.proxy.async between"),
+    Hazard.NO_PROXY_FENCE: ("with {later}", "in {later}, with no fence.proxy.async between"),
+}
+# What the earlier instruction does with a register, and what the later one does.
+_REGISTER_HAZARDS = {
+    Hazard.ACCUMULATOR_READ: ("issues a wgmma", "reads its accumulator, before a wgmma.wait_group covers it"),
+    Hazard.REGISTER_WRITTEN: ("issues a wgmma", "writes one of its registers, before a wgmma.wait_group covers it"),
+    Hazard.SHAPES_DIFFER: ("issues a wgmma", "gives its accumulator to one of another shape, with no wait between"),
+    Hazard.NO_WGMMA_FENCE: ("sets a register", "gives it to a wgmma, with no wgmma.fence between"),
+}
+_AWAITED = {
+    "until.cluster": "the rest of its cluster",
+    "until.committed": "the other warps of its warpgroup",
+    "until.registers": "more registers than the block's other warps have given up",
 }
 _LANE_HINTS = {
     Status.ABSENT_LANE: "shuffles from a lane that is not taking part",
     Status.UNNAMED_LANE: "takes part in a warp operation whose mask leaves it out",
-}
-# The kind of finding, what the kernel does, and what the thread does.
-_MISUSES = {
-    Misuse.BARRIER_NUMBER: (Kind.RACE, "uses a barrier that does not exist", "names barrier {value}; the last is 15"),
-    Misuse.BARRIER_COUNT: (
-        Kind.RACE,
-        "has a barrier with an impossible count",
-        "counts {value} threads, which is not a positive multiple of 32",
-    ),
-    Misuse.BARRIER_TOO_LARGE: (
-        Kind.RACE,
-        "has a barrier with an impossible count",
-        "counts {value} threads, in a block of {threads}",
-    ),
-    Misuse.BARRIER_COUNTS_DIFFER: (
-        Kind.RACE,
-        "uses one barrier with two counts at once",
-        "counts {value} threads\n{other} has arrived with another count",
-    ),
-    Misuse.BARRIER_REDUCTION: (
-        Kind.RACE,
-        "uses one barrier with and without a reduction at once",
-        "arrives in one way\n{other} has arrived in the other",
-    ),
-    Misuse.BARRIER_OVERRUN: (
-        Kind.RACE,
-        "opens a barrier before any thread waits at it",
-        "arrives a second time, and is counted in place of another warp",
-    ),
-    Misuse.BARRIER_LANES: (
-        Kind.RACE,
-        "has a barrier that not all live threads reach",
-        "and another lane of its warp give different barrier numbers or counts",
-    ),
-    Misuse.WARP_MASK: (
-        Kind.RACE,
-        "has a __syncwarp whose mask leaves out a caller",
-        "is not in the mask that it gives",
-    ),
-    Misuse.PART_OF_A_WARP: (
-        Kind.RACE,
-        "has a matrix instruction that only part of a warp reaches",
-        "reaches {opcode} with {value} of the 32 lanes",
-    ),
-    Misuse.MATRIX_ADDRESS: (
-        Kind.RACE,
-        "has a wmma load or store whose lanes name different matrices",
-        "gives another address or stride than the first lane of its warp",
-    ),
-    Misuse.MBARRIER_UNSET: (
-        Kind.RACE,
-        "uses an mbarrier that is not set up",
-        "updates it before its init, after its inval, or with a count of 0",
-    ),
-    Misuse.MBARRIER_ARRIVALS: (
-        Kind.RACE,
-        "has an mbarrier with more arrivals than its count",
-        "arrives in a phase that has had all its arrivals",
-    ),
-    Misuse.MBARRIER_BYTES: (
-        Kind.RACE,
-        "has an mbarrier that expects too few bytes, so it can open before its copies end",
-        "leaves a phase with all its arrivals, and with {value:,} more bytes copied than expected",
-    ),
-    Misuse.BULK_SIZE: (Kind.MISALIGNED, "makes a bulk copy whose size is no multiple of 16", "copies {value:,} bytes"),
-    Misuse.SOURCE_SIZE: (
-        Kind.CRASH,
-        "has a cp.async whose source size exceeds its copy size",
-        "asks for {value:,} bytes in a copy of {size}",
-    ),
 }
 
 
@@ -206,7 +147,18 @@ class Messages:
                 found.setdefault(frozenset({self.line(event.step), self.line(event.other_step)}), self._race(event))
         return tuple(found.values())
 
+    def _register_race(self, event: Event) -> Observation:
+        earlier, later = _REGISTER_HAZARDS[Hazard(event.cause)]
+        lines = [f"{self.kernel} has a race on the registers of a wgmma"]
+        if event.other_step:  # else nothing has set the register
+            lines.append(f"{self.line(event.other_step)}  warp {event.thread // 32} {earlier}")
+        return Observation(
+            Kind.RACE, "\n".join([*lines, f"{self.line(event.step)}  warp {event.thread // 32} {later}"])
+        )
+
     def _race(self, event: Event) -> Observation:
+        if event.cause in _REGISTER_HAZARDS:
+            return self._register_race(event)
         found = self.memory(event)
         assert found
         region, space = found
@@ -217,11 +169,19 @@ class Messages:
             for thread, block in ((event.other_thread, event.other_block), (event.thread, event.block))
         )
         if event.cause != Hazard.UNORDERED:
-            between, missing = _HAZARDS[Hazard(event.cause)]
+            earlier, later = (self.ops[step].name == "factor" for step in (event.other_step, event.step))
+            words = {
+                "earlier": "a wgmma" if earlier else "an asynchronous copy",
+                "earlier_noun": "wgmma" if earlier else "copy",
+                "later": "a wgmma" if later else "a bulk copy",
+            }
+            between, missing = (text.format_map(words) for text in _HAZARDS[Hazard(event.cause)])
         elif one_warp:
             between, missing = "within a warp", "with no __syncwarp or barrier between"
         elif one_block:
             between, missing = "between warps", "with no barrier between"
+        elif space == AddressSpace.SHARED:
+            between, missing = "between blocks", "with no cluster barrier or mbarrier between"
         else:
             between, missing = "between blocks", "with no fence and atomic flag between"
         is_unordered = event.cause in (Hazard.UNORDERED, Hazard.IN_FLIGHT)
@@ -259,6 +219,8 @@ class Messages:
             return UnsupportedError(f"the CPU back end ran out of memory while it checked {self.kernel}")
         if status == Status.DIVERGED:
             return self._divergence(event)
+        if status == Status.STALLED:
+            return self._stall()
         if status == Status.MISUSE:
             return self._misuse(event)
         return self._stop(event) if status == Status.HOST else self._bad_access(status, event)
@@ -280,6 +242,14 @@ class Messages:
         if offset < 0 or offset + size > region.size:
             where = f"{'before the start' if offset < 0 else 'past the end'} of {name}"
             detail += f", where {region.name} has {region.size:,} bytes"
+        elif (
+            self.run.machine.packed_windows
+            and (rank := (event.address - GENERIC >> RANK_SHIFT) - 1) in range(17)
+            and space == AddressSpace.SHARED
+        ):
+            where = f"{name} in rank {rank} of its cluster"
+            is_there = rank < self.run.machine.cluster_size
+            detail += ", with an instruction for its own block" if is_there else ", where the cluster has no such block"
         elif region.pitch:
             where = f"in a gap of the strided view {name}"
             detail += f", where only the first {region.run:,} bytes of every {region.pitch:,} belong to it"
@@ -302,8 +272,27 @@ class Messages:
             lines.append(f"{waits(event.other_step, event.other_thread, None)} instead")
         return KernelError(Kind.RACE, "\n".join(lines))
 
-    def _misuse(self, event: Event) -> KernelError:
-        kind, title, deed = _MISUSES[Misuse(event.cause)]
+    def _stall(self) -> KernelError:
+        """Names one waiting thread for each line at which some wait."""
+        found: dict[str, str] = {}
+        for block in self.run.blocks_in(self.run.machine.cursor):
+            for warp in (view(Warp, block.warps[index]) for index in each(block.live)):
+                step = warp.paths[0].step if warp.blocked else warp.stalled
+                who = self.thread(32 * warp.index + (0 if warp.blocked else warp.stalled_lane), block.serial)
+                what = (
+                    "a barrier" if warp.blocked else _AWAITED.get(self.ops[step.index].opcode) or _phase(warp.awaited)
+                )
+                found.setdefault(self.line(step.index), f"{who} waits for {what}")
+        lines = [f"{line}  {what}" for line, what in found.items()][:_MAX_RACES]
+        return KernelError(
+            Kind.HANG, "\n".join([f"{self.kernel} does not end: its warps wait for what never comes", *lines])
+        )
+
+    def _misuse(self, event: Event) -> Exception:
+        if event.cause == Misuse.MAP_UNKNOWN:
+            what = "a tensor map that is interleaved, or whose rows are narrower than its swizzle"
+            return UnsupportedError(f"{self.line(event.step)}: the CPU back end cannot copy through {what}")
+        kind, title, deed = MISUSES[Misuse(event.cause)]
         other = f"{self.line(event.other_step)}  {self.thread(event.other_thread)}"
         size, threads = self.ops[event.step].traits.size, self.run.machine.threads
         opcode = self.ops[event.step].source.opcode
@@ -317,7 +306,7 @@ class Messages:
         if op.opcode == "host.refuse":
             return UnsupportedError(f"{self.line(event.step)}: the CPU back end cannot run {op.note}")
         if op.opcode == "host.__assertfail":
-            condition = _string_at(self.run, warp, lane, _host_arguments(warp, lane)[0])
+            condition = asserted(self.run, warp, lane)
             return KernelError(Kind.CRASH, f"{self.kernel} fails an assertion: {condition}\n{who} finds it false")
         return KernelError(Kind.CRASH, f"{self.kernel} traps\n{who} {op.note or f'reaches {op.source.opcode}'}")
 
@@ -327,64 +316,19 @@ class Messages:
         return KernelError(Kind.HANG, f"{self.kernel} does not end: {why}\n{where}")
 
 
+def _phase(word: int) -> str:
+    """Describes the mbarrier that has this word."""
+    return (
+        f"an mbarrier's phase (arrivals to come: {word & COUNT_MASK}; bytes to come: {_signed(word >> BYTES_SHIFT):,})"
+    )
+
+
+def _signed(bytes_to_come: int) -> int:
+    return (bytes_to_come + BYTES_RANGE // 2) % BYTES_RANGE - BYTES_RANGE // 2
+
+
 def _coordinates(serial: int, shape: tuple[int, int, int]) -> str:
     if shape[1:] == (1, 1):
         return str(serial)
     ids = (serial % shape[0], serial // shape[0] % shape[1], serial // (shape[0] * shape[1]))
     return str(ids if shape[2] > 1 else ids[:2])
-
-
-class Printer:
-    """Carries out `printf`, on standard output, until the launch has printed as much as it may."""
-
-    def __init__(self, run: NativeLaunch) -> None:
-        self.run = run
-        self.left = _MAX_CHARACTERS
-
-    def print(self, warp: Warp) -> None:
-        for lane in each(warp.chosen):
-            text = _formatted(self.run, warp, lane)
-            sys.stdout.write(text[: self.left])
-            self.left -= max(len(text), 1)
-            if self.left <= 0:
-                print(f"\n[{self.run.launch.kernel.name}: printf past {_MAX_CHARACTERS:,} characters is left out]")
-                self.run.machine.quiet = 1
-                return
-
-
-def _formatted(run: NativeLaunch, warp: Warp, lane: int) -> str:
-    template, cursor, *_ = _host_arguments(warp, lane)
-
-    def take(code: str) -> int:
-        nonlocal cursor
-        size = struct.calcsize(code)
-        cursor += -cursor % size + size
-        return struct.unpack(code, run.read(warp, lane, cursor - size, size).ljust(size, b"\0"))[0]  # type: ignore[no-any-return]
-
-    def convert(match: re.Match[str]) -> str:
-        flags, width, precision, length, kind = match.groups()
-        if kind == "%":
-            return "%"
-        width, precision = (str(take("i") % 1000) if part == "*" else part for part in (width, precision))
-        layout = f"%{flags}{width}{'' if precision is None else f'.{precision}'}"
-        if kind == "s":
-            return f"{layout}s" % _string_at(run, warp, lane, take("q"))
-        if kind == "p":
-            return f"{layout}s" % hex(take("Q"))
-        if kind in "aA":
-            return f"{layout}s" % float(take("d")).hex()
-        if kind in "eEfFgG":
-            return f"{layout}{kind}" % take("d")
-        code = "q" if length and length[0] != "h" else "i"
-        value = take(code if kind in "di" else code.upper())
-        return f"{layout}{kind}" % (value & 0xFF if kind == "c" else value)
-
-    return _CONVERSION.sub(convert, _string_at(run, warp, lane, template))
-
-
-def _host_arguments(warp: Warp, lane: int) -> list[int]:
-    return [view(Array[int], warp.data.at)[4 * lane + index] for index in range(4)]
-
-
-def _string_at(run: NativeLaunch, warp: Warp, lane: int, address: int) -> str:
-    return run.read(warp, lane, address, _MAX_CHARACTERS).partition(b"\0")[0].decode(errors="replace")

@@ -14,7 +14,17 @@ from kerncheck.emulator.native.memory import fields, sizeof
 from kerncheck.emulator.native.text import FunctionText
 from kerncheck.emulator.native.translate import symbol
 from kerncheck.emulator.ptx.syntax import TYPE_BITS, Bracket
-from kerncheck.emulator.runtime.state import ALL_LANES, Access, AddressSpace, Control, FenceScope, Step, Strength, Warp
+from kerncheck.emulator.runtime.state import (
+    ALL_LANES,
+    Access,
+    AddressSpace,
+    Control,
+    FenceScope,
+    Hazard,
+    Step,
+    Strength,
+    Warp,
+)
 
 SIGNED = ("s16", "s32", "s64")
 INTEGERS = (*SIGNED, "u16", "u32", "u64")
@@ -70,6 +80,9 @@ class Traits:
     strength: Strength = Strength.PLAIN
     releases: FenceScope = FenceScope.NONE
     acquires: bool = False  # the access acquires even with no fence after it
+    phased: bool = False
+    remote: bool = False
+    route: Hazard = Hazard.UNORDERED
     base: int | None = None  # the slot of the address
     compared: int | None = None  # the slot that a compare-and-swap expects
     may_wait: bool = False  # a loop around it may be waiting for another thread

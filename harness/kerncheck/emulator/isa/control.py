@@ -12,7 +12,7 @@ from contextlib import contextmanager
 from kerncheck.emulator.isa.builder import STEP, WARP, Builder, defines
 from kerncheck.emulator.isa.lanes import S32, U32, U64, Lanes, Type
 from kerncheck.emulator.isa.memory import put_data
-from kerncheck.emulator.runtime import order, support
+from kerncheck.emulator.runtime import clusters, order, support, warpgroups
 from kerncheck.emulator.runtime.state import NO_ONE_BARRIER, Control, LaunchState, Status, Warp
 
 _REDUCTIONS: dict[str, tuple[Callable[[Lanes, Lanes], Lanes], Callable[[Type], int]]] = {
@@ -40,6 +40,12 @@ def call_host(b: Builder) -> None:
 
 @defines("bar", "barrier")
 def barrier(b: Builder) -> None:
+    if b.take("cluster"):
+        b.need("arrive")
+        b.take("aligned")
+        releases = b.take("release", "relaxed") != "relaxed"
+        b.return_if(b.call(clusters.arrive_in_cluster, WARP, STEP, b.mask.scalar(), int(releases)))
+        return
     if b.take("warp"):
         left_out = _is_unnamed(b, b.read(0, "b32"))
         _call_for(b, left_out, order.leave_out)
@@ -70,6 +76,19 @@ def barrier(b: Builder) -> None:
         with b.helper():
             tally, voters = (b.get(WARP, Warp, name).to(U32).spread() for name in ("tally", "voters"))
             b.write({"popc": tally, "and": tally.eq(voters), "or": tally.ne(0)}[operation])
+
+
+@defines("until")
+def try_waiting(b: Builder) -> None:
+    """Not PTX: sets a predicate if a wait is over, and otherwise stalls the warp."""
+    match b.need("cluster", "committed", "registers"):
+        case "cluster":
+            over = b.call(clusters.wait_in_cluster, WARP, STEP, b.mask.scalar())
+        case "committed":
+            over = b.call(warpgroups.have_committed, WARP, STEP)
+        case _:
+            over = b.call(warpgroups.take_registers, WARP, STEP, b.literal(1).scalar())
+    b.write(b.mask.let(f"bitcast i64 {over} to <1 x i64>", U64).ne(0).spread())
 
 
 @defines("nanosleep")

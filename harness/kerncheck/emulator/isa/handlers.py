@@ -4,33 +4,37 @@ from collections.abc import Iterable
 from functools import cache
 
 # Each of these registers its definitions.
-from kerncheck.emulator.isa import arithmetic, atomics, bitwise, control, convert, floating, matrices, memory, moves  # noqa: F401
+from kerncheck.emulator.isa import arithmetic, bitwise, bulk, control, convert, floating, moves, warpgroups  # noqa: F401
 from kerncheck.emulator.isa.builder import DEFINITIONS, Builder, Form, Handler, UnknownForm
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.translate import symbol, translate
-from kerncheck.emulator.runtime import access, copies, mbarriers, order, proxies, scheduler, support
+from kerncheck.emulator.runtime import (
+    access,
+    clusters,
+    copies,
+    mbarriers,
+    order,
+    proxies,
+    scheduler,
+    support,
+)
+from kerncheck.emulator.runtime import bulk as bulk_runtime
+from kerncheck.emulator.runtime import warpgroups as warpgroup_runtime
 
 _EXPORTED = (
     scheduler.run,
-    support.release_memory,
-    support.note_lanes,
-    support.misuse,
+    *(support.release_memory, support.note_lanes, support.misuse),
     access.access,
-    access.read_only,
-    mbarriers.update,
-    mbarriers.end_bulk_copy,
+    *(mbarriers.set_up, mbarriers.update, mbarriers.update_after_copies, mbarriers.end_wait),
     proxies.fence,
-    order.leave_out,
-    order.acquire,
-    order.fence,
-    order.sync_lanes,
-    copies.fetch,
-    copies.deliver,
-    copies.deliver_in_bulk,
-    copies.track,
-    copies.land,
-    copies.commit,
-    copies.await_copies,
+    *(order.leave_out, order.acquire, order.fence, order.sync_lanes),
+    *(copies.fetch, copies.deliver, copies.commit, copies.await_copies),
+    *(clusters.arrive_in_cluster, clusters.wait_in_cluster),
+    *(bulk_runtime.name_end, bulk_runtime.copy_bytes, bulk_runtime.copy_boxes, bulk_runtime.store_and_signal),
+    *(bulk_runtime.commit_stores, bulk_runtime.await_stores),
+    *(warpgroup_runtime.gather, warpgroup_runtime.fence_products, warpgroup_runtime.commit_products),
+    *(warpgroup_runtime.have_committed, warpgroup_runtime.await_products, warpgroup_runtime.take_registers),
+    *warpgroups.WATCHERS.values(),
 )
 
 

@@ -14,7 +14,7 @@ from kerncheck.emulator.runtime import access, order, support
 from kerncheck.emulator.runtime.state import ALL_LANES, Access, AddressSpace, Control, LaunchState, Misuse, Warp
 
 _ROW = 16  # the most bytes of a matrix that one lane moves at once
-_INT8, _INT4, _HALF_OR_FLOAT = ("s8", "u8"), ("s4", "u4"), ("f16", "f32")
+INT8, _INT4, _HALF_OR_FLOAT = ("s8", "u8"), ("s4", "u4"), ("f16", "f32")
 _WMMA_K16 = (Shape(16, 16, 16), Shape(32, 8, 16), Shape(8, 32, 16))
 # The types of the factors, the types of the sums, and the shapes that those come in.
 _Kinds = tuple[tuple[tuple[str, ...], tuple[str, ...], tuple[Shape, ...]], ...]
@@ -24,7 +24,7 @@ _MMA: _Kinds = (
     (("tf32",), ("f32",), (Shape(16, 8, 4), Shape(16, 8, 8))),
     (FLOAT8, _HALF_OR_FLOAT, (Shape(16, 8, 16), Shape(16, 8, 32))),
     (("f64",), ("f64",), (Shape(8, 8, 4), Shape(16, 8, 4), Shape(16, 8, 8), Shape(16, 8, 16))),
-    (_INT8, ("s32",), (Shape(8, 8, 16), Shape(16, 8, 16), Shape(16, 8, 32))),
+    (INT8, ("s32",), (Shape(8, 8, 16), Shape(16, 8, 16), Shape(16, 8, 32))),
     (_INT4, ("s32",), (Shape(8, 8, 32), Shape(16, 8, 32), Shape(16, 8, 64))),
 )
 _WMMA: _Kinds = (
@@ -32,13 +32,13 @@ _WMMA: _Kinds = (
     (("bf16",), ("f32",), _WMMA_K16),
     (("tf32",), ("f32",), (Shape(16, 16, 8),)),
     (("f64",), ("f64",), (Shape(8, 8, 4),)),
-    (_INT8, ("s32",), _WMMA_K16),
+    (INT8, ("s32",), _WMMA_K16),
     (_INT4, ("s32",), (Shape(8, 8, 32),)),
 )
 
 
 @contextmanager
-def _whole_warp(b: Builder) -> Iterator[None]:
+def whole_warp(b: Builder) -> Iterator[None]:
     """Defines an instruction that all 32 lanes carry out together. The `with` body writes what it does.
 
     Lanes that come early wait for the rest. If those exit, or go to another such instruction, the launch stops.
@@ -50,7 +50,7 @@ def _whole_warp(b: Builder) -> Iterator[None]:
     b.return_if((b.mask.ne(0) & b.mask.ne(ALL_LANES)).scalar())
     with b.helper():
         b.return_if(b.mask.eq(0).scalar())
-        _stop_if(b, b.mask.ne(ALL_LANES), Misuse.PART_OF_A_WARP, b.mask)
+        stop_if(b, b.mask.ne(ALL_LANES), Misuse.PART_OF_A_WARP, b.mask)
         yield
         # Each lane has now handed over what it had read, as in a shuffle.
         clock = b.field(b.machine(), LaunchState, "time")
@@ -61,7 +61,7 @@ def _whole_warp(b: Builder) -> Iterator[None]:
     b.return_if(b.get(b.machine(), LaunchState, "status").scalar())
 
 
-def _stop_if(b: Builder, condition: Lanes, cause: Misuse, lanes: Lanes) -> None:
+def stop_if(b: Builder, condition: Lanes, cause: Misuse, lanes: Lanes) -> None:
     """Stops the launch, and blames the first of `lanes`."""
     stop, go_on = b.text.labels(2)
     b.text.branch(b.text.let(f"icmp ne i64 {condition.scalar()}, 0"), stop, go_on)
@@ -85,7 +85,7 @@ def _transposed(words: Lanes) -> Lanes:
 def transpose(b: Builder) -> None:
     for modifier in ("m8n8", "trans", "b16"):
         b.need(modifier)
-    with _whole_warp(b):
+    with whole_warp(b):
         b.write(_transposed(b.read(1, "b32")))
 
 
@@ -97,7 +97,7 @@ def move_rows(b: Builder) -> None:
     count, loads = int(b.need("x1", "x2", "x4")[1]), b.name == "ldmatrix"
     arranged = _transposed if b.take("trans") else lambda words: words
     slots = vector_slots(b, int(not loads), count)
-    with _whole_warp(b):
+    with whole_warp(b):
         set_access(b, Access.READ if loads else Access.WRITE, int(loads), 2, _ROW // 2)
         if b.traits.space not in (AddressSpace.SHARED, AddressSpace.GENERIC):
             raise UnknownForm
@@ -124,7 +124,7 @@ def _multiply(b: Builder, kinds: _Kinds, d: str, left: str, right: str, c: str) 
     # The assembler makes two instructions of `wmma`'s tf32 product, each with half of k.
     product = Product(shape, left, right, c, d, architecture, option, 4 if is_wmma and left == "tf32" else shape.k)
     repeated = is_wmma and left == "f16"
-    with _whole_warp(b):
+    with whole_warp(b):
         operands = (
             Fragment("a", shape, left, repeated).read(b, 1, by_column=True),
             Fragment("b", shape, right, repeated).read(b, 2),
@@ -170,13 +170,13 @@ def _move_matrix(b: Builder, loads: bool) -> None:
     size = min(line_size, _ROW)
     pieces, in_line = lines * line_size // size, line_size // size
     lanes = min(pieces, 32)
-    with _whole_warp(b):
+    with whole_warp(b):
         set_access(b, Access.READ if loads else Access.WRITE, int(loads), kind.bits // 8, 8 * size // kind.bits)
         addresses, data = b.field(WARP, Warp, "addresses"), b.field(WARP, Warp, "data")
         start = b.load(addresses, U64)
         stride = (b.read(2, "s32").to(S64) if len(b.operands) > 2 else b.constant(length, S64)) * fragment.bits >> 3
         differing = (start.ne(start.spread()) | stride.ne(stride.spread())).view(U32)
-        _stop_if(b, differing, Misuse.MATRIX_ADDRESS, differing)
+        stop_if(b, differing, Misuse.MATRIX_ADDRESS, differing)
         b.call(order.sync_lanes, WARP, ALL_LANES)  # CUDA promises that it waits for all lanes before it begins
         stored = None if loads else fragment.read(b, 1, by_column).view(U8)
         loaded = []

@@ -18,10 +18,20 @@ from kerncheck.emulator.isa.builder import (
 )
 from kerncheck.emulator.isa.lanes import U64, Lanes, Type, unsigned
 from kerncheck.emulator.isa.moves import SPACES, generic
-from kerncheck.emulator.runtime import access, copies, order, proxies
-from kerncheck.emulator.runtime.state import MAX_ACCESS, Access, AddressSpace, FenceScope, LaunchState, Strength, Warp
+from kerncheck.emulator.runtime import access, bulk, copies, order, proxies
+from kerncheck.emulator.runtime.state import (
+    MAX_ACCESS,
+    Access,
+    AddressSpace,
+    FenceScope,
+    Hazard,
+    LaunchState,
+    Strength,
+    Warp,
+)
 
 _SCOPES = ("cta", "cluster", "gpu", "sys")
+_RESTRICTIONS = ("sync_restrict::shared::cta", "sync_restrict::shared::cluster")
 _TYPES = (*BYTES, *BITS, *INTEGERS, *FLOATS, "b128")
 _EVICTION = ("evict_normal", "evict_unchanged", "evict_first", "evict_last", "no_allocate")
 _HINTS = (
@@ -31,7 +41,7 @@ _HINTS = (
 
 
 def _fence_scope(scope: str) -> FenceScope:
-    return FenceScope.BLOCK if scope in ("cta", "cluster") else FenceScope.DEVICE
+    return {"cta": FenceScope.BLOCK, "cluster": FenceScope.CLUSTER}.get(scope, FenceScope.DEVICE)
 
 
 def take_hints(b: Builder, *more: str) -> None:
@@ -45,7 +55,7 @@ def take_hints(b: Builder, *more: str) -> None:
 def take_order(b: Builder, semantics: str) -> None:
     """Consumes an atomic access's scope, and records what the access releases and acquires."""
     scope = _fence_scope(b.take(*_SCOPES))
-    b.traits.strength = Strength.ATOMIC if scope == FenceScope.DEVICE else Strength.BLOCK_ATOMIC
+    b.traits.strength = Strength(Strength.BLOCK_ATOMIC + scope - FenceScope.BLOCK)
     b.traits.releases = scope if semantics in ("release", "acq_rel") else FenceScope.NONE
     # CUDA's own last-block reductions put no fence after their atomic, so an atomic update always acquires.
     b.traits.acquires = semantics not in ("relaxed", "release") or b.name in ("atom", "red")
@@ -63,7 +73,8 @@ def set_access(b: Builder, kind: Access, which: int, element: int, count: int = 
         raise UnknownForm
     base, offset = operand.items
     traits.access, traits.size, traits.element, traits.base = kind, element * count, element, base.position
-    traits.space = SPACES.get(b.take(*SPACES), AddressSpace.GENERIC)
+    space = b.take(*SPACES)
+    traits.space, traits.remote = SPACES.get(space, AddressSpace.GENERIC), space in ("", "shared::cluster")
     name = "u32" if base.bits == 32 else "u64"
     b.store(b.field(WARP, Warp, "addresses"), generic(b.read(base, name) + b.read(offset, name), traits.space))
 
@@ -106,10 +117,11 @@ def _take_strength(b: Builder) -> None:
 @defines("ld", "ldu")
 def load(b: Builder) -> None:
     name, count = take_vector(b, *_TYPES)
-    is_read_only = b.take("nc") or b.name == "ldu"
+    if b.take("nc") or b.name == "ldu":
+        b.traits.route = Hazard.READ_ONLY_CACHE
     _take_strength(b)
     set_access(b, Access.READ, 1, type_of(name).bits // 8, count)
-    perform(b, access.read_only if is_read_only else access.access)
+    perform(b)
     for slot, value in zip(vector_slots(b, 0, count), get_data(b, type_of(name), count), strict=True):
         b.write(value, slot)
 
@@ -130,7 +142,11 @@ def store(b: Builder) -> None:
     _take_strength(b)
     set_access(b, Access.WRITE, 0, type_of(name).bits // 8, count)
     put_data(b, [b.read(slot, name) for slot in vector_slots(b, 1, count)])
-    perform(b)
+    if b.take("async"):  # `program.lowering` has named its mbarrier
+        b.take("cluster")
+        perform(b, bulk.store_and_signal)
+    else:
+        perform(b)
 
 
 @defines("fetch")
@@ -156,18 +172,22 @@ def copy_asynchronously(b: Builder) -> None:
         b.take("L2::cache_hint")
         take_hints(b, "cg")
         set_access(b, Access.ASYNC_WRITE, 0, 4, size // 4)
-        perform(b, copies.deliver_in_bulk if b.take("piece") else copies.deliver)
+        perform(b, copies.deliver)
 
 
 @defines("membar", "fence")
 def fence(b: Builder) -> None:
     if b.take("proxy"):
-        kind, space = b.need("async", "alias"), b.take("global", "shared::cta", "shared::cluster")
-        if kind == "async":  # no two addresses are aliases here, so the other kind has nothing to order
+        kind, space = b.need("async", "async::generic", "alias"), b.take("global", "shared::cta", "shared::cluster")
+        if kind == "async::generic":
+            space = b.need(*_RESTRICTIONS)
+            b.need("acquire", "release")
+            b.need("cluster")
+        if kind != "alias":  # no two addresses are aliases here, so the other kind has nothing to order
             spaces = (space != "global") << AddressSpace.SHARED | (space in ("", "global")) << AddressSpace.GLOBAL
             b.call(proxies.fence, WARP, b.mask.scalar(), spaces)
         return
-    b.take("mbarrier_init")
+    b.take("mbarrier_init", *_RESTRICTIONS)
     b.traits.may_wait = True
     semantics, scope = b.take("sc", "acq_rel", "acquire", "release"), b.need(*_SCOPES, "gl")
     if semantics != "release":

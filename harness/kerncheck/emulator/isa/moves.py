@@ -4,10 +4,13 @@ from kerncheck.emulator.isa.builder import BITS, FLOATS, INTEGERS, WARP, Builder
 from kerncheck.emulator.isa.lanes import BOOL, U32, U64, Lanes, joined, unsigned
 from kerncheck.emulator.runtime.state import (
     GENERIC,
+    MAX_CLUSTER,
+    RANK_SHIFT,
     WINDOW_BITS,
     WINDOWS_A_SPACE,
     AddressSpace,
     Block,
+    Cluster,
     LaunchState,
     Warp,
 )
@@ -16,6 +19,7 @@ SPACES = {
     "global": AddressSpace.GLOBAL,
     "shared": AddressSpace.SHARED,
     "shared::cta": AddressSpace.SHARED,
+    "shared::cluster": AddressSpace.SHARED,
     "const": AddressSpace.CONST,
     "param": AddressSpace.PARAM,
     "param::entry": AddressSpace.PARAM,
@@ -25,16 +29,15 @@ _AXES = {"x": 0, "y": 1, "z": 2}
 _MACHINE_FIELDS = {
     "%ntid": "shape",
     "%nctaid": "grid",
-    "%nclusterid": "grid",
+    "%nclusterid": "cluster_grid",
+    "%cluster_nctaid": "cluster_shape",
+    "%cluster_nctarank": "cluster_size",
+    "%is_explicit_cluster": "has_clusters",
     "%nsmid": "sm_count",
     "%dynamic_smem_size": "dynamic_shared",
 }
-# A launch without clusters has one block in each.
-_CONSTANTS = {
-    **dict.fromkeys(["%cluster_ctaid", "%cluster_ctarank", "%is_explicit_cluster", "%gridid"], 0),
-    **dict.fromkeys(["%cluster_nctaid", "%cluster_nctarank"], 1),
-    "%nwarpid": 64,
-}
+_BLOCK_FIELDS = {"%ctaid": "ids", "%cluster_ctaid": "place", "%cluster_ctarank": "rank"}
+_CONSTANTS = {"%gridid": 0, "%nwarpid": 64}
 _CLOCKS = ("%clock", "%clock64", "%globaltimer", "%globaltimer_lo")
 _CYCLES_A_READING = 1000
 
@@ -56,6 +59,8 @@ def _special(b: Builder, register: str) -> Lanes:
         return b.constant(_CONSTANTS[name])
     if name in _MACHINE_FIELDS:
         return b.get(b.machine(), LaunchState, _MACHINE_FIELDS[name], index).spread()
+    if name in _BLOCK_FIELDS:
+        return b.get(block, Block, _BLOCK_FIELDS[name], index).spread()
     if name in _CLOCKS:  # a clock advances only when it is read, so that runs repeat and timed waits end
         now = b.get(WARP, Warp, "clock") + _CYCLES_A_READING
         b.put("clock", now)
@@ -63,8 +68,8 @@ def _special(b: Builder, register: str) -> Lanes:
     match name:
         case "%tid":
             return b.load(b.field(WARP, Warp, "thread_ids", 16 * index), U32)
-        case "%ctaid" | "%clusterid":
-            return b.get(block, Block, "ids", index).spread()
+        case "%clusterid":
+            return b.get(b.get(block, Block, "cluster").scalar(), Cluster, "ids", index).spread()
         case "%laneid":
             return lane
         case "%warpid":
@@ -117,9 +122,27 @@ def convert_address(b: Builder) -> None:
 
 @defines("isspacep")
 def is_in_space(b: Builder) -> None:
-    space = AddressSpace.SHARED if b.take("shared::cluster") else SPACES[b.need(*SPACES)]
-    window = b.read(1, "u64") - GENERIC >> WINDOW_BITS
+    name = b.need(*SPACES)
+    space, address = SPACES[name], b.read(1, "u64") - GENERIC
+    window = address >> WINDOW_BITS
     if space == AddressSpace.GLOBAL:
         b.write(window >= AddressSpace.GENERIC * WINDOWS_A_SPACE)
-    else:
-        b.write(window - space * WINDOWS_A_SPACE < WINDOWS_A_SPACE)
+        return
+    inside = window - space * WINDOWS_A_SPACE < WINDOWS_A_SPACE
+    if space == AddressSpace.SHARED:
+        inside |= address >> RANK_SHIFT <= (MAX_CLUSTER if name == "shared::cluster" else 0)
+    b.write(inside)
+
+
+@defines("mapa", "getctarank")
+def map_address(b: Builder) -> None:
+    b.take("shared::cluster")
+    address = b.read(1, b.need("u32", "u64"))
+    own = b.get(b.get(WARP, Warp, "block").scalar(), Block, "rank").to(U32).spread()
+    if b.name == "getctarank":
+        named = address.to(U32) >> RANK_SHIFT
+        b.write(named.eq(0).choose(own, named - 1))
+        return
+    rank = b.read(2, "u32")
+    named = rank.eq(own).choose(0, rank.min(MAX_CLUSTER) + 1)
+    b.write(address & ~(255 << RANK_SHIFT) | (named << RANK_SHIFT).to(address.type))

@@ -43,6 +43,14 @@ class Product:
     architecture: int
     option: str = ""  # a float64 rounding, or `satfinite`
     longest_block: int = 32
+    by_warpgroup: bool = False  # a `wgmma`, which has a float8 adder of its own
+
+    @property
+    def adder(self) -> _Adder | None:
+        """None where float8 is widened to float16."""
+        if self.a not in FLOAT8:
+            return _ADDERS[self.architecture]
+        return _HOPPER._replace(kept=13) if self.by_warpgroup else _FLOAT8_ADDERS.get(self.architecture)
 
 
 class _Term(NamedTuple):
@@ -84,8 +92,7 @@ def _parts(product: Product, name: str, bits: Lanes) -> Sequence[Lanes]:
     if product.d == "s32":
         spare = 32 - ELEMENT_BITS[name]
         return [((bits.to(U32) << spare).view(Type(name[0], 32)) >> spare).view(S32)]
-    widens = name in FLOAT8 and product.architecture not in _FLOAT8_ADDERS
-    return _term(_value(bits, name), "f16" if widens else name)
+    return _term(_value(bits, name), name if product.adder else "f16")
 
 
 def _integer_sum(_: Builder, product: Product, factors: _Factors, addend: Lanes) -> Lanes:
@@ -110,8 +117,7 @@ def _float_sum(_: Builder, product: Product, factors: _Factors, addend: Lanes) -
 
     k, total = product.shape.k, _value(addend, product.c)
     held = "f16" if product.c == product.d == "f16" else "f32"
-    adder = (_FLOAT8_ADDERS if product.a in FLOAT8 else _ADDERS).get(product.architecture)
-    if adder:
+    if adder := product.adder:
         length = min(adder.width // ELEMENT_BITS[product.a], product.longest_block, k)
         for first in range(0, k, length):
             total = block(adder, range(first, first + length), total)

@@ -1,5 +1,7 @@
 """Runs the passes over one kernel, and writes its table of steps."""
 
+import re
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -23,10 +25,26 @@ from kerncheck.emulator.program.names import Linker, Storage, VariableLayout, li
 from kerncheck.emulator.program.ops import Op, Register, Unrunnable, Uses
 from kerncheck.emulator.program.origins import Origins, trace
 from kerncheck.emulator.program.registers import Allocation, allocate
-from kerncheck.emulator.ptx.syntax import FloatLiteral, PtxFunction, PtxModule, PtxVariable
+from kerncheck.emulator.program.watching import watch
+from kerncheck.emulator.ptx.syntax import FloatLiteral, PtxFunction, PtxModule, PtxScope, PtxVariable
 from kerncheck.emulator.runtime.state import ALL_LANES, GENERIC, MAX_STEPS, Access, AddressSpace, Step, Strength, Warp
 
 COLUMNS = {name: each.offset // 8 for name, each in fields(Step).items()}
+_TRAITS = (
+    "control",
+    "access",
+    "space",
+    "size",
+    "element",
+    "strength",
+    "releases",
+    "acquires",
+    "phased",
+    "remote",
+    "route",
+)
+# Instructions whose effect depends on where a GPU puts shared memory.
+_SEES_ADDRESSES = re.compile(r"^(wgmma\.mma_async|mapa|getctarank)\.|\.bulk\.tensor\.|\.multicast::")
 
 
 @dataclass(frozen=True)
@@ -47,6 +65,8 @@ class StepProgram:
     layout: VariableLayout
     may_wait: bool
     uses: Uses
+    tag_count: int
+    cluster: tuple[int, ...]  # from `__cluster_dims__`, or empty
     _accesses: dict[Origins, GlobalAccesses] = field(default_factory=dict)
 
     def accesses(self, pointers: Origins) -> GlobalAccesses:
@@ -65,17 +85,23 @@ class StepProgram:
 def _may_touch_global_memory(op: Op) -> bool:
     if not op.traits.access or op.traits.space not in (AddressSpace.GLOBAL, AddressSpace.GENERIC):
         return False
-    base = op.leaves[op.traits.base or 0]
+    base = None if op.traits.base is None else op.leaves[op.traits.base]
     return not (isinstance(base, int) and base >= GENERIC)
 
 
 def assemble(module: PtxModule, function: PtxFunction, storages: dict[PtxVariable, Storage], arch: str) -> StepProgram:
     """Builds a kernel's program. Raises `Unrunnable` for the first thing in it that the emulator does not know."""
-    if cluster := {"reqnctapercluster", "explicitcluster"} & set(function.directives):
-        raise Unrunnable(f"a kernel with thread block clusters (.{min(cluster)})")
     linker = Linker(module, VariableLayout(storages))
     flow = arrange(flatten(function, linker, arch))
+    if any(_SEES_ADDRESSES.search(op.source.opcode) for block in flow.blocks for op in block.ops):
+        used, linker = linker.layout.shared, Linker(module, VariableLayout(storages))
+        alignment = max(
+            (each.align for each in module.variables.values() if each.external and each.space == "shared"), default=1
+        )
+        linker.layout.pack(_as_declared(used, module), alignment)
+        flow = arrange(flatten(function, linker, arch))
     fuse(flow.blocks, linker.register)
+    tag_count = watch(flow.blocks)
     steering = steering_registers(flow, Uses(flow.blocks))
     allocation = allocate(flow.blocks, steering or set())
     uses = Uses(flow.blocks)
@@ -86,7 +112,36 @@ def assemble(module: PtxModule, function: PtxFunction, storages: dict[PtxVariabl
     _connect(table, flow, uses)
     steering_end = None if steering is None else allocation.apart_end
     may_wait = bool(table[:, COLUMNS["polls"]].any())
-    return StepProgram(module.files, uses.ops, table, allocation.warp_size, steering_end, linker.layout, may_wait, uses)
+    cluster = function.directives.get("reqnctapercluster", ())
+    return StepProgram(
+        module.files,
+        uses.ops,
+        table,
+        allocation.warp_size,
+        steering_end,
+        linker.layout,
+        may_wait,
+        uses,
+        tag_count,
+        cluster,
+    )
+
+
+def _as_declared(variables: list[PtxVariable], module: PtxModule) -> list[PtxVariable]:
+    """Sorts shared variables as ptxas places them: those of functions first, and then the module's."""
+
+    def declared(scope: PtxScope | None) -> Iterator[object]:
+        for statement in scope.statements if scope else ():
+            yield from declared(statement) if isinstance(statement, PtxScope) else (statement,)
+
+    inner = [
+        each
+        for function in module.functions.values()
+        for each in declared(function.body)
+        if isinstance(each, PtxVariable)
+    ]
+    order = {variable: index for index, variable in enumerate([*inner, *module.variables.values()])}
+    return sorted(variables, key=lambda variable: order.get(variable, 0))
 
 
 def _row(op: Op, allocation: Allocation) -> list[int]:
@@ -102,7 +157,7 @@ def _row(op: Op, allocation: Allocation) -> list[int]:
     row[COLUMNS["helper"]] = jit.address(op.handler.helper) if op.handler.helper else 0
     row[COLUMNS["target"]] = traits.meeting
     if traits.access or traits.control:
-        for name in ("control", "access", "space", "size", "element", "strength", "releases", "acquires"):
+        for name in _TRAITS:
             row[COLUMNS[name]] = getattr(traits, name)
     return row
 

@@ -1,10 +1,10 @@
 """Turns a kernel into basic blocks of ops. Every call is inlined, so a thread needs no stack."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+from kerncheck.emulator.program.lowering import OWN_MODIFIERS, OWN_OPCODES, lower
 from kerncheck.emulator.program.names import Linker, Names, VariableAddress, plain_name
 from kerncheck.emulator.program.ops import BasicBlock, Leaf, Op, Register, Several, Special, Unrunnable
 from kerncheck.emulator.ptx.syntax import (
@@ -23,12 +23,6 @@ _MAX_ARRAYS = 32  # with more local arrays, only their common bounds are checked
 _MAX_CALL_DEPTH = 32
 _RECURSION_BUDGET = 4000  # ops that one outermost call of a recursive function may be unrolled to
 _HOST_CALLS = {"vprintf": ("u64", "u64"), "__assertfail": ("u64", "u64", "u32", "u64")}
-# The emulator makes these up for its own use, so real PTX may not contain them.
-_OWN_OPCODES = ("argument", "poison", "fetch", "host")
-_OWN_MODIFIERS = {"copied", "piece", "minus_product", "minus_addend"}
-_BULK_LOAD = re.compile(
-    r"cp\.async\.bulk\.shared::(cta|cluster)\.global\.mbarrier::complete_tx::bytes(\.L2::cache_hint)?"
-)
 
 
 def flatten(kernel: PtxFunction, linker: Linker, arch: str) -> BasicBlock:
@@ -135,13 +129,34 @@ class _Flattener:
 
     def plain(self, opcode: str, operands: list[Leaf | Several], guard: Register | None) -> None:
         name, *modifiers = opcode.split(".")
-        if name in _OWN_OPCODES or _OWN_MODIFIERS & set(modifiers):
+        if name in OWN_OPCODES or OWN_MODIFIERS & set(modifiers):
             raise Unrunnable
         for index, operand in enumerate(operands):
             if isinstance(operand, Special) and operand.name != "_" and name != "mov":
                 operands[index] = self.linker.register(64)
                 self.emit("mov.u64", operands[index], operand)
-            elif isinstance(operand, Several) and operand.kind == "address" and isinstance(operand.items[0], int):
+        parts = lower(opcode, operands, self.linker.register)
+        if parts is None:
+            self.part(opcode, operands, guard)
+            return
+        after = None
+        if guard and any(part.opcode.startswith(("until.", "product.")) for part in parts):  # these take no guard
+            after = BasicBlock()
+            self.jump(after, guard=guard._replace(negated=not guard.negated))
+        for part in parts:
+            self.part(*part, None if after else guard)
+        if after:
+            self.jump(after, after)
+
+    def part(self, opcode: str, operands: list[Leaf | Several], guard: Register | None) -> None:
+        if opcode.startswith("until."):
+            loop, over = BasicBlock(), self.linker.register(1)
+            self.jump(loop, loop)
+            self.emit(opcode, over, *operands)
+            self.jump(loop, guard=over._replace(negated=True))
+            return
+        for index, operand in enumerate(operands):
+            if isinstance(operand, Several) and operand.kind == "address" and isinstance(operand.items[0], int):
                 self.known_address(opcode, operands, index, guard)
                 return
         self.finish(opcode, operands, guard)
@@ -165,39 +180,10 @@ class _Flattener:
         self.finish(opcode, operands, guard)
 
     def finish(self, opcode: str, operands: list[Leaf | Several], guard: Register | None) -> None:
-        if opcode.startswith(("cp.async.ca.", "cp.async.cg.")) and len(operands) >= 3:
-            to, source, size, *rest = operands[: -1 if "cache_hint" in opcode else None]
-            self.emit(f"fetch.global.{size}", source, rest[0] if rest else size, guard=guard)
-            self.emit(f"{opcode}.{size}", to, guard=guard)
-        elif _BULK_LOAD.fullmatch(opcode):
-            self.bulk_load(operands, guard)
-        elif opcode.startswith(("mma.", "wmma.mma.")):  # the sums differ between architectures
+        if opcode.startswith(("mma.", "wmma.mma.")):  # the sums differ between architectures
             self.emit(f"{opcode}.{self.arch}", *operands, guard=guard)
         else:
             self.emit(opcode.replace("cp.async.mbarrier.arrive", "mbarrier.copied"), *operands, guard=guard)
-
-    def bulk_load(self, operands: list[Leaf | Several], guard: Register | None) -> None:
-        """Emits a loop of 16-byte copies, and then tells the barrier how many bytes have come."""
-        match operands:
-            case [Several("address", to), Several("address", source), size, Several("address") as barrier, *_]:
-                loop, after = BasicBlock(), BasicBlock()
-            case _:
-                raise Unrunnable
-        if guard:
-            self.jump(after, guard=guard._replace(negated=not guard.negated))
-        left, more = self.linker.register(32), self.linker.register(1)
-        cursors = [self.linker.register(base.bits if isinstance(base, Register) else 64) for base, _ in (to, source)]
-        for cursor, start in zip((left, *cursors), (size, to[0], source[0]), strict=True):
-            self.emit(f"mov.b{cursor.bits}", cursor, start)
-        self.jump(loop, loop)
-        self.emit("setp.gt.s32", more, left, 0)
-        self.emit("fetch.global.16", Several("address", (cursors[1], source[1])), 16, guard=more)
-        self.emit("cp.async.piece.shared.global.16", Several("address", (cursors[0], to[1])), guard=more)
-        for cursor, step in zip((left, *cursors), (-16, 16, 16), strict=True):
-            self.emit(f"add.s{cursor.bits}", cursor, cursor, step)
-        self.jump(loop, guard=more)
-        self.emit("mbarrier.complete_tx.piece.shared.b64", barrier, size)
-        self.jump(after, after)
 
     def branch_if_equal(self, value: Leaf, number: int, target: BasicBlock) -> None:
         equal = self.linker.register(1)

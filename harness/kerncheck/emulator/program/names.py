@@ -1,8 +1,8 @@
 """Gives each variable of a kernel its memory, and resolves names, scope by scope, to registers and addresses."""
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -20,12 +20,21 @@ from kerncheck.emulator.ptx.syntax import (
     PtxModule,
     PtxVariable,
 )
-from kerncheck.emulator.runtime.state import GENERIC, WINDOW_BITS, WINDOW_ORIGIN, WINDOWS_A_SPACE, AddressSpace
+from kerncheck.emulator.runtime.state import (
+    GENERIC,
+    RANK_SHIFT,
+    WINDOW_BITS,
+    WINDOW_ORIGIN,
+    WINDOWS_A_SPACE,
+    AddressSpace,
+)
 
 _NUMBERED = re.compile(r"(.*?)(0|[1-9]\d{0,8})")
 _ELEMENTS = {letter: index for letters in ("xyzw", "rgba") for index, letter in enumerate(letters)}
 # The shared memory that the driver sets aside, which cooperative groups use for tiles of several warps.
 _RESERVED = PtxVariable("%reserved_smem_offset_1", "shared", "b8", 512, 16)
+_FIRST_SHARED = 1024  # where a GPU puts a kernel's own shared memory
+_GAP, _MOST_GAPS = 1024, 24  # what is left between variables there, which keeps every alignment
 
 
 def rounded_up(size: int, multiple: int) -> int:
@@ -90,6 +99,7 @@ class Placed:
     size: int
     offset: int
     dynamic: bool = False
+    start: int = 0  # its address
 
 
 @dataclass
@@ -100,16 +110,34 @@ class VariableLayout:
     windows: dict[int, Placed] = field(default_factory=dict)
     sizes: dict[AddressSpace, int] = field(default_factory=lambda: dict.fromkeys(AddressSpace, 0))
     globals: list[Storage] = field(default_factory=list)
+    shared: list[PtxVariable] = field(default_factory=list)
+    is_packed: bool = False
     _addresses: dict[object, int] = field(default_factory=dict)
 
-    def place(self, variable: PtxVariable, space: AddressSpace, depth: int = 0) -> int:
+    def pack(self, variables: Sequence[PtxVariable], dynamic_alignment: int) -> None:
+        """Places shared variables in the given order at a GPU's own addresses, but for gaps that show an overrun."""
+        self.is_packed, end = True, _FIRST_SHARED
+        ordered = sorted(variables, key=lambda variable: (variable != _RESERVED, variable.external))
+        for index, variable in enumerate(ordered):
+            if variable.external and "dynamic" in self._addresses:
+                break
+            start = rounded_up(end, max(dynamic_alignment, 16) if variable.external else variable.align)
+            if variable == _RESERVED:
+                start = _FIRST_SHARED - variable.size
+            else:
+                end = start + variable.size + _GAP * (index < _MOST_GAPS)
+            self.place(variable, AddressSpace.SHARED, start=start)
+
+    def place(self, variable: PtxVariable, space: AddressSpace, depth: int = 0, start: int = 0) -> int:
         """Returns a variable's address. Local variables of one name share memory, unless their call depths differ."""
         dynamic = space == AddressSpace.SHARED and variable.external
         key = "dynamic" if dynamic else (variable, space, depth if space == AddressSpace.LOCAL else 0)
         if key not in self._addresses:
-            offset = rounded_up(self.sizes[space], 32)
+            if space == AddressSpace.SHARED:
+                self.shared.append(variable)
+            offset = rounded_up(self.sizes[space], 32) + start % 32
             self.sizes[space] = offset + variable.size
-            placed = Placed(plain_name(variable.name), space, variable.size, offset, dynamic)
+            placed = Placed(plain_name(variable.name), space, variable.size, offset, dynamic, start)
             self._addresses[key] = self._window(placed)
         return self._addresses[key]
 
@@ -149,13 +177,23 @@ class VariableLayout:
             limit = f"{WINDOWS_A_SPACE} {placed.space.name.lower()} variables of {WINDOW_ORIGIN:,} bytes each"
             raise Unrunnable(f"a kernel with more than {limit}")
         index = placed.space * WINDOWS_A_SPACE + count
-        self.windows[index] = placed
-        return (index << WINDOW_BITS) + WINDOW_ORIGIN
+        self.windows[index] = replace(placed, start=placed.start or (index << WINDOW_BITS) + WINDOW_ORIGIN)
+        return self.windows[index].start
 
     def window_at(self, address: int) -> tuple[Placed, int] | None:
         """The variable nearest to a generic address, and the offset from its start."""
         index, within = divmod(address - GENERIC, 1 << WINDOW_BITS)
+        if self.is_packed and 0 <= index < WINDOWS_A_SPACE:
+            at = address % (1 << RANK_SHIFT)
+            shared = [placed for placed in self.windows.values() if placed.space == AddressSpace.SHARED]
+            nearest = min(shared, key=lambda placed: _distance(placed, at), default=None)
+            return (nearest, at - nearest.start) if nearest else None
         return (self.windows[index], within - WINDOW_ORIGIN) if index in self.windows else None
+
+
+def _distance(placed: Placed, address: int) -> int:
+    beyond = 0 if placed.dynamic else address + 1 - placed.start - placed.size
+    return max(placed.start - address, beyond, 0)
 
 
 def _element(value: Operand, name: str, resolve: Callable[[Name], int]) -> bytes:
@@ -220,6 +258,8 @@ class Names:
         match operand.items:
             case [Name(text, _, offset)]:
                 return Several("address", (self.leaf(Name(text)), offset))
+            case [Name(text, _, offset), Group("vector", coordinates)]:  # a tensor map
+                return Several("address", (self.leaf(Name(text)), offset, *map(self.leaf, coordinates)))
             case [int(address)]:
                 return Several("address", (address, 0))
         raise Unrunnable

@@ -18,31 +18,54 @@ from kerncheck.emulator.native.memory import (
     view,
 )
 from kerncheck.emulator.native.translate import inline, rare
+from kerncheck.emulator.runtime.clusters import visit
 from kerncheck.emulator.runtime.order import fence
 from kerncheck.emulator.runtime.proxies import check_stores
 from kerncheck.emulator.runtime.races import check_read, check_write, make_room, note_quiet_reads
 from kerncheck.emulator.runtime.state import (
     GENERIC,
     LAST_HOME,
+    RANK_SHIFT,
     WINDOW_BITS,
-    WINDOW_ORIGIN,
     WINDOWS_A_SPACE,
     Access,
     AddressSpace,
-    Hazard,
+    Block,
     LaunchState,
     Shadow,
     Status,
     Step,
     Warp,
+    Window,
 )
-from kerncheck.emulator.runtime.support import note, stop
+from kerncheck.emulator.runtime.support import block_of_rank, note, stop
+
+
+def _packed_window(machine: LaunchState, offset: int) -> Window:
+    """The shared variable at or below an address. They are listed from the lowest up."""
+    first = AddressSpace.SHARED * WINDOWS_A_SPACE
+    index = first + machine.packed_windows - 1
+    while index > first and machine.windows[index].start > offset:
+        index -= 1
+    return machine.windows[index]
 
 
 def _find_window(warp: Warp, step: Step, address: int, size: int) -> bool:
     machine = warp.machine
     index = address - GENERIC >> WINDOW_BITS
     space = index // WINDOWS_A_SPACE
+    block = warp.block
+    base = GENERIC
+    window = machine.windows[index]
+    if space == AddressSpace.GLOBAL and machine.packed_windows:
+        space = AddressSpace.SHARED
+        window = _packed_window(machine, address & (1 << RANK_SHIFT) - 1)
+        base = address >> RANK_SHIFT << RANK_SHIFT
+        if base != GENERIC:
+            rank = (base - GENERIC >> RANK_SHIFT) - 1
+            if rank >= machine.cluster_size or not step.remote:
+                return False
+            block = machine.peer = block_of_rank(block.cluster, rank)
     if not AddressSpace.SHARED <= space <= AddressSpace.LOCAL:
         return False
     passed = step.space == AddressSpace.PARAM and space == AddressSpace.LOCAL  # a device function's parameter
@@ -50,15 +73,14 @@ def _find_window(warp: Warp, step: Step, address: int, size: int) -> bool:
         return False
     if step.access != Access.READ and AddressSpace.CONST <= space <= AddressSpace.PARAM:
         return False
-    window = machine.windows[index]
     machine.space = space
-    machine.low = GENERIC + (index << WINDOW_BITS) + WINDOW_ORIGIN
+    machine.low = base + window.start
     machine.high = machine.low + window.size - size
     machine.shift = window.offset - machine.low
     machine.shadow = view(Shadow, 0)
     if space == AddressSpace.SHARED:
-        machine.shift += warp.block.shared
-        machine.shadow = warp.block.shadow
+        machine.shift += block.shared
+        machine.shadow = block.shadow
     elif space == AddressSpace.LOCAL:
         machine.shift += warp.frames
     return machine.low <= address <= machine.high
@@ -86,6 +108,7 @@ def _try_buffer(machine: LaunchState, step: Step, index: int, address: int, size
 def find(warp: Warp, step: Step, address: int, size: int) -> bool:
     """Says whether some memory holds the access, and stores that stretch's bounds and shadow in the machine."""
     machine = warp.machine
+    machine.peer = view(Block, 0)
     if address >> 32 == GENERIC >> 32:
         return _find_window(warp, step, address, size)
     if step.buffer < machine.buffer_count and _try_buffer(machine, step, step.buffer, address, size):
@@ -196,8 +219,8 @@ def _read(warp: Warp, step: Step, lanes: int, size: int) -> None:
         ends = lanes & ~(repeats & repeats >> 1)  # where a run of lanes reads one place, its two ends stand for it
         for lane in each(note_quiet_reads(warp, step, ends, size)):
             check_read(warp, step, lane, addresses[lane] + shift, size)
-        if warp.machine.read_only:
-            check_stores(warp, step, ends, size, Hazard.READ_ONLY_CACHE)
+        if step.route:
+            check_stores(warp, step, ends, size)
     if size == stride and _is_contiguous(warp, lanes, size):
         copy(warp.data.at + lowest(lanes) * size, addresses[lowest(lanes)] + shift, population(lanes) * size)
     elif size == stride == 4:
@@ -215,6 +238,8 @@ def _write(warp: Warp, step: Step, lanes: int, size: int) -> None:
     if not machine.shadow and not step.strength and size == step.size and _is_contiguous(warp, lanes, size):
         copy(warp.addresses[lowest(lanes)] + shift, warp.data.at + lowest(lanes) * size, population(lanes) * size)
         return
+    if step.route and machine.shadow:
+        check_stores(warp, step, lanes, size)
     for turn in range(32):
         lane = turn ^ machine.lane_order
         if lanes >> lane & 1:
@@ -232,10 +257,12 @@ def _write(warp: Warp, step: Step, lanes: int, size: int) -> None:
 def _transfer(warp: Warp, step: Step, lanes: int, size: int) -> None:
     """Checks and moves the bytes for lanes whose addresses all lie in the stretch that `find` stored."""
     machine = warp.machine
+    if machine.peer:
+        visit(warp, step, lowest(lanes), machine.peer)
     if machine.shadow:
         make_room(warp, step, machine.shadow, size)
-        if machine.status:
-            return
+    if machine.status:
+        return
     if machine.space == AddressSpace.LOCAL:
         _use_frames(warp, step, lanes, size)
     elif step.access == Access.READ:
@@ -300,11 +327,3 @@ def access(warp: Warp, step: Step, lanes: int, size: int) -> int:
         if reads and machine.space == AddressSpace.GLOBAL and not step.hinted:
             _look_for_poison(warp, step, here)
     return machine.status
-
-
-def read_only(warp: Warp, step: Step, lanes: int, size: int) -> int:
-    """Does `access` for a load through the read-only cache."""
-    warp.machine.read_only = 1
-    status = access(warp, step, lanes, size)
-    warp.machine.read_only = 0
-    return status

@@ -1,6 +1,7 @@
 """A block's sixteen barriers. A warp arrives when all its live lanes have; threads that have exited do not count."""
 
-from kerncheck.emulator.native.memory import each, fill, lowest, population, view
+from kerncheck.emulator.native.memory import each, fill, lowest, population
+from kerncheck.emulator.runtime.clusters import leave
 from kerncheck.emulator.runtime.copies import await_copies
 from kerncheck.emulator.runtime.order import join, tick
 from kerncheck.emulator.runtime.paths import park, resume, waiting
@@ -18,11 +19,7 @@ from kerncheck.emulator.runtime.state import (
     Wait,
     Warp,
 )
-from kerncheck.emulator.runtime.support import misuse, stop
-
-
-def warp_of(block: Block, index: int) -> Warp:
-    return view(Warp, block.warps[index])
+from kerncheck.emulator.runtime.support import misuse, stop, warp_of
 
 
 def diverge(warp: Warp, path: Path, other_warp: Warp, other: Path) -> None:
@@ -34,6 +31,7 @@ def diverge(warp: Warp, path: Path, other_warp: Warp, other: Path) -> None:
 
 def _open(block: Block, barrier: Barrier) -> None:
     machine = block.machine
+    block.cluster.idle = 0
     everyone = barrier.waiting == block.live
     if everyone:
         block.synced = tick(machine)
@@ -164,7 +162,9 @@ def retire(warp: Warp) -> None:
             _open_if_complete(block, barrier)
     if warp.released and block.live:  # the next barrier hands on what it fenced
         block.barriers[0].released = join(warp.machine, block.barriers[0].released, warp.released)
-    if not block.live:  # an exit is no wait, but the next block must not find these copies in its memory
+    if not block.live:
+        leave(warp)
+        # An exit is no wait, but the next block must not find these copies in its memory.
         for index in range(warp.machine.warp_count):
             if warp_of(block, index).copy_count:
                 await_copies(warp_of(block, index), ALL_LANES, -1)

@@ -2,23 +2,10 @@
 
 from kerncheck.emulator.native.memory import Array, copy, each, fill, sizeof, view
 from kerncheck.emulator.runtime.access import access, find
-from kerncheck.emulator.runtime.order import join, publish_moment, tick
-from kerncheck.emulator.runtime.proxies import check_stores
-from kerncheck.emulator.runtime.state import (
-    IN_FLIGHT,
-    THREAD_SHIFT,
-    TIME_SHIFT,
-    AsyncCopy,
-    Block,
-    Hazard,
-    Misuse,
-    Shadow,
-    Step,
-    Warp,
-)
+from kerncheck.emulator.runtime.operations import begin
+from kerncheck.emulator.runtime.order import has_ended, join, record_of
+from kerncheck.emulator.runtime.state import IN_FLIGHT, OPERATIONS, TIME_SHIFT, AsyncCopy, Misuse, Shadow, Step, Warp
 from kerncheck.emulator.runtime.support import enlarged, misuse
-
-_BULK = 1 << 62  # the group of a bulk copy, which only its barrier can wait for
 
 
 def _make_room(warp: Warp) -> None:
@@ -35,7 +22,7 @@ def _add(warp: Warp, lane: int, size: int) -> AsyncCopy:
     entry = warp.copies[warp.copy_count]
     warp.copy_count += 1
     entry.lane = lane
-    entry.barrier = entry.due = 0
+    entry.operation = 0
     entry.source = view(Shadow, 0)
     entry.group = warp.groups[lane]
     entry.host = warp.addresses[lane] + warp.machine.shift
@@ -71,14 +58,13 @@ def fetch(warp: Warp, step: Step, lanes: int, size: int) -> int:
             access(warp, step, 1 << lane, warp.lengths[lane])
     if machine.checking:
         _make_room(warp)
-    warp.latest_copy = warp.copy_count
     if access(warp, step, whole, size) or not step.home & machine.shadowed:
         return machine.status
     for lane in each(lanes):
         if warp.lengths[lane] and find(warp, step, warp.addresses[lane], 1) and machine.shadow:
             entry = _add(warp, lane, warp.lengths[lane])
             entry.source = machine.shadow
-            entry.record = machine.time << TIME_SHIFT | warp.index * 32 + lane << THREAD_SHIFT | step.index
+            entry.record = record_of(warp, step, lane)
             _retime_read(entry, IN_FLIGHT)
     return 0
 
@@ -95,100 +81,48 @@ def deliver(warp: Warp, step: Step, lanes: int, size: int) -> int:
     return warp.machine.status
 
 
-def _check_proxy(warp: Warp, step: Step, lane: int, size: int) -> None:
-    if find(warp, step, warp.addresses[lane], size) and warp.machine.shadow:
-        check_stores(warp, step, 1 << lane, size, Hazard.NO_PROXY_FENCE)
-
-
-def deliver_in_bulk(warp: Warp, step: Step, lanes: int, size: int) -> int:
-    """Does `deliver` for a piece of a bulk copy, whose source and destination need a proxy fence after a store."""
-    for index in range(warp.latest_copy, warp.copy_count):
-        source = warp.copies[index]
-        destination = warp.addresses[source.lane]
-        warp.addresses[source.lane] = source.host
-        _check_proxy(warp, warp.machine.steps[step.index - 1], source.lane, source.size)
-        warp.addresses[source.lane] = destination
-    for lane in each(lanes):
-        _check_proxy(warp, step, lane, size)
-    status = deliver(warp, step, lanes, size)
-    for index in range(warp.latest_copy, warp.copy_count):
-        warp.copies[index].group = _BULK
-    return status
-
-
 def commit(warp: Warp, lanes: int) -> None:
     for lane in each(lanes):
         warp.groups[lane] += 1
 
 
-def _complete(warp: Warp, lanes: int, pending: int, barrier: int) -> int:
-    """Completes the copies that these lanes or this mbarrier waited for, and returns how many entries they had."""
+def _retime(warp: Warp, entry: AsyncCopy, time: int) -> None:
+    if entry.source:
+        _retime_read(entry, time)
+        return
     shadow = warp.block.shadow
-    kept = 0
-    for index in range(warp.copy_count):
-        entry = warp.copies[index]
-        awaited = lanes >> entry.lane & 1 and entry.group < warp.groups[entry.lane] - pending
-        if awaited or (entry.barrier == barrier and entry.due):
-            # Others may still wait for it at its mbarrier, and they learn only of what came before it was tracked.
-            time = entry.time if awaited and entry.barrier else warp.machine.time
-            if entry.source:
-                _retime_read(entry, time)
-                continue
-            first = entry.host - shadow.start >> shadow.shift
-            for cell in range(first, first + (entry.size >> shadow.shift)):
-                if shadow.writes[cell] >> TIME_SHIFT == IN_FLIGHT:
-                    shadow.writes[cell] -= IN_FLIGHT - time << TIME_SHIFT
-        else:
-            if kept != index:
-                copy(warp.copies[kept].at, entry.at, sizeof(AsyncCopy))
-            kept += 1
-    completed = warp.copy_count - kept
-    warp.copy_count = kept
-    return completed
+    first = entry.host - shadow.start >> shadow.shift
+    for cell in range(first, first + (entry.size >> shadow.shift)):
+        if shadow.writes[cell] >> TIME_SHIFT == IN_FLIGHT:
+            shadow.writes[cell] -= IN_FLIGHT - time << TIME_SHIFT
 
 
 def await_copies(warp: Warp, lanes: int, pending: int) -> None:
     """Completes all but each lane's `pending` latest groups. With -1, also the copies that are in no group yet."""
-    _complete(warp, lanes, pending, -1)
-
-
-def track(warp: Warp, lanes: int, bulk: int) -> None:
-    """Hands each lane's copies to the mbarrier at its address."""
+    kept = 0
     for index in range(warp.copy_count):
         entry = warp.copies[index]
-        if lanes >> entry.lane & 1 and not entry.barrier and (entry.group == _BULK) == bulk:
-            entry.barrier = warp.addresses[entry.lane]
-            entry.time = warp.machine.time
+        awaited = lanes >> entry.lane & 1 and entry.group < warp.groups[entry.lane] - pending
+        if entry.operation and has_ended(warp, entry.operation):
+            continue
+        if not awaited:
+            if kept != index:
+                copy(warp.copies[kept].at, entry.at, sizeof(AsyncCopy))
+            kept += 1
+        elif entry.operation:
+            warp.acquired = join(warp.machine, warp.acquired, entry.operation)
+        else:
+            _retime(warp, entry, warp.machine.time)
+    warp.copy_count = kept
 
 
-def end_phase(block: Block, barrier: int) -> None:
-    """Marks the copies that the mbarrier tracks so far. A wait for this phase says nothing about later ones."""
-    for index in range(block.machine.warp_count):
-        warp = view(Warp, block.warps[index])
-        for at in range(warp.copy_count):
-            warp.copies[at].due |= warp.copies[at].barrier == barrier
-
-
-def _land_at(warp: Warp, step: Step, barrier: int) -> None:
-    """Dates the copies to this wait, so that only what follows it, or another wait there, is ordered after them."""
-    machine = warp.machine
-    now = tick(machine)
-    completed = 0
-    for index in range(machine.warp_count):
-        completed += _complete(view(Warp, warp.block.warps[index]), 0, 0, barrier)
-    if completed and find(warp, step, barrier, 8) and machine.shadow and machine.shadow.flags:
-        shadow = machine.shadow
-        cell = barrier + machine.shift - shadow.start >> shadow.shift
-        landed = publish_moment(warp, now)
-        shadow.flags[cell] = join(machine, shadow.flags[cell], landed)
-        warp.acquired = join(machine, warp.acquired, landed)
-        warp.acquired_in_block = machine.time
-
-
-def land(warp: Warp, step: Step, lanes: int) -> None:
-    """Completes the copies of an mbarrier's ended phases, once these lanes have seen it open at their addresses."""
-    last = 0
-    for lane in each(lanes):
-        if warp.addresses[lane] != last:
-            last = warp.addresses[lane]
-            _land_at(warp, step, last)
+def track(warp: Warp, lanes: int) -> int:
+    """Makes one operation of all these lanes' copies, for an mbarrier to hand on, and returns it."""
+    await_copies(warp, 0, 0)  # drops the entries that an earlier mbarrier has seen end
+    warp.tracked = begin(warp.machine, warp.tracked)
+    for index in range(warp.copy_count):
+        entry = warp.copies[index]
+        if lanes >> entry.lane & 1 and not entry.operation:
+            entry.operation = warp.tracked
+            _retime(warp, entry, OPERATIONS + warp.tracked)
+    return warp.tracked

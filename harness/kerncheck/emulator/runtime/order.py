@@ -3,6 +3,9 @@
 One clock serves the whole launch and ticks at every synchronisation. Barriers leave times behind them, for the block,
 for each warp and for each lane. Fences and flags build a graph of facts, which is searched only when those times do not
 settle the question.
+
+An asynchronous operation is a fact too. Its accesses carry that fact in place of a time, and a wait for it acquires the
+fact. So they are ordered before a warp exactly when the fact can be reached from what the warp has acquired.
 """
 
 from kerncheck.emulator.native.memory import Array, each, fill, lowest, sizeof, view
@@ -10,8 +13,12 @@ from kerncheck.emulator.native.translate import inline, rare
 from kerncheck.emulator.runtime.state import (
     ALL_LANES,
     IN_FLIGHT,
+    MAX_STEPS,
+    OPERATIONS,
     THREAD_SHIFT,
     TIME_SHIFT,
+    Access,
+    AddressSpace,
     Block,
     Fact,
     FenceScope,
@@ -57,6 +64,29 @@ def block_at(machine: LaunchState, time: int) -> int:
     return machine.turns[2 * low + 1]
 
 
+def block_of(machine: LaunchState, record: int) -> int:
+    time = record >> TIME_SHIFT
+    return block_at(machine, machine.facts[time - OPERATIONS].time if is_operation(time) else time)
+
+
+def scope_between(machine: LaunchState, first: int, second: int) -> int:
+    """The least `FenceScope` that holds both blocks."""
+    if first == second:
+        return FenceScope.BLOCK
+    for axis in range(3):
+        length = machine.grid[axis]
+        if first % length // machine.cluster_shape[axis] != second % length // machine.cluster_shape[axis]:
+            return FenceScope.DEVICE
+        first //= length
+        second //= length
+    return FenceScope.CLUSTER
+
+
+@inline
+def is_operation(time: int) -> bool:
+    return OPERATIONS <= time < IN_FLIGHT
+
+
 @inline
 def is_ours(block: Block, time: int) -> bool:
     return time >= block.resumed or (time >= block.started and block_at(block.machine, time) == block.serial)
@@ -68,17 +98,30 @@ def thread_of(record: int) -> int:
 
 
 @inline
+def record_of(warp: Warp, step: Step, lane: int) -> int:
+    """The record of the access that this lane makes now."""
+    machine = warp.machine
+    time = IN_FLIGHT if step.access == Access.ASYNC_WRITE else machine.time
+    if machine.operation:
+        time = OPERATIONS + machine.operation
+    return time << TIME_SHIFT | warp.index * 32 + lane << THREAD_SHIFT | step.index
+
+
+@inline
 def ordered_by_barriers(warp: Warp, lane: int, record: int) -> bool:
+    """Whether program order or a barrier orders the access before this lane or, for an operation's, a wait does."""
     time = record >> TIME_SHIFT
     if not is_ours(warp.block, time):
         return False
     thread = thread_of(record)
     if time < warp.block.synced or time < warp.warp_clocks[thread >> 5]:
         return True
+    if time >= OPERATIONS:
+        return time != IN_FLIGHT and has_ended(warp, time - OPERATIONS)
     if thread >> 5 != warp.index:
         return False
     if thread & 31 == lane:
-        return time != IN_FLIGHT
+        return True
     return time < warp.lanes_synced and time < warp.lane_clocks[lane * 32 + (thread & 31)]
 
 
@@ -111,7 +154,7 @@ def sync_lanes(warp: Warp, lanes: int) -> None:
 
 
 @rare
-def _new_fact(machine: LaunchState, left: int, right: int) -> int:
+def new_fact(machine: LaunchState, left: int, right: int) -> int:
     """Adds a fact and returns its index. Index 0 stands for no fact, and is returned when memory has run out."""
     index = machine.fact_count + 1
     if index >= machine.fact_room:
@@ -139,12 +182,15 @@ def join(machine: LaunchState, left: int, right: int) -> int:
     last = machine.facts[machine.fact_count]
     if last.left == left and last.right == right:
         return machine.fact_count
-    return _new_fact(machine, left, right)
+    return new_fact(machine, left, right)
 
 
-def _publish(warp: Warp, whose: int, lanes: int, until: int, scope: int) -> None:
+def _span(warp: Warp, below: int, whose: int, lanes: int, until: int, scope: int) -> int:
+    """Adds a fact on top of another, about what some threads of this block did before a time."""
     machine = warp.machine
-    index = _new_fact(machine, warp.released, 0)
+    if not machine.latest_facts:
+        machine.latest_facts = view(Array[int], allocate(machine, 8 * machine.block_count))
+    index = new_fact(machine, below, 0) if machine.latest_facts else 0
     if index:
         fact = machine.facts[index]
         fact.warp = whose
@@ -152,27 +198,26 @@ def _publish(warp: Warp, whose: int, lanes: int, until: int, scope: int) -> None
         fact.until = until
         fact.scope = scope
         fact.earlier = machine.latest_facts[warp.block.serial]
-        warp.released = machine.latest_facts[warp.block.serial] = index
+        machine.latest_facts[warp.block.serial] = index
+    return index
 
 
-def publish_moment(warp: Warp, time: int) -> int:
-    """Returns a fact that orders what the block's threads did at this one time, and nothing before it."""
-    machine = warp.machine
-    tick(machine)
-    released = warp.released
-    warp.released = 0
-    _publish(warp, -1, ALL_LANES, time + 1, FenceScope.BLOCK)
-    index = warp.released
-    warp.released = released
+def _publish(warp: Warp, whose: int, lanes: int, until: int, scope: int) -> None:
+    warp.released = _span(warp, warp.released, whose, lanes, until, scope)
+
+
+def with_reads(warp: Warp, below: int, until: int) -> int:
+    """Adds to a fact what all the warp's lanes read before a time at which they met. Meeting orders no write."""
+    index = _span(warp, below, warp.index, ALL_LANES, until, FenceScope.CLUSTER)
     if index:
-        machine.facts[index].since = time
+        warp.machine.facts[index].only_reads = 1
     return index
 
 
 def acquire(warp: Warp, lanes: int, scope: int) -> None:
     """Carries out the reading side of a fence: what the warp has seen through flags is now ordered before it."""
     if lanes:
-        warp.acquired = join(warp.machine, warp.acquired, warp.seen if scope == FenceScope.DEVICE else warp.seen_nearby)
+        warp.acquired = join(warp.machine, warp.acquired, warp.seen_nearby if scope == FenceScope.BLOCK else warp.seen)
 
 
 def fence(warp: Warp, lanes: int, scope: int) -> None:
@@ -180,10 +225,6 @@ def fence(warp: Warp, lanes: int, scope: int) -> None:
     machine = warp.machine
     if not machine.checking or not lanes:
         return
-    if not machine.latest_facts:
-        machine.latest_facts = view(Array[int], allocate(machine, 8 * machine.block_count))
-        if not machine.latest_facts:
-            return
     now = tick(machine)
     synced = warp.block.synced
     if scope == FenceScope.DEVICE:  # it widens what block-wide fences have told this warp
@@ -216,20 +257,55 @@ def _mark(machine: LaunchState, root: int, time: int) -> None:
     machine.marked_down_to = index
 
 
+@rare
+def has_ended(warp: Warp, operation: int) -> bool:
+    """Whether a wait for the operation is ordered before this warp."""
+    machine = warp.machine
+    if warp.known[operation & 63] == -operation:
+        return True
+    if warp.acquired < operation:
+        return False
+    _mark(machine, warp.acquired, machine.facts[operation].time - 1)
+    if machine.facts[operation].mark != warp.acquired:
+        return False
+    warp.known[operation & 63] = -operation
+    return True
+
+
 def ordered_by_fences(warp: Warp, record: int) -> bool:
     machine = warp.machine
-    if not warp.acquired:
-        return False
     time = record >> TIME_SHIFT
+    if not warp.acquired or not machine.latest_facts or time >= OPERATIONS:
+        return False
     thread = thread_of(record)
+    is_read = machine.steps[record & MAX_STEPS - 1].access == Access.READ
+    key = time << 6 | thread >> 5 << 1 | is_read
+    slot = (time ^ key) & 63
+    if warp.known[slot] == key:
+        return True
     block = block_at(machine, time)
+    scope = scope_between(machine, block, warp.block.serial)
     _mark(machine, warp.acquired, time)
     index = machine.latest_facts[block]
     while index and machine.facts[index].time > time:
         fact = machine.facts[index]
         is_its_thread = (fact.warp < 0 or fact.warp == thread >> 5) and fact.lanes >> (thread & 31) & 1
-        covers = is_its_thread and fact.since <= time < fact.until
-        if covers and fact.mark == warp.acquired and (fact.scope == FenceScope.DEVICE or block == warp.block.serial):
+        covers = is_its_thread and time < fact.until and (is_read or not fact.only_reads)
+        if covers and fact.mark == warp.acquired and fact.scope >= scope:
+            if fact.lanes == ALL_LANES:
+                warp.known[slot] = key
             return True
         index = fact.earlier
     return False
+
+
+def learn(warp: Warp, step: Step, fact: int) -> None:
+    """Lets an atomic or volatile read see what was released through the cell that `find` stored."""
+    machine = warp.machine
+    warp.seen = join(machine, warp.seen, fact)
+    if step.acquires:
+        warp.acquired = join(machine, warp.acquired, fact)
+    if is_ours(warp.block, machine.facts[fact].time) or machine.space == AddressSpace.SHARED:
+        warp.seen_nearby = join(machine, warp.seen_nearby, fact)
+    if machine.space == AddressSpace.SHARED:
+        warp.acquired_in_block = machine.facts[fact].time

@@ -1,7 +1,7 @@
 """Finds accesses that may miss a store although it is ordered before them, because they reach memory by another route.
 
-The read-only cache of `ld.global.nc` need never see the launch's own stores. A bulk copy goes through the asynchronous
-proxy, which sees an ordinary store only if a `fence.proxy.async` is ordered between the two.
+The read-only cache of `ld.global.nc` need never see the launch's own stores. Bulk copies and `wgmma` go through the
+asynchronous proxy, which sees an ordinary store only if a `fence.proxy.async` is ordered between the two.
 """
 
 from kerncheck.emulator.native.memory import Array, each, sizeof, view
@@ -10,6 +10,7 @@ from kerncheck.emulator.runtime.order import block_at, ordered_by_barriers, orde
 from kerncheck.emulator.runtime.races import report
 from kerncheck.emulator.runtime.state import (
     MAX_STEPS,
+    OPERATIONS,
     THREAD_SHIFT,
     TIME_SHIFT,
     Access,
@@ -66,40 +67,47 @@ def _is_fenced_in(block: int, warp: Warp, lane: int, store: int, space: int) -> 
         if time >= entry.horizon:  # only the writer itself is known to have fenced after its store
             is_writers = entry.warp == writer >> 5 and block_at(machine, time) == block
             after_store &= is_writers << (writer & 31)
-        for fencer in each(after_store if entry.spaces >> space & 1 else 0):
+        if not entry.spaces >> space & 1:
+            after_store = 0
+        if block == warp.block.serial and entry.warp == warp.index and after_store >> lane & 1:
+            return True
+        for fencer in each(after_store):
             if _is_ordered(warp, lane, entry.time << TIME_SHIFT | entry.warp * 32 + fencer << THREAD_SHIFT):
                 return True
         index = entry.earlier
     return False
 
 
-def _check_store(warp: Warp, step: Step, lane: int, store: int, hazard: int) -> None:
+def _check_store(warp: Warp, step: Step, lane: int, store: int) -> None:
     machine = warp.machine
     space = machine.space
     oldest = warp.block.started << TIME_SHIFT if space == AddressSpace.SHARED else 1
-    if store < oldest or step.raced or machine.steps[store & MAX_STEPS - 1].access == Access.ASYNC_WRITE:
+    if store < oldest or step.raced:
         return
-    if hazard == Hazard.NO_PROXY_FENCE:
+    if step.route == Hazard.NO_PROXY_FENCE:
+        other = machine.steps[store & MAX_STEPS - 1]
+        if store >> TIME_SHIFT >= OPERATIONS or other.access == Access.ASYNC_WRITE or other.phased:
+            return
         if not _is_ordered(warp, lane, store):  # that is reported as an ordinary race
             return
         if _is_fenced_in(warp.block.serial, warp, lane, store, space):
             return
         if _is_fenced_in(block_at(machine, store >> TIME_SHIFT), warp, lane, store, space):
             return
-    report(warp, step, lane, store, hazard)
+    report(warp, step, lane, store, step.route)
 
 
 @rare
-def check_stores(warp: Warp, step: Step, lanes: int, size: int, hazard: int) -> None:
+def check_stores(warp: Warp, step: Step, lanes: int, size: int) -> None:
     """Reports a store that these lanes may miss. Their addresses lie in the stretch that `find` stored."""
     shadow = warp.machine.shadow
-    if not shadow.writes:
-        return
+    last = 0
     for lane in each(lanes):
         offset = warp.addresses[lane] + warp.machine.shift - shadow.start
         for cell in range(offset >> shadow.shift, (offset + size - 1 >> shadow.shift) + 1):
-            if shadow.writes[cell]:
-                _check_store(warp, step, lane, shadow.writes[cell], hazard)
-            if shadow.updates:
-                _check_store(warp, step, lane, shadow.updates[2 * cell], hazard)
-                _check_store(warp, step, lane, shadow.updates[2 * cell + 1], hazard)
+            if shadow.writes[cell] != last:
+                last = shadow.writes[cell]
+                _check_store(warp, step, lane, last)
+            if shadow.updates and shadow.updates[2 * cell] | shadow.updates[2 * cell + 1]:
+                _check_store(warp, step, lane, shadow.updates[2 * cell])
+                _check_store(warp, step, lane, shadow.updates[2 * cell + 1])

@@ -4,25 +4,31 @@ A cell keeps its last plain write, two reads and two atomics. Of more than two u
 lies furthest apart (other blocks, then other warps), since whatever is ordered after both is ordered after the rest.
 """
 
-from kerncheck.emulator.native.memory import U8, Array, each, lowest, view
+from kerncheck.emulator.native.memory import U8, Array, each, fill, lowest, view
 from kerncheck.emulator.native.translate import inline, rare
 from kerncheck.emulator.runtime.order import (
-    block_at,
+    block_of,
+    is_operation,
     is_ours,
     join,
+    learn,
     ordered_by_barriers,
     ordered_by_fences,
+    record_of,
+    scope_between,
     thread_of,
 )
 from kerncheck.emulator.runtime.state import (
-    IN_FLIGHT,
     MAX_STEPS,
+    OPERATIONS,
     THREAD_SHIFT,
     TIME_SHIFT,
     Access,
     AddressSpace,
+    FenceScope,
     Hazard,
     LaunchState,
+    Pause,
     Shadow,
     Status,
     Step,
@@ -50,8 +56,10 @@ def make_room(warp: Warp, step: Step, shadow: Shadow, size: int) -> None:
     elif step.strength:
         if _is_update(step) and not shadow.updates:
             shadow.updates = _new_table(machine, shadow, 2)
-        if (warp.released or warp.acquired) and not shadow.flags:
+        if (warp.released or warp.acquired or machine.operation) and not shadow.flags:
             shadow.flags = _new_table(machine, shadow, 1)
+    if step.phased and not shadow.opened:
+        shadow.opened = _new_table(machine, shadow, 1)
 
 
 def _new_table(machine: LaunchState, shadow: Shadow, width: int) -> Array[int]:
@@ -78,14 +86,29 @@ def _refine(machine: LaunchState, shadow: Shadow, shift: int) -> None:
     shadow.reads = _split(machine, shadow, shadow.reads, 2, by)
     shadow.updates = _split(machine, shadow, shadow.updates, 2, by)
     shadow.flags = _split(machine, shadow, shadow.flags, 1, by)
+    shadow.opened = _split(machine, shadow, shadow.opened, 1, by)
 
 
-def _may_overlap(step: Step, other: Step, same_block: bool) -> bool:
-    """Whether two unordered accesses are allowed: an atomic, and an atomic or volatile one. Two volatile ones race."""
-    needed = Strength.BLOCK_ATOMIC if same_block else Strength.ATOMIC
-    if not same_block and (step.strength == Strength.BLOCK_ATOMIC or other.strength == Strength.BLOCK_ATOMIC):
-        return False
-    return min(step.strength, other.strength) >= Strength.VOLATILE and max(step.strength, other.strength) >= needed
+def forget_all(shadow: Shadow) -> None:
+    cells = (shadow.size >> shadow.shift) + 1
+    _clear(shadow.writes, cells)
+    _clear(shadow.reads, 2 * cells)
+    _clear(shadow.updates, 2 * cells)
+
+
+def _clear(table: Array[int], length: int) -> None:
+    if table:
+        fill(table.at, 0, 8 * length)
+
+
+def _may_overlap(step: Step, other: Step, scope: int) -> bool:
+    """Whether two unordered accesses are allowed: an atomic, and an atomic or volatile one. Two volatile ones race.
+
+    Each atomic's scope must reach the other thread.
+    """
+    needed = Strength.BLOCK_ATOMIC + scope - FenceScope.BLOCK
+    weaker = min(step.strength, other.strength)
+    return max(step.strength, other.strength) >= needed and (weaker == Strength.VOLATILE or weaker >= needed)
 
 
 def _was_exchanged(warp: Warp, step: Step, lane: int, other: Step, record: int) -> bool:
@@ -104,7 +127,7 @@ def report(warp: Warp, step: Step, lane: int, record: int, hazard: int) -> None:
     step.raced = 1
     event = note(Status.RACE, warp, step, lane)
     event.other_step = record & MAX_STEPS - 1
-    event.other_block = block_at(warp.machine, record >> TIME_SHIFT)
+    event.other_block = block_of(warp.machine, record)
     event.other_thread = thread_of(record)
     event.cause = hazard
 
@@ -118,13 +141,15 @@ def _conflict(warp: Warp, step: Step, lane: int, record: int) -> None:
     other = machine.steps[record & MAX_STEPS - 1]
     time = record >> TIME_SHIFT
     thread = thread_of(record)
-    ours = is_ours(warp.block, time)
-    if _may_overlap(step, other, ours):
-        return
+    ours = is_ours(warp.block, time) and not is_operation(time)
+    if step.strength and other.strength:
+        scope = FenceScope.BLOCK if ours else scope_between(machine, block_of(machine, record), warp.block.serial)
+        if _may_overlap(step, other, scope):
+            return
     if ours and thread >> 5 == warp.index and _was_exchanged(warp, step, lane, other, record):
         return
     if not ordered_by_fences(warp, record):
-        report(warp, step, lane, record, Hazard.IN_FLIGHT if time == IN_FLIGHT else Hazard.UNORDERED)
+        report(warp, step, lane, record, Hazard.IN_FLIGHT if time >= OPERATIONS else Hazard.UNORDERED)
 
 
 @inline
@@ -140,10 +165,17 @@ def _distance(warp: Warp, record: int) -> int:
 
 
 @inline
+def _outlasts(warp: Warp, record: int, other: int) -> bool:
+    """Whether both are one warpgroup's operations on shared memory. Its `wgmma` end in order, so the later will do."""
+    are_operations = min(record, other) >= OPERATIONS << TIME_SHIFT and warp.machine.space == AddressSpace.SHARED
+    return are_operations and thread_of(record) >> 7 == thread_of(other) >> 7
+
+
+@inline
 def _remember(warp: Warp, lane: int, pairs: Array[int], cell: int, record: int, settled: int) -> None:
     first = pairs[2 * cell]
     second = pairs[2 * cell + 1]
-    if not _is_unordered(warp, lane, first, settled):
+    if _outlasts(warp, record, first) or not _is_unordered(warp, lane, first, settled):
         pairs[2 * cell] = record
     elif not _is_unordered(warp, lane, second, settled) or _distance(warp, first) >= _distance(warp, second):
         pairs[2 * cell + 1] = record
@@ -174,32 +206,26 @@ def _same_bytes(first: int, second: int, size: int) -> bool:
 def _pass_flag(warp: Warp, step: Step, flags: Array[int], cell: int) -> None:
     """Lets an atomic or volatile read learn what was released through the cell, and such a write release more."""
     machine = warp.machine
-    if step.observes and flags[cell]:
+    if step.observes and flags[cell] and not step.phased:
         before = warp.seen
-        warp.seen = join(machine, before, flags[cell])
-        if step.acquires:
-            warp.acquired = join(machine, warp.acquired, flags[cell])
-        if is_ours(warp.block, machine.facts[flags[cell]].time) or machine.space == AddressSpace.SHARED:
-            warp.seen_nearby = join(machine, warp.seen_nearby, flags[cell])
+        learn(warp, step, flags[cell])
         # Others that wait for this flag must see it before this warp releases more, or that would hide their races.
-        warp.pausing |= warp.seen != before and (machine.resident > 1 or machine.space == AddressSpace.SHARED)
-        if machine.space == AddressSpace.SHARED:
-            warp.acquired_in_block = machine.facts[flags[cell]].time
+        if warp.seen != before and (machine.resident > 1 or machine.space == AddressSpace.SHARED):
+            warp.pausing |= Pause.FLAG
     if step.access != Access.READ:
-        known = join(machine, warp.released, warp.acquired)
+        known = join(machine, join(machine, warp.released, warp.acquired), machine.operation if step.phased else 0)
         flags[cell] = join(machine, flags[cell], known) if step.access == Access.UPDATE else known
 
 
 @inline
 def _settled(warp: Warp) -> int:
-    """The least record that can race. In shared memory, those before the last barrier or block cannot."""
-    return warp.block.synced << TIME_SHIFT if warp.machine.space == AddressSpace.SHARED else 1
+    """The least record that can race.
 
-
-@inline
-def _record(warp: Warp, step: Step, lane: int) -> int:
-    time = IN_FLIGHT if step.access == Access.ASYNC_WRITE else warp.machine.time
-    return time << TIME_SHIFT | warp.index * 32 + lane << THREAD_SHIFT | step.index
+    In shared memory, those of an earlier block cannot. Nor, outside a cluster, can those before the last barrier.
+    """
+    if warp.machine.space != AddressSpace.SHARED:
+        return 1
+    return (warp.block.synced if warp.machine.cluster_size == 1 else warp.block.started) << TIME_SHIFT
 
 
 @inline
@@ -215,13 +241,14 @@ def _check_written(warp: Warp, step: Step, lane: int, shadow: Shadow, cell: int)
 def check_read(warp: Warp, step: Step, lane: int, host: int, size: int) -> None:
     shadow = warp.machine.shadow
     settled = _settled(warp)
+    record = record_of(warp, step, lane)
     first = host - shadow.start >> shadow.shift
     for cell in range(first, first + (size >> shadow.shift)):
         if _is_unordered(warp, lane, shadow.writes[cell], settled):
             _conflict(warp, step, lane, shadow.writes[cell])
         _check_written(warp, step, lane, shadow, cell)
         _check_pair(warp, step, lane, shadow.updates, cell, settled)
-        _remember(warp, lane, shadow.reads, cell, _record(warp, step, lane), settled)
+        _remember(warp, lane, shadow.reads, cell, record, settled)
         if step.observes:  # the atomics that it saw are ordered before whatever it does next
             _forget(shadow.updates, cell)
     if step.observes and shadow.flags:
@@ -237,13 +264,15 @@ def note_quiet_reads(warp: Warp, step: Step, lanes: int, size: int) -> int:
     shadow = machine.shadow
     if machine.space != AddressSpace.SHARED or step.strength or shadow.updates or size != 1 << shadow.shift:
         return lanes
+    if machine.operation:
+        return lanes
     writes = shadow.writes
     reads = shadow.reads
     shift = shadow.shift
     origin = machine.shift - shadow.start
     oldest = warp.block.started << TIME_SHIFT
     settled = _settled(warp)
-    record = _record(warp, step, 0)
+    record = record_of(warp, step, 0)
     own = warp.index
     others = 0
     for lane in each(lanes):
@@ -268,7 +297,7 @@ def check_write(warp: Warp, step: Step, lane: int, host: int, size: int) -> None
     """Checks and records one lane's write. Call it before the bytes change."""
     shadow = warp.machine.shadow
     settled = _settled(warp)
-    record = _record(warp, step, lane)
+    record = record_of(warp, step, lane)
     first = host - shadow.start >> shadow.shift
     for cell in range(first, first + (size >> shadow.shift)):
         repeats = False
@@ -276,6 +305,8 @@ def check_write(warp: Warp, step: Step, lane: int, host: int, size: int) -> None
             offset = cell - first << shadow.shift
             data = warp.data.at + lane * step.size + offset
             repeats = step.access != Access.UPDATE and _same_bytes(host + offset, data, 1 << shadow.shift)
+            if repeats and warp.machine.operation:  # it must be recorded, or a missing wait for it would go unseen
+                repeats = not ordered_by_fences(warp, shadow.writes[cell])
             if not repeats:
                 _conflict(warp, step, lane, shadow.writes[cell])
         _check_pair(warp, step, lane, shadow.reads, cell, settled)

@@ -12,6 +12,9 @@ MAX_OPERANDS = 32
 MAX_ACCESS = 32  # bytes that one lane moves at once
 MAX_EVENTS = 256
 BARRIERS = 16
+MAX_CLUSTER = 16
+PIECE = 16  # bytes that a bulk copy or a `wgmma` moves at once
+FACTOR_ROW = 32  # bytes along k in every `wgmma`
 NO_ONE_BARRIER = -1  # the request of lanes that disagree about their barrier
 LAST_HOME = 62  # the last bit of `Step.home`, which all later buffers share
 
@@ -21,12 +24,16 @@ WINDOW_BITS = 20
 WINDOW_ORIGIN = 1 << WINDOW_BITS - 1
 WINDOWS_A_SPACE = 400
 GENERIC = 0x7E57 << 48
+# Hopper's instructions need shared memory at the low addresses that a GPU gives it. In a kernel that has them, those
+# lie in the windows that global memory leaves free. From RANK_SHIFT up stands 0, or one more than another block's rank.
+RANK_SHIFT = 24
 
 # A record of one access is `time << TIME_SHIFT | thread << THREAD_SHIFT | step`. The time also tells the block.
 THREAD_SHIFT = 18
 TIME_SHIFT = THREAD_SHIFT + 10
 MAX_STEPS = 1 << THREAD_SHIFT
-IN_FLIGHT = (1 << 63 - TIME_SHIFT) - 1  # the time of an asynchronous copy that nobody has waited for
+IN_FLIGHT = (1 << 63 - TIME_SHIFT) - 1  # the time of a `cp.async` that nobody has waited for
+OPERATIONS = 1 << 62 - TIME_SHIFT  # an asynchronous operation's accesses have this time, plus the index of its fact
 
 TENSOR_ELEMENTS = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f32.ftz", "f64", "bf16", "tf32", "tf32.ftz")
 
@@ -65,7 +72,8 @@ class Strength(IntEnum):
     PLAIN = 0
     VOLATILE = 1
     BLOCK_ATOMIC = 2
-    ATOMIC = 3
+    CLUSTER_ATOMIC = 3
+    ATOMIC = 4
 
 
 class FenceScope(IntEnum):
@@ -73,7 +81,8 @@ class FenceScope(IntEnum):
 
     NONE = 0
     BLOCK = 1
-    DEVICE = 2
+    CLUSTER = 2
+    DEVICE = 3
 
 
 class Status(IntEnum):
@@ -88,10 +97,11 @@ class Status(IntEnum):
     MISALIGNED = 6
     DIVERGED = 7
     MISUSE = 8
-    RACE = 9
-    UNWRITTEN = 10
-    ABSENT_LANE = 11
-    UNNAMED_LANE = 12
+    STALLED = 9
+    RACE = 10
+    UNWRITTEN = 11
+    ABSENT_LANE = 12
+    UNNAMED_LANE = 13
 
 
 class Hazard(IntEnum):
@@ -101,6 +111,10 @@ class Hazard(IntEnum):
     IN_FLIGHT = 1
     READ_ONLY_CACHE = 2
     NO_PROXY_FENCE = 3
+    ACCUMULATOR_READ = 4  # this and the rest are about the registers of a `wgmma`
+    REGISTER_WRITTEN = 5
+    SHAPES_DIFFER = 6
+    NO_WGMMA_FENCE = 7
 
 
 class Misuse(IntEnum):
@@ -121,6 +135,35 @@ class Misuse(IntEnum):
     BARRIER_LANES = 12
     PART_OF_A_WARP = 13
     MATRIX_ADDRESS = 14
+    PEER_NOT_STARTED = 15
+    PEER_GONE = 16
+    LEAVES_EARLY = 17
+    CLUSTER_OVERRUN = 18
+    MAP_PLACE = 19
+    MAP_INVALID = 20
+    MAP_UNKNOWN = 21  # no misuse, but a kind of tensor map that the emulator cannot follow
+    MAP_RANK = 22
+    MAP_REDUCTION = 23
+    BOX_ADDRESS = 24
+    BOX_START = 25
+    BOX_NEGATIVE = 26
+    BARRIER_ELSEWHERE = 27
+
+
+class Pause(IntEnum):
+    """Why a warp lets others run at its next branch, as bits."""
+
+    FLAG = 1  # other blocks get their turn too
+    STALL = 2  # what it waits for can only come from its own cluster
+
+
+class End(IntEnum):
+    """The addresses that a bulk copy names."""
+
+    MAP = 0
+    SIGNAL = 1
+    SOURCE = 2
+    DESTINATION = 3
 
 
 class Wait(IntEnum):
@@ -151,6 +194,9 @@ class Step(NativeStruct):
     strength: int
     releases: int
     acquires: int
+    phased: int  # it accesses an mbarrier
+    remote: int  # it may access another block's shared memory
+    route: int  # the `Hazard` by which it may miss an earlier store, or 0
     exchanged: int  # the first shuffle or vote that takes a value computed from this read, or 0
     observes: int  # this is an atomic or volatile access, and the value that it reads is used
     home: int  # the buffers that its pointer can come from, a bit each
@@ -170,6 +216,7 @@ class Shadow(NativeStruct):
     reads: Array[int]  # two a cell
     updates: Array[int]  # two a cell: atomics
     flags: Array[int]  # the fact that was released through this cell
+    opened: Array[int]  # of an mbarrier: that fact as it was when its last phase ended
 
 
 class GlobalBuffer(NativeStruct):
@@ -181,6 +228,7 @@ class GlobalBuffer(NativeStruct):
 
 
 class Window(NativeStruct):
+    start: int  # its address in its own space
     size: int
     offset: int  # in the block's shared memory or the thread's frame; otherwise a host address
 
@@ -216,11 +264,35 @@ class AsyncCopy(NativeStruct):
     group: int
     host: int
     size: int
-    barrier: int  # the address of the mbarrier that tracks it, or 0
-    time: int  # when that began
-    due: int  # the phase that it belongs to has ended
+    operation: int  # the fact that stands for it once an mbarrier tracks it
     source: Shadow  # of the memory that it reads, or null if this is a destination
     record: int  # of that read
+
+
+class Groups(NativeStruct):
+    """Asynchronous operations that are committed in groups and end in order. Each field is a fact."""
+
+    open: int  # stands for the operations since the last commit
+    implied: int  # what else is known once those have ended
+    committed: int  # the latest group; the one before it is on its left
+
+
+class Endpoint(NativeStruct):
+    step: Step  # null if the copy has no such address
+    addresses: Annotated[Array[int], 32]
+
+
+class Transfer(NativeStruct):
+    """The operands of the bulk copy at hand, lane by lane."""
+
+    ends: Annotated[Array[Endpoint], len(End)]
+    sizes: Annotated[Array[U32], 32]
+    receivers: Annotated[Array[U32], 32]  # the blocks of a multicast, a bit each
+    coordinates: Annotated[Array[U32], 5 * 32]
+    multicast: int
+    types: int  # the elements that its reduction is defined for, a bit each
+    reading: int  # the operations that one lane's accesses belong to
+    writing: int
 
 
 class Warp(NativeStruct):
@@ -248,7 +320,10 @@ class Warp(NativeStruct):
     path_count: int
     blocked: int
     spins: int
-    pausing: int  # the warp lets others run at its next branch
+    pausing: int
+    stalled: Step  # the last wait that failed
+    stalled_lane: int
+    awaited: int  # the mbarrier's word at that wait
     request: int  # `count << 32 | number`, from the barrier at hand; a count of 0 stands for the whole block
     barrier: int  # the request of the lanes that wait at a barrier
     votes: int
@@ -268,7 +343,17 @@ class Warp(NativeStruct):
     copies: Array[AsyncCopy]
     copy_count: int
     copy_room: int
-    latest_copy: int  # where the entries of the copy that it last began start
+    tracked: int  # the latest of those that it has handed to an mbarrier
+    arrived: int  # the lanes that have arrived at the cluster's barrier, in its present phase
+    admitted: int  # those whose phase has ended, and that have yet to wait for it
+    registers: int  # a thread, as `setmaxnreg` last set them
+    commits: int  # of `wgmma` groups
+    waited: int  # how many of those have been waited for
+    wgmma_fences: int
+    is_fenced: int  # one of those came after the last wait
+    tags: Array[int]  # what last happened to each register that a `wgmma` may use
+    known: Annotated[Array[int], 64]  # a cache of accesses that facts order before this warp
+    bulk_groups: Annotated[Array[Groups], 64]  # for each lane, the reads and the writes of its bulk stores
 
 
 class Barrier(NativeStruct):
@@ -287,9 +372,18 @@ class Barrier(NativeStruct):
     clocks: Annotated[Array[int], 32]
 
 
+class Warpgroup(NativeStruct):
+    products: Annotated[Array[Groups], 1]
+    arrived: int  # the warps that have committed the open group, a bit each
+    commits: int
+
+
 class Block(NativeStruct):
     machine: LaunchState
+    cluster: Cluster
     serial: int
+    rank: int
+    place: Annotated[Array[int], 3]  # in its cluster
     ids: Annotated[Array[int], 3]
     warps: Annotated[Array[int], 32]
     live: int
@@ -302,6 +396,22 @@ class Block(NativeStruct):
     resumed: int
     synced: int
     barriers: Annotated[Array[Barrier], BARRIERS]
+    warpgroups: Annotated[Array[Warpgroup], 8]
+    knows_peers: int  # it has passed the cluster's barrier, so the other blocks have started
+    visits: Array[int]  # the latest access to its shared memory by each warp of the cluster
+
+
+class Cluster(NativeStruct):
+    """Blocks that start together. Where a launch has no clusters, each block is one."""
+
+    blocks: Annotated[Array[int], MAX_CLUSTER]
+    ids: Annotated[Array[int], 3]
+    live: int  # how many of its blocks
+    turn: int
+    gives_way: int  # a warp may be waiting for another cluster
+    idle: int  # rounds since anything happened that a stalled warp could be waiting for
+    arrivals: int  # the fact that its barrier has gathered in this phase
+    opened: int  # and in the last
 
 
 class Fact(NativeStruct):
@@ -314,9 +424,9 @@ class Fact(NativeStruct):
     earlier: int  # the same block's previous fact
     warp: int  # or -1 for all
     lanes: int
-    since: int
     until: int
     scope: int
+    only_reads: int
 
 
 class ProxyFence(NativeStruct):
@@ -353,6 +463,12 @@ class LaunchState(NativeStruct):
     quiet: int
     grid: Annotated[Array[int], 3]
     shape: Annotated[Array[int], 3]
+    cluster_shape: Annotated[Array[int], 3]
+    cluster_grid: Annotated[Array[int], 3]
+    cluster_size: int
+    has_clusters: int
+    registers: int  # a thread, at the start
+    tag_count: int
     threads: int
     warp_count: int
     warp_size: int
@@ -362,10 +478,13 @@ class LaunchState(NativeStruct):
     shared_size: int
     frame_size: int
     windows: Array[Window]
+    packed_windows: int  # how many shared variables lie at a GPU's own addresses
     buffers: Array[GlobalBuffer]
     buffer_count: int
     shadowed: int  # the buffers that have a shadow, a bit each
-    read_only: int  # the access at hand goes through the read-only cache
+    operation: int  # the asynchronous one that makes the access at hand, or 0
+    transfer: Transfer
+    factors: int  # of the `wgmma` at hand: this warp's 16 rows of A, then each column of B
     poisons: Array[int]
     poison_count: int
     # Where the last access landed: its bounds, and how to get from an address to the host's.
@@ -374,11 +493,14 @@ class LaunchState(NativeStruct):
     shift: int
     space: int
     shadow: Shadow
+    peer: Block  # whose shared memory it is, or null if no other block's
     # The schedule.
     block_count: int
+    cluster_count: int
     block_order: Array[int]
     order_length: int
     warp_order: Annotated[Array[int], 32]
+    rank_order: Annotated[Array[int], MAX_CLUSTER]
     lane_order: int
     slots: Array[int]
     capacity: int
@@ -397,6 +519,7 @@ class LaunchState(NativeStruct):
     facts: Array[Fact]
     fact_count: int
     fact_room: int
+    has_operations: int
     latest_facts: Array[int]
     proxy_fences: Array[ProxyFence]
     proxy_fence_count: int

@@ -1,8 +1,23 @@
-"""Memory that lasts as long as the launch, and events for Python to put into words."""
+"""What all parts of the runtime need: memory that lasts for the launch, and events for Python to put into words."""
 
 from kerncheck.emulator.native.memory import Array, calloc, copy, free, lowest, view
 from kerncheck.emulator.native.translate import rare
-from kerncheck.emulator.runtime.state import MAX_EVENTS, Event, LaunchState, Status, Step, Warp
+from kerncheck.emulator.runtime.state import MAX_EVENTS, Block, Cluster, Event, LaunchState, Pause, Status, Step, Warp
+
+
+def warp_of(block: Block, index: int) -> Warp:
+    return view(Warp, block.warps[index])
+
+
+def block_of_rank(cluster: Cluster, rank: int) -> Block:
+    return view(Block, cluster.blocks[rank])
+
+
+def stall(warp: Warp, step: Step, lane: int) -> None:
+    """Lets the rest of the cluster run before the warp tries a wait again."""
+    warp.pausing |= Pause.STALL
+    warp.stalled = step
+    warp.stalled_lane = lane
 
 
 @rare

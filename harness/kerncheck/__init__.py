@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from kerncheck.api.checking import check
     from kerncheck.api.keys import CaseKeys, Input, Output, Range
     from kerncheck.api.outcomes import CheckFailed, CheckSkipped
+    from kerncheck.backends.tensor_maps import TensorMap, tensor_map
     from kerncheck.capturing.capture import Capture, CaptureWarning, Culprit, capture
     from kerncheck.errors import KerncheckError
     from kerncheck.kinds import Kind
@@ -31,10 +32,12 @@ __all__ = [
     "Range",
     "ResultFrames",
     "StoredFinding",
+    "TensorMap",
     "capture",
     "check",
     "cuda_type",
     "load",
+    "tensor_map",
 ]
 __version__ = "0.1.0.dev0"
 
@@ -42,6 +45,7 @@ _EXPORTS = {
     "api.checking": ("check",),
     "api.keys": ("CaseKeys", "Input", "Output", "Range"),
     "api.outcomes": ("CheckFailed", "CheckSkipped"),
+    "backends.tensor_maps": ("TensorMap", "tensor_map"),
     "capturing.capture": ("Capture", "CaptureWarning", "Culprit", "capture"),
     "errors": ("KerncheckError",),
     "kinds": ("Kind",),

@@ -1,9 +1,18 @@
 """A launch as a back end receives it, and what a back end can say about one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kerncheck.compile.kernel import Geometry, Kernel
+from kerncheck.compile.options import split_arch
 from kerncheck.kinds import Kind
+
+# The bytes of each type of a tensor map's elements, in the order of `CUtensorMapDataType`.
+ELEMENT_SIZES = {
+    **{"u8": 1, "u16": 2, "u32": 4, "s32": 4, "u64": 8, "s64": 8},
+    **{"f16": 2, "f32": 4, "f64": 8, "bf16": 2, "f32.ftz": 4, "tf32": 4, "tf32.ftz": 4},
+}
+SWIZZLES = (0, 32, 64, 128)  # bytes, in the order of `CUtensorMapSwizzle`
 
 
 @dataclass(frozen=True)
@@ -31,13 +40,39 @@ class TiledTensor:
     """The arguments of `cuTensorMapEncodeTiled`. Dimensions are innermost first, as the driver takes them."""
 
     address: int
-    element: str  # u8, u16, u32, s32, u64, s64, f16, f32, f64, bf16, f32.ftz, tf32 or tf32.ftz
+    element: str  # one of ELEMENT_SIZES
     sizes: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes, of all dimensions but the innermost
     box: tuple[int, ...]
     steps: tuple[int, ...]  # between the elements that a copy takes
     swizzle: int = 0  # 0, 32, 64 or 128 bytes
     fills_nan: bool = False
+
+    def problems(self, arch: str) -> list[str]:
+        """Each rule of `cuTensorMapEncodeTiled` that this breaks. The words suit either order of dimensions."""
+        if split_arch(arch)[0] < 90:
+            return [f"tensor maps need sm_90 or later, not {arch}"]
+        if not 1 <= len(self.sizes) <= 5:
+            return [f"it has {len(self.sizes)} dimensions, and must have 1 to 5"]
+        found = [f"its address is {self.address % 16} bytes past a multiple of 16"] if self.address % 16 else []
+        for what, values, most in (("size", self.sizes, 2**32), ("box size", self.box, 256), ("step", self.steps, 8)):
+            found += [f"a {what} is {each:,}, and must be 1 to {most:,}" for each in values if not 1 <= each <= most]
+        # The manual also has each stride span the dimension before it, but CUTLASS passes them in any order.
+        found += [
+            f"a stride is {each:,} bytes, and must be a multiple of 16 from 0 to below 2**40"
+            for each in self.strides
+            if each % 16 or not 0 <= each < 2**40
+        ]
+        row = self.box[0] * ELEMENT_SIZES[self.element]
+        if row % 16:
+            found.append(f"the box's innermost size is {row:,} bytes, and must be a multiple of 16")
+        if self.swizzle not in SWIZZLES:
+            found.append(f"the swizzle is {self.swizzle}, and must be 0, 32, 64 or 128 bytes")
+        elif 0 < self.swizzle < row:
+            found.append(f"the box's innermost size is {row:,} bytes, and must be at most the swizzle's {self.swizzle}")
+        if self.fills_nan and self.element[0] in "us":
+            found.append(f"only floating types can be filled with NaN, and its elements are {self.element}")
+        return list(dict.fromkeys(found))
 
 
 @dataclass(frozen=True)
@@ -58,3 +93,11 @@ class KernelError(RuntimeError):
 
     def __str__(self) -> str:
         return self.observation.message
+
+
+class TensorMapError(KernelError):
+    """The driver refuses a tensor map. A launcher may go on without one, so this is a finding only if it escapes."""
+
+    def __init__(self, problems: Sequence[str], subject: str = "a tensor map") -> None:
+        super().__init__(Kind.LAUNCH, f"{subject} is refused: {'; '.join(problems)}")
+        self.args, self.problems = (problems, subject), problems

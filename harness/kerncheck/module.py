@@ -12,6 +12,7 @@ import torch
 
 from kerncheck.backends.base import Backend, Request
 from kerncheck.backends.select import backend_for
+from kerncheck.backends.tensor_maps import TensorMap
 from kerncheck.compile import overlay
 from kerncheck.compile.arguments import Pointer, plain_layout
 from kerncheck.compile.build import build
@@ -53,6 +54,7 @@ class Module:
         *args: object,
         shared: int = 0,
         cooperative: bool = False,
+        cluster: int | Sequence[int] | None = None,
     ) -> None:
         """Launches `kernel`, such as `"softmax<float>"`. A tensor is a pointer, and None a null one.
 
@@ -60,17 +62,20 @@ class Module:
         """
         sizes = as_dim3(grid), as_dim3(block), operator.index(shared)
         key = None
-        if Backend.watching is None and not interceptors and not cooperative:
+        if Backend.watching is None and not interceptors and not cooperative and cluster is None:
             key = (self.source, kernel, sizes[2], *map(type, args))
             if (shortcut := _shortcuts.get(key)) and shortcut.launch(*sizes, args):
                 return
 
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        tensors += [arg.tensor for arg in args if isinstance(arg, TensorMap)]
         values = [Pointer(arg.data_ptr()) if isinstance(arg, torch.Tensor) else arg for arg in args]
         backend = _backend_of(kernel, tensors)
-        request = Request(self.source, kernel, Geometry(*sizes, cooperative), values, tensors)
+        geometry = Geometry(*sizes, cooperative, None if cluster is None else as_dim3(cluster))
+        request = Request(self.source, kernel, geometry, values, tensors)
         if last := interceptors[-1:]:
             options: dict[str, object] = {"shared": shared, "cooperative": cooperative}
+            options |= {} if cluster is None else {"cluster": geometry.cluster}
             last[0](self, kernel, (grid, block, *args), options, partial(backend.launch, request))
         else:
             backend.launch(request)
@@ -94,7 +99,7 @@ def as_dim3(size: int | Sequence[int]) -> Dim3:
         return size[0], size[1], size[2] if len(size) == 3 else 1
     sizes: list[Any] = list(size) if isinstance(size, Iterable) and not hasattr(size, "__index__") else [size]
     if not 1 <= len(sizes) <= 3 or not all(hasattr(each, "__index__") for each in sizes):
-        raise ArgumentError(f"a grid or block is one to three integers, not {size!r}")
+        raise ArgumentError(f"a grid, block or cluster is one to three integers, not {size!r}")
     x, y, z, *_ = *map(operator.index, sizes), 1, 1
     return x, y, z
 

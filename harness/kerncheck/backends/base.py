@@ -9,13 +9,14 @@ from typing import Any, ClassVar, NamedTuple, NoReturn
 import torch
 
 from kerncheck.backends.conditions import Conditions
+from kerncheck.backends.supplied import supply
 from kerncheck.compile.arguments import narrowed, pack
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.compile.limits import limits_of
 from kerncheck.errors import ArgumentError, CompileError, KerncheckError, Location
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Launch, Observation, Region
+from kerncheck.launch import KernelError, Launch, Observation, Region, TensorMapError, TiledTensor
 
 
 class Request(NamedTuple):
@@ -85,9 +86,19 @@ class Backend(ABC):
     def _prepare(self, request: Request) -> Launch:
         try:
             kernel = build(request.source, request.name, self.arch)
-            return Launch(kernel, request.geometry, pack(kernel, request.arguments))
+            supplied = supply(kernel, request.arguments)
+            if self.trial is not None:
+                self.trial.narrowed |= supplied.narrowed
+                self.trial.notes += [note for note in supplied.notes if note not in self.trial.notes]
+            return Launch(kernel, request.geometry, pack(kernel, supplied.arguments))
         except (ArgumentError, CompileError) as error:
             raise type(error)(error.cause, error.where or request.where) from None
+
+    def tensor_map(self, tensor: TiledTensor) -> bytes:
+        """The 128 bytes that this back end's kernels read. Raises TensorMapError if the driver would refuse them."""
+        if problems := tensor.problems(self.arch):
+            raise TensorMapError(problems)
+        return self._encode(tensor)
 
     @contextmanager
     def watch(self, conditions: Conditions) -> Iterator[Trial]:
@@ -115,6 +126,9 @@ class Backend(ABC):
         """The device and its software, for the results."""
 
     @abstractmethod
+    def _encode(self, tensor: TiledTensor) -> bytes: ...
+
+    @abstractmethod
     def _launch(self, launch: Launch, tensors: Sequence[torch.Tensor], trial: Trial | None) -> None: ...
 
     @abstractmethod
@@ -140,6 +154,12 @@ class Planner(Backend):
 
     def launch(self, *requests: Request) -> None:
         self.requests += requests
+
+    def tensor_map(self, tensor: TiledTensor) -> bytes:
+        return self._encode(tensor)  # never refused, so that the launch that takes it is audited
+
+    def _encode(self, tensor: TiledTensor) -> bytes:
+        return bytes(128)
 
     def allocate(self, name: str, size: int, fill: int) -> torch.UntypedStorage:
         return torch.UntypedStorage(size, device=self.device)

@@ -4,8 +4,9 @@ import builtins
 import itertools
 import math
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
+from kerncheck.case.arguments import Argument, Cxx, MapSpec, parts
 from kerncheck.case.code import MODULES
 from kerncheck.case.expectations import PRECISION_WORDS
 from kerncheck.case.expressions import Expr, Value, placeholders, unknown_name
@@ -147,26 +148,27 @@ def _check_code(case: Case, code: Code, visible: Collection[str]) -> None:
 
 
 def _check_launches(case: Case, target: CudaTarget, values: Collection[str]) -> None:
-    tensors = {*case.inputs, *case.outputs, *case.workspace}
     for option in target.options:
         _require_names(case, placeholders(option), values, case.locate(f"{target.where.key}.options"))
     for launch in target.launches:
         _require_names(case, placeholders(launch.kernel), values, case.locate(f"{launch.where.key}.kernel"))
-        members = [member for argument in launch.args for member in _members(argument, is_pointer=False)]
-        sizes = filter(None, (*launch.grid, *launch.block, launch.shared, launch.when))
-        for expression in (*sizes, *(member for member, _ in members)):
-            _require_names(case, expression.names, [*values, *tensors, "sm_count"], expression.where)
-        for member, is_pointer in members:
-            if is_pointer and not member.names & tensors and member.text not in ("None", "nullptr"):
+        _check_arguments(case, filter(None, (*launch.sizes, launch.when, *launch.args)), values)
+
+
+def _check_arguments(case: Case, arguments: Iterable[Argument], values: Collection[str]) -> None:
+    tensors = {*case.inputs, *case.outputs, *case.workspace}
+    everything = [part for argument in arguments for part in parts(argument)]
+    for part in everything:
+        if isinstance(part, Expr):
+            _require_names(case, part.names, [*values, *tensors, "sm_count"], part.where)
+        elif isinstance(part, Cxx):
+            _require_names(case, part.names, values, part.where)
+    for part in everything:
+        if isinstance(part, MapSpec) and not part.tensor.names & tensors:
+            raise CaseError(f"`{part.tensor.text}` is not a tensor", part.tensor.where)
+        for member in (field.value for field in part.fields if field.dtype is None) if isinstance(part, Struct) else ():
+            if isinstance(member, Expr) and not member.names & tensors and member.text not in ("None", "nullptr"):
                 raise CaseError(f"a scalar in a struct needs its type, such as {{int32: {member.text}}}", member.where)
-
-
-def _members(argument: Expr | Struct, *, is_pointer: bool) -> Iterator[tuple[Expr, bool]]:
-    if isinstance(argument, Expr):
-        yield argument, is_pointer
-    else:
-        for field in argument.fields:
-            yield from _members(field.value, is_pointer=field.dtype is None)
 
 
 def _require(name: str, known: Collection[str], what: str, where: Location) -> None:

@@ -31,12 +31,22 @@ _filters = threading.Lock()  # two threads in `catch_warnings` could leave all w
 _PLACEHOLDER = re.compile(r"\{\s*([^\W\d]\w*)\s*\}")
 
 
+@dataclass(frozen=True)
+class Offset:
+    """A pointer into a tensor: `x + 32`."""
+
+    tensor: Any
+    elements: int
+
+
 def is_constant(name: str) -> bool:
     """Whether the name means something where no param shadows it."""
     return name in _WORDS or DType.parse(name) is not None
 
 
 def _describe(value: object) -> str:
+    if isinstance(value, Offset):
+        return "a pointer"
     if hasattr(value, "stride"):
         return "a tensor"
     return str(value) if isinstance(value, DType) else repr(value)
@@ -59,6 +69,16 @@ def _whole(value: Any) -> int:
     if _number(value) != int(value):
         raise ValueError(f"{value} is not a whole number")
     return int(value)
+
+
+def _arithmetic(binary: Callable[[Any, Any], Any], left: Any, right: Any) -> Any:
+    if not (isinstance(left, int | float) and isinstance(right, int | float)):
+        if binary is operator.add and isinstance(left, int | float):
+            left, right = right, left
+        start = Offset(left, 0) if hasattr(left, "stride") else left
+        if isinstance(start, Offset) and binary in (operator.add, operator.sub):
+            return Offset(start.tensor, binary(start.elements, _whole(right)))
+    return _number(binary(_number(left), _number(right)))
 
 
 def _power(base: Any, exponent: Any) -> Any:
@@ -144,7 +164,7 @@ class _EvaluatorBuilder:
                 raise ValueError("write a power as 2**20, not with ^")
             case ast.BinOp() if type(node.op) in _BINARY:
                 binary, left, right = _BINARY[type(node.op)], self.build(node.left), self.build(node.right)
-                return lambda scope: _number(binary(_number(left(scope)), _number(right(scope))))
+                return lambda scope: _arithmetic(binary, left(scope), right(scope))
             case ast.UnaryOp():
                 unary, operand = _UNARY[type(node.op)], self.build(node.operand)
                 return lambda scope: unary(operand(scope))

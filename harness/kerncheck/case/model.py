@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 import pydantic
 
 from kerncheck.case import expectations
+from kerncheck.case.arguments import Field, Struct
 from kerncheck.case.code import Code, Function
 from kerncheck.case.documents import Written
 from kerncheck.case.expectations import EVERY_OUTPUT, PRECISION_WORDS, Edit, Fault, Known, Precision, Tolerance
@@ -18,7 +19,7 @@ from kerncheck.case.nodes import Node
 from kerncheck.case.params import PARAM, Choices, RangeParam
 from kerncheck.case.project import ARCHS, DEFAULT_ARCHS
 from kerncheck.case.syntax import EXPRESSION, FLAG, NAME, NAMES, PROSE, TEXT, Model, Syntax, listed, named
-from kerncheck.case.targets import REFERENCE, TARGET, CudaTarget, Field, LaunchSpec, Struct, Target
+from kerncheck.case.targets import REFERENCE, TARGET, CudaTarget, LaunchSpec, Target
 from kerncheck.case.tensors import BOUNDS, INPUT, LAYOUTS, Buffer, Input, Layout, Regime
 from kerncheck.dtypes import DType
 from kerncheck.errors import KerncheckError, Location

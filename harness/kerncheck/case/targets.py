@@ -6,73 +6,23 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, cast
 
-import pydantic
-
+from kerncheck.case.arguments import ARGUMENTS, SIZE, Argument, Size
 from kerncheck.case.code import CODE, FUNCTION, Code, Function
 from kerncheck.case.expressions import Expr
 from kerncheck.case.nodes import Node
 from kerncheck.case.project import COMPILER, OPTIONS
-from kerncheck.case.syntax import EXPRESSION, FILE, FLAG, NAME, Model, Syntax, any_of, listed
+from kerncheck.case.syntax import EXPRESSION, FILE, FLAG, NAME, Model, Syntax, listed
 from kerncheck.case.tensors import SIZES
 from kerncheck.compile.kernel import Compiler
-from kerncheck.dtypes import SPELLINGS, DType
-from kerncheck.errors import Location, suggestion
+from kerncheck.errors import Location
 
 CUDA_FORMS = ("cuda", "ptx", "cubin")
 PYTHON_FORMS = ("python", "expr")
-_LONGEST_ARRAY = 32_764  # the bytes that all of a kernel's parameters may have
 
 
-class Field(Model):
-    """A struct's member. Without a dtype it is a pointer or a nested struct."""
-
-    dtype: DType | None
-    value: "Expr | Struct"
-
-
-def _read_members(node: Node) -> tuple[Field, ...]:
-    if not node.is_list:
-        raise node.error("a struct is a list of members: {struct: [{int32: rows}, x]}")
-    return tuple(map(_read_member, node.items()))
-
-
-_MEMBERS = Syntax(_read_members, {"type": "array", "items": any_of(EXPRESSION.schema, {"type": "object"})})
-
-
-class Struct(Model):
-    fields: Annotated[tuple[Field, ...], _MEMBERS, "In C layout: [x, {int32: rows}, {pointer: [y], length: 4}]."] = (
-        pydantic.Field(validation_alias="struct")
-    )
-
-
-def _read_argument(node: Node) -> Expr | Struct:
-    if not node.is_mapping:
-        return node.expression()
-    if any(DType.parse(key) for key in node.entries()):
-        raise node.error("a scalar takes its type from the kernel's signature, so give its value alone")
-    return Struct.read(node)
-
-
-def _read_member(node: Node) -> Field:
-    if not node.is_mapping or "struct" in node.entries():
-        return Field(dtype=None, value=_read_argument(node))
-    entries = node.entries()
-    length = entries.pop("length", None)
-    if len(entries) != 1:
-        raise node.error("a member is one type and its value, such as {int32: rows}")
-    ((spelling, value),) = entries.items()
-    if (dtype := DType.parse(spelling)) is None and spelling != "pointer":
-        raise node.error(f"unknown dtype {spelling!r}.{suggestion(spelling, [*SPELLINGS, 'pointer'])}")
-    fields = [Field(dtype=dtype, value=item.expression()) for item in value.items()]
-    count, least = len(fields) if length is None else length.integer(), max(len(fields), 1)
-    if not least <= count <= _LONGEST_ARRAY:
-        raise node.error(f"this array's `length` must be from {least} to {_LONGEST_ARRAY:,}, not {count}")
-    fields += [Field(dtype=dtype, value=Expr("0" if dtype else "None", node.where))] * (count - len(fields))
-    return fields[0] if count == 1 else Field(dtype=None, value=Struct(fields=tuple(fields)))  # laid out alike
-
-
-def _read_dimensions(node: Node) -> tuple[Expr, ...]:
-    sizes: tuple[Expr, ...] = SIZES.read(node)
+def _read_dimensions(node: Node) -> tuple[Size, ...]:
+    is_supplied = any(item.is_mapping for item in node.items())
+    sizes: tuple[Size, ...] = (listed(SIZE) if is_supplied else SIZES).read(node)
     if not 1 <= len(sizes) <= 3:
         raise node.error(f"expected one to three sizes, found {len(sizes)}")
     return sizes
@@ -86,21 +36,25 @@ def _read_kernel(node: Node) -> str:
 
 
 _KERNEL = Syntax(_read_kernel, NAME.schema)
-_DIMENSIONS = Syntax(_read_dimensions, SIZES.schema)
-_ARGUMENTS = listed(Syntax(_read_argument, any_of(EXPRESSION.schema, Struct)))
+_DIMENSIONS = Syntax(_read_dimensions, listed(SIZE).schema)
 
 
 class LaunchSpec(Model):
     """One launch. Among its `args`, a tensor is an Expr that names it, and null is one that gives None."""
 
     kernel: Annotated[str, _KERNEL, "Its C++ name. `{name}` is replaced by that param, as C++ spells it."]
-    grid: Annotated[tuple[Expr, ...], _DIMENSIONS, "One to three sizes."]
-    block: Annotated[tuple[Expr, ...], _DIMENSIONS, "One to three sizes."]
-    shared: Annotated[Expr, replace(EXPRESSION, default="0"), "Bytes of dynamic shared memory. Default: 0."]
+    grid: Annotated[tuple[Size, ...], _DIMENSIONS, "One to three sizes."]
+    block: Annotated[tuple[Size, ...], _DIMENSIONS, "One to three sizes."]
+    cluster: Annotated[tuple[Size, ...], _DIMENSIONS, "Blocks in a cluster. Default: the kernel's own, or none."] = ()
+    shared: Annotated[Size, replace(SIZE, default="0"), "Bytes of dynamic shared memory. Default: 0."]
     cooperative: Annotated[bool, FLAG, "`true` makes a cooperative launch."] = False
-    args: Annotated[tuple[Expr | Struct, ...], _ARGUMENTS, "Tensors, expressions, null and structs."] = ()
+    args: Annotated[tuple[Argument, ...], ARGUMENTS, "One for each of the kernel's parameters."] = ()
     when: Annotated[Expr | None, EXPRESSION, "The launch is left out where this is false."] = None
     where: Location
+
+    @property
+    def sizes(self) -> tuple[Size, ...]:
+        return (*self.grid, *self.block, *self.cluster, self.shared)
 
 
 class CudaTarget(Model):

@@ -56,7 +56,7 @@ def audit_examples(
 def uses_sm_count(case: Case) -> bool:
     """Whether a launch that is written in the case depends on the number of multiprocessors."""
     launches = case.target.launches if isinstance(case.target, CudaTarget) else ()
-    sizes = [size for spec in launches for size in (*spec.grid, *spec.block, spec.shared, spec.when) if size]
+    sizes = [size for spec in launches for size in (*spec.sizes, spec.when) if size]
     return any("sm_count" in size.names for size in sizes)
 
 

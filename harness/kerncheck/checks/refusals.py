@@ -28,9 +28,10 @@ def attempt_allowing_refusal(exam: Examination, runner: Runner, conditions: Cond
     The target may not refuse an upstream gradient: autograd chooses that layout, and no caller does.
     """
     execution = exam.attempt(conditions, runner)
-    error, is_target = execution.error, runner is exam.subject.target
+    error, is_target = execution.error or execution.refusal, runner is exam.subject.target
     plain = with_named_layouts_only(exam.stimulus, keep_upstream=is_target)
-    if not (error and error.is_deliberate) or execution.trial.observations or plain.example == exam.stimulus.example:
+    seen = execution.trial.observations[: -1 if execution.refusal else None]
+    if not (error and error.is_deliberate) or seen or plain.example == exam.stimulus.example:
         return execution
     if is_target:
         drawn = exam.stimulus.example.layout

@@ -39,14 +39,39 @@ class Typed:
     value: bool | int | float
 
 
+class MapBytes(bytes):
+    """An encoded tensor map."""
+
+
 @dataclass(frozen=True, slots=True)
 class StructValue:
     """A struct, passed by value in C layout."""
 
-    fields: tuple[Pointer | Typed | StructValue | None, ...]
+    fields: tuple[Pointer | Typed | StructValue | MapBytes | None, ...]
 
 
-Argument: TypeAlias = Pointer | Typed | StructValue | bool | int | float | bytes | None
+@dataclass(frozen=True, slots=True)
+class CxxValue:
+    """A C++ expression."""
+
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class NamedValue:
+    """A struct's members by name."""
+
+    members: tuple[tuple[str, Argument | ArrayValue], ...]
+
+
+@dataclass(frozen=True, slots=True)
+class ArrayValue:
+    """The first elements of an array in a NamedValue."""
+
+    items: tuple[Argument | ArrayValue, ...]
+
+
+Argument: TypeAlias = Pointer | Typed | StructValue | NamedValue | CxxValue | bool | int | float | bytes | None
 
 
 class _MisfitError(Exception):
@@ -162,6 +187,32 @@ def pack(kernel: Kernel, values: Sequence[Argument]) -> tuple[bytes, ...]:
     return tuple(packed)
 
 
+def pack_member(subject: str, member: Parameter, value: Argument) -> bytes:
+    """The bytes of one member of a struct. `subject` starts the error."""
+    try:
+        return _pack(member, value)
+    except _MisfitError as error:
+        raise ArgumentError(
+            f"{subject} must be {_describe_parameter(member)}, but {_describe(value)} {error}"
+        ) from None
+
+
+def bytes_given(parameter: Parameter, value: StructValue) -> bytes:
+    """The parameter with zeros where `value` has padding, and only there. It is empty if the value does not fit."""
+
+    def ones(field: Any) -> Any:
+        if isinstance(field, StructValue):
+            return StructValue(tuple(map(ones, field.fields)) or (Typed(DType.UINT8, 1),))
+        if isinstance(field, Typed):
+            return Typed(DType(f"int{8 * field.dtype.size}"), -1)
+        return MapBytes(b"\xff" * len(field)) if isinstance(field, MapBytes) else Pointer(2**64 - 1)
+
+    try:
+        return _pack(parameter, ones(value))
+    except _MisfitError:
+        return b""
+
+
 def plain_layout(kernel: Kernel, values: Sequence[Argument]) -> struct.Struct | None:
     """A layout that packs, in one call, any arguments of the same Python types. None if one needs converting.
 
@@ -183,12 +234,18 @@ def narrowed(kernel: Kernel, values: Sequence[Argument]) -> dict[float, float]:
     """Each float among `values` that reaches the kernel rounded, with what the kernel gets. `pack` must accept them."""
     changed: dict[float, float] = {}
     for parameter, argument in zip(kernel.parameters, values, strict=True):
-        if not isinstance(argument, (float, Typed, StructValue)):
-            continue
-        for dtype, value in _numbers(argument, _type_for_float(parameter)):
-            finite = dtype and dtype.is_floating and isinstance(value, float) and math.isfinite(value)
-            if dtype and finite and (received := rounded(dtype, value)) != value:
-                changed.setdefault(float(value), received)
+        if isinstance(argument, (float, Typed, StructValue)):
+            changed = rounded_floats(parameter, argument) | changed
+    return changed
+
+
+def rounded_floats(parameter: Parameter, argument: Argument) -> dict[float, float]:
+    """What `narrowed` gives for one parameter or member."""
+    changed: dict[float, float] = {}
+    for dtype, value in _numbers(argument, _type_for_float(parameter)):
+        finite = dtype and dtype.is_floating and isinstance(value, float) and math.isfinite(value)
+        if dtype and finite and (received := rounded(dtype, value)) != value:
+            changed.setdefault(float(value), received)
     return changed
 
 
@@ -216,6 +273,8 @@ def _packer(parameter: Parameter) -> _Packer:
 
 def _pack(parameter: Parameter, value: Argument) -> bytes:
     kind, size = parameter.kind, parameter.size
+    if isinstance(value, MapBytes) and kind == "pointer":
+        raise _MisfitError("is passed by value: add `in_memory: true` in a case, or `.to_tensor()` in Python")
     if isinstance(value, bytes):
         content = value
     elif value is None or isinstance(value, Pointer):
@@ -227,7 +286,7 @@ def _pack(parameter: Parameter, value: Argument) -> bytes:
     elif isinstance(value, StructValue):
         if kind == "scalar":
             raise _MisfitError("is not a number")
-        content = _padded(_field(value)[0], parameter.align)
+        content = _padded(_field(value, parameter.align)[0], parameter.align)
     elif isinstance(value, Typed):
         if kind == "scalar" and value.dtype is not parameter.dtype:
             raise _MisfitError("has another type")
@@ -252,8 +311,10 @@ def _plain_number(parameter: Parameter, value: int | float) -> bytes:
     raise _MisfitError("needs a stated type: write {struct: [{float16: x}, ...]}")
 
 
-def _field(value: object) -> tuple[bytes, int]:
-    """The bytes and the alignment of a struct's field."""
+def _field(value: object, outermost: int = 1) -> tuple[bytes, int]:
+    """The bytes and the alignment of a struct's field. `outermost` is the alignment of the parameter that holds it."""
+    if isinstance(value, MapBytes):  # CUDA 12 aligns a CUtensorMap to 64 bytes, and CUDA 13 to 128
+        return value, 128 if outermost >= 128 else 64
     if value is None or isinstance(value, Pointer):
         return (_NULL if value is None else value.address.to_bytes(8, "little")), 8
     if isinstance(value, Typed):
@@ -263,7 +324,7 @@ def _field(value: object) -> tuple[bytes, int]:
     content, widest = b"", 1
     for position, field in enumerate(value.fields, start=1):
         try:
-            piece, align = _field(field)
+            piece, align = _field(field, outermost)
         except _MisfitError as error:
             raise _MisfitError(f"has as field {position} {_describe(field)}, which {error}") from None
         content, widest = _padded(content, align) + piece, max(widest, align)
@@ -286,5 +347,7 @@ def _describe_parameter(parameter: Parameter) -> str:
 def _describe(value: object) -> str:
     if isinstance(value, Typed):
         return f"the {value.dtype} {value.value}"
+    if isinstance(value, MapBytes):
+        return "the tensor map"
     nouns = {Pointer: "a tensor", type(None): "null", StructValue: "the struct", bytes: "the byte string"}
     return nouns.get(type(value)) or f"the {type(value).__name__} {value!s:.60}"

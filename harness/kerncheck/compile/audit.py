@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from kerncheck.compile import limits
+from kerncheck.compile import clusters, limits
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Geometry, Kernel, Source
 from kerncheck.compile.options import parse_options, split_arch
@@ -78,7 +78,9 @@ def audit(
         if oldest is None:
             raise errors[-1]
         for arch, outcome in outcomes.items():
-            if isinstance(outcome, Kernel):
+            if not named and any(clusters.lacks_clusters(arch, geometry) for geometry in plan):
+                unaudited.append(f"{name} on {arch}: it is launched in clusters, which that architecture lacks")
+            elif isinstance(outcome, Kernel):
                 rows.append(_row(outcome, plan))
                 violations += _first_violation(outcome, plan)
             elif isinstance(outcome, SharedMemoryError):

@@ -57,6 +57,7 @@ def assemble(ptx: str, arch: str) -> Path:
 
 def _from_source(source: Source, name: str, arch: str) -> Kernel:
     unit = Unit(source.path, parse_options(source))
+    unit.texts[unit.main] += source.appended
     compiler = nvcc.stamp(unit) if source.compiler == "nvcc" else nvrtc.stamp()
     inputs = (unit.digest, unit.options, source.compiler, compiler, name, arch)
     scanned = set(unit.texts)

@@ -19,6 +19,7 @@ class Source:
     compiler: Compiler = "auto"
     form: Literal["cuda", "ptx", "cubin"] = "cuda"
     folder: Path | None = None
+    appended: str = ""  # C++ that is compiled as if the file ended with it
 
 
 @dataclass(frozen=True)
@@ -69,4 +70,6 @@ class Geometry:
     block: Dim3
     shared: int = 0
     cooperative: bool = False
-    cluster: Dim3 | None = None  # blocks in a cluster; None leaves it to the kernel's `__cluster_dims__`, or else is one
+    cluster: Dim3 | None = (
+        None  # blocks in a cluster; None leaves it to the kernel's `__cluster_dims__`, or else is one
+    )

@@ -6,6 +6,7 @@ The figures are NVIDIA's, from cuda_occupancy.h and libcu++'s architecture trait
 import math
 from dataclasses import dataclass
 
+from kerncheck.compile import clusters
 from kerncheck.compile.kernel import Dim3, Geometry, Kernel
 from kerncheck.compile.options import split_arch
 from kerncheck.errors import UnsupportedError
@@ -93,7 +94,7 @@ def violations(kernel: Kernel, geometry: Geometry, sm_count: int | None = None) 
     found = grid_violations(geometry.grid, arch) + _extents("block", geometry.block, limits.block, arch)
     if min(geometry.block) > 0:
         found += _threads(kernel, geometry.block, limits)
-    found += _shared(kernel, geometry.shared, limits)
+    found += _shared(kernel, geometry.shared, limits) + clusters.violations(kernel, geometry)
     if geometry.cooperative and not found:
         found += _residency(kernel, geometry, limits, sm_count or limits.sm_count)
     return tuple(found)

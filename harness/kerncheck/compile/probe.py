@@ -53,6 +53,11 @@ def type_headers(text: str) -> str:
     return "".join(f"#include <{header}>\n" for header, names in _HEADERS.items() if re.search(names, text))
 
 
+def declarations(namespace: str) -> str:
+    """The probe's templates once more, for other generated code. `kind_<T>::value_` is a code for `of_kind`."""
+    return _DECLARATIONS.replace("kerncheck_probe", namespace)
+
+
 def probe(name: str, *, with_symbol: bool) -> str:
     """The text to append. `with_symbol` is for a compiler that has no other way to tell the kernel's symbol."""
     lines = [f'#line 1 "{FILE}"', type_headers(name), _DECLARATIONS, f'#line 1 "{FILE}"']
@@ -83,10 +88,10 @@ def without_probe(ptx: str) -> str:
 def typed(ptx: str, declared: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
     """The PTX's `declared` parameters, with the kinds that the probe found."""
     codes = [int(code) for code in re.findall(r"\d+", dict(_VARIABLE.findall(ptx))["kinds"])]
-    return tuple(_typed(code, parameter) for code, parameter in zip(codes[:-1], declared, strict=True))
+    return tuple(of_kind(code, parameter) for code, parameter in zip(codes[:-1], declared, strict=True))
 
 
-def _typed(code: int, declared: Parameter) -> Parameter:
+def of_kind(code: int, declared: Parameter) -> Parameter:
     if code == _STRUCT:
         return Parameter("struct", declared.size, align=declared.align)
     if code == _POINTER:

@@ -125,8 +125,8 @@ def _misfit(case: Case) -> str | None:
     return None
 
 
-def _stand_in(argument: Expr | Struct, case: Case) -> Argument:
+def _stand_in(argument: object, case: Case) -> Argument:
     if isinstance(argument, Struct):
         fields = (Typed(each.dtype, 0) if each.dtype else _stand_in(each.value, case) for each in argument.fields)
-        return StructValue(tuple(field for field in fields if not isinstance(field, int | float | bytes)))
-    return 0 if argument.text in case.params or argument.text in case.let else Pointer(0)
+        return StructValue(tuple(field for field in fields if isinstance(field, Pointer | Typed | StructValue)))
+    return 0 if isinstance(argument, Expr) and argument.text in (*case.params, *case.let) else Pointer(0)

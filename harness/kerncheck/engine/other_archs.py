@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from kerncheck.checks.verdict import Verdict
+from kerncheck.compile.clusters import lacks_clusters
 from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.compile.variants import Instantiation, Variant, Variants
 from kerncheck.engine.tally import Key, Tally
@@ -92,10 +93,12 @@ class OtherArchs:
         except KerncheckError as error:
             self.unchecked[arch] = error.cause.splitlines()[0]
             return None
-        crashes = [finding for finding in verdict.findings if finding.kind == Kind.CRASH]
-        if crashes and not (tally.case.names_archs or verdict.launches or verdict.fatal):
-            # A launcher may turn down a GPU that nobody said it was for.
-            self.unchecked[arch] = f"the target {crashes[0].message.splitlines()[0]}"
+        refusals = [finding for finding in verdict.findings if finding.kind in (Kind.CRASH, Kind.LAUNCH)]
+        is_too_old = any(lacks_clusters(arch, geometry) for _, _, geometry in verdict.launches)
+        if refusals and not tally.case.names_archs and (is_too_old or not (verdict.launches or verdict.fatal)):
+            # A launcher, or the driver, may turn down a GPU that nobody said it was for.
+            subject = "the target " if refusals[0].kind == Kind.CRASH else ""
+            self.unchecked[arch] = subject + refusals[0].message.splitlines()[0]
             return None
         self.examples[arch] += 1
         return verdict

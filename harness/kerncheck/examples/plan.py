@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from kerncheck.case.arguments import Cxx, parts
 from kerncheck.case.expressions import Expr, Value
 from kerncheck.case.model import Case, Choices, CudaTarget, GivenExample, Layout
 from kerncheck.errors import CaseError
@@ -206,6 +207,8 @@ def _selectors(case: Case) -> list[str]:
     for target in (case.target, case.same_bits_as):
         if isinstance(target, CudaTarget):
             texts = [*target.options, *(launch.kernel for launch in target.launches)]
+            written = (each for launch in target.launches for each in (*launch.sizes, *launch.args))
+            texts += [part.text for each in written for part in parts(each) if isinstance(part, Cxx)]
             names.update(name for text in texts for name in re.findall(r"\{\s*(\w+)\s*\}", text))
     return sorted(name for name in names if name in case.params or name in case.let)
 

@@ -12,7 +12,7 @@ from kerncheck.execution.needs import refuse_if_it_needs_a_gpu, refuse_if_it_nee
 from kerncheck.execution.stimulus import Stimulus, seed_generators
 from kerncheck.execution.targets import Inputs, Runner
 from kerncheck.execution.tracebacks import Raised, describe_exception
-from kerncheck.launch import KernelError
+from kerncheck.launch import KernelError, TensorMapError
 from kerncheck.phases import Phase, during
 
 
@@ -25,6 +25,7 @@ class Execution:
     buffers: Buffers | None = None  # as the target left them, if it finished
     error: Raised | None = None
     malformed: str | None = None
+    refusal: Raised | None = None  # of a tensor map, which is also the trial's last observation
 
     @property
     def raised(self) -> str | None:
@@ -43,7 +44,7 @@ def execute(
 
     With `refilling`, the target gets the very tensors of that earlier execution, with this one's values in them.
     """
-    results, error = None, None
+    results, error, refusal = None, None, None
     with during(Phase.TARGET), backend.watch(conditions) as trial:
         buffers = Buffers(backend, trial, refilling)
         inputs = _inputs(stimulus, buffers)
@@ -51,6 +52,9 @@ def execute(
             results = _call(runner, stimulus, inputs, buffers, backend)
         except KerncheckError:
             raise
+        except TensorMapError as raised:
+            trial.record(raised)
+            refusal = Raised.of(raised)
         except KernelError:
             pass  # it is among the trial's observations
         except (Exception, SystemExit) as raised:
@@ -75,7 +79,7 @@ def execute(
         error.__traceback__ = None  # or its frames' tensors would live until the next collection
         return Execution(trial, None, error=described)
     if results is None or backend.is_ruined():
-        return Execution(trial, None)
+        return Execution(trial, None, refusal=refusal)
     if backend.device.type != "meta":
         trial.observations += buffers.writes_in_gaps()
     # What the runner has not copied already is still in the target's own memory.

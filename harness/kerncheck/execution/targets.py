@@ -7,17 +7,17 @@ from typing import Any
 import torch
 
 from kerncheck.backends.base import Backend, Request
-from kerncheck.case.expressions import Expr, fill
-from kerncheck.case.model import CudaTarget, LaunchSpec, Struct
-from kerncheck.compile.arguments import Pointer, StructValue, Typed
+from kerncheck.case.expressions import fill
+from kerncheck.case.model import CudaTarget, LaunchSpec
 from kerncheck.compile.kernel import Geometry, Source
+from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.examples.tensors import upstream_layout
+from kerncheck.execution.arguments import Evaluator
 from kerncheck.execution.binding import Bound
 from kerncheck.execution.buffers import Buffers, renew_version
 from kerncheck.execution.gradients import Tape, differentiable
 from kerncheck.execution.naming import Results, detached, gradient_name, name_results, snapshot
 from kerncheck.execution.stimulus import Stimulus
-from kerncheck.module import as_dim3
 
 Inputs = Mapping[str, torch.Tensor | None]
 Runner = Callable[[Stimulus, Inputs, Buffers, Backend], Results]
@@ -89,20 +89,14 @@ def _run_launches(
     options = tuple(fill(option, stimulus.scope) for option in target.options)
     source = Source(target.path, options, target.compiler, target.form, target.folder)
     specs = [spec for spec in target.launches if spec.when is None or spec.when.holds(scope)]
-    backend.launch(*(_request(spec, source, scope) for spec in specs))
+    evaluator = Evaluator(scope, buffers, source, (backend.arch, DEFAULT_ARCH, *case.archs))
+    backend.launch(*(_request(spec, source, scope, evaluator) for spec in specs))
     return {name: tensors[name] for name in (*case.outputs, *case.inplace)}
 
 
-def _request(spec: LaunchSpec, source: Source, scope: Mapping[str, Any]) -> Request:
-    grid, block = (as_dim3([size.integer(scope) for size in sizes]) for sizes in (spec.grid, spec.block))
-    geometry = Geometry(grid, block, spec.shared.integer(scope), spec.cooperative)
-    arguments = [_argument(argument, scope) for argument in spec.args]
+def _request(spec: LaunchSpec, source: Source, scope: Mapping[str, Any], evaluator: Evaluator) -> Request:
+    grid, block = evaluator.sizes(spec.grid), evaluator.sizes(spec.block)
+    cluster = evaluator.sizes(spec.cluster) if spec.cluster else None
+    geometry = Geometry(grid, block, evaluator.size(spec.shared), spec.cooperative, cluster)
+    arguments = [evaluator.value(argument) for argument in spec.args]
     return Request(source, fill(spec.kernel, scope), geometry, arguments, where=spec.where)
-
-
-def _argument(argument: Expr | Struct, scope: Mapping[str, object]) -> Any:
-    if isinstance(argument, Struct):
-        values = [(field.dtype, _argument(field.value, scope)) for field in argument.fields]
-        return StructValue(tuple(value if dtype is None else Typed(dtype, value) for dtype, value in values))
-    value = argument.evaluate(scope)
-    return Pointer(value.data_ptr()) if isinstance(value, torch.Tensor) else value

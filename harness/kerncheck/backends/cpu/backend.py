@@ -20,7 +20,7 @@ from kerncheck.compile.limits import DEFAULT_ARCH, limits_of, violations
 from kerncheck.compile.options import split_arch
 from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Launch, Region
+from kerncheck.launch import KernelError, Launch, Region, TiledTensor
 from kerncheck.phases import Phase, during
 
 _M_PERTURB = -6
@@ -167,6 +167,11 @@ class CpuBackend(Backend):
         memory[start : start + size] = fill
         self._padded.append((name, memory, start, size))
         return torch.from_numpy(memory[start : start + size]).untyped_storage()
+
+    def _encode(self, tensor: TiledTensor) -> bytes:
+        from kerncheck.emulator.emulator import tensor_map
+
+        return tensor_map(tensor)
 
     def _launch(self, launch: Launch, tensors: Sequence[torch.Tensor], trial: Trial | None) -> None:
         # The emulator's code generator is slow to import, and torch targets never need it.

@@ -14,14 +14,14 @@ from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions, Placement
 from kerncheck.backends.cuda import jitter
 from kerncheck.backends.cuda.allocator import Allocator
-from kerncheck.backends.cuda.driver import ok, wait_for_device
+from kerncheck.backends.cuda.driver import encode_tensor_map, ok, wait_for_device
 from kerncheck.backends.cuda.program import Program, Variables
 from kerncheck.backends.cuda.support import Support
 from kerncheck.compile.build import assemble
 from kerncheck.compile.kernel import Kernel
 from kerncheck.errors import CompileError, UnsupportedError
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Launch, Observation
+from kerncheck.launch import KernelError, Launch, Observation, TiledTensor
 
 _GUARD_PAGES = {
     Placement.END: "It ran while buffers had room around them, and faulted once they ended at unmapped memory.",
@@ -88,6 +88,13 @@ class CudaBackend(Backend):
         if fill != self.trial.conditions.poison.scratch:
             memory.fill_(fill)
         return memory.untyped_storage()
+
+    def _encode(self, tensor: TiledTensor) -> bytes:
+        ok(cu.cuCtxPushCurrent(self._context))
+        try:
+            return encode_tensor_map(tensor)
+        finally:
+            cu.cuCtxPopCurrent()
 
     def _launch(self, launch: Launch, tensors: Sequence[torch.Tensor], trial: Trial | None) -> None:
         stream = torch._C._cuda_getCurrentRawStream(self.device.index)

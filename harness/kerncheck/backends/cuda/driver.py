@@ -1,11 +1,15 @@
 """Calls to the CUDA driver, and what its errors say about a kernel."""
 
+import ctypes
+from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from cuda.bindings import driver as cu
 
+from kerncheck.compile.kernel import Geometry
 from kerncheck.kinds import Kind
-from kerncheck.launch import Observation
+from kerncheck.launch import ELEMENT_SIZES, SWIZZLES, Observation, TensorMapError, TiledTensor
 
 _KINDS = {
     "CUDA_ERROR_ILLEGAL_ADDRESS": (Kind.OUT_OF_BOUNDS, "accesses memory outside every buffer"),
@@ -25,6 +29,44 @@ def ok(reply: tuple[Any, ...]) -> Any:
     if reply[0] != cu.CUresult.CUDA_SUCCESS:
         raise DriverError(reply[0].name)
     return reply[1] if len(reply) == 2 else reply[1:]
+
+
+def encode_tensor_map(tensor: TiledTensor) -> bytes:
+    """Through ctypes, because the map must be aligned, and the bindings keep theirs inside a Python object."""
+    memory = ctypes.create_string_buffer(256)
+    address = ctypes.addressof(memory) + -ctypes.addressof(memory) % 128
+    wide, narrow, no_interleave, no_promotion = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5, 0, 0
+    status = _library().cuTensorMapEncodeTiled(
+        *(ctypes.c_void_p(address), list(ELEMENT_SIZES).index(tensor.element), len(tensor.sizes)),
+        *(ctypes.c_void_p(tensor.address), wide(*tensor.sizes), wide(*tensor.strides)),
+        *(narrow(*tensor.box), narrow(*tensor.steps)),
+        *(no_interleave, SWIZZLES.index(tensor.swizzle), no_promotion, int(tensor.fills_nan)),
+    )
+    if status:
+        raise TensorMapError([f"cuTensorMapEncodeTiled gives {cu.CUresult(status).name}"])
+    return ctypes.string_at(address, 128)
+
+
+@cache
+def _library() -> ctypes.CDLL:
+    return ctypes.CDLL("libcuda.so.1")
+
+
+def launch_in_clusters(function: int, geometry: Geometry, cluster: Sequence[int], stream: int, table: int) -> None:
+    """`table` is the address of the pointers to the kernel's parameters."""
+    attributes = [cu.CUlaunchAttribute() for _ in range(1 + geometry.cooperative)]
+    attributes[0].id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION
+    sizes = attributes[0].value.clusterDim
+    sizes.x, sizes.y, sizes.z = cluster
+    if geometry.cooperative:
+        attributes[1].id = cu.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_COOPERATIVE
+        attributes[1].value.cooperative = 1
+    config = cu.CUlaunchConfig()
+    config.gridDimX, config.gridDimY, config.gridDimZ = geometry.grid
+    config.blockDimX, config.blockDimY, config.blockDimZ = geometry.block
+    config.sharedMemBytes, config.hStream = geometry.shared, stream
+    config.attrs, config.numAttrs = attributes, len(attributes)
+    ok(cu.cuLaunchKernelEx(config, function, table, 0))
 
 
 def wait_for_device() -> Observation | None:

@@ -1,5 +1,6 @@
 """A compiled kernel, loaded on the current device through CuPy, and the shortcut for repeating a launch."""
 
+import math
 import struct
 import threading
 from array import array
@@ -13,7 +14,8 @@ import torch
 from cuda.bindings import driver as cu
 from cupy.cuda import driver
 
-from kerncheck.backends.cuda.driver import ok
+from kerncheck.backends.cuda.driver import DriverError, launch_in_clusters, ok
+from kerncheck.compile import clusters
 from kerncheck.compile.kernel import Dim3, Geometry, Kernel
 from kerncheck.compile.limits import violations
 from kerncheck.compile.output import variables_used
@@ -23,6 +25,7 @@ from kerncheck.launch import KernelError
 
 _DEFAULT_SHARED = 48 * 1024
 _MAX_DYNAMIC_SHARED = int(cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+_NON_PORTABLE_CLUSTERS = int(cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED)
 
 
 class Program:
@@ -34,6 +37,7 @@ class Program:
         self.function: int = self._module.get_function(kernel.symbol).kernel.ptr
         self._offsets = list(accumulate((parameter.size for parameter in kernel.parameters), initial=0))[:-1]
         self._shared_limit = _DEFAULT_SHARED - kernel.resources.static_shared
+        self._own_cluster = clusters.declared(kernel).required
         found = {name: self.variable(name) for name in variables_used(kernel)}
         self.variables = {name: place for name, place in found.items() if place}
 
@@ -56,11 +60,15 @@ class Program:
             if geometry.shared > self._shared_limit:
                 cupy.cuda.driver.funcSetAttribute(self.function, _MAX_DYNAMIC_SHARED, geometry.shared)
                 self._shared_limit = geometry.shared
-            if geometry.cooperative:
+            if math.prod(geometry.cluster or self._own_cluster or ()) > clusters.PORTABLE:
+                cupy.cuda.driver.funcSetAttribute(self.function, _NON_PORTABLE_CLUSTERS, 1)
+            if geometry.cluster and (geometry.cluster != (1, 1, 1) or clusters.has_clusters(self.kernel.arch)):
+                launch_in_clusters(self.function, geometry, geometry.cluster, stream, call[-1])
+            elif geometry.cooperative:
                 cupy.cuda.driver.launchCooperativeKernel(*call)
             else:
                 cupy.cuda.driver.launchKernel(*call, 0)
-        except (cupy.cuda.driver.CUDADriverError, OverflowError) as error:
+        except (cupy.cuda.driver.CUDADriverError, DriverError, OverflowError) as error:
             if is_out_of_memory(error):
                 raise MemoryLimitError(f"the GPU has no room to launch {self.kernel.name}: {error}") from None
             causes = (

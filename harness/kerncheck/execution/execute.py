@@ -17,7 +17,7 @@ from kerncheck.execution.stimulus import Stimulus, seed_generators
 from kerncheck.execution.targets import Inputs, Runner
 from kerncheck.execution.tracebacks import Raised, describe_exception
 from kerncheck.execution.triton_errors import compile_error, out_of_resources
-from kerncheck.launch import KernelError
+from kerncheck.launch import KernelError, TensorMapError
 from kerncheck.phases import Phase, during
 
 _TOLD = "The target was told that its tensors are on a GPU, and its Triton kernels ran in the emulator."
@@ -34,6 +34,7 @@ class Execution:
     error: Raised | None = None
     malformed: str | None = None
     uncompiled: CompileError | None = None  # what `error` amounts to, unless the target may refuse the example
+    refusal: Raised | None = None  # of a tensor map, which is also the trial's last observation
 
     @property
     def raised(self) -> str | None:
@@ -57,12 +58,13 @@ def execute(
         return run(is_told=backend.device.type == "cpu")
     # Code that defines Triton kernels is told that there is a GPU, for good once that has made it launch one.
     if need.defines_kernels and conditions.thorough:
-        with suppress(NoGpuError):  # after a launch, the next run raises it again
+        with suppress(NoGpuError):
             told = run(is_told=True)
-            if need.is_on or told.trial.observations or told.uncompiled:
+            if told.trial.triton_kernels or told.trial.observations or told.uncompiled:
+                need.is_on = True
                 return told
     try:
-        return run(is_told=need.is_on)
+        return run(is_told=False)
     except NoGpuError:
         if not need.defines_kernels:
             raise
@@ -79,7 +81,7 @@ def _execute(
     refilling: Buffers | None,
     is_told: bool,
 ) -> Execution:
-    results, error = None, None
+    results, error, refusal = None, None, None
     with during(Phase.TARGET), backend.watch(conditions) as trial:
         buffers = Buffers(backend, trial, refilling)
         inputs = _inputs(stimulus, buffers)
@@ -87,6 +89,9 @@ def _execute(
             results = _call(runner, stimulus, inputs, buffers, backend, is_told)
         except KerncheckError:
             raise
+        except TensorMapError as raised:
+            trial.record(raised)
+            refusal = Raised.of(raised)
         except KernelError:
             pass  # it is among the trial's observations
         except (Exception, SystemExit) as raised:
@@ -106,8 +111,6 @@ def _execute(
             need.is_eager = True
             return _execute(runner, stimulus, backend, conditions, copies, refilling, is_told)
         trial.notes += [*[_TOLD] * bool(trial.triton_kernels), *[_EAGER] * need.is_eager]
-        if trial.triton_kernels:
-            need.is_on = True
     if isinstance(error, MalformedError):
         return Execution(trial, None, malformed=str(error))
     if error is not None:
@@ -123,7 +126,7 @@ def _execute(
         error.__traceback__ = None  # or its frames' tensors would live until the next collection
         return Execution(trial, None, error=described, uncompiled=failure)
     if results is None or backend.is_ruined():
-        return Execution(trial, None)
+        return Execution(trial, None, refusal=refusal)
     if backend.device.type != "meta":
         trial.observations += buffers.writes_in_gaps()
     # What the runner has not copied already is still in the target's own memory.

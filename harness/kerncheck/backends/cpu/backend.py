@@ -19,7 +19,7 @@ from kerncheck.compile.limits import DEFAULT_ARCH, limits_of, violations
 from kerncheck.compile.options import split_arch
 from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Launch, Region
+from kerncheck.launch import KernelError, Launch, Region, TiledTensor
 from kerncheck.phases import Phase, during
 
 if TYPE_CHECKING:
@@ -191,6 +191,11 @@ class CpuBackend(Backend):
         memory[start : start + size] = fill
         self._padded.append((name, memory, start, size))
         return torch.from_numpy(memory[start : start + size]).untyped_storage()
+
+    def _encode(self, tensor: TiledTensor) -> bytes:
+        from kerncheck.emulator.emulator import tensor_map
+
+        return tensor_map(tensor)
 
     def _launch(self, launch: Launch, tensors: Sequence[torch.Tensor], trial: Trial | None) -> None:
         self.emulate(launch, {f"tensor argument {place}": tensor for place, tensor in enumerate(tensors, 1)}, trial)

@@ -16,12 +16,9 @@ from kerncheck.compile.limits import limits_of
 from kerncheck.compile.options import split_arch
 from kerncheck.errors import UnsupportedError
 from kerncheck.imports import after_import
-from kerncheck.launch import TiledTensor
+from kerncheck.launch import ELEMENT_SIZES, SWIZZLES, TiledTensor
 
 _OLDEST = (3, 6)
-# In the order of CUtensorMapDataType and CUtensorMapSwizzle.
-_ELEMENTS = ("u8", "u16", "u32", "s32", "u64", "s64", "f16", "f32", "f64", "bf16", "f32.ftz", "tf32", "tf32.ftz")
-_SWIZZLES = (0, 32, 64, 128)
 
 
 def install(backend: CpuBackend) -> None:
@@ -96,14 +93,13 @@ class _Utils:
         strides: Sequence[int],
         padding: int,
     ) -> bytes:
-        from kerncheck.emulator.emulator import tensor_map
-
-        if element >= len(_ELEMENTS):
+        if element >= len(ELEMENT_SIZES):
             raise UnsupportedError("the CPU back end cannot run a tensor descriptor of elements smaller than a byte")
-        sizes, steps = tuple(reversed(shape)), (1,) * len(shape)
+        name, steps = list(ELEMENT_SIZES)[element], (1,) * len(shape)
+        sizes, tile = tuple(reversed(shape)), tuple(reversed(box))
         pitches = tuple(element_size * stride for stride in reversed(strides[:-1]))
-        name, inner_first = _ELEMENTS[element], tuple(reversed(box))
-        return tensor_map(TiledTensor(address, name, sizes, pitches, inner_first, steps, _SWIZZLES[swizzle], padding == 1))
+        tensor = TiledTensor(address, name, sizes, pitches, tile, steps, SWIZZLES[swizzle], padding == 1)
+        return self._backend.tensor_map(tensor)
 
     fill_tma_descriptor = fill_tma_descriptor_tiled  # its name in Triton 3.6
 

@@ -15,7 +15,7 @@ from kerncheck.backends.cpu.triton_jit.races import with_races_that_matter
 from kerncheck.compile.kernel import Dim3, Geometry, Kernel
 from kerncheck.errors import KerncheckError
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Launch
+from kerncheck.launch import KernelError, Launch, TensorMapError
 
 Hook = Callable[[object], None] | None
 
@@ -52,7 +52,7 @@ class Launcher:
                 self._kernel = self._kernel or kernel_of(self._source, self._metadata, ptx.decode(), self._backend.arch)
                 self._launch(self._kernel, grid, stream, values, trial)
         except (KernelError, KerncheckError) as error:
-            if trial is not None:
+            if trial is not None and not isinstance(error, TensorMapError):
                 trial.record(error)
             raise
         if on_exit is not None:

@@ -11,7 +11,10 @@ from dataclasses import replace
 
 from kerncheck.emulator.emulator import EmulatorSettings, Outcome, emulate
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Launch, Region
+from kerncheck.launch import KernelError, Launch, Observation, Region
+
+_BETWEEN = "Each block is one of the kernel's programs."
+_WITHIN = "A program's threads may run in any order, unless a `tl.debug_barrier()` stands between two accesses."
 
 
 def with_races_that_matter(launch: Launch, regions: Sequence[Region], settings: EmulatorSettings) -> Outcome:
@@ -19,18 +22,30 @@ def with_races_that_matter(launch: Launch, regions: Sequence[Region], settings: 
     if not settings.find_races:
         return emulate(launch, regions, settings)
     before = _read(regions)
+    settings = replace(settings, races_within_warps=False)  # the compiler keeps a warp's lanes together
     outcome = emulate(launch, regions, settings)
-    if not any(each.kind == Kind.RACE for each in outcome.observations):
+    if not _has_race(outcome):
         return outcome
     after = _read(regions)
     _write(regions, before)
     try:
         other = emulate(launch, regions, replace(settings, reverses_threads=True, races_within_blocks=False))
-        return replace(outcome, observations=other.observations) if _read(regions) == after else outcome
-    except KernelError:  # the other order gave it another address, or another trip count
-        return outcome
+        if _read(regions) == after or _has_race(other):
+            return replace(outcome, observations=tuple(_advised(each, _BETWEEN) for each in other.observations))
+    except KernelError:
+        pass  # the other order gave it another address, or another trip count
     finally:
         _write(regions, after)
+    return replace(outcome, observations=tuple(_advised(each, _WITHIN) for each in outcome.observations))
+
+
+def _has_race(outcome: Outcome) -> bool:
+    return any(each.kind == Kind.RACE for each in outcome.observations)
+
+
+def _advised(observation: Observation, advice: str) -> Observation:
+    is_race = observation.kind == Kind.RACE
+    return replace(observation, message=f"{observation.message}\n{advice}") if is_race else observation
 
 
 def _read(regions: Sequence[Region]) -> list[bytes]:

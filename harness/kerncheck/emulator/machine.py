@@ -56,7 +56,7 @@ class EmulatorSettings:
     schedule: int = 0  # 0 runs blocks, warps and lanes in order
     find_races: bool = True  # without it, no access is recorded
     races_within_warps: bool = True  # without it, a warp's lanes race only within one instruction
-    races_within_blocks: bool = True  # without it, the threads of one block count as ordered
+    races_within_blocks: bool = True  # without it, they are ordered, and one of a cell's readers stands for all
     reverses_threads: bool = False  # the schedule's order of warps and lanes, but not of blocks
     sm_count: int = 132
     seconds: float | None = None

@@ -179,6 +179,12 @@ def _outlasts(warp: Warp, record: int, other: int) -> bool:
 def _remember(warp: Warp, lane: int, pairs: Array[int], cell: int, record: int, settled: int) -> None:
     first = pairs[2 * cell]
     second = pairs[2 * cell + 1]
+    if not warp.machine.races_within_blocks:  # of a block's threads at one step, the lowest stands for all
+        for at in range(2 * cell, 2 * cell + 2):
+            if pairs[at] & MAX_STEPS - 1 == record & MAX_STEPS - 1 and is_ours(warp.block, pairs[at] >> TIME_SHIFT):
+                if thread_of(record) <= thread_of(pairs[at]):
+                    pairs[at] = record
+                return
     if _outlasts(warp, record, first) or not _is_unordered(warp, lane, first, settled):
         pairs[2 * cell] = record
     elif not _is_unordered(warp, lane, second, settled) or _distance(warp, first) >= _distance(warp, second):

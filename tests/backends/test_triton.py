@@ -1,160 +1,170 @@
-"""Triton kernels, which the CPU back end gives to Triton's interpreter."""
+"""Triton kernels, which the CPU back end compiles and gives to the emulator."""
 
 import importlib.util
+import re
 from pathlib import Path
 
 import pytest
+
+from kerncheck.case.loader import load_file
+from kerncheck.case.model import Layout, Regime
+from kerncheck.errors import CompileError, UnsupportedError
+from kerncheck.examples.example import Example
+from kerncheck.kinds import Kind
+from kerncheck.workers.children import start_fork_server
+from kerncheck.workers.protocol import Assignment
+from kerncheck.workers.settings import Settings
+from kerncheck.workers.worker import Worker
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("triton"), reason="needs triton")
 
 KERNELS = Path(__file__).with_name("triton_kernels.py")
 
-GATE = """
-params: {n: {min: 1, max: 200}, scale: 0.3, dtype: [float32, float16, bfloat16], bug: BUG}
-inputs: {x: {shape: [n], dtype: dtype}}
-target: {python: "KERNELS:gate"}
-reference: {expr: torch.tanh(x * scale)}
-precision: float32
-"""
-TOTAL = """
-params: {n: {min: 1, max: 200}, how: HOW}
-inputs: {x: {shape: [n]}}
-target: {python: "KERNELS:total"}
-reference: {expr: x.sum()}
-"""
-PRODUCT = """
-params: {k: {min: 1, max: 70}, dtype: DTYPE, cores: CORES, bug: BUG}
-inputs: {a: {shape: [16, k], dtype: dtype, range: [-4, 4]}, b: {shape: [k, 16], dtype: dtype, range: [-4, 4]}}
-target: {python: "KERNELS:product"}
-reference: {expr: a @ b}
-"""
-ACCUMULATE = """
-params: {n: {min: 1, max: 200}, how: HOW}
-inputs: {x: {shape: [n]}}
-target: {python: "KERNELS:accumulate"}
-reference: {expr: x}
-"""
-COPY = """
-params: {rows: {min: 1, max: MAX}, how: HOW}
-inputs: {x: {shape: [rows, 4], layout: [contiguous, strided]}}
-target: {python: "KERNELS:copy"}
-reference: {expr: x}
-"""
 
-
-def case(text, more="", **words):
-    for word, value in {"KERNELS": KERNELS, "BUG": "fine", "MAX": 9, **words}.items():
-        text = text.replace(word, str(value))
-    return text + more
-
-
-def test_a_right_kernel_passes_with_libdevice_and_rounding_to_half_types(project, backend):
-    project.check(case(GATE), backend=backend).passes("accuracy", "out-of-bounds", "unwritten")
-
-
-def test_arithmetic_in_narrow_types_has_torchs_bits(project, backend):
-    text = """
-        params: {n: {min: 200, max: 256}, dtype: [bfloat16, float16]}
-        inputs: {x: {shape: [n], dtype: dtype, layout: contiguous}, w: {shape: [n], dtype: dtype, layout: contiguous}}
-        target: {python: "KERNELS:own_type"}
-        same_bits_as: {python: "KERNELS:own_type_in_torch"}
+def case(how, more="", layout="contiguous"):
+    return f"""
+        params: {{how: [{how}]}}
+        inputs: {{x: {{shape: [128], layout: {layout}, values: normal}}}}
+        target: {{python: "{KERNELS}:twice"}}
+        reference: {{expr: 2 * x}}
+        {more}
     """
-    project.check(case(text), backend=backend).passes("bitwise")
 
 
-def test_an_unwritten_tail_is_found(project, backend):
-    project.check(case(GATE, BUG="early"), backend=backend).finding("unwritten")
+def line_of(text):
+    (number,) = (number for number, line in enumerate(KERNELS.read_text().splitlines(), 1) if text in line)
+    return f"triton_kernels.py:{number}"
 
 
-@pytest.mark.parametrize(
-    ("bug", "words"), [("unmasked", "reads past the end of x"), ("overrun", "writes past the end of y")]
-)
-def test_a_stray_access_names_its_buffer_and_line(project, bug, words):
-    run = project.check(case(GATE, BUG=bug), examples=3)
-    finding = run.finding("out-of-bounds")
-    assert words in finding["message"] and "triton_kernels.py:1" in finding["message"]
-    assert project.reproduce(run, finding).kinds == {"out-of-bounds"}
+def serving(folder, text, backend="cpu"):
+    """Yields a function that examines one way to double a vector. One worker serves all its calls."""
+    start_fork_server()
+    (folder / "case.yaml").write_text(text)
+    (loaded,) = load_file(folder / "case.yaml")
+    with Worker(Assignment(Settings(backend, arch="sm_90" if backend == "cpu" else None), loaded)) as worker:
+        yield lambda how, layout=Layout.CONTIGUOUS: worker.examine(
+            Example({"how": how}, 0, {"x": Regime.NORMAL}, {"x": layout})
+        )
 
 
-def test_an_accepted_stray_read_leaves_the_values_to_be_checked(project):
-    run = project.check(case(GATE, "known: [{kind: out-of-bounds, output: x, reason: padded}]", BUG="unmasked"))
-    run.passes("accuracy")
-    assert [each["kind"] for each in run.case["known"]] == ["out-of-bounds"]
+@pytest.fixture(scope="module")
+def examine(tmp_path_factory):
+    more = "known: [{kind: out-of-bounds, output: x, layout: misaligned, reason: padded}]"
+    yield from serving(tmp_path_factory.mktemp("triton"), case("plain", more, "[contiguous, misaligned, strided]"))
 
 
-def test_the_gaps_of_a_view_are_out_of_bounds(project):
-    assert "gap of the strided view x" in project.check(case(COPY, HOW="dense")).finding("out-of-bounds")["message"]
+@pytest.fixture(scope="module")
+def examine_on_gpu(tmp_path_factory):
+    yield from serving(tmp_path_factory.mktemp("triton"), case("plain"), "cuda")
 
 
-def test_programs_that_update_one_place_race(project):
-    finding = project.check(case(TOTAL, HOW="plain")).finding("race")
-    assert finding["params"]["n"] == 17 and "program 1 reads out[0]" in finding["message"]
+RIGHT = [
+    *("plain", "guarded", "in_place", "hinted", "adding/locked", "adding/waiting", "indirect", "described", "product"),
+    *("product/retried", "odd", "tuned/restored", "tuned/zeroed", "tuned/alone", "compiled/op", "compiled"),
+]
 
 
-def test_a_lock_orders_them(project):
-    project.check(case(TOTAL, HOW="locked")).passes("race", "accuracy")
+@pytest.mark.parametrize("how", RIGHT)
+def test_a_right_kernel_passes_every_check(examine, how):
+    verdict = examine(how)
+    assert not verdict.findings and verdict.outcome == "passed"
+    assert verdict.ran >= {Kind.ACCURACY, Kind.RACE, Kind.MISALIGNED, Kind.LAUNCH, Kind.OUT_OF_BOUNDS, Kind.UNWRITTEN}
+    assert len(verdict.notes) == 1 and "was told that its tensors are on a GPU" in verdict.notes[0]
 
 
-def test_a_sum_with_atomics_is_nondeterministic_and_no_race(project):
-    project.check(case(TOTAL, HOW="atomic")).finding("nondeterministic")
-    project.check(case(TOTAL, "deterministic: false", HOW="atomic")).passes("race", "accuracy")
-
-
-def test_matrix_products_pass_under_every_config(project, backend):
-    text = case(PRODUCT, DTYPE="[float32, float16, bfloat16]", CORES="ieee")
-    project.check(text, backend=backend).passes("accuracy")
-
-
-def test_tf32_loses_what_it_loses_on_a_gpu(project, backend):
-    project.check(case(PRODUCT, DTYPE="float32", CORES="tf32"), backend=backend, examples=4).finding("accuracy")
-    project.check(case(PRODUCT, "precision: tf32", DTYPE="float32", CORES="tf32"), backend=backend).passes("accuracy")
-
-
-def test_a_bug_in_one_config_is_found(project):
-    run = project.check(case(PRODUCT, DTYPE="float32", CORES="ieee", BUG="fixed_step"))
-    assert project.reproduce(run, run.finding("accuracy")).kinds == {"accuracy"}
-
-
-def test_an_update_that_tuning_would_repeat_is_found(project):
-    message = project.check(case(ACCUMULATE, HOW="unrestored"), examples=4).finding("nondeterministic")["message"]
-    assert "changes y again" in message and "restore_value" in message
-
-
-@pytest.mark.parametrize("how", ["restored", "zeroed", "alone", "counting"])
-def test_an_update_that_tuning_undoes_passes_and_a_counter_gets_a_note(project, how):
-    run = project.check(case(ACCUMULATE, HOW=how), examples=4)
-    run.passes("accuracy", "nondeterministic")
-    assert any("changes calls again" in note for note in run.case["notes"]) == (how == "counting")
-
-
-def test_a_grid_past_the_gpus_limit_cannot_launch(project):
-    run = project.check(case(COPY, "examples: [{rows: 65536}]\ndraw: false", HOW="along_y", MAX=70000))
-    assert "grid.y = 65,536 > 65,535" in run.finding("launch")["message"]
-
-
-def test_a_drawn_example_with_too_many_programs_is_left_out_and_a_listed_one_is_not(project):
-    text = case(COPY, HOW="fine").replace("{min: 1, max: 9}", "[2, 1200]")
-    run = project.check(text)
-    run.passes("accuracy")
-    assert run.case["examples"] < 12 and "over 1,100 programs" in run.text
-    project.check(text + "examples: [{rows: 1200}]\ndraw: false").passes("accuracy")
-
-
-def test_what_triton_itself_rejects_is_a_crash(project):
-    message = project.check(case(COPY, HOW="odd_range"), examples=2).finding("crash")["message"]
-    assert "power of 2" in message and "_copy[" in message and "tl.arange(0, 3 if" in message
-    assert "interpreter.py" not in message
+@pytest.mark.gpu
+@pytest.mark.parametrize("how", ["plain", "guarded", "in_place", "product"])
+def test_it_passes_on_a_gpu_too(examine_on_gpu, how):
+    assert examine_on_gpu(how).outcome == "passed"
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("how", "kind", "words"),
     [
-        (case(COPY, HOW="assembly"), "inline_asm not supported in interpreter mode (triton_kernels.py:"),
-        (case(COPY, HOW="insisting"), "it needs a GPU"),
-        (case(TOTAL, "examples: [{n: 40}]\ndraw: false", HOW="waiting"), "waits for another"),
+        ("plain/unmasked", "out-of-bounds", ["_plain reads past the end of x", line_of('== "unmasked"')]),
+        ("plain/overrun", "out-of-bounds", ["writes past the end of y", line_of('== "overrun"')]),
+        ("plain/early", "unwritten", []),
+        ("described/long", "out-of-bounds", ["reads past the end of x"]),
+        ("in_place/swapped", "race", ["between warps on y", line_of('== "swapped"'), "tl.debug_barrier"]),
+        ("adding", "race", ["between blocks on y"]),
+        ("adding/atomic", "nondeterministic", []),
+        ("hinted/falsely", "misaligned", ["misaligned access to x"]),
+        ("along_y", "launch", ["grid.y = 65,536 > 65,535"]),
+        ("product/too_deep", "launch", ["out of shared memory", "> 232,448 on sm_90", line_of("_product[(1,)]")]),
+        ("tuned/unrestored", "nondeterministic", ["changes y again", "restore_value", "BLOCK=128"]),
     ],
-    ids=["assembly", "insisting", "waiting"],
 )
-def test_what_only_a_gpu_can_run_is_skipped_and_no_finding(project, text, words):
-    run = project.check(text, examples=2)
-    assert run.case["status"] == "skipped" and words in run.case["reason"], run.text
+def test_a_fault_is_found_and_placed(examine, how, kind, words):
+    (finding,) = examine(how).findings
+    assert finding.kind == kind and all(each in finding.message for each in words), finding.message
+
+
+def test_the_gaps_of_a_view_are_out_of_bounds(examine):
+    (finding,) = examine("plain", Layout.STRIDED).findings
+    assert "gap of the strided view x" in finding.message
+
+
+def test_an_accepted_stray_read_leaves_the_values_to_be_checked(examine):
+    verdict = examine("plain/unmasked", Layout.MISALIGNED)
+    assert [each.kind for each in verdict.findings] == [Kind.OUT_OF_BOUNDS] and Kind.ACCURACY in verdict.ran
+
+
+@pytest.mark.parametrize(
+    ("how", "words"),
+    [
+        ("tuned/counting", "changes calls again"),
+        ("idle", "launched none of the Triton kernels"),
+        ("compiled/whole", "ran uncompiled"),  # last, because the worker then compiles no more
+    ],
+)
+def test_what_is_no_finding_gets_a_note(examine, how, words):
+    verdict = examine(how)
+    assert not verdict.findings and any(words in note for note in verdict.notes)
+
+
+@pytest.mark.parametrize(
+    ("how", "pattern"),
+    [("odd/range", rf"{line_of('127 if')}: _odd does not compile for sm_90.*power of 2"), ("odd/assembly", "f33")],
+)
+def test_a_kernel_that_does_not_compile_is_an_error(examine, how, pattern):
+    with pytest.raises(CompileError, match=re.compile(pattern, re.DOTALL)):
+        examine(how)
+
+
+def test_what_only_a_gpu_can_run_is_skipped(examine):
+    with pytest.raises(UnsupportedError, match="it needs a GPU"):
+        examine("streaming")
+
+
+def test_every_config_gets_its_turn(project):
+    listed = "examples: [{seed: 0}]\n        draw: false"
+    run = project.check(case("tuned/restored", listed))
+    run.passes("accuracy", "race")
+    assert run.case["examples"] == 3 and "Of the 4 configs of _add_to, 1 could not run" in run.text
+    run = project.check(case("tuned/wrong_at_32", listed))
+    assert "had the config BLOCK=32" in run.finding("accuracy")["message"]
+    assert project.reproduce(run, run.finding("accuracy")).case["examples"] == 1
+
+
+def test_shared_memory_is_held_to_each_architecture_that_is_named(project):
+    run = project.check(case("product/deep", "archs: [sm_90, sm_80, sm_86]"), examples=1)
+    assert "> 101,376 on sm_86" in run.finding("launch")["message"] and run.case["other_archs"]["sm_80"] == 1
+
+
+def test_a_file_that_asks_for_a_gpu_or_the_interpreter_is_compiled(project):
+    project.write(
+        "ops.py",
+        """
+        import os
+        os.environ["TRITON_INTERPRET"] = "1"
+        import torch, triton, triton.language as tl
+        TWO = torch.tensor(2.0, device="cuda")
+        @triton.jit
+        def kernel(x, two, y):
+            tl.store(y, tl.sum(tl.load(x + tl.arange(0, 256))) * tl.load(two))
+        def total(x):
+            kernel[(1,)](x, TWO, TWO.clone())
+        """,
+    )
+    run = project.check(case("any").replace(f"{KERNELS}:twice", "ops.py:total"), examples=1)
+    assert "ops.py:7" in run.finding("out-of-bounds")["message"]

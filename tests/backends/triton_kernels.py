@@ -1,124 +1,195 @@
-"""Triton kernels, each right unless `bug` names a fault."""
+"""Triton kernels that double a vector, each in its own way. `twice` chooses one by name, and gives it a fault by name."""
 
 import torch
 import triton
 import triton.language as tl
 from triton.language.extra import libdevice
+from triton.runtime.errors import OutOfResources
+from triton.tools.tensor_descriptor import TensorDescriptor
+
+
+def twice(x, how):
+    name, _, bug = how.partition("/")
+    return globals()[name](x, bug)
 
 
 @triton.jit
-def _gate(x, y, scale, n, BUG: tl.constexpr):
-    i = tl.program_id(0) * 64 + tl.arange(0, 64)
+def _plain(x, y, factor, n, BUG: tl.constexpr):
+    i = tl.program_id(0) * 256 + tl.arange(0, 256)
     value = tl.load(x + i) if BUG == "unmasked" else tl.load(x + i, i < n)
-    tanh = libdevice.tanh(value.to(tl.float32) * scale.to(tl.float32))
-    tl.store(y + i, tanh, i < n + (BUG == "overrun") - (BUG == "early"))
+    tl.store(y + i, libdevice.fmod(factor, 3.0) * value, i < n + (BUG == "overrun") - (BUG == "early"))
 
 
-def gate(x, scale, bug):
-    y = torch.empty(x.shape, dtype=x.dtype, device=x.device)
-    _gate[lambda named: (triton.cdiv(named["n"], 64),)](x.contiguous(), y, scale, x.numel(), bug, num_warps=2)
+def plain(x, bug):
+    y = torch.empty(x.shape, device=x.device)
+    _plain[lambda named: (triton.cdiv(named["n"], 256),)](x, y, 5.0, len(x), bug, num_warps=2)
+    return y
+
+
+def along_y(x, _):
+    _plain[(1, 65536)](x, x, 5.0, len(x), "", num_warps=2)
+
+
+def guarded(x, _):
+    if not (x.is_cuda and torch.cuda.is_available()):
+        return 3 * x
+    assert x.device == torch.device("cuda", torch.cuda.current_device())
+    with torch.cuda.device(x.device):
+        return plain(x.cuda(), "") + torch.zeros(1, device="cuda").to("cuda:0")
+
+
+def streaming(x, _):
+    with torch.cuda.stream(torch.cuda.Stream()):
+        return plain(x, "")
+
+
+def idle(x, _):
+    return 2 * x
+
+
+@triton.jit
+def _in_place(y, BUG: tl.constexpr):
+    i = tl.program_id(0) * 64 + tl.arange(0, 64)  # half the threads hold copies
+    tl.store(y + i, 2 * tl.load(y + (i ^ 32 if BUG == "swapped" else i)))
+
+
+def in_place(x, bug):
+    y = x.view(-1, 2, 32).flip(1).flatten() if bug else x.clone()
+    _in_place[(len(x) // 64,)](y, bug)
     return y
 
 
 @triton.jit
-def _own_type(x, w, product, less, moved, n):
-    i = tl.arange(0, 256)
-    a, b = tl.load(x + i, i < n), tl.load(w + i, i < n)
-    tl.store(product + i, a * b, i < n)
-    tl.store(less + i, a < b, i < n)
-    tl.store(moved + i, (a.to(tl.float32) * 0.3).to(tl.float8e4nv), i < n)
+def _hinted(x, y, start):
+    i = tl.multiple_of(start + tl.arange(0, 128), 4)
+    tl.store(y + tl.arange(0, 128), 2 * tl.load(x + i))
 
 
-def own_type(x, w):
-    results = torch.empty_like(x), torch.empty_like(x, dtype=torch.bool), torch.empty_like(x, dtype=torch.float8_e4m3fn)
-    _own_type[(1,)](x, w, *results, len(x))
-    return results
-
-
-def own_type_in_torch(x, w):
-    return x * w, x < w, (x.float() * 0.3).clamp(-448, 448).to(torch.float8_e4m3fn)
+def hinted(x, bug):
+    y, start = torch.empty_like(x), 6 if bug else 4
+    _hinted[(1,)](torch.cat((x[:start], x)), y, start, num_warps=1)
+    return y
 
 
 @triton.jit
-def _total(x, out, lock, n, HOW: tl.constexpr):
-    i = tl.program_id(0) * 16 + tl.arange(0, 16)
-    part = tl.load(x + i, i < n, 0).sum()
+def _adding(x, y, lock, HOW: tl.constexpr):
     if HOW == "atomic":
-        tl.atomic_add(out, part)
+        tl.atomic_add(y + tl.arange(0, 128), tl.load(x + tl.arange(0, 128)) * (tl.program_id(0) + 1) / 14)
     elif HOW == "waiting":
         tl.atomic_add(lock, 1)
         while tl.atomic_add(lock, 0) < tl.num_programs(0):
             pass
+        tl.store(y + tl.program_id(0), 2 * tl.load(x + tl.program_id(0)))
     else:
         if HOW == "locked":
-            while tl.atomic_cas(lock, 0, 1) == 1:
+            while tl.atomic_cas(lock + tl.program_id(0), 0, 1) == 1:
                 pass
-        tl.store(out, tl.load(out) + part)
+        tl.store(y + tl.program_id(0), tl.load(y + tl.program_id(0)) + tl.load(x + tl.program_id(0)))
         if HOW == "locked":
-            tl.atomic_xchg(lock, 0)
+            tl.atomic_xchg(lock + tl.program_id(0), 0)
 
 
-def total(x, how):
-    out, lock = x.new_zeros(()), x.new_zeros((), dtype=torch.int32)
-    _total[(triton.cdiv(len(x), 16),)](x.contiguous(), out, lock, len(x), how)
-    return out
-
-
-@triton.autotune([triton.Config({"STEP": step}) for step in (8, 16, 32)], key=["k"])
-@triton.jit
-def _product(a, b, c, k, PRECISION: tl.constexpr, BUG: tl.constexpr, STEP: tl.constexpr):
-    tl.static_assert(STEP >= 16)
-    side, sums = tl.arange(0, 16), tl.zeros((16, 16), tl.float32)
-    for start in range(0, k, 16 if BUG == "fixed_step" else STEP):
-        j = start + tl.arange(0, STEP)
-        left = tl.load(a + side[:, None] * k + j[None, :], j[None, :] < k, 0)
-        right = tl.load(b + j[:, None] * 16 + side[None, :], j[:, None] < k, 0)
-        sums = tl.dot(left, right, sums, input_precision=PRECISION)
-    tl.store(c + side[:, None] * 16 + side[None, :], sums)
-
-
-def product(a, b, cores, bug):
-    c = a.new_empty(16, 16)
-    _product[(1,)](a.contiguous(), b.contiguous(), c, len(b), cores, bug)
-    return c
-
-
-@triton.jit
-def _copy(x, y, stride, HOW: tl.constexpr):
-    row = tl.program_id(0) + tl.program_id(1)
-    value = tl.load(x + row * stride + tl.arange(0, 3 if HOW == "odd_range" else 4))
-    if HOW == "assembly":
-        value = tl.inline_asm_elementwise("mov.b32 $0, $1;", "=r,r", [value], tl.float32, True, 1)
-    tl.store(y + row * 4 + tl.arange(0, 4), value)
-
-
-def copy(x, how):
-    if how == "insisting":
-        assert x.is_cuda
-    x = x if how == "dense" or x.stride(1) == 1 else x.contiguous()
-    y = torch.empty(x.shape, device=x.device)
-    _copy[(1, len(x)) if how == "along_y" else (len(x),)](x, y, 4 if how == "dense" else x.stride(0), how)
+def adding(x, how):
+    y, locks = torch.zeros_like(x), torch.zeros_like(x, dtype=torch.int32)
+    _adding[{"atomic": (7,), "waiting": (len(x),)}.get(how, (len(x), 2))](x, y, locks, how)
     return y
 
 
 @triton.jit
-def _add_to(x, y, calls, n, BLOCK: tl.constexpr):
+def _indirect(table, results, half: tl.float16, wide, is_on):
+    i = tl.arange(0, 128)
+    x = tl.load(table).to(tl.pointer_type(tl.float32))
+    tl.store(results[1] + i, tl.load(x + i) * (half + (wide >> 40) * is_on))
+
+
+def indirect(x, _):
+    own, y = x.clone(), torch.empty_like(x)
+    table = torch.tensor([own.data_ptr()], device=x.device)
+    _indirect[(1,)](table, (None, triton.reinterpret(y, tl.float32)), 3.0, -1 << 40, True)
+    return y
+
+
+@triton.jit
+def _described(source, y, rows):
+    result = tl.make_tensor_descriptor(y, [rows, 8], [8, 1], [4, 8])
+    result.store([4 * tl.program_id(0), 0], 2 * source.load([4 * tl.program_id(0), 0]))
+
+
+def described(x, bug):
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))
+    y, rows = torch.empty_like(x), len(x) // 8
+    _described[(rows // 4 + 1,)](TensorDescriptor(x, [rows + bool(bug), 8], [8, 1], [4, 8]), y, rows)
+    return y
+
+
+@triton.jit
+def _product(a, b, c, k, STEP: tl.constexpr):
+    rows, columns, sums = tl.arange(0, 64)[:, None], tl.arange(0, 16)[None, :], tl.zeros((64, 16), tl.float32)
+    for start in range(0, k, STEP):
+        j = start + tl.arange(0, STEP)
+        sums = tl.dot(tl.load(a + rows * k + j[None, :]), tl.load(b + j[:, None] * 16 + columns), sums)
+    tl.store(c + rows * 16 + columns, sums)
+
+
+def product(x, how):
+    """Takes the 2 from a pipelined product of matrices, all of whose elements must be right."""
+    a, b = (torch.arange(size, device=x.device).remainder(7).half() for size in (64 * 128, 128 * 16))
+    c = torch.empty(64, 16, device=x.device)
+    try:
+        _product[(1,)](a, b, c, 128, 64, num_stages={"": 3, "deep": 12}.get(how, 26))
+    except OutOfResources:
+        if how != "retried":
+            raise
+        return product(x, "")
+    return x * (2 + (c - a.view(64, 128).float() @ b.view(128, 16).float()).abs().max())
+
+
+@triton.jit
+def _odd(x, y, HOW: tl.constexpr):
+    i = tl.arange(0, 127 if HOW == "range" else 128)
+    code: tl.constexpr = "add.f32 $0, $1, $1;" if HOW == "" else "add.f33 $0, $1, $1;"
+    tl.store(y + i, tl.inline_asm_elementwise(code, "=r,r", [tl.load(x + i)], tl.float32, True, 1))
+
+
+def odd(x, how):
+    y = torch.empty_like(x)
+    assert 0 < _odd[(1,)](x, y, how).n_regs < 64
+    return y
+
+
+@triton.jit
+def _add_to(x, y, calls, BUG: tl.constexpr, BLOCK: tl.constexpr):
+    tl.static_assert(BLOCK <= 128)
     i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-    tl.store(y + i, tl.load(y + i, i < n) + tl.load(x + i, i < n), i < n)
+    tl.store(y + i, tl.load(y + i) + tl.load(x + i) * (3 if BUG and BLOCK == 32 else 2))
     tl.atomic_add(calls, 1)
 
 
-_BLOCKS = [triton.Config({"BLOCK": block}) for block in (64, 128)]
+_BLOCKS = [triton.Config({"BLOCK": block}) for block in (128, 256, 64, 32)]
 _TUNED = {
-    "unrestored": triton.autotune(_BLOCKS, ["n"])(_add_to),
-    "restored": triton.autotune(_BLOCKS, ["n"], restore_value=["y", "calls"])(_add_to),
-    "zeroed": triton.autotune(_BLOCKS, ["n"], reset_to_zero=["y", "calls"])(_add_to),
-    "counting": triton.autotune(_BLOCKS, ["n"], restore_value=["y"])(_add_to),
-    "alone": triton.autotune(_BLOCKS[:1], ["n"])(_add_to),
+    "unrestored": triton.autotune(_BLOCKS, [])(_add_to),
+    "restored": triton.autotune(_BLOCKS, [], restore_value=["y", "calls"])(_add_to),
+    "zeroed": triton.autotune(_BLOCKS, [], reset_to_zero=["y", "calls"])(_add_to),
+    "counting": triton.autotune(_BLOCKS, [], restore_value=["y"])(_add_to),
+    "alone": triton.autotune(_BLOCKS[:1], [])(_add_to),
 }
 
 
-def accumulate(x, how):
-    y, calls = x.new_zeros(x.shape), x.new_zeros((), dtype=torch.int32)
-    _TUNED[how][lambda named: (triton.cdiv(len(x), named["BLOCK"]),)](x.contiguous(), y, calls, len(x))
+def tuned(x, how):
+    y, calls = torch.zeros_like(x), x.new_zeros((), dtype=torch.int32)
+    _TUNED.get(how, _TUNED["restored"])[lambda named: (len(x) // named["BLOCK"],)](x, y, calls, how == "wrong_at_32")
     return y
+
+
+@torch.library.triton_op("kerncheck_tests::twice", mutates_args=())
+def _op(x: torch.Tensor) -> torch.Tensor:
+    y = torch.empty_like(x)
+    torch.library.wrap_triton(_plain)[(1,)](x, y, 5.0, len(x), "", num_warps=2)
+    return y
+
+
+def compiled(x, how):
+    if how == "whole":
+        return torch.compile(plain, backend="eager", fullgraph=True)(x, "")
+    function = _op if how == "op" else lambda x: plain(x, "")
+    return torch.compile(lambda x: function(x) + torch.zeros_like(x), backend="aot_eager", fullgraph=how == "op")(x)

@@ -1,4 +1,4 @@
-"""Liger's norms, called as `make bench` calls them, agree with ours. On the CPU, Triton is interpreted."""
+"""Liger's norms, called as `make bench` calls them, agree with ours. On the CPU, they run in the emulator."""
 
 import importlib.util
 import subprocess
@@ -11,14 +11,14 @@ from tests.conftest import environment
 
 pytestmark = pytest.mark.skipif(not importlib.util.find_spec("liger_kernel"), reason="needs liger_kernel")
 
-# The interpreter cannot be turned off again, so this runs in a process of its own.
+# Triton cannot be given its own driver again, so this runs in a process of its own.
 SCRIPT = """
 import sys
-from kerncheck.backends.cpu.backend import interpret_triton
+from kerncheck.backends.cpu.backend import CpuBackend
 
 device = sys.argv[1]
 if device == "cpu":
-    interpret_triton()
+    CpuBackend().emulate_triton()
 
 import torch
 from benchmarks import norm_passes, norms

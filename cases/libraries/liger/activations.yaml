@@ -33,7 +33,7 @@ name: liger_dyt
 requires: [liger_kernel, triton]
 params:
   rows: {min: 1, max: 32}
-  cols: [33, 4096]  # on a GPU, Triton compiles and times 18 kernels for each width
+  cols: [33, 4096]  # Triton has 18 configs to compile for each width
   dtype: [float32, float16, bfloat16]
 inputs:
   x: {shape: [rows, cols], dtype: dtype}
@@ -44,10 +44,10 @@ target: {python: "liger.py:dyt"}
 reference: {expr: torch.tanh(alpha * x) * w + b}
 ---
 name: liger_dyt_backward
-requires: [liger_kernel, triton, cuda]  # the backward pass asks the GPU for its number of SMs
+requires: [liger_kernel, triton]
 params:
   rows: {min: 1, max: 32}
-  cols: [33, 4096]  # on a GPU, Triton compiles and times 18 kernels for each width
+  cols: [33, 4096]  # Triton has 18 configs to compile for each width
   dtype: [float32, float16, bfloat16]
 inputs:
   x: {shape: [rows, cols], dtype: dtype}

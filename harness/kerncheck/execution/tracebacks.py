@@ -8,6 +8,7 @@ import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib.util import find_spec
 from itertools import pairwise
 from pathlib import Path
 from types import TracebackType
@@ -18,7 +19,7 @@ from kerncheck.errors import display_path
 
 _HARNESS = Path(__file__).parents[1]
 _PYTHON = Path(inspect.__file__).parent
-_TORCH = Path(torch.__file__).parent
+_FRAMEWORKS = [Path(spec.origin).parent for spec in map(find_spec, ("torch", "triton")) if spec and spec.origin]
 _LONGEST_MESSAGE = 2000
 _MOST_FRAMES = 4
 
@@ -126,7 +127,7 @@ def _is_harness(file: Path) -> bool:
 
 
 def _is_library(file: Path) -> bool:
-    return _package(file) in ("torch", "triton", "numpy") or file.is_relative_to(_TORCH) or _is_pythons(file)
+    return _package(file) == "numpy" or any(map(file.is_relative_to, _FRAMEWORKS)) or _is_pythons(file)
 
 
 def _is_pythons(file: Path) -> bool:

@@ -19,6 +19,7 @@ from kerncheck.phases import Phase, during
 _TRITON = Path(triton.__file__).parent
 _FILE = re.compile(r'^\s*\.file\s+(\d+)\s+"([^"]*)"', re.MULTILINE)
 _PLACE = re.compile(r"^[ \t]*\.loc\s+(\d+)\s+(\d+).*", re.MULTILINE)
+_ASSEMBLY = re.compile(r"// begin inline asm.*?// end inline asm", re.DOTALL)
 _CALLER = re.compile(r"([^\s/]+):(\d+)(?::\d+)?(?= |$)")
 
 
@@ -102,13 +103,14 @@ def _file_of(source: Any) -> Path:
 
 
 def _with_own_lines(ptx: str, own: dict[str, Path]) -> str:
-    """Puts the code of Triton's library, such as `tl.sum`, at the line that calls it, which only a comment gives."""
+    """Puts the code of Triton's library, such as `tl.sum`, at the line that calls it, which a comment gives."""
     numbers = {path.name: number for number, path in own.items()}
 
     def moved(place: re.Match[str]) -> str:
-        if place[1] in own and int(place[2]):
+        if "inlined_at" in place[0] or (place[1] in own and int(place[2])):
             return place[0]
         callers = _CALLER.findall(place[0].partition("//")[2])
         return next((f".loc {numbers[name]} {line} 0" for name, line in callers if name in numbers and int(line)), "")
 
-    return _PLACE.sub(moved, ptx)
+    # Triton 3.9 counts the lines of an access's assembly as further lines of the source.
+    return _PLACE.sub(moved, _ASSEMBLY.sub(lambda text: _PLACE.sub("", text[0]), ptx))

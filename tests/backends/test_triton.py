@@ -113,7 +113,6 @@ def test_an_accepted_stray_read_leaves_the_values_to_be_checked(examine):
     ("how", "words"),
     [
         ("tuned/counting", "changes calls again"),
-        ("idle", "launched none of the Triton kernels"),
         ("compiled/whole", "ran uncompiled"),  # last, because the worker then compiles no more
     ],
 )
@@ -136,6 +135,13 @@ def test_what_only_a_gpu_can_run_is_skipped(examine):
         examine("streaming")
 
 
+def test_a_target_that_launches_none_of_its_kernels_gets_a_note(project):
+    run = project.check(case("idle"), examples=1)
+    run.passes("accuracy")
+    assert "In 1 of 1 examples the target launched none of the Triton kernels" in run.text
+    assert run.case["checks"]["race"] != "ran"
+
+
 def test_every_config_gets_its_turn(project):
     listed = "examples: [{seed: 0}]\n        draw: false"
     run = project.check(case("tuned/restored", listed))
@@ -151,19 +157,20 @@ def test_shared_memory_is_held_to_each_architecture_that_is_named(project):
     assert "> 101,376 on sm_86" in run.finding("launch")["message"] and run.case["other_archs"]["sm_80"] == 1
 
 
-def test_a_file_that_asks_for_a_gpu_or_the_interpreter_is_compiled(project):
+@pytest.mark.parametrize("asking", ['torch.tensor(2.0, device="cuda")', "torch.cuda.is_available() and torch.ones(1)"])
+def test_a_file_that_asks_for_a_gpu_and_the_interpreter_on_import_is_compiled(project, asking):
     project.write(
         "ops.py",
-        """
+        f"""
         import os
         os.environ["TRITON_INTERPRET"] = "1"
         import torch, triton, triton.language as tl
-        TWO = torch.tensor(2.0, device="cuda")
+        TWO = {asking}
         @triton.jit
         def kernel(x, two, y):
             tl.store(y, tl.sum(tl.load(x + tl.arange(0, 256))) * tl.load(two))
         def total(x):
-            kernel[(1,)](x, TWO, TWO.clone())
+            return 2 * x if TWO is False else kernel[(1,)](x, TWO, TWO.clone())
         """,
     )
     run = project.check(case("any").replace(f"{KERNELS}:twice", "ops.py:total"), examples=1)

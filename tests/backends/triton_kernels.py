@@ -1,4 +1,4 @@
-"""Triton kernels that double a vector, each in its own way. `twice` chooses one by name, and gives it a fault by name."""
+"""Triton kernels that double a vector, each in its own way. `twice` chooses a way and its fault by name."""
 
 import torch
 import triton

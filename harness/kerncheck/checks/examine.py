@@ -16,7 +16,6 @@ from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.naming import Results
-from kerncheck.execution.pretence import need
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.kinds import Kind
 
@@ -136,8 +135,6 @@ def _accept_first(exam: Examination) -> Results:
         exam.ran |= {Kind.LAUNCH, Kind.MISALIGNED}
     if launched and backend.sees_races and exam.first.results is not None:
         exam.ran.add(Kind.RACE)
-    if need.defines_kernels and exam.first.results is not None and not (launched or exam.first.trial.triton_kernels):
-        exam.notes.append("In some examples the target launched none of the Triton kernels that its code defines.")
     return exam.accept(exam.first)
 
 

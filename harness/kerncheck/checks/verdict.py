@@ -55,6 +55,7 @@ class Verdict:
     output_digests: Mapping[str, str] = field(default_factory=dict)
     launches: tuple[LaunchRecord, ...] = ()
     triton_kernels: frozenset[str] = frozenset()  # the names of those that the emulator ran
+    defines_triton: bool = False  # on the CPU: the case's code has defined a Triton kernel
     turns: tuple[Turn, ...] = ()
     fatal: bool = False  # the worker cannot be used again
     rms_error: Mapping[str, float] = field(default_factory=dict)  # by output, relative to the reference

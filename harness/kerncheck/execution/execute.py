@@ -143,7 +143,9 @@ def _inputs(stimulus: Stimulus, buffers: Buffers) -> Inputs:
     }
 
 
-def _call(runner: Runner, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend, is_told: bool) -> Results:
+def _call(
+    runner: Runner, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend, is_told: bool
+) -> Results:
     seed_generators(stimulus.example.seed, backend.device)
     with pretending() if is_told else nullcontext(), uncompiled() if is_told and need.is_eager else nullcontext():
         return runner(stimulus, inputs, buffers, backend)

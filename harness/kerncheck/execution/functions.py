@@ -5,12 +5,11 @@ import keyword
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from inspect import Parameter
 from pathlib import Path
-from types import BuiltinFunctionType, CodeType, FunctionType, ModuleType
+from types import BuiltinFunctionType, CodeType, FunctionType
 from typing import Any
 
 import torch
@@ -18,9 +17,8 @@ import torch
 from kerncheck.case.documents import Written
 from kerncheck.case.model import Case, Code, Function
 from kerncheck.dtypes import DType
-from kerncheck.errors import CaseError, KerncheckError, NoGpuError, display_path, suggestion
+from kerncheck.errors import CaseError, KerncheckError, display_path, suggestion
 from kerncheck.execution.needs import refuse_if_it_needs_a_gpu
-from kerncheck.execution.pretence import need, pretending
 from kerncheck.execution.sources import import_source
 from kerncheck.execution.tracebacks import describe_exception
 
@@ -227,10 +225,12 @@ def _passing(function: Callable[..., object], spec: Function, case: Case, extra_
 def _load(spec: Function, folder: Path) -> Callable[..., object]:
     shown = spec.module if isinstance(spec.module, str) else display_path(spec.module)
     try:
-        module = _imported(spec.module, folder)
+        module = import_source(spec.module, folder)
     except KerncheckError:
         raise
     except (Exception, SystemExit) as error:
+        if not torch.cuda.is_available():
+            refuse_if_it_needs_a_gpu(error, lambda: import_source(spec.module, folder))
         raise CaseError(f"importing {shown} raises {describe_exception(error)}", spec.where) from None
     try:
         found: Any = reduce(getattr, spec.name.split("."), module)
@@ -240,25 +240,6 @@ def _load(spec: Function, folder: Path) -> Callable[..., object]:
         raise CaseError(f"{spec.name} in {shown} is not a function", spec.where)
     function: Callable[..., object] = found
     return function
-
-
-def _imported(module: Path | str, folder: Path) -> ModuleType:
-    """A file of Triton kernels that stops for want of a GPU is imported again, and told that there is one."""
-    load = partial(import_source, module, folder)
-    try:
-        return load()
-    except (Exception, SystemExit) as error:
-        if torch.cuda.is_available() or isinstance(error, KerncheckError):
-            raise
-        try:
-            refuse_if_it_needs_a_gpu(error, load)
-        except NoGpuError:
-            with suppress(Exception, SystemExit), pretending():
-                loaded = load()
-                if need.defines_kernels:
-                    return loaded
-            raise
-        raise
 
 
 def idle_names(case: Case) -> list[str]:

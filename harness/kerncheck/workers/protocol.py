@@ -21,6 +21,7 @@ class Assignment:
     settings: Settings
     case: Case | None = None
     edits: Mapping[Path, str] = field(default_factory=dict)
+    claims_a_gpu: bool = False  # on the CPU, the case's files are told that there is one even as they are imported
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import importlib.util
 import os
 import platform
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from multiprocessing.connection import Connection
@@ -32,7 +33,7 @@ from kerncheck.errors import (
 )
 from kerncheck.execution import sources
 from kerncheck.execution.compilers import adapt_compilers, skip_timing_configs
-from kerncheck.execution.pretence import notice_kernels
+from kerncheck.execution.pretence import need, notice_kernels, pretending
 from kerncheck.workers.capacity import require_room_for_huge
 from kerncheck.workers.protocol import (
     Assign,
@@ -85,7 +86,9 @@ class WorkerSetup:
         for module in case.requires:
             if module != "cuda" and not _is_installed(module):
                 raise UnmetRequirementError(f"it requires {module}, which is not installed")
-        return Subject.load(case, self.backend)
+        backend, need.is_on = self.backend, self.assignment.claims_a_gpu
+        with pretending() if need.is_on else nullcontext():
+            return Subject.load(case, backend)
 
 
 def _is_installed(module: str) -> bool:
@@ -141,7 +144,7 @@ class _Server:
         if request.huge is None:
             verdict = examine(self._host.subject, request.example, request.is_listed)
             asks = self._host.backend.was_asked or uses_sm_count(self._host.subject.case)
-            return replace(verdict, asks_about_device=asks)
+            return replace(verdict, asks_about_device=asks, defines_triton=need.defines_kernels)
         subject, device = self._host.subject, self._host.backend.device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
         require_room_for_huge(subject.case, request.example, self._host.assignment.settings, request.huge, free)

@@ -4,9 +4,11 @@ import fcntl
 import hashlib
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
+from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Self, cast
 
@@ -15,7 +17,15 @@ from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord, Verdic
 from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.compile.output import OtherArchError, UnknownArchError
 from kerncheck.compile.variants import Instantiation, Variants
-from kerncheck.errors import CaseError, CompileError, KerncheckError, MemoryLimitError, SetupError, TooLargeError
+from kerncheck.errors import (
+    CaseError,
+    CompileError,
+    KerncheckError,
+    MemoryLimitError,
+    NoGpuError,
+    SetupError,
+    TooLargeError,
+)
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements, is_huge, largest_tensor
@@ -37,6 +47,7 @@ from kerncheck.workers.sanitizer import Log
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.stopping import raise_if_cancelled
 
+_MOST_CLAIMS = 2  # examples that are tried again with a GPU claimed. The first may have no work
 _POLL = 0.05  # seconds
 
 
@@ -57,6 +68,7 @@ class Worker:
         self.preceding: tuple[Example, ...] = ()  # what the last example's process had run before it
         self.longest_execution = 0.0  # of the last example, in seconds
         self._history: list[Example] = []
+        self._claims_left = _MOST_CLAIMS if find_spec("triton") else 0
         self._demanded = assignment.settings.arch  # by `--arch`, which outranks an example's own
         self._own_arch: str | None = None  # the case's, once it has failed to build for the default one
         archs = assignment.case.archs if assignment.case else ()
@@ -85,6 +97,37 @@ class Worker:
         """
         if self._assignment.settings.backend != "cpu":
             return self._examine_as(None, example, is_listed, oversize)
+        examine = partial(self._examine_on_cpu, example, is_listed, oversize)
+        try:
+            verdict = examine()
+        except NoGpuError:
+            if (told := self._claiming_a_gpu(examine)) is None:
+                raise
+            return told
+        if verdict.triton_kernels or verdict.launches:
+            self._claims_left = 0
+        is_idle = verdict.defines_triton and verdict.outcome != "rejected"
+        return (self._claiming_a_gpu(examine) if is_idle else None) or verdict
+
+    def _claiming_a_gpu(self, examine: Callable[[], Verdict]) -> Verdict | None:
+        """A library may have learned on import that there is no GPU. So a new process is told otherwise from the start.
+
+        That holds from then on if a Triton kernel is launched. If not, this gives None.
+        """
+        if not self._claims_left:
+            return None
+        left, assignment, preceding, printed = self._claims_left - 1, self._assignment, self.preceding, self.printed
+        self.restart()
+        self._claims_left, self._assignment = 0, replace(assignment, claims_a_gpu=True)
+        with suppress(NoGpuError, CaseError):
+            verdict = examine()
+            if verdict.triton_kernels or any(each.kind == Kind.LAUNCH for each in verdict.findings):
+                return verdict
+        self.restart()
+        self._claims_left, self._assignment, self.preceding, self.printed = left, assignment, preceding, printed
+        return None
+
+    def _examine_on_cpu(self, example: Example, is_listed: bool, oversize: bool) -> Verdict:
         chosen = self._demanded or example.arch or self._own_arch
         try:
             return self._examine_as(chosen, example, is_listed, oversize)

@@ -13,7 +13,7 @@ from triton.backends.nvidia.driver import make_tensordesc_arg
 from kerncheck.compile.kernel import Kernel
 from kerncheck.errors import UnsupportedError
 
-_FLOATS = {"fp16": np.float16, "bf16": np.float32, "fp32": np.float32, "f32": np.float32, "fp64": np.float64}
+_FLOATS = {"fp16": "<f2", "bf16": "<f4", "fp32": "<f4", "f32": "<f4", "fp64": "<f8"}
 
 
 def tensors_in(arguments: Mapping[str, object]) -> Iterator[tuple[str, torch.Tensor]]:
@@ -33,7 +33,7 @@ def flattened(types: Sequence[Any], values: Sequence[Any], descriptors: Sequence
 
     def flatten(kind: Any, value: Any) -> Iterator[tuple[str, Any]]:
         if isinstance(kind, tuple):
-            for each in zip(kind, value, strict=True):
+            for each in zip(kind, value, strict=False):  # a caller may leave out the constants at the end
                 yield from flatten(*each)
         elif kind.startswith("tensordesc"):
             unused = [None] * (make_tensordesc_arg.__code__.co_argcount - 2)  # later releases take one more
@@ -61,17 +61,17 @@ def narrowed(values: Sequence[tuple[str, Any]]) -> dict[float, float]:
 
 def _bytes(kind: str, value: Any, size: int) -> bytes:
     if kind in _FLOATS:
-        return bytes(_FLOATS[kind](_rounded(kind, float(value))).tobytes()[-size:])
+        return np.array(_rounded(kind, float(value)), _FLOATS[kind]).tobytes()[-size:]
     if isinstance(value, bytes):  # a tensor map
         return value
     if kind.startswith("*") and not isinstance(value, int):
         value = 0 if value is None else value.data_ptr()
-    return (operator.index(value) % 256**size).to_bytes(size, "little")
+    return (operator.index(value) % (1 << 8 * size)).to_bytes(size, "little")
 
 
 def _rounded(kind: str, value: float) -> float:
     with np.errstate(over="ignore"):
-        nearest = float(_FLOATS[kind](value))
+        nearest = float(np.array(value, _FLOATS[kind]))
     if kind == "bf16":  # Triton's launcher cuts off the low half
         (nearest,) = struct.unpack("<f", b"\0\0" + struct.pack("<f", nearest)[2:])
     return nearest

@@ -42,7 +42,8 @@ def _hide_from_dynamo(dynamo: ModuleType) -> None:
     """Inductor cannot launch a Triton kernel on host tensors, so a compiled function calls it as Python does."""
     for kind in (triton.JITFunction, triton.runtime.Autotuner):
         kind.run = dynamo.disable(kind.run)
-    if hasattr(config := importlib.import_module("torch._functorch.config"), "decompose_custom_triton_ops"):
+    config: Any = importlib.import_module("torch._functorch.config")
+    if hasattr(config, "decompose_custom_triton_ops"):
         config.decompose_custom_triton_ops = False
 
 

@@ -65,7 +65,7 @@ class Launcher:
         threads = (32 * metadata.num_warps, 1, 1)
         geometry = Geometry(blocks, threads, metadata.shared, metadata.launch_cooperative_grid, cluster)
 
-        tensors = dict(arguments.tensors_in(dict(zip(map(str, signature), values, strict=True))))
+        tensors = dict(arguments.tensors_in(dict(zip(map(str, signature), values, strict=False))))
         if size := math.prod(blocks) * (metadata.global_scratch_size or 0):
             tensors[_SCRATCH] = _scratch(size, metadata.global_scratch_align, stream)
         flat = arguments.flattened([*signature.values()], values, metadata.tensordesc_meta or ())

@@ -19,13 +19,15 @@ _PASSED_OVER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # as T
 
 def take_turns(backend: Backend) -> None:
     """From now on an example takes the config that its seed counts to, or the next that can run."""
-    run = Autotuner.run
+    run, bench = Autotuner.run, Autotuner._bench
 
     @functools.wraps(run)
     def run_one(tuner: Any, *args: object, **kwargs: object) -> object:
         configs, trial = tuner.configs, backend.trial
-        if len(configs) == 1 or Backend.is_planning():
-            return None if Backend.is_planning() else run(tuner, *args, **kwargs)
+        if Backend.is_planning():
+            return None
+        if len(configs) == 1:
+            return run(tuner, *args, **kwargs)
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         launch: Callable[[], object] = functools.partial(run, tuner, *args, **kwargs)
         if trial is not None and trial.conditions.thorough:
@@ -47,11 +49,19 @@ def take_turns(backend: Backend) -> None:
             if trial is not None:
                 trial.turns.append(Turn(tuner.base_fn.__name__, tuple(map(_describe_config, queue)), position))
 
-    Autotuner.run = run_one
+    def bench_and_note(tuner: Any, *args: object, **kwargs: object) -> object:
+        if backend.trial is not None:  # only a subclass with its own `run` gets here
+            note = "has an autotuner of its own, so only the config that it chose had its results checked"
+            backend.trial.notes.append(f"{tuner.base_fn.__name__} {note}.")
+        return bench(tuner, *args, **kwargs)
+
+    Autotuner.run, Autotuner._bench = run_one, bench_and_note
 
 
 def _describe_config(config: Any) -> str:
-    return ", ".join(f"{name}={value}" for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1))
+    return ", ".join(
+        f"{name}={value}" for name, value in config.all_kwargs().items() if (name, value) != ("num_ctas", 1)
+    )
 
 
 def _launch_twice(launch: Callable[[], object], tuner: Any, arguments: Mapping[str, object], trial: Trial) -> object:

@@ -30,6 +30,7 @@ _TOOLKIT_FOLDERS = frozenset({"cccl", "cub", "thrust", "crt", "cooperative_group
 _MAX_RACES = 4
 _MAX_HINTS = 8
 _NEAR = 1 << 36  # an address further than this from every buffer is shown as a number, not as an offset
+_WRAPPED = ("wgmma.", "mbarrier.", "cp.async.bulk", "cp.reduce.", "st.async", "red.async", "barrier.cluster")
 _VERBS = {Access.READ: "reads", Access.UPDATE: "atomically updates"}
 _HAZARDS = {
     Hazard.IN_FLIGHT: ("with {earlier}", "before that {earlier_noun} has been waited for"),
@@ -79,6 +80,15 @@ class Lines:
         is_ptx = self.kernel.source.form == "ptx"
         return f"{name}:{instruction.line}" if is_ptx else f"{name} (PTX line {instruction.line})"
 
+    def outermost(self, instruction: Instruction) -> str:
+        """The line of the kernel itself through which the instruction is reached, or an empty string."""
+        place = instruction.place
+        while place and place.caller:
+            place = place.caller
+        return (
+            f"{self.paths[place.file].name}:{place.line}" if place and place.line and place.file in self.paths else ""
+        )
+
 
 class Messages:
     def __init__(self, run: NativeLaunch, lines: Lines) -> None:
@@ -86,7 +96,12 @@ class Messages:
         self.kernel, self.geometry = run.launch.kernel.name, run.launch.geometry
 
     def line(self, step: int) -> str:
-        return self.lines.of(self.ops[step].source)
+        """The step's source line. An instruction that only a wrapper can hold also gets the kernel's own line."""
+        source = self.ops[step].source
+        line, outermost = self.lines.of(source), self.lines.outermost(source)
+        return (
+            f"{line} (from {outermost})" if source.opcode.startswith(_WRAPPED) and outermost not in ("", line) else line
+        )
 
     def thread(self, thread: int, block: int | None = None, with_warp: bool = False) -> str:
         text = f"thread {_coordinates(thread, self.geometry.block)}"
@@ -188,9 +203,10 @@ class Messages:
         strengths = {self.ops[step].traits.strength for step in (event.step, event.other_step)}
         if is_unordered and Strength.VOLATILE in strengths:
             missing += " (volatile orders nothing)"
-        file, _, line = self.line(event.other_step).rpartition(":")
-        next_file, _, next_line = self.line(event.step).rpartition(":")
+        file, _, line = self.lines.of(self.ops[event.other_step].source).rpartition(":")
+        next_file, _, next_line = self.lines.of(self.ops[event.step].source).rpartition(":")
         stands_higher = file == next_file and (len(line), line) < (len(next_line), next_line)
+        stands_higher &= not self.ops[event.other_step].source.opcode.startswith(_WRAPPED)
         # The source shows a barrier between them.
         if is_unordered and one_block and stands_higher and event.other_step > event.step:
             missing += f"; {first} has run ahead, into a later call"
@@ -219,10 +235,13 @@ class Messages:
             return UnsupportedError(f"the CPU back end ran out of memory while it checked {self.kernel}")
         if status == Status.DIVERGED:
             return self._divergence(event)
-        if status == Status.STALLED:
-            return self._stall()
-        if status == Status.MISUSE:
-            return self._misuse(event)
+        if status == Status.MISUSE and event.cause == Misuse.MAP_UNKNOWN:
+            what = "a tensor map that is interleaved, or whose rows are narrower than its swizzle"
+            return UnsupportedError(f"{self.line(event.step)}: the CPU back end cannot copy through {what}")
+        if status in (Status.STALLED, Status.MISUSE):
+            error, races = self._stall() if status == Status.STALLED else self._misuse(event), self.races()
+            # A race that came first is the likelier cause.
+            return KernelError(Kind.RACE, f"{races[0].message}\nAfter that, {error}") if races else error
         return self._stop(event) if status == Status.HOST else self._bad_access(status, event)
 
     def _bad_access(self, status: Status, event: Event) -> KernelError:
@@ -288,10 +307,7 @@ class Messages:
             Kind.HANG, "\n".join([f"{self.kernel} does not end: its warps wait for what never comes", *lines])
         )
 
-    def _misuse(self, event: Event) -> Exception:
-        if event.cause == Misuse.MAP_UNKNOWN:
-            what = "a tensor map that is interleaved, or whose rows are narrower than its swizzle"
-            return UnsupportedError(f"{self.line(event.step)}: the CPU back end cannot copy through {what}")
+    def _misuse(self, event: Event) -> KernelError:
         kind, title, deed = MISUSES[Misuse(event.cause)]
         other = f"{self.line(event.other_step)}  {self.thread(event.other_thread)}"
         size, threads = self.ops[event.step].traits.size, self.run.machine.threads

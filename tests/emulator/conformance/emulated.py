@@ -7,7 +7,7 @@ import numpy as np
 from kerncheck.compile.kernel import Geometry, Kernel, Resources, Source
 from kerncheck.emulator.emulator import EmulatorSettings, emulate
 from kerncheck.launch import Launch, Region
-from tests.emulator.conformance import matrix_forms
+from tests.emulator.conformance import matrix_forms, warpgroup_forms
 from tests.emulator.conformance.forms import BLOCK, GRID, HEADER, kernel_text
 from tests.emulator.conformance.inputs import THREADS, operands
 
@@ -26,6 +26,13 @@ def emulated_matrices(form, arch="sm_90"):
     given = matrix_forms.operands(form)
     kernel = kernel_of(matrix_forms.HEADER + matrix_forms.kernel_text("k", form), arch=arch)
     return _results(kernel, len(given), 32, (given, np.zeros((len(given), matrix_forms.RESULTS, 32), np.uint64)))
+
+
+def emulated_product(form):
+    arrays = warpgroup_forms.operands(form)
+    return warpgroup_forms.from_fragments(
+        form, _results(kernel_of(warpgroup_forms.kernel_text(form)), len(arrays[0]), 128, arrays)
+    )
 
 
 def _results(kernel, grid, block, arrays):

@@ -154,17 +154,17 @@ def kernel_text(name, form):
     )
 
 
-def _noise(seed, *shape):
+def noise(seed, *shape):
     """Random words that are the same on any NumPy version."""
     return np.frombuffer(hashlib.shake_128(seed.encode()).digest(8 * int(np.prod(shape))), "<u8").reshape(shape)
 
 
-def _floats(name, role, regime, sum_name, seed, shape):
+def floats(name, role, regime, sum_name, seed, shape):
     """The bits of floats. Each warp of a regime has its own scale, or its own share of special values."""
     exponent_bits, fraction_bits = FLOATS[name]
     top, bias, full = (1 << exponent_bits) - 1, (1 << exponent_bits - 1) - 1, (1 << fraction_bits) - 1
     sum_bias = (1 << FLOATS[sum_name][0] - 1) - 1
-    sign, fraction, draw, choice = (_noise(seed, 4, *shape) >> np.uint64(1)).astype(np.int64)
+    sign, fraction, draw, choice = (noise(seed, 4, *shape) >> np.uint64(1)).astype(np.int64)
     fraction, warp = fraction & full, np.arange(WARPS).reshape(-1, 1, 1)
     exponent = bias + draw % 5 - 2
     if regime == "wide":
@@ -198,9 +198,9 @@ def _words(regime, register, name, role, sum_name):
     seed = f"{regime} {register}"
     if regime in FLOAT_REGIMES:
         count = max(32 // BITS[name], 1)
-        parts = _floats(name, role, regime, sum_name, seed, (WARPS, 32, count))
+        parts = floats(name, role, regime, sum_name, seed, (WARPS, 32, count))
         return np.bitwise_or.reduce(parts << (np.arange(count) * BITS[name]).astype(np.uint64), axis=2)
-    words = _noise(seed, WARPS, 32)
+    words = noise(seed, WARPS, 32)
     if regime == "saturating" and role == "c":  # near both ends of int32
         reach = np.uint64(32) << np.arange(WARPS, dtype=np.uint64)[:, None]
         return np.uint64(1 << 31) + words % reach - reach // np.uint64(2)

@@ -10,8 +10,20 @@ from kerncheck.emulator.runtime.order import (
     ordered_by_fences,
     record_of,
     thread_of,
+    tick,
 )
-from kerncheck.emulator.runtime.state import MAX_STEPS, Block, Cluster, FenceScope, LaunchState, Misuse, Step, Warp
+from kerncheck.emulator.runtime.state import (
+    MAX_STEPS,
+    OPERATIONS,
+    TIME_SHIFT,
+    Block,
+    Cluster,
+    FenceScope,
+    LaunchState,
+    Misuse,
+    Step,
+    Warp,
+)
 from kerncheck.emulator.runtime.support import block_of_rank, misuse, stall, warp_of
 
 
@@ -24,6 +36,7 @@ def arrive_in_cluster(warp: Warp, step: Step, lanes: int, releases: int) -> int:
     if releases:
         fence(warp, lanes, FenceScope.CLUSTER)
     warp.arrived |= lanes
+    warp.arrived_at = tick(machine)
     cluster.arrivals = join(machine, cluster.arrivals, join(machine, warp.released, warp.acquired))
     cluster.idle = 0
     return machine.status
@@ -31,6 +44,16 @@ def arrive_in_cluster(warp: Warp, step: Step, lanes: int, releases: int) -> int:
 
 def _warp_at(machine: LaunchState, cluster: Cluster, index: int) -> Warp:
     return warp_of(block_of_rank(cluster, index // machine.warp_count), index % machine.warp_count)
+
+
+def _forget_visits(machine: LaunchState, cluster: Cluster, warp: Warp) -> None:
+    """Even a relaxed barrier keeps the other blocks from exiting before what the warp did until it arrived."""
+    slot = 32 * warp.block.rank + warp.index
+    until = warp.arrived_at if warp.live else OPERATIONS
+    for rank in range(machine.cluster_size):
+        visits = block_of_rank(cluster, rank).visits
+        if visits[slot] >> TIME_SHIFT < until:
+            visits[slot] = 0
 
 
 def _open_if_complete(machine: LaunchState, cluster: Cluster) -> None:
@@ -43,6 +66,7 @@ def _open_if_complete(machine: LaunchState, cluster: Cluster) -> None:
         warp = _warp_at(machine, cluster, index)
         warp.admitted = warp.arrived
         warp.arrived = 0
+        _forget_visits(machine, cluster, warp)
     cluster.opened = cluster.arrivals
     cluster.arrivals = 0
 
@@ -68,8 +92,10 @@ def visit(warp: Warp, step: Step, lane: int, peer: Block) -> None:
         misuse(Misuse.PEER_NOT_STARTED, warp, step, lane, peer.rank)
     elif not peer.live:
         misuse(Misuse.PEER_GONE, warp, step, lane, peer.rank)
-    elif warp.machine.checking and not step.phased:  # an arrival is never ordered before the wait that it ends
+    elif warp.machine.checking and (warp.machine.operation or not step.phased):
         peer.visits[32 * warp.block.rank + warp.index] = record_of(warp, step, lane)
+    elif warp.machine.checking and step.releases:  # an arrival releases only what came before it, so date it earlier
+        peer.visits[32 * warp.block.rank + warp.index] = record_of(warp, step, lane) - (1 << TIME_SHIFT)
 
 
 def _precedes_exit(block: Block, record: int) -> bool:

@@ -31,7 +31,7 @@ from kerncheck.emulator.runtime.support import allocate, block_of_rank, stop, wa
 
 _SPINS_A_TURN = 64  # more than a warp's lanes need to win a compare-and-swap one by one
 PATIENCE = 16  # passes over the resident blocks after which more start, even if atomics still change memory
-_IDLE_ROUNDS = 1 << 16  # in which a cluster's warps only stall, after which they are taken to wait for ever
+_IDLE_ROUNDS = 1 << 13  # in which a cluster's warps only stall, after which they are taken to wait for ever
 COARSEST_CELL = 5
 
 

@@ -345,6 +345,7 @@ class Warp(NativeStruct):
     copy_room: int
     tracked: int  # the latest of those that it has handed to an mbarrier
     arrived: int  # the lanes that have arrived at the cluster's barrier, in its present phase
+    arrived_at: int
     admitted: int  # those whose phase has ended, and that have yet to wait for it
     registers: int  # a thread, as `setmaxnreg` last set them
     commits: int  # of `wgmma` groups

@@ -52,7 +52,7 @@ FINDINGS = {
     "overwritten": (Kind.RACE, "with no cluster barrier or mbarrier between"),
     "relaxed": (Kind.RACE, "between blocks"),
     "atomic": (Kind.RACE, "atomically updates"),
-    "sent": (Kind.RACE, "with an asynchronous copy"),
+    "sent": (Kind.RACE, "on other, in shared memory"),
     "copied": (Kind.RACE, "in another block than its destination"),
     "no such rank": (Kind.OUT_OF_BOUNDS, "no such block"),
     "own instruction": (Kind.OUT_OF_BOUNDS, "an instruction for its own block"),

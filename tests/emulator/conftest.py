@@ -1,4 +1,5 @@
 import hashlib
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -66,11 +67,11 @@ def _value(argument):
     return Pointer(argument.ctypes.data) if isinstance(argument, np.ndarray) else argument
 
 
-def switch(template, cases):
-    """Puts the bodies of `cases` where the template says CASES, a line each. `which` chooses one by its index."""
-    return template.replace(
-        "CASES", "\n".join(f"if (which == {index}) {{ {body} }}" for index, body in enumerate(cases.values()))
-    )
+def sample(name):
+    """A kernel's text, and the line of each `CASE("name")` in it, which is the value of `which` that chooses it."""
+    text = (SAMPLES / name).read_text()
+    lines = enumerate(text.splitlines(), 1)
+    return text, {case: number for number, line in lines for case in re.findall(r'CASE\("(.*?)"\)', line)}
 
 
 def found(launcher, *geometry, **arguments):

@@ -8,43 +8,9 @@ from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
 from tests.emulator.conformance.emulated import kernel_of
 from tests.emulator.conformance.warpgroup_forms import SUMS, kernel_text
-from tests.emulator.conftest import SAMPLES, found, switch
+from tests.emulator.conftest import SAMPLES, found, sample
 
-KERNEL = r"""
-#include "hopper.cuh"
-extern "C" __global__ void __launch_bounds__(384, 1) k(uint4* x, float* y, int which, int right, int turns) {
-  __shared__ __align__(1024) uint4 s[512];
-  __shared__ u64 bar;
-  int t = threadIdx.x;
-  float d[8] = {};
-  u64 tile = describe(s);
-  if (!t) init(&bar, 1);
-  for (int i = t; i < 512; i += blockDim.x) s[i] = x[i];
-  if (which || right) proxy_fence();
-  __syncthreads();
-  auto start = [&] { pin(d); fence_products(); product(d, tile, tile); commit_products(); };
-  auto finish = [&] { await_products<0>(); pin(d); };
-CASES
-  y[t] = d[0] + d[7];
-}"""
-CASES = {
-    "unfenced": "start(); finish();",
-    "refilled": "start(); if (right) finish(); __syncthreads(); s[t].x = 1; finish();",
-    "other group": "start(); finish(); if (right) __syncthreads(); if (t < 128) s[t].x = 1;",
-    "scaled": "start(); if (right) finish(); d[0] *= 2; start(); finish();",
-    "factor": '_Pragma("unroll 1") for (int i = 0; i < turns; ++i) { uint4 a = x[t + i]; pin(d); fence_products();'
-    " product(d, a, tile); commit_products(); await_products<1>(); if (right) finish(); } finish();",
-    "shapes": 'start(); if (right) finish(); asm volatile("wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16'
-    ' {%0, %1, %2, %3}, %4, %4, 1, 1, 1, 0, 0;" : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(tile)); commit_products(); finish();',
-    "second fence": "start(); finish(); d[0] *= 2; pin(d); if (right) fence_products(); product(d, tile, tile); commit_products(); finish();",
-    "three warps": "if (t < (right ? 128 : 96)) start(), finish();",
-    "half a warp": "if (t < (right ? 128 : 112)) start(), finish();",
-    "own descriptor": "tile += !right && t % 2; start(); finish();",
-    "past the end": "tile += right ? 0 : 64; start(); finish();",
-    # One thread frees what its warpgroup has only read. That orders no write.
-    "freed": "if (t < 128) { uint4 a = s[256 + t]; if (!right) s[256 + t].x = 0; pin(d); fence_products(); product(d, a, tile);"
-    " commit_products(); finish(); if (!t) arrive(&bar, 0); } else if (t < 256) wait(&bar, 0), s[128 + t].x = 1;",
-}
+TEXT, CASES = sample("warpgroups.cu")
 FINDINGS = {
     "unfenced": (Kind.RACE, "in a wgmma, with no fence.proxy.async"),
     "refilled": (Kind.RACE, "before that wgmma has been waited for"),
@@ -63,12 +29,12 @@ FINDINGS = {
 
 @pytest.fixture(scope="module")
 def run(cuda):
-    kernel = cuda(switch(KERNEL, CASES), f"-I{SAMPLES}", arch="sm_90a")
+    kernel = cuda(TEXT, f"-I{SAMPLES}", arch="sm_90a")
 
     def launch(case, right, schedule):
         arrays = {"x": np.zeros((1024, 4), np.uint32), "y": np.zeros(256, np.float32)}
         settings = EmulatorSettings(schedule=schedule)
-        return found(kernel, 1, 256, settings=settings, **arrays, which=list(CASES).index(case), right=right, turns=3)
+        return found(kernel, 1, 256, settings=settings, **arrays, which=CASES[case], right=right, turns=3)
 
     return launch
 

@@ -38,6 +38,7 @@ class Trial:
     launches: list[Launch] = field(default_factory=list)
     observations: list[Observation] = field(default_factory=list)
     unwritten_reads: list[str] = field(default_factory=list)
+    origins: list[str] = field(default_factory=list)  # of infinities and NaNs
     narrowed: dict[float, float] = field(default_factory=dict)  # float arguments as kernels received them
     detached: list[str] = field(default_factory=list)  # floating results through which no gradient flows
     unchecked: dict[Kind, str] = field(default_factory=dict)

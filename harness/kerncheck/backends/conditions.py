@@ -39,6 +39,7 @@ class Conditions:
     schedule: int | None = None
     thorough: bool = False  # also make the checks that one execution of an example settles
     survive_strays: bool = False  # where the back end can, it records a stray access and lets the kernel run on
+    probes: bool = False  # where kernels are emulated, finds the lines at which infinities and NaNs begin
     repadded: tuple[str, int] | None = None  # one of the harness's buffers, and another byte for its padding alone
 
     def padding_of(self, buffer: str) -> int:

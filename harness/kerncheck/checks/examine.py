@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from kerncheck.case.model import Case
-from kerncheck.checks import accuracy, bitwise, clobbered, refill, signature, stability, unreferenced
+from kerncheck.checks import accuracy, bitwise, clobbered, origins, refill, signature, stability, unreferenced
 from kerncheck.checks.examination import Examination, StoppedError, Subject
 from kerncheck.checks.huge import judging, repeats
 from kerncheck.checks.prebuilt import refuse_if_nothing_could_launch
@@ -56,6 +56,7 @@ CHECKS = (
     Check(signature.check_absent, (Kind.SIGNATURE,), huge=signature.check_absent),
     Check(accuracy.check_accuracy, _OF_VALUES, applies=lambda case: case.reference, huge=None),
     Check(unreferenced.check_nan, (Kind.NONFINITE,), huge=None),
+    Check(origins.trace_nonfinite, (), huge=None),
     Check(bitwise.check_twin, (Kind.BITWISE,), applies=lambda case: case.same_bits_as, huge=bitwise.check_twin),
     Check(bitwise.check_batch, (Kind.BITWISE,), applies=lambda case: case.batch, huge=_NO_OTHER_ROWS),
     Check(refill.check_second_call, (Kind.CLOBBERED, Kind.NONDETERMINISTIC), Needs.NO_RACE, huge=None),

@@ -13,6 +13,7 @@ from kerncheck.emulator.machine import EmulatorSettings, NativeLaunch
 from kerncheck.emulator.messages import Lines, Messages
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.memory import sizeof, view
+from kerncheck.emulator.nonfinite import first_nonfinite
 from kerncheck.emulator.printing import Printer
 from kerncheck.emulator.program.assemble import StepProgram, assemble
 from kerncheck.emulator.program.names import Storage
@@ -32,7 +33,7 @@ _PROOF_ATTEMPTS = 64  # slices after which the watchdog stops looking for a repe
 __all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare", "tensor_map"]
 
 _parse = lru_cache(maxsize=8)(parse)
-_programs: WeakKeyDictionary[Kernel, StepProgram] = WeakKeyDictionary()
+_programs: WeakKeyDictionary[Kernel, dict[bool, StepProgram]] = WeakKeyDictionary()  # without and with probes
 _storages: dict[Source, dict[PtxVariable, Storage]] = {}
 
 
@@ -42,12 +43,14 @@ class Outcome:
 
     observations: tuple[Observation, ...]
     unwritten_reads: tuple[str, ...]
+    origins: tuple[str, ...] = ()  # of infinities and NaNs, under `probes`
 
 
-def prepare(kernel: Kernel) -> None:
+def prepare(kernel: Kernel, probes: bool = False) -> StepProgram:
     """Generates the kernel's code, once. Raises `UnsupportedError`, with the instruction and its line."""
-    if kernel in _programs:
-        return
+    programs = _programs.setdefault(kernel, {})
+    if probes in programs:
+        return programs[probes]
     if kernel.ptx is None:
         raise UnsupportedError(f"the CPU back end needs PTX, and {kernel.source.path.name} holds only machine code")
     module = _parse(kernel.ptx)
@@ -55,10 +58,11 @@ def prepare(kernel: Kernel) -> None:
     if not function or not function.is_kernel or not function.body:
         raise UnsupportedError(f"the PTX of {kernel.source.path.name} does not define {kernel.name}")
     try:
-        _programs[kernel] = assemble(module, function, _storages.setdefault(kernel.source, {}), kernel.arch)
+        programs[probes] = assemble(module, function, _storages.setdefault(kernel.source, {}), kernel.arch, probes)
     except Unrunnable as error:
         line = Lines(kernel, module.files).of(error.source)
         raise UnsupportedError(f"{line}: the CPU back end cannot run {error.what}") from None
+    return programs[probes]
 
 
 def emulate(launch: Launch, regions: Sequence[Region], settings: EmulatorSettings) -> Outcome:
@@ -67,12 +71,13 @@ def emulate(launch: Launch, regions: Sequence[Region], settings: EmulatorSetting
     Raises `KernelError` if the kernel cannot go on. A data race is returned instead, and the kernel runs to its end.
     So is a stray access, if `settings` gives a padding.
     """
-    prepare(launch.kernel)
-    run = NativeLaunch(_programs[launch.kernel], launch, regions, settings)
+    run = NativeLaunch(prepare(launch.kernel, settings.probes), launch, regions, settings)
     messages = Messages(run, _lines(launch.kernel))
     try:
         _run_to_end(run, messages, settings.seconds)
-        return Outcome(messages.strays() + messages.races(), messages.hints())
+        return Outcome(
+            messages.strays() + messages.races(), messages.hints(), first_nonfinite(messages) if settings.probes else ()
+        )
     except BaseException:
         for storage in run.program.layout.globals:  # after an error, a GPU would load the module again
             storage.reset()
@@ -103,7 +108,7 @@ def tensor_map(tensor: TiledTensor) -> bytes:
 
 @lru_cache(maxsize=64)
 def _lines(kernel: Kernel) -> Lines:
-    return Lines(kernel, _programs[kernel].files)
+    return Lines(kernel, prepare(kernel).files)
 
 
 def _run_to_end(run: NativeLaunch, messages: Messages, seconds: float | None) -> None:

@@ -17,6 +17,7 @@ from kerncheck.emulator.native.translate import symbol
 from kerncheck.emulator.program.assemble import COLUMNS, StepProgram
 from kerncheck.emulator.program.names import Placed, aligned_zeros, rounded_up
 from kerncheck.emulator.runtime import scheduler, support
+from kerncheck.emulator.runtime.probes import PLACES
 from kerncheck.emulator.runtime.state import (
     FACTOR_ROW,
     LAST_HOME,
@@ -29,6 +30,7 @@ from kerncheck.emulator.runtime.state import (
     Cluster,
     GlobalBuffer,
     LaunchState,
+    Origin,
     Shadow,
     Status,
     Step,
@@ -56,6 +58,7 @@ class EmulatorSettings:
     schedule: int = 0  # 0 runs blocks, warps and lanes in order
     find_races: bool = True  # without it, no access is recorded
     sm_count: int = 132
+    probes: bool = False  # finds where infinities and NaNs begin
     seconds: float | None = None
     padding: int | None = None  # the byte that a stray read gets, or None to stop the launch at a stray access
 
@@ -109,6 +112,9 @@ class NativeLaunch:
         poisons = sorted(settings.global_poisons) if settings.find_races else []
         machine.poisons = self._array(np.array([byte * _EVERY_BYTE for byte in poisons], np.uint64))
         machine.poison_count = len(poisons)
+        if settings.probes:
+            machine.probed = self._new(Array[int], 2 * PLACES * 32 * 8)
+            machine.origins = self._new(Array[Origin], 2 * len(program.ops) * sizeof(Origin))
         self._schedule(settings)
         self._place_buffers(self._place_variables())
 

@@ -187,19 +187,21 @@ class CpuBackend(Backend):
             emulate(launch, list(regions.values()), EmulatorSettings(find_races=False, sm_count=self.sm_count))
             return
         with during(Phase.COMPILE):
-            prepare(launch.kernel)
+            prepare(launch.kernel, trial.conditions.probes)
         conditions = trial.conditions
         settings = EmulatorSettings(
             shared_poison=conditions.poison.shared,
             global_poisons=frozenset({conditions.poison.output, conditions.poison.scratch} - {0}),
             schedule=conditions.schedule or 0,
             find_races=conditions.thorough,
+            probes=conditions.probes,
             sm_count=self.sm_count,
             padding=conditions.poison.padding if conditions.survive_strays else None,
         )
         outcome = emulate(launch, list(regions.values()), settings)
         trial.observations += outcome.observations
         trial.unwritten_reads += outcome.unwritten_reads
+        trial.origins += outcome.origins
 
     @contextmanager
     def _watch(self, trial: Trial) -> Iterator[None]:

@@ -1,6 +1,6 @@
 """Finds a form's definition, and links handlers with the runtime that they call."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import cache
 
 # Each of these registers its definitions.
@@ -14,6 +14,7 @@ from kerncheck.emulator.runtime import (
     copies,
     mbarriers,
     order,
+    probes,
     proxies,
     scheduler,
     support,
@@ -21,12 +22,13 @@ from kerncheck.emulator.runtime import (
 from kerncheck.emulator.runtime import bulk as bulk_runtime
 from kerncheck.emulator.runtime import warpgroups as warpgroup_runtime
 
-_EXPORTED = (
+_EXPORTED: tuple[Callable[..., object], ...] = (
     scheduler.run,
     *(support.release_memory, support.note_lanes, support.misuse),
     access.access,
     *(mbarriers.set_up, mbarriers.update, mbarriers.update_after_copies, mbarriers.end_wait),
     proxies.fence,
+    probes.inspect,
     *(order.leave_out, order.acquire, order.fence, order.sync_lanes),
     *(copies.fetch, copies.deliver, copies.commit, copies.await_copies),
     *(clusters.arrive_in_cluster, clusters.wait_in_cluster),

@@ -24,6 +24,7 @@ from kerncheck.emulator.program.fusion import fuse
 from kerncheck.emulator.program.names import Linker, Storage, VariableLayout, literal_bits
 from kerncheck.emulator.program.ops import Op, Register, Unrunnable, Uses
 from kerncheck.emulator.program.origins import Origins, trace
+from kerncheck.emulator.program.probing import probe
 from kerncheck.emulator.program.registers import Allocation, allocate
 from kerncheck.emulator.program.watching import watch
 from kerncheck.emulator.ptx.syntax import FloatLiteral, PtxFunction, PtxModule, PtxScope, PtxVariable
@@ -89,7 +90,9 @@ def _may_touch_global_memory(op: Op) -> bool:
     return not (isinstance(base, int) and base >= GENERIC)
 
 
-def assemble(module: PtxModule, function: PtxFunction, storages: dict[PtxVariable, Storage], arch: str) -> StepProgram:
+def assemble(
+    module: PtxModule, function: PtxFunction, storages: dict[PtxVariable, Storage], arch: str, probes: bool
+) -> StepProgram:
     """Builds a kernel's program. Raises `Unrunnable` for the first thing in it that the emulator does not know."""
     linker = Linker(module, VariableLayout(storages))
     flow = arrange(flatten(function, linker, arch))
@@ -102,6 +105,8 @@ def assemble(module: PtxModule, function: PtxFunction, storages: dict[PtxVariabl
         flow = arrange(flatten(function, linker, arch))
     fuse(flow.blocks, linker.register)
     tag_count = watch(flow.blocks)
+    if probes:
+        probe(flow.blocks)
     steering = steering_registers(flow, Uses(flow.blocks))
     allocation = allocate(flow.blocks, steering or set())
     uses = Uses(flow.blocks)

@@ -11,7 +11,7 @@ from kerncheck.emulator.program.ops import Leaf, Register, Several, Special, Unr
 from kerncheck.emulator.runtime.state import ALL_LANES, FACTOR_ROW, TENSOR_ELEMENTS, TensorMap
 
 # The emulator makes these up for its own use, so real PTX may not contain them.
-OWN_OPCODES = ("argument", "poison", "fetch", "host", "end", "bulk", "factor", "product", "watch", "until")
+OWN_OPCODES = ("argument", "poison", "fetch", "host", "end", "bulk", "factor", "product", "watch", "until", "probe")
 OWN_MODIFIERS = {"copied", "minus_product", "minus_addend"}
 
 Operands = list[Leaf | Several]

@@ -452,6 +452,16 @@ class Event(NativeStruct):
     value: int  # the operand that was misused
 
 
+class Origin(NativeStruct):
+    """The first time that a probe saw an infinity begin or, in the entry after, a NaN."""
+
+    has_carried: int  # it has seen either, begun there or not
+    order: int  # among all origins, from 1
+    block: int
+    thread: int
+    values: Annotated[Array[int], 4]  # the bits of three operands and the result, as float64
+
+
 class LaunchState(NativeStruct):
     time: int
     status: int
@@ -528,6 +538,10 @@ class LaunchState(NativeStruct):
     latest_proxy_fences: Array[int]
     marked_root: int
     marked_down_to: int
+    # For a program with probes.
+    probed: Array[int]
+    origins: Array[Origin]  # two a step
+    origin_count: int
     allocations: int
     event_count: int
     events: Annotated[Array[Event], MAX_EVENTS + 1]  # the first is the one that stopped the launch

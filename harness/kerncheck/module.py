@@ -12,7 +12,7 @@ import torch
 
 from kerncheck.backends.base import Backend, Request
 from kerncheck.backends.select import backend_for
-from kerncheck.backends.tensor_maps import TensorMap
+from kerncheck.backends.tensor_maps import map_in
 from kerncheck.compile import overlay
 from kerncheck.compile.arguments import Pointer, plain_layout
 from kerncheck.compile.build import build
@@ -68,7 +68,7 @@ class Module:
                 return
 
         tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
-        tensors += [arg.tensor for arg in args if isinstance(arg, TensorMap)]
+        tensors += [each.tensor for each in map(map_in, args) if each]
         values = [Pointer(arg.data_ptr()) if isinstance(arg, torch.Tensor) else arg for arg in args]
         backend = _backend_of(kernel, tensors)
         geometry = Geometry(*sizes, cooperative, None if cluster is None else as_dim3(cluster))

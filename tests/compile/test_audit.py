@@ -143,3 +143,38 @@ def test_naming_the_default_architectures_ends_their_excuse(project, naming):
     project.write("pyproject.toml", f"[tool.kerncheck]\narchs = {list(ARCHS)}" if naming == "project" else "")
     run = project.command("audit", "k.yaml", *(("--arch", ",".join(ARCHS)) if naming == "command" else ()))
     assert (run.status, "k on sm_80: it does not compile" in run.text) == (int(naming != "nobody"), True), run.text
+
+
+def test_clusters_are_refused_as_the_driver_would(source):
+    file = source(
+        """
+        #if __CUDA_ARCH__ >= 900
+        __global__ void __cluster_dims__(2, 2) fixed() {}
+        __global__ void __cluster_dims__() unsized() {}
+        __global__ void __launch_bounds__(32, 1, 4) bounded() {}
+        #endif
+        __global__ void plain() {}
+        """
+    )
+
+    def held(name, grid, cluster, arch="sm_90", named=True):
+        return audit([(file, name, Geometry(grid, (32, 1, 1), cluster=cluster))], [arch], named=named)
+
+    for name, grid, cluster, cause in [
+        ("plain", (32, 2, 1), (8, 2, 1), ""),
+        ("plain", (4, 3, 1), (2, 2, 1), "grid.y = 3 is no multiple of cluster.y = 2"),
+        ("plain", (32, 1, 1), (32, 1, 1), "32 blocks > 16"),
+        ("plain", (4, 1, 1), (0, 1, 1), "at least 1"),
+        ("fixed", (4, 2, 1), None, ""),
+        ("fixed", (4, 2, 1), (2, 2, 1), ""),
+        ("fixed", (3, 2, 1), None, "grid.x = 3 is no multiple"),
+        ("fixed", (4, 2, 1), (4, 1, 1), "`__cluster_dims__` is (2, 2, 1)"),
+        ("unsized", (4, 1, 1), None, "give it a `cluster`"),
+        ("unsized", (4, 1, 1), (2, 1, 1), ""),
+        ("bounded", (8, 1, 1), (4, 1, 1), ""),
+        ("bounded", (8, 1, 1), (8, 1, 1), "8 blocks > the 4"),
+    ]:
+        assert [cause in each.message for each in held(name, grid, cluster).violations] == ([True] if cause else [])
+    assert "clusters need sm_90" in held("plain", (2, 1, 1), (2, 1, 1), "sm_80").violations[0].message
+    unnamed = held("plain", (2, 1, 1), (2, 1, 1), "sm_80", named=False)
+    assert (unnamed.violations, len(unnamed.unaudited)) == ((), 1)

@@ -12,6 +12,7 @@ from kerncheck.compile.arguments import MapBytes
 from kerncheck.errors import ArgumentError
 from kerncheck.launch import ELEMENT_SIZES, TensorMapError, TiledTensor
 
+_COPIED = "kerncheck_tensor_map"
 _ELEMENTS = {
     torch.float16: "f16",
     torch.bfloat16: "bf16",
@@ -26,12 +27,20 @@ class TensorMap(MapBytes):
     """The 128 bytes of a `CUtensorMap`. It keeps its `tensor` alive."""
 
     tensor: torch.Tensor
+    options: dict[str, object]  # the other arguments of `tensor_map`, which make it again for another tensor
 
     def to_tensor(self) -> torch.Tensor:
         """A copy in the memory of the tensor's device, for a kernel that takes a pointer to the map."""
         copy = torch.empty(len(self), dtype=torch.uint8, device=self.tensor.device)
-        vars(copy)["mapped"] = self.tensor
+        vars(copy)[_COPIED] = self
         return copy.copy_(torch.frombuffer(bytearray(self), dtype=torch.uint8))
+
+
+def map_in(argument: object) -> TensorMap | None:
+    """The tensor map that a launch's argument is, or is a copy of."""
+    if isinstance(argument, torch.Tensor):
+        return getattr(argument, _COPIED, None)
+    return argument if isinstance(argument, TensorMap) else None
 
 
 def tensor_map(
@@ -80,7 +89,9 @@ def tensor_map(
     if backend.device.type != "meta" and sizes and sizes[0] > 1 and pitches[0] != 1:
         raise TensorMapError([f"the innermost stride is {pitches[0]:,} elements, and must be 1"])
     made = TensorMap(backend.tensor_map(tiled))
-    made.tensor = tensor
+    made.tensor, made.options = tensor, {"swizzle": tiled.swizzle, "fill": fill, "element": element}
+    lists = {"box": tiled.box, "steps": tiled.steps, "shape": sizes, "strides": pitches}
+    made.options |= {name: list(reversed(values)) for name, values in lists.items()}
     return made
 
 

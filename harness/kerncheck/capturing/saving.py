@@ -18,7 +18,7 @@ import yaml
 from torch._library.custom_ops import OPDEFS
 
 from kerncheck.api import pickling
-from kerncheck.capturing.steps import Charge, Held, ModuleLaunch, NonFinite, Op, as_real, can_be_bad
+from kerncheck.capturing.steps import Charge, Held, MapOptions, ModuleLaunch, NonFinite, Op, as_real, can_be_bad
 from kerncheck.errors import UnsupportedError
 from kerncheck.results.summary import printable
 
@@ -140,6 +140,9 @@ def _spelled(value: object, names: Mapping[Held, str]) -> str:
     match value:
         case Held():
             return names[value]
+        case [MapOptions(options, in_memory), Held() as held]:
+            keywords = ", ".join(f"{key}={each!r}" for key, each in options.items())
+            return f"kerncheck.tensor_map({names[held]}, {keywords}){'.to_tensor()' if in_memory else ''}"
         case list():
             return f"[{', '.join(_spelled(each, names) for each in value)}]"
         case float():

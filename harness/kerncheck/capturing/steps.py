@@ -190,6 +190,14 @@ class ModuleLaunch:
     kernel: str
 
 
+@dataclass(frozen=True)
+class MapOptions:
+    """A launch's tensor map is recorded as a list of this and its tensor."""
+
+    options: Mapping[str, object]
+    in_memory: bool
+
+
 Op = torch._ops.OpOverload | ModuleLaunch
 
 

@@ -12,12 +12,14 @@ from torch import Tensor
 from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode_stack
 
+from kerncheck.backends.tensor_maps import map_in
 from kerncheck.capturing.judging import StepJudge
 from kerncheck.capturing.schemas import Gives, picked, schema_of
 from kerncheck.capturing.steps import (
     CallSites,
     Held,
     Holdings,
+    MapOptions,
     ModuleLaunch,
     Op,
     RecordedOp,
@@ -218,5 +220,8 @@ def _show(
     if watcher is None or watcher.judge.guilty is not None:  # within a custom op, that op is the step
         call()
         return
+    args = tuple(
+        [MapOptions(made.options, made is not arg), made.tensor] if (made := map_in(arg)) else arg for arg in args
+    )
     with unobserved():  # a signature does not say what a kernel writes, so every tensor may be an output
         watcher.record(ModuleLaunch(module, kernel), args, options, args, call)

@@ -205,3 +205,12 @@ def test_the_named_toolkit_comes_first(source, tmp_path, monkeypatch):
     assert toolkit.find_nvcc() == named
     with pytest.raises(SetupError, match="has no bin/nvcc"):
         toolkit.use_cuda_home(tmp_path)
+
+
+def test_code_that_needs_an_architectures_own_instructions_gets_them(source):
+    text = '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }'
+    kernel = build(source(text), "k", "sm_90")
+    assert (kernel.arch, kernel.compiler.endswith("for sm_90a")) == ("sm_90", True)
+    for options, arch in [((), "sm_80"), ((), "sm_100"), (("-arch=sm_90",), "sm_90")]:
+        with pytest.raises(CompileError, match=f"does not compile for {arch}\\."):
+            build(source(text, *options), "k", arch)

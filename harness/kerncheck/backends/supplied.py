@@ -178,4 +178,6 @@ def _answer(question: Kernel, count: int, size: int) -> tuple[tuple[int, ...], b
 def _reason(error: Exception) -> str:
     """The compiler's first error, without the generated line that it is in."""
     first = re.search(r"^(.*?)(?:\(\d+\)|:\d+:\d+): (?:catastrophic )?error: (.*(?:\n {10}[^ ].*)*)", str(error), re.M)
-    return " ".join(first[2].split()) if first and first[1] == questions.FILE else str(error)
+    if not first or first[1] != questions.FILE:
+        return str(error)
+    return re.sub(r'"kerncheck_[^"]*" \(aka ("[^"]*")\)', r"\1", " ".join(first[2].split()))

@@ -3,6 +3,7 @@
 import dataclasses
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from kerncheck.compile import assembler, cache, nvcc, nvrtc, output, overlay, probe, toolkit
@@ -39,7 +40,7 @@ def build(source: Source, name: str, arch: str) -> Kernel:
     if key in _failed:
         raise type(_failed[key])(_failed[key].cause)
     split_arch(arch)  # refuses a misspelt one
-    builder = {"cuda": _from_source, "ptx": from_ptx, "cubin": from_cubin}[source.form]
+    builder = {"cuda": _with_needed_features, "ptx": from_ptx, "cubin": from_cubin}[source.form]
     try:
         return _built.setdefault(key, builder(source, name, arch))
     except CompileError as error:
@@ -53,6 +54,19 @@ def assemble(ptx: str, arch: str) -> Path:
         return assembler.assemble(ptx, arch).binary
     except RejectedError as error:
         raise compile_error("the PTX", arch, str(error)) from None
+
+
+def _with_needed_features(source: Source, name: str, arch: str) -> Kernel:
+    """Code that needs an architecture's own instructions, as wgmma needs sm_90a, gets them unless options choose."""
+    try:
+        return _from_source(source, name, arch)
+    except output.LackingInstructionError:
+        number, suffix = split_arch(arch)
+        if number >= 90 and not suffix and not parse_options(source).archs:
+            with suppress(CompileError, UnknownArchError):
+                kernel = _from_source(source, name, f"{arch}a")
+                return dataclasses.replace(kernel, arch=arch, compiler=f"{kernel.compiler}, for {arch}a")
+        raise
 
 
 def _from_source(source: Source, name: str, arch: str) -> Kernel:

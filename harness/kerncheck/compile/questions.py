@@ -105,7 +105,7 @@ def members(kernel: Kernel, position: int) -> Kernel:
 
 
 def _as_built(kernel: Kernel) -> Source:
-    return replace(kernel.source, compiler="nvcc") if kernel.compiler.startswith("nvcc") else kernel.source
+    return replace(kernel.source, compiler="nvcc" if kernel.compiler.startswith("nvcc") else "nvrtc")
 
 
 def _parameter_type(kernel: Kernel, position: int) -> str:

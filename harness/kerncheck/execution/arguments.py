@@ -71,7 +71,7 @@ class Evaluator:
     def _address(self, item: Expr) -> bytes:
         value = self.value(item)
         if not isinstance(value, Pointer | None):
-            raise CaseError(f"`{item.text}` is {value}, but must be a tensor or null", item.where)
+            raise CaseError(f"`{item.text}` must be a tensor or null", item.where)
         return (value.address if value else 0).to_bytes(8, "little")
 
     def _in_memory(self, what: str, content: bytes) -> Pointer:

@@ -19,6 +19,7 @@ class Source:
     compiler: Compiler = "auto"
     form: Literal["cuda", "ptx", "cubin"] = "cuda"
     folder: Path | None = None
+    appended: str = ""  # C++ that is compiled as if the file ended with it
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import importlib
 import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
 
@@ -176,9 +176,10 @@ class CpuBackend(Backend):
 
     def emulate_triton(self) -> None:
         """From now on, this back end runs every Triton kernel of the process, whatever TRITON_INTERPRET says."""
-        driver = "kerncheck.backends.cpu.triton_jit.driver"
+        driver = partial(importlib.import_module, "kerncheck.backends.cpu.triton_jit.driver")
         after_import("triton.knobs", lambda knobs: setattr(knobs.runtime, "interpret", False))
-        after_import("triton", lambda _: importlib.import_module(driver).install(self))
+        after_import("triton", lambda _: driver().install(self))
+        after_import("torch._dynamo", lambda _: after_import("triton", lambda _: driver().hide_from_dynamo()))
 
     def describe(self) -> dict[str, str]:
         number, _ = split_arch(self.arch)

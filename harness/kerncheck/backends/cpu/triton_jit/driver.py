@@ -3,9 +3,9 @@
 import functools
 import importlib
 from collections.abc import Callable, Sequence
-from types import ModuleType
 from typing import Any, NoReturn
 
+import torch
 import triton
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
@@ -15,7 +15,6 @@ from kerncheck.backends.cpu.backend import PLAYED_DEVICE, CpuBackend
 from kerncheck.compile.limits import limits_of
 from kerncheck.compile.options import split_arch
 from kerncheck.errors import UnsupportedError
-from kerncheck.imports import after_import
 from kerncheck.launch import ELEMENT_SIZES, SWIZZLES, TiledTensor
 
 _OLDEST = (3, 6)
@@ -32,16 +31,15 @@ def install(backend: CpuBackend) -> None:
         tuning.take_turns(backend)
         triton.runtime.driver.set_active(_Driver(backend, functools.partial(launching.Launcher, backend)))
         triton.JITFunction.run = _unless_planning(triton.JITFunction.run)
-        after_import("torch._dynamo", _hide_from_dynamo)
     except (ImportError, AttributeError, TypeError) as error:
         reason = f"the CPU back end cannot drive Triton {triton.__version__}: {error}"
         triton.JITFunction.run = triton.runtime.Autotuner.run = functools.partialmethod(_refuse, reason)
 
 
-def _hide_from_dynamo(dynamo: ModuleType) -> None:
+def hide_from_dynamo() -> None:
     """Inductor cannot launch a Triton kernel on host tensors, so a compiled function calls it as Python does."""
     for kind in (triton.JITFunction, triton.runtime.Autotuner):
-        kind.run = dynamo.disable(kind.run)
+        kind.run = torch.compiler.disable(kind.run)
     config: Any = importlib.import_module("torch._functorch.config")
     if hasattr(config, "decompose_custom_triton_ops"):
         config.decompose_custom_triton_ops = False

@@ -11,7 +11,6 @@ from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.cpu.backend import CpuBackend
 from kerncheck.backends.cpu.triton_jit import arguments
 from kerncheck.backends.cpu.triton_jit.compiling import kernel_of
-from kerncheck.backends.cpu.triton_jit.races import with_races_that_matter
 from kerncheck.compile.kernel import Dim3, Geometry, Kernel
 from kerncheck.errors import KerncheckError
 from kerncheck.kinds import Kind
@@ -59,6 +58,9 @@ class Launcher:
             on_exit(about)
 
     def _launch(self, kernel: Kernel, grid: Dim3, stream: int, values: Sequence[object], trial: Trial | None) -> None:
+        # It imports the emulator, for which a worker that only imports Triton must not wait.
+        from kerncheck.backends.cpu.triton_jit.races import with_races_that_matter
+
         metadata, signature = self._metadata, self._source.signature
         blocks = (grid[0] * metadata.num_ctas, grid[1], grid[2])
         cluster = (metadata.num_ctas, 1, 1) if metadata.num_ctas > 1 else None

@@ -1,4 +1,3 @@
-#include <cooperative_groups.h>
 #include <cuda.h>
 
 // Copies a tile of 8 rows by 32 floats from `from` to `y`, which has `cols` columns.
@@ -26,4 +25,4 @@ __global__ void by_pointer(int rows, const CUtensorMap* x, float* y, int cols) {
 struct Job { int rows; CUtensorMap x; float* y; int cols; };
 __global__ void in_struct(const __grid_constant__ Job job) { copy_tile(&job.x, job.y, job.rows, job.cols); }
 
-__global__ void ranks(int* y) { y[blockIdx.x] = cooperative_groups::this_cluster().block_rank(); }
+__global__ void ranks(int* y) { asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(y[blockIdx.x])); }

@@ -22,13 +22,12 @@ def named(**members):
     return NamedValue(tuple(members.items()))
 
 
-def launch(name, arguments, *tensors, source=SOURCE):
-    backend_for(tensors[0].device).launch(Request(source, name, Geometry((1, 1, 1), (1, 1, 1)), arguments, tensors))
+def launch(name, arguments, *tensors):
+    backend_for(tensors[0].device).launch(Request(SOURCE, name, Geometry((1, 1, 1), (1, 1, 1)), arguments, tensors))
     return tensors[0].tolist()
 
 
-@pytest.mark.parametrize("compiler", ["nvrtc", pytest.param("nvcc", marks=pytest.mark.nvcc)])
-def test_members_by_name_get_the_compilers_layout_and_defaults(backend, compiler):
+def test_members_by_name_get_the_compilers_layout_and_defaults(backend):
     out, x = torch.zeros(12, dtype=torch.float64, device=backend), torch.tensor([2.5], device=backend).half()
     job = named(
         out=Pointer(out.data_ptr()),
@@ -40,10 +39,10 @@ def test_members_by_name_get_the_compilers_layout_and_defaults(backend, compiler
         divisor=CxxValue("16"),
         more=ArrayValue((named(), named(dims=ArrayValue((9,))))),
     )
-    shown = launch("ops::show<__half>", [64, job], out, x, source=Source(FILE, compiler=compiler))
+    shown = launch("ops::show<__half>", [64, job], out, x)
     scale = torch.tensor(0.1).half().item()
     assert shown == [64, 0, 2.5, scale, 1, 5, 0, 1, 3, 4, 7, 9]
-    kernel = build(Source(FILE, compiler=compiler), "ops::show<__half>", "sm_90")
+    kernel = build(SOURCE, "ops::show<__half>", "sm_90")
     assert supplied.supply(kernel, [64, job]).narrowed == {0.1: scale}
 
 
@@ -123,6 +122,5 @@ def test_a_case_takes_every_form(project, backend):
         archs: [sm_90]
     """
     project.check(case, backend=backend, examples=4).passes("accuracy", "launch", "out-of-bounds")
-    run = project.check(case.replace("x + 32]}}", "x + 33]}}"), backend=backend, examples=2)
-    assert "out-of-bounds" in run.kinds
-    assert "out-of-bounds" in project.reproduce(run, run.case["findings"][0], backend=backend).kinds
+    listed = "    draw: false\n        examples: [{n: 5}]"
+    project.check(case.replace("x + 32]}}", "x + 33]}}") + listed, backend=backend).finding("out-of-bounds")

@@ -129,3 +129,11 @@ def test_a_launcher_may_have_its_map_refused_for_a_layout_that_the_case_does_not
     run = project.check(case, examples=8)
     run.passes("accuracy", "launch")
     assert "a tensor map is refused" in run.text
+
+
+def test_an_older_architecture_that_nobody_named_is_no_finding(project):
+    project.write("k.cu", "__global__ void k(float* y) { y[blockIdx.x] = __CUDA_ARCH__ >= 900; }")
+    target = "{cuda: k.cu, kernel: k, grid: 2, block: 1, cluster: 2, args: y}"
+    run = project.check(f"outputs: {{y: {{shape: [2]}}}}\ntarget: {target}", examples=1)
+    run.passes("launch")
+    assert "Not checked as sm_80: k cannot launch: clusters need sm_90" in run.text

@@ -50,8 +50,8 @@ def watched(call: Callable[[], torch.Tensor], thorough: bool = True) -> torch.Te
 
 
 def normalizing(rows: int, dtype: torch.dtype = torch.float32) -> Callable[[], torch.Tensor]:
-    tensors = inputs(rows, dtype)
-    return lambda: norms.layer_norm_fwd(*tensors)[0]
+    x, weight, bias = inputs(rows, dtype)
+    return lambda: norms.layer_norm_fwd(x, weight, bias)[0]
 
 
 def factors(rows: int) -> tuple[torch.Tensor, torch.Tensor]:

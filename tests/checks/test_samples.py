@@ -17,6 +17,12 @@ SMALLEST = {
 }
 
 
+@pytest.fixture
+def brief_shrinking(monkeypatch):
+    """For tests of the verdict alone, most of whose time would go to shrinking."""
+    monkeypatch.setattr("kerncheck.engine.shrinking._EXECUTIONS", 3)
+
+
 def expectations(folder):
     with (SAMPLES / folder / "expected.tsv").open() as table:
         return [(row["case"], row["expect"]) for row in csv.DictReader(table, delimiter="\t")]
@@ -24,7 +30,7 @@ def expectations(folder):
 
 @pytest.mark.parametrize(("name", "expect"), expectations("cuda"))
 def test_cuda_sample(project, backend, name, expect):
-    run = project.command("run", SAMPLES / "cuda" / name, "--backend", backend)
+    run = project.command("run", SAMPLES / "cuda" / name, "--backend", backend, "--examples", 40)
     if expect == "pass":
         run.passes("accuracy", "race", "launch", "out-of-bounds", "uninitialized")
         return
@@ -40,10 +46,10 @@ def test_sample_faults_are_caught(project, backend):
 
 
 @pytest.mark.parametrize(("name", "expect"), expectations("torch"))
-def test_torch_sample(project, backend, name, expect):
+def test_torch_sample(project, backend, brief_shrinking, name, expect):
     if expect != "pass" and (backend != "cpu" or not torch.__version__.startswith("2.13.")):
         pytest.skip("the bug is in the CPU kernels of torch 2.13")
-    run = project.command("run", SAMPLES / "torch" / name, "--backend", backend)
+    run = project.command("run", SAMPLES / "torch" / name, "--backend", backend, "--examples", 40)
     if expect == "pass":
         run.passes("accuracy", "unwritten")
         return
@@ -53,7 +59,7 @@ def test_torch_sample(project, backend, name, expect):
 
 
 @pytest.mark.parametrize(("name", "expect"), expectations("verdicts"))
-def test_verdict_sample(project, name, expect):
+def test_verdict_sample(project, brief_shrinking, name, expect):
     if name == "top_of_range_not_run.yaml":
         pytest.skip("it takes a minute; tests/engine/test_range_tops.py does the same on a smaller scale")
     count = 100 if name.startswith(("cuda_bf16", "tiny_scale", "swapped_strides.", "kept_workspace.")) else 30

@@ -146,7 +146,6 @@ def test_unwritten_rows_are_noted(run):
         "mma.sync.aligned.m16n8k8.col.row.f16.f16.f16.f16 {%r0,%r1}, {%r0,%r1}, {%r0}, {%r0,%r1}",
         "mma.sync.aligned.m16n8k8.row.col.f16.f16.f16.f16 {%r0,%r1}, {%r0}, {%r0}, {%r0,%r1}",
         "ldmatrix.sync.aligned.m16n16.x1.trans.shared.b8 {%r0,%r1}, [%r0]",
-        "wgmma.fence.sync.aligned",
     ],
 )
 def test_other_forms_are_refused_by_name(line):

@@ -53,7 +53,11 @@ def test_the_usual_pipeline_is_right_and_has_no_finding(multiply, schedule):
         ("FREED_BY_ONE_WARPGROUP", Kind.RACE, ("with a wgmma",)),
         ("FREED_BY_ONE_BLOCK", Kind.RACE, (line_of("multicast(s.b"),)),
         ("TOO_FEW_BYTES", Kind.RACE, ("too few bytes",)),
-        ("TOO_MANY_BYTES", Kind.HANG, ("bytes to come: 2,048", line_of("|| !group) wait"))),
+        (
+            "TOO_MANY_BYTES",
+            Kind.HANG,
+            ("of memory, whose phase of parity 0 lacks 0 of 1 arrivals and 2,048 bytes", line_of("|| !group) wait")),
+        ),
         ("NO_LAST_WAIT", Kind.RACE, ("reads its accumulator", line_of("= sums[i];"))),
         ("NO_COMMIT", Kind.RACE, ("reads its accumulator",)),
         ("NO_STORE_FENCE", Kind.RACE, ("no fence.proxy.async", line_of("= sums[i];"))),

@@ -19,6 +19,7 @@ FINDINGS = {
     "factor": (Kind.RACE, "writes one of its registers"),
     "shapes": (Kind.RACE, "another shape"),
     "second fence": (Kind.RACE, "no wgmma.fence"),
+    "late load": (Kind.RACE, "no wgmma.fence"),
     "three warps": (Kind.HANG, "the other warps of its warpgroup"),
     "half a warp": (Kind.RACE, "16 of the 32 lanes"),
     "own descriptor": (Kind.RACE, "descriptor"),
@@ -40,7 +41,7 @@ def run(cuda):
 
 
 @pytest.mark.parametrize("schedule", [0, 1])
-@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("case", FINDINGS)
 def test_a_mistake_is_found_and_its_fix_is_silent(run, case, schedule):
     first, *_ = run(case, 0, schedule)
     assert (first.kind, FINDINGS[case][1] in first.message) == (FINDINGS[case][0], True), first.message
@@ -63,3 +64,24 @@ extern "C" __global__ void __launch_bounds__(384, 1) k() {{
 def test_a_sparse_product_is_refused_by_name():
     with pytest.raises(UnsupportedError, match=r"cannot run wgmma\.mma_async\.sp\."):
         prepare(kernel_of(kernel_text(SUMS[0]).replace("mma_async.", "mma_async.sp.")))
+
+
+@pytest.mark.parametrize(("right", "count"), [(0, 1), (1, 0)])
+def test_adding_to_unset_registers_is_a_hint(cuda, right, count):
+    kernel, x, y = cuda(TEXT, f"-I{SAMPLES}", arch="sm_90a"), np.zeros(4096, np.uint32), np.zeros(128, np.float32)
+    hints = kernel(1, 128, x=x, y=y, which=CASES["unset"], right=right, turns=0).unwritten_reads
+    assert (np.isnan(y).all(), ["registers that nothing set" in hint for hint in hints]) == (count, [True] * count)
+
+
+def test_a_wait_that_sleeps_between_tries_is_seen_to_be_endless(cuda):
+    kernel = cuda("""
+#include <cuda/barrier>
+extern "C" __global__ void k(int count) {
+  __shared__ cuda::barrier<cuda::thread_scope_block> ready;
+  if (!threadIdx.x) init(&ready, count);
+  __syncthreads();
+  ready.arrive_and_wait();
+}""")
+    assert found(kernel, 2, 64, count=64) == []
+    (hang,) = found(kernel, 2, 64, count=65)
+    assert "waits for the mbarrier ready, whose phase of parity 0 lacks 1 of 65 arrivals" in hang.message

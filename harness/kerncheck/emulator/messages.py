@@ -8,7 +8,7 @@ from kerncheck.emulator.misuses import MISUSES
 from kerncheck.emulator.native.memory import each, view
 from kerncheck.emulator.printing import asserted
 from kerncheck.emulator.ptx.syntax import Instruction
-from kerncheck.emulator.runtime.mbarriers import BYTES_RANGE, BYTES_SHIFT, COUNT_MASK
+from kerncheck.emulator.runtime.mbarriers import BYTES_RANGE, BYTES_SHIFT, COUNT_MASK, EXPECTED_SHIFT, PHASE_SHIFT
 from kerncheck.emulator.runtime.state import (
     GENERIC,
     RANK_SHIFT,
@@ -29,8 +29,20 @@ from kerncheck.launch import KernelError, Observation, Region
 _TOOLKIT_FOLDERS = frozenset({"cccl", "cub", "thrust", "crt", "cooperative_groups", "targets", "nvidia"})
 _MAX_RACES = 4
 _MAX_HINTS = 8
+_MAX_WAITS = 6
+_MAX_CALLERS = 3
 _NEAR = 1 << 36  # an address further than this from every buffer is shown as a number, not as an offset
-_WRAPPED = ("wgmma.", "mbarrier.", "cp.async.bulk", "cp.reduce.", "st.async", "red.async", "barrier.cluster")
+_WRAPPED = (
+    "wgmma.",
+    "ldmatrix.",
+    "stmatrix.",
+    "mbarrier.",
+    "cp.async.bulk",
+    "cp.reduce.",
+    "st.async",
+    "red.async",
+    "barrier.cluster",
+)
 _VERBS = {Access.READ: "reads", Access.UPDATE: "atomically updates"}
 _HAZARDS = {
     Hazard.IN_FLIGHT: ("with {earlier}", "before that {earlier_noun} has been waited for"),
@@ -55,6 +67,7 @@ _AWAITED = {
 _LANE_HINTS = {
     Status.ABSENT_LANE: "shuffles from a lane that is not taking part",
     Status.UNNAMED_LANE: "takes part in a warp operation whose mask leaves it out",
+    Status.UNSET_ACCUMULATOR: "has a wgmma add to registers that nothing set",
 }
 
 
@@ -80,14 +93,14 @@ class Lines:
         is_ptx = self.kernel.source.form == "ptx"
         return f"{name}:{instruction.line}" if is_ptx else f"{name} (PTX line {instruction.line})"
 
-    def outermost(self, instruction: Instruction) -> str:
-        """The line of the kernel itself through which the instruction is reached, or an empty string."""
-        place = instruction.place
-        while place and place.caller:
+    def callers(self, instruction: Instruction) -> list[str]:
+        """The outermost few of the lines through which the instruction is reached, ending with the kernel's own."""
+        lines, place = [], instruction.place
+        while place:
+            lines += [f"{self.paths[place.file].name}:{place.line}"] if place.line and place.file in self.paths else []
             place = place.caller
-        return (
-            f"{self.paths[place.file].name}:{place.line}" if place and place.line and place.file in self.paths else ""
-        )
+        own = self.of(instruction)
+        return lines[lines.index(own) + 1 :][-_MAX_CALLERS:] if own in lines else []
 
 
 class Messages:
@@ -96,12 +109,10 @@ class Messages:
         self.kernel, self.geometry = run.launch.kernel.name, run.launch.geometry
 
     def line(self, step: int) -> str:
-        """The step's source line. An instruction that only a wrapper can hold also gets the kernel's own line."""
+        """The step's source line. An instruction that only a wrapper can hold also gets the lines that call that."""
         source = self.ops[step].source
-        line, outermost = self.lines.of(source), self.lines.outermost(source)
-        return (
-            f"{line} (from {outermost})" if source.opcode.startswith(_WRAPPED) and outermost not in ("", line) else line
-        )
+        callers = self.lines.callers(source) if source.opcode.startswith(_WRAPPED) else []
+        return self.lines.of(source) + (f" (from {', '.join(callers)})" if callers else "")
 
     def thread(self, thread: int, block: int | None = None, with_warp: bool = False) -> str:
         text = f"thread {_coordinates(thread, self.geometry.block)}"
@@ -292,20 +303,33 @@ class Messages:
         return KernelError(Kind.RACE, "\n".join(lines))
 
     def _stall(self) -> KernelError:
-        """Names one waiting thread for each line at which some wait."""
-        found: dict[str, str] = {}
-        for block in self.run.blocks_in(self.run.machine.cursor):
-            for warp in (view(Warp, block.warps[index]) for index in each(block.live)):
-                step = warp.paths[0].step if warp.blocked else warp.stalled
-                who = self.thread(32 * warp.index + (0 if warp.blocked else warp.stalled_lane), block.serial)
-                what = (
-                    "a barrier" if warp.blocked else _AWAITED.get(self.ops[step.index].opcode) or _phase(warp.awaited)
-                )
-                found.setdefault(self.line(step.index), f"{who} waits for {what}")
-        lines = [f"{line}  {what}" for line, what in found.items()][:_MAX_RACES]
-        return KernelError(
-            Kind.HANG, "\n".join([f"{self.kernel} does not end: its warps wait for what never comes", *lines])
-        )
+        """Names one thread for each wait, starting with those for bytes, which the others usually wait behind."""
+        blocks = self.run.blocks_in(self.run.machine.cursor)
+        warps = [view(Warp, block.warps[index]) for block in blocks for index in each(block.live)]
+        found: dict[tuple[str, str], str] = {}
+        for warp in sorted(warps, key=lambda warp: not (self._is_at_mbarrier(warp) and _bytes_to_come(warp.awaited))):
+            step, lane = (warp.paths[0].step, 0) if warp.blocked else (warp.stalled, warp.stalled_lane)
+            who = self.thread(32 * warp.index + lane, warp.block.serial)
+            found.setdefault((self.line(step.index), self._awaited(warp)), who)
+        lines = [f"{line}  {who} waits for {what}" for (line, what), who in found.items()][:_MAX_WAITS]
+        title = f"{self.kernel} does not end: its warps wait for what never comes"
+        return KernelError(Kind.HANG, "\n".join([title, *lines]))
+
+    def _is_at_mbarrier(self, warp: Warp) -> bool:
+        return not warp.blocked and bool(warp.stalled.phased)
+
+    def _awaited(self, warp: Warp) -> str:
+        if warp.blocked:
+            count = warp.barrier >> 32
+            return f"{count or 'all'} threads at barrier {warp.barrier & 0xFFFFFFFF}"
+        if not self._is_at_mbarrier(warp):
+            return _AWAITED[self.ops[warp.stalled.index].opcode]
+        word, found = warp.awaited, self.run.program.layout.window_at(warp.awaited_at)
+        assert found
+        name = found[0].name if found[0].size == 8 else f"at byte {found[1]} of {found[0].name}"
+        arrivals = f"{word & COUNT_MASK} of {word >> EXPECTED_SHIFT & COUNT_MASK} arrivals"
+        phase = f"phase of parity {word >> PHASE_SHIFT & 1}"
+        return f"the mbarrier {name}, whose {phase} lacks {arrivals} and {_bytes_to_come(word):,} bytes"
 
     def _misuse(self, event: Event) -> KernelError:
         kind, title, deed = MISUSES[Misuse(event.cause)]
@@ -332,15 +356,8 @@ class Messages:
         return KernelError(Kind.HANG, f"{self.kernel} does not end: {why}\n{where}")
 
 
-def _phase(word: int) -> str:
-    """Describes the mbarrier that has this word."""
-    return (
-        f"an mbarrier's phase (arrivals to come: {word & COUNT_MASK}; bytes to come: {_signed(word >> BYTES_SHIFT):,})"
-    )
-
-
-def _signed(bytes_to_come: int) -> int:
-    return (bytes_to_come + BYTES_RANGE // 2) % BYTES_RANGE - BYTES_RANGE // 2
+def _bytes_to_come(word: int) -> int:
+    return ((word >> BYTES_SHIFT) + BYTES_RANGE // 2) % BYTES_RANGE - BYTES_RANGE // 2
 
 
 def _coordinates(serial: int, shape: tuple[int, int, int]) -> str:

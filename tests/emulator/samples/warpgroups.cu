@@ -30,6 +30,18 @@ extern "C" __global__ void __launch_bounds__(384, 1) k(uint4* x, float* y, int w
     start(); finish(); d[0] *= 2; pin(d); if (right) fence_products(); product(d, tile, tile); commit_products();
     finish();
   }
+  CASE("late load") {
+    if (!right) fence_products();
+    uint4 a = s[t];
+    if (right) fence_products();
+    product(d, a, tile); commit_products(); finish();
+  }
+  CASE("unset") {
+    asm volatile("" : "=f"(d[0]), "=f"(d[1]), "=f"(d[2]), "=f"(d[3]), "=f"(d[4]), "=f"(d[5]), "=f"(d[6]), "=f"(d[7]));
+    fence_products();
+    asm volatile("{.reg .pred p; setp.eq.b32 p, %9, 0;" PRODUCT "%8, %8, p, 1, 1, 0, 0;}" : SUMS(d) : "l"(tile), "r"(right));
+    commit_products(); finish();
+  }
   CASE("three warps") { if (t < (right ? 128 : 96)) start(), finish(); }
   CASE("half a warp") { if (t < (right ? 128 : 112)) start(), finish(); }
   CASE("own descriptor") { tile += !right && t % 2; start(); finish(); }

@@ -25,6 +25,7 @@ WATCHERS = {
     "write": accumulators.on_write,
     "move": accumulators.on_move,
     "factor": accumulators.on_factor,
+    "add": accumulators.on_add,
     "accumulate": accumulators.on_accumulate,
 }
 

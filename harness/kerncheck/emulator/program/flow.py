@@ -83,8 +83,10 @@ def waiting_branches(flow: Flow, uses: Uses) -> set[Op]:
     """The branches back to the head of each loop in which another thread's work might be seen."""
     found = set()
     for loop in flow.loops:
-        ops = (op for block in loop for op in block.ops)
-        if any(op.traits.may_wait and (not op.traits.access or is_used(op, uses)) for op in ops):
+        ops = [op for block in loop for op in block.ops]
+        # A sleep or a fence beside an mbarrier's wait belongs to that wait, which no other cluster can end.
+        stalls = any(op.traits.phased and op.traits.access == Access.READ for op in ops)
+        if any(op.traits.may_wait and (is_used(op, uses) if op.traits.access else not stalls) for op in ops):
             found |= {block.ops[-1] for block in loop if loop[0] in block.successors}
     return found
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from kerncheck.emulator.program.ops import BasicBlock, Op, Uses
+from kerncheck.emulator.program.ops import BasicBlock, Op, Register, Uses
 
 
 def _watched(uses: Uses) -> dict[int, int]:
@@ -29,7 +29,7 @@ def _watches(op: Op, tags: dict[int, int]) -> Iterator[tuple[str, int, int]]:
         yield from (("move", tag, reads[0]) for tag in writes)
     else:
         yield from (("factor" if op.name == "factor" and not op.traits.access else "read", tag, 0) for tag in reads)
-        yield from (("write", tag, 0) for tag in writes)
+        yield from (("write", tag, int(bool(op.traits.access))) for tag in writes)
 
 
 def watch(blocks: list[BasicBlock]) -> int:
@@ -40,6 +40,9 @@ def watch(blocks: list[BasicBlock]) -> int:
     for block in blocks:
         ops, block.ops = block.ops, []
         for op in ops:
+            if op.name == "product" and (adds := op.leaves[-4]):
+                guard = adds if isinstance(adds, Register) else None
+                block.ops.append(Op("watch.add", (tags[op.writes[0].number], 0), op.source, guard))
             block.ops += [
                 Op(f"watch.{use}", (tag, other), op.source, op.guard) for use, tag, other in _watches(op, tags)
             ]

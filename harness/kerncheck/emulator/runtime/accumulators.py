@@ -5,10 +5,11 @@ write, it is how many `wgmma.fence` had come before.
 """
 
 from kerncheck.emulator.runtime.state import MAX_STEPS, THREAD_SHIFT, Hazard, Status, Step, Warp
-from kerncheck.emulator.runtime.support import note
+from kerncheck.emulator.runtime.support import note, note_lanes
 
 _WRITTEN, _ACCUMULATOR, _FACTOR, _COPY = range(4)
 _COUNT_SHIFT = THREAD_SHIFT + 2
+_SETTLED = 1  # the tag of a copy of what an ended `wgmma` used: written, as it were, before any fence
 
 
 def _tag(count: int, use: int, step: Step) -> int:
@@ -37,6 +38,7 @@ def on_read(warp: Warp, step: Step, register: int, _: int) -> None:
 
 
 def on_write(warp: Warp, step: Step, register: int, _: int) -> None:
+    """Its second operand, which `_check_fence` looks at, says whether the write is a load."""
     if _ACCUMULATOR <= _use_in_flight(warp, warp.tags[register]) <= _FACTOR:
         _report(warp, step, warp.tags[register], Hazard.REGISTER_WRITTEN)
     warp.tags[register] = _tag(warp.wgmma_fences, _WRITTEN, step)
@@ -49,13 +51,19 @@ def on_move(warp: Warp, step: Step, register: int, source: int) -> None:
         warp.tags[register] = tag | _COPY << THREAD_SHIFT
     else:
         on_write(warp, step, register, 0)
-        warp.tags[register] = tag if tag >> THREAD_SHIFT & 3 != _FACTOR else warp.tags[register]
+        warp.tags[register] = tag if tag >> THREAD_SHIFT & 3 == _WRITTEN else _SETTLED
 
 
 def _check_fence(warp: Warp, step: Step, tag: int) -> None:
-    """The compiler may move a write down past its fence, so any fence since the last wait will do."""
-    if tag >> THREAD_SHIFT == warp.wgmma_fences << 2 | _WRITTEN and not warp.is_fenced:
+    """Compilers may move any write but a load past its fence, so for those a fence since the last wait will do."""
+    is_load = tag > _SETTLED and warp.machine.steps[tag & MAX_STEPS - 1].operands[1]
+    if tag >> THREAD_SHIFT == warp.wgmma_fences << 2 | _WRITTEN and (is_load or not warp.is_fenced):
         _report(warp, step, tag, Hazard.NO_WGMMA_FENCE)
+
+
+def on_add(warp: Warp, step: Step, register: int, _: int) -> None:
+    if not warp.tags[register]:
+        note_lanes(Status.UNSET_ACCUMULATOR, warp, step, 1)
 
 
 def on_factor(warp: Warp, step: Step, register: int, _: int) -> None:

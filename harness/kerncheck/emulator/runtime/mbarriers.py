@@ -88,3 +88,4 @@ def end_wait(warp: Warp, step: Step, opened: int, closed: int) -> None:
     if closed:
         stall(warp, step, lowest(closed))
         warp.awaited = view(Array[int], warp.data.at)[lowest(closed)]
+        warp.awaited_at = warp.addresses[lowest(closed)]

@@ -102,6 +102,7 @@ class Status(IntEnum):
     UNWRITTEN = 11
     ABSENT_LANE = 12
     UNNAMED_LANE = 13
+    UNSET_ACCUMULATOR = 14
 
 
 class Hazard(IntEnum):
@@ -324,6 +325,7 @@ class Warp(NativeStruct):
     stalled: Step  # the last wait that failed
     stalled_lane: int
     awaited: int  # the mbarrier's word at that wait
+    awaited_at: int
     request: int  # `count << 32 | number`, from the barrier at hand; a count of 0 stands for the whole block
     barrier: int  # the request of the lanes that wait at a barrier
     votes: int

@@ -239,8 +239,10 @@ def _start_block(machine: LaunchState, block: Block) -> None:
     block.live = (1 << machine.warp_count) - 1
     block.started = block.synced = machine.time
     block.knows_peers = 0
-    fill(block.visits.at, 0, 8 * 32 * machine.cluster_size)
-    fill(block.warpgroups.at, 0, sizeof(Warpgroup) * (machine.warp_count + 3 >> 2))
+    if machine.cluster_size > 1:
+        fill(block.visits.at, 0, 8 * 32 * machine.cluster_size)
+    if machine.has_warpgroups:
+        fill(block.warpgroups.at, 0, 8 * sizeof(Warpgroup))
     if machine.has_operations:  # their records have no time that would tell that they are an earlier block's
         forget_all(block.shadow)
     fill(block.shared, machine.poison, machine.shared_size)

@@ -533,6 +533,7 @@ class LaunchState(NativeStruct):
     fact_count: int
     fact_room: int
     has_operations: int
+    has_warpgroups: int  # some `wgmma` group has been opened or committed
     latest_facts: Array[int]
     proxy_fences: Array[ProxyFence]
     proxy_fence_count: int

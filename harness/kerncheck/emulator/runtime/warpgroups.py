@@ -13,6 +13,7 @@ _REGISTERS_A_LANE = 65536 // 32  # in a multiprocessor
 
 
 def _warpgroup(warp: Warp) -> Warpgroup:
+    warp.machine.has_warpgroups = 1
     return warp.block.warpgroups[warp.index >> 2]
 
 

@@ -1,5 +1,6 @@
 """A launch as a back end receives it, and what a back end can say about one."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from kerncheck.compile.kernel import Geometry, Kernel
@@ -15,6 +16,18 @@ class Region:
     size: int
     run: int = 0
     pitch: int = 0
+
+
+Spans = Sequence[Sequence[int]]  # the start and the end of each, in order of address and apart
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The global memory that a launch touched. What it both read and wrote may be listed as written alone."""
+
+    read: Spans = ()
+    written: Spans = ()
+    updated: Spans = ()  # by atomics
 
 
 @dataclass(frozen=True)

@@ -9,26 +9,27 @@ from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from kerncheck.compile.kernel import Kernel, Source
+from kerncheck.emulator.footprints import footprint_of
 from kerncheck.emulator.machine import EmulatorSettings, NativeLaunch
 from kerncheck.emulator.messages import Lines, Messages, Printer
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.memory import sizeof, view
 from kerncheck.emulator.program.assemble import StepProgram, assemble
-from kerncheck.emulator.program.names import Storage
+from kerncheck.emulator.program.names import Storage, VariableLayout
 from kerncheck.emulator.program.ops import Unrunnable
 from kerncheck.emulator.ptx.parser import parse
-from kerncheck.emulator.ptx.syntax import PtxVariable
+from kerncheck.emulator.ptx.syntax import FloatLiteral, PtxVariable
 from kerncheck.emulator.runtime.scheduler import PATIENCE
 from kerncheck.emulator.runtime.state import TENSOR_ELEMENTS, Control, Path, Status, TensorMap, Warp
 from kerncheck.errors import UnsupportedError
-from kerncheck.launch import Launch, Observation, Region, TiledTensor
+from kerncheck.launch import Footprint, Launch, Observation, Region, TiledTensor
 
 SLICE = 1 << 22  # steps between two checks by the watchdog
 BUDGET = 1 << 30  # steps that may pass with no block finishing
 _BUDGET_A_BYTE = 256  # steps that each byte of the buffers adds to that
 _PROOF_ATTEMPTS = 64  # slices after which the watchdog stops looking for a repeated state
 
-__all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare", "tensor_map"]
+__all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare", "reset_variables", "tensor_map", "variable"]
 
 _parse = lru_cache(maxsize=8)(parse)
 _programs: WeakKeyDictionary[Kernel, StepProgram] = WeakKeyDictionary()
@@ -41,6 +42,7 @@ class Outcome:
 
     observations: tuple[Observation, ...]
     unwritten_reads: tuple[str, ...]
+    footprint: Footprint | None = None  # if the settings ask for it
 
 
 def prepare(kernel: Kernel) -> None:
@@ -71,13 +73,32 @@ def emulate(launch: Launch, regions: Sequence[Region], settings: EmulatorSetting
     messages = Messages(run, _lines(launch.kernel))
     try:
         _run_to_end(run, messages, settings.seconds)
-        return Outcome(messages.strays() + messages.races(), messages.hints())
+        touched = footprint_of(run) if settings.footprint else None
+        return Outcome(messages.strays() + messages.races(), messages.hints(), touched)
     except BaseException:
         for storage in run.program.layout.globals:  # after an error, a GPU would load the module again
             storage.reset()
         raise
     finally:
         run.close()
+
+
+def variable(source: Source, ptx: str, symbol: str) -> Storage | None:
+    """The memory that the source's kernels see for a `__device__` or `__constant__` variable.
+
+    None if the PTX lacks it, or if its initializer holds addresses, which differ from kernel to kernel.
+    """
+    declared = _parse(ptx).variables.get(symbol)
+    if not declared or declared.external or not all(isinstance(each, int | FloatLiteral) for each in declared.values):
+        return None
+    storages = _storages.setdefault(source, {})
+    VariableLayout(storages).store(declared, lambda _: 0)
+    return storages[declared]
+
+
+def reset_variables(source: Source) -> None:
+    for storage in _storages.get(source, {}).values():
+        storage.reset()
 
 
 def tensor_map(tensor: TiledTensor) -> bytes:

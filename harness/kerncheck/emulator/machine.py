@@ -52,6 +52,7 @@ class EmulatorSettings:
     sm_count: int = 132
     seconds: float | None = None
     padding: int | None = None  # the byte that a stray read gets, or None to stop the launch at a stray access
+    footprint: bool = False  # with `find_races`: also record the buffers that the kernel only reads
 
 
 @cache
@@ -101,7 +102,7 @@ class NativeLaunch:
         machine.poisons = self._array(np.array([byte * _EVERY_BYTE for byte in poisons], np.uint64))
         machine.poison_count = len(poisons)
         self._schedule(settings)
-        self._place_buffers(self._place_variables())
+        self._place_buffers(self._place_variables(), settings.footprint)
 
     def _new(self, kind: type[T], size: int) -> T:
         self._kept.append(aligned_zeros(size))
@@ -159,7 +160,7 @@ class NativeLaunch:
             return machine.dynamic_shared, machine.shared_size - machine.dynamic_shared
         return placed.size, placed.offset + (machine.parameters if placed.space == AddressSpace.PARAM else 0)
 
-    def _place_buffers(self, words: dict[int, int]) -> None:
+    def _place_buffers(self, words: dict[int, int], shadows_all: bool) -> None:
         machine, regions = self.machine, self.regions
         self.homes = {offset: home for offset, word in words.items() if (home := self._home_of(word))}
         accesses, written = self.program.accesses(frozenset(self.homes)), 0
@@ -174,12 +175,12 @@ class NativeLaunch:
         self.written: list[Region] = []
         for group in self._overlapping():
             shadow = view(Shadow, 0)
-            if any(written >> min(index, LAST_HOME) & 1 for index in group):
+            if is_written := any(written >> min(index, LAST_HOME) & 1 for index in group):
                 self.written += [regions[index] for index in group]
-                if machine.checking:
-                    shadow = self._new(Shadow, sizeof(Shadow))
-                    shadow.start, shadow.shift = regions[group[0]].address & -MAX_ACCESS, scheduler.COARSEST_CELL
-                    shadow.size = max(regions[index].address + regions[index].size for index in group) - shadow.start
+            if machine.checking and (shadows_all or is_written):
+                shadow = self._new(Shadow, sizeof(Shadow))
+                shadow.start, shadow.shift = regions[group[0]].address & -MAX_ACCESS, scheduler.COARSEST_CELL
+                shadow.size = max(regions[index].address + regions[index].size for index in group) - shadow.start
             for index in group:
                 buffer, region = machine.buffers[index], regions[index]
                 buffer.start, buffer.size, buffer.shadow = region.address, region.size, shadow

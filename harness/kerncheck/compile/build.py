@@ -7,6 +7,7 @@ from pathlib import Path
 
 from kerncheck.compile import assembler, cache, nvcc, nvrtc, output, overlay, probe, toolkit
 from kerncheck.compile.cache import on_compile
+from kerncheck.compile.host.objects import HostSource, objects_of
 from kerncheck.compile.includes import Unit
 from kerncheck.compile.kernel import Kernel, Parameter, Resources, Source
 from kerncheck.compile.names import demangle, no_such_kernel, qualified
@@ -39,6 +40,8 @@ def build(source: Source, name: str, arch: str) -> Kernel:
     if key in _failed:
         raise type(_failed[key])(_failed[key].cause)
     split_arch(arch)  # refuses a misspelt one
+    if isinstance(source, HostSource):
+        return objects_of(source, arch).kernel(name)
     builder = {"cuda": _from_source, "ptx": from_ptx, "cubin": from_cubin}[source.form]
     try:
         return _built.setdefault(key, builder(source, name, arch))

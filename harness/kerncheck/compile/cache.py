@@ -205,4 +205,4 @@ def _usable(wanted: str) -> Path:
 @cache
 def _own_digest() -> str:
     """A digest of this folder's code, which holds the prelude, the default options and the layout of a record."""
-    return digest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.glob("*.py"))))
+    return digest(b"".join(path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))))

@@ -55,6 +55,11 @@ def variable_name(symbol: str) -> str:
     return re.sub(r"(?:\(anonymous namespace\)|_INTERNAL_\w+)::", "", _demangled(symbol) or symbol)
 
 
+def type_name(mangled: str) -> str:
+    """The type whose `typeid` has that name."""
+    return (_demangled(f"_ZTS{mangled.lstrip('*')}") or mangled).removeprefix("typeinfo name for ")
+
+
 def find_symbol(name: str, symbols: Collection[str], path: Path) -> str:
     """The one of `symbols` that `name` means, as a symbol or as a C++ name."""
     if name in symbols:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 from kerncheck.compile import includes, probe, toolkit, wheels
 from kerncheck.compile.includes import Unit, line_directive
-from kerncheck.compile.output import CompilerOutput, RejectedError, release, require_known_arch
+from kerncheck.compile.options import split_arch
+from kerncheck.compile.output import CompilerOutput, HostObject, RejectedError, release, require_known_arch
 from kerncheck.errors import SetupError
 
 _MISSING = re.compile(r"fatal error: '?([^:'\n]+)'?(?:: No such file| file not found)")
@@ -53,55 +54,78 @@ def stamp(unit: Unit) -> str:
 
 def compile_kernel(unit: Unit, name: str, arch: str) -> CompilerOutput:
     """One instantiation's PTX, and the cubin that the same toolkit makes of it."""
-    options, torch_flags = unit.options, includes.torch_flags(unit.external)
-    standard = options.standard or (20 if torch_flags else 17)
-    common = [f"-arch={arch}", *_FLAGS, *options.flags, *options.host_flags]
-    flags = [*common, f"-std=c++{standard}", f"-I{_BY_NAME}", *(f"-I{each}" for each in unit.libraries), *torch_flags]
-    # After the toolkit's own headers come those of NVIDIA's wheels, and then the stand-ins.
-    flags += [f"-Xcompiler=-idirafter{folder}" for folder in (*toolkit.header_folders(), "stand-ins")]
-    if any(_nvcc().resolve().is_relative_to(root.resolve()) for root in wheels.roots(13)):
-        flags.append(toolkit.MIXED_WHEELS)
-    half_flags = includes.half_flags(unit.external, options.flags)
+    common = [f"-arch={arch}", *_FLAGS, *unit.options.flags, *unit.options.host_flags]
     with tempfile.TemporaryDirectory(prefix="kerncheck-") as scratch:
         stage = Path(scratch)
-        logs = []
-        # A file that compiles only without torch's macros is one whose own build turns them off.
-        for macros in (half_flags, []) if half_flags else ([],):
-            try:
-                _make_ptx(unit, name, [*flags, *macros], stage)
-                break
-            except RejectedError as error:
-                logs.append(str(error))
-        else:
-            log = min(logs, key=lambda each: each.count("error"))  # the wrong choice of macros only adds errors
-            require_known_arch(log, "nvcc", arch)
-            raise RejectedError(log + _advice(log))
+        _compile(unit, probe.probe(name, with_symbol=True), ["-ptx", "-o", "unit.ptx", *common], arch, stage)
         ptx = (stage / "unit.ptx").read_text(encoding="utf-8", errors="replace")
         symbol = probe.symbol(ptx)
         if symbol is None:
             raise RejectedError(f"{probe.FILE}(1): error: {name} is not a __global__ function")
         (stage / "unit.ptx").write_text(probe.without_probe(ptx), encoding="utf-8")
-        log = toolkit.run(_nvcc(), ["-cubin", "unit.ptx", "-o", "unit.cubin", "-Xptxas=-v", *common], stage)
+        log = toolkit.run(program(), ["-cubin", "unit.ptx", "-o", "unit.cubin", "-Xptxas=-v", *common], stage)
         stamps = {str(path): toolkit.file_stamp(path) for path in _dependencies(stage)}
         return CompilerOutput(ptx, symbol, (stage / "unit.cubin").read_bytes(), log, f"nvcc {release(ptx)}", stamps)
 
 
-def _make_ptx(unit: Unit, name: str, flags: list[str], stage: Path) -> None:
-    while True:
-        _write(unit, name, stage)
+def compile_object(unit: Unit, appended: str, arch: str, *, is_cuda: bool) -> HostObject:
+    """The whole file, host code included, with machine code for `arch`."""
+    target = unit.options.target(arch)
+    machine = target if split_arch(target)[0] == split_arch(arch)[0] else f"sm_{split_arch(arch)[0]}"
+    flags = ["-c", "-o", "unit.o", "-x", "cu" if is_cuda else "c++", "-Xcompiler=-fPIC,-ffunction-sections"]
+    flags += [f"-gencode=arch={target.replace('sm', 'compute')},code={machine}", "--keep", "-Xptxas=-v", *_FLAGS]
+    with tempfile.TemporaryDirectory(prefix="kerncheck-") as scratch:
+        stage = Path(scratch)
+        log = _compile(unit, appended, [*flags, *unit.options.flags, *unit.options.host_flags], arch, stage)
+        ptx = (stage / "unit.ptx").read_text(encoding="utf-8", errors="replace") if is_cuda else ""
+        imports = toolkit.run(Path("nm"), ["--undefined-only", "--portability", "unit.o"], stage)
+        stamps = {str(path): toolkit.file_stamp(path) for path in _dependencies(stage)}
+        symbols = [line.split()[0] for line in imports.splitlines()]
+        return HostObject((stage / "unit.o").read_bytes(), ptx, log, symbols, stamps)
+
+
+def wheel_flags() -> list[str]:
+    """What nvcc needs to find, after the toolkit's own, the headers and libraries in NVIDIA's wheels."""
+    flags = [f"-Xcompiler=-idirafter{folder}" for folder in toolkit.header_folders()]
+    if homes := [root for root in wheels.roots(13) if program().resolve().is_relative_to(root.resolve())]:
+        flags += [toolkit.MIXED_WHEELS, f"-L{homes[0] / 'lib'}"]
+    return flags
+
+
+def _compile(unit: Unit, appended: str, flags: list[str], arch: str, stage: Path) -> str:
+    """Runs nvcc on the unit, followed by `appended`. Gives its log."""
+    options, torch_flags = unit.options, includes.torch_flags(unit.external)
+    standard = options.standard or (20 if torch_flags else 17)
+    flags = [*flags, f"-std=c++{standard}", f"-I{_BY_NAME}", *(f"-I{each}" for each in unit.libraries), *torch_flags]
+    flags += [*wheel_flags(), "-Xcompiler=-idirafterstand-ins"]
+    half_flags = includes.half_flags(unit.external, options.flags)
+    logs = []
+    # A file that compiles only without torch's macros is one whose own build turns them off.
+    for macros in (half_flags, []) if half_flags else ([],):
         try:
-            toolkit.run(_nvcc(), ["-ptx", "unit.cu", "-o", "unit.ptx", "-MD", "-MF", "unit.d", *flags], stage)
-            return
+            return _run(unit, appended, [*flags, *macros], stage)
+        except RejectedError as error:
+            logs.append(str(error))
+    log = min(logs, key=lambda each: each.count("error"))  # the wrong choice of macros only adds errors
+    require_known_arch(log, "nvcc", arch)
+    raise RejectedError(log + _advice(log))
+
+
+def _run(unit: Unit, appended: str, flags: list[str], stage: Path) -> str:
+    while True:
+        _write(unit, appended, stage)
+        try:
+            return toolkit.run(program(), ["unit.cu", "-MD", "-MF", "unit.d", *flags], stage)
         except RejectedError as error:
             missing = _MISSING.search(str(error))
             if not missing or not unit.add_computed(missing[1]):
                 raise
 
 
-def _write(unit: Unit, name: str, stage: Path) -> None:
+def _write(unit: Unit, appended: str, stage: Path) -> None:
     """Copies the unit's texts into `stage`, each marked with its real path."""
     places = {path: f"{index}.cuh" for index, path in enumerate(unit.texts)}
-    installed = (*unit.libraries, *includes.torch_folders(unit.external), *_own_folders(_nvcc()))
+    installed = (*unit.libraries, *includes.torch_folders(unit.external), *_own_folders(program()))
     files = {
         place: line_directive(path) + unit.linked(path, places.__getitem__, installed) for path, place in places.items()
     }
@@ -114,7 +138,7 @@ def _write(unit: Unit, name: str, stage: Path) -> None:
         probe.type_headers(" ".join(unit.options.flags))
         + unit.preamble(places.__getitem__)
         + f'#include "{places[unit.main]}"\n'
-        + probe.probe(name, with_symbol=True)
+        + appended
     )
     (stage / _BY_NAME).mkdir(parents=True, exist_ok=True)
     for file, text in files.items():
@@ -122,7 +146,7 @@ def _write(unit: Unit, name: str, stage: Path) -> None:
         (stage / file).write_text(text, encoding="utf-8", errors="surrogateescape")
 
 
-def _nvcc() -> Path:
+def program() -> Path:
     nvcc = toolkit.find_nvcc()
     if nvcc is None:
         raise SetupError("nvcc is not installed. Install the CUDA toolkit, or name its folder with --cuda-home")

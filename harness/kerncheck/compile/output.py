@@ -28,6 +28,7 @@ _TOO_MUCH_SHARED = re.compile(r"'([^']+)' uses too much shared data \((0x[0-9a-f
 
 _FUNCTION = re.compile(r"^(?:\.\w+ +)*\.(?:entry|func)\s+(?:\([^()]*\)\s*)?([\w$]+)[^;{]*\{", re.M)
 _UNSET_CONSTANT = re.compile(r"^(?:\.\w+ +)*\.const +\.align \d+ \.\w+ ([\w$]+)(?:\[\d*\])*;", re.M)
+_CONSTANT = re.compile(r"^(?:\.\w+ +)*\.const +\.align \d+ \.\w+ ([\w$]+)", re.M)
 # A variable whose initial value, if it has one, holds no address.
 _PLAIN_VARIABLE = re.compile(
     r"^(?:\.visible |\.weak )?\.global \.align \d+ \.\w+ (\w+)(?:\[\d+\])?(?: = [\d{][^;(_]*)?;", re.M
@@ -46,6 +47,17 @@ class CompilerOutput:
     log: str
     compiler: str
     stamps: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class HostObject:
+    """A whole file, compiled with its host code. `imports` are the symbols that it uses and does not define."""
+
+    binary: bytes
+    ptx: str
+    log: str
+    imports: list[str]
+    stamps: dict[str, str]
 
 
 class RejectedError(Exception):
@@ -168,6 +180,14 @@ def variables_used(kernel: Kernel) -> list[str]:
     declared = _PLAIN_VARIABLE.findall(kernel.ptx or "")
     used = _words_reached(kernel) if declared else set()
     return [name for name in declared if name in used]
+
+
+@lru_cache(maxsize=256)
+def constants_used(kernel: Kernel) -> tuple[str, ...]:
+    """The symbols of the `__constant__` variables that the kernel uses."""
+    declared = _CONSTANT.findall(kernel.ptx or "")
+    used = _words_reached(kernel) if declared else set()
+    return tuple(symbol for symbol in declared if symbol in used)
 
 
 def uses_grid_workspace(kernel: Kernel) -> bool:

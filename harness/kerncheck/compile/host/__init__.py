@@ -1,0 +1,1 @@
+"""Builds a C++ launcher, with its host code, into a shared library."""

@@ -1,0 +1,135 @@
+"""The state of the stand-in for the CUDA runtime: what one process would know about one device."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from itertools import count
+from typing import TypeVar
+
+from kerncheck.backends.base import Backend, Trial
+from kerncheck.compile.host.objects import Object, Objects
+from kerncheck.compile.kernel import Dim3, Geometry, Kernel
+from kerncheck.host.memory import Memory
+from kerncheck.host.statuses import RefusedError, Status, name_of
+from kerncheck.host.streams import Capture, Event, Stream, Timeline
+from kerncheck.launch import Launch
+
+T = TypeVar("T", Stream, Event, Capture)
+
+PER_THREAD = 2  # cudaStreamPerThread
+
+
+class UnplannableError(RuntimeError):
+    """The audit runs no kernel, so it cannot follow a launcher that looks at their results."""
+
+
+@dataclass
+class Function:
+    """A kernel as its host code registered it, with what `cudaFuncSetAttribute` has set."""
+
+    part: Object
+    symbol: str
+    most_dynamic_shared: int | None = None
+    carveout: int = -1
+    allows_large_clusters: bool = False
+    cluster: list[int] = field(default_factory=lambda: [0, 0, 0])
+
+
+@dataclass(frozen=True)
+class Failure:
+    """A call that the runtime refused."""
+
+    function: str
+    status: Status
+    why: str
+    is_launch: bool
+
+    def __str__(self) -> str:
+        return self.why if self.is_launch else f"{self.function} fails with {name_of(self.status)}: {self.why}"
+
+
+@dataclass(frozen=True)
+class Configuration:
+    grid: Dim3
+    block: Dim3
+    shared: int
+    stream: int
+
+
+class Runtime:
+    trial: Trial  # of the call under way
+    function_address: Callable[[str], int]  # of one of the stand-in's functions in the library, or 0
+    property_offset: Callable[[str], int]
+
+    def __init__(self, objects: Objects, backend: Backend) -> None:
+        self.objects, self.backend = objects, backend
+        self.is_planning = backend.device.type == "meta"
+        self.memory, self.timeline = Memory(is_real=not self.is_planning), Timeline()
+        self.modules: list[Object] = []  # in the order in which they registered, which is that of linking
+        self.functions: dict[int, Function] = {}  # by the address of the host's stub
+        self.variables: dict[int, tuple[Object, str, int]] = {}  # by the host's address: the symbol and the size
+        self.configurations: list[Configuration] = []
+        self.last_error: Failure | None = None
+        self.failures: list[Failure] = []  # of this call
+        self.failed_launch: Failure | None = None  # unless the launcher has seen that, and launched something else
+        self.refused_maps: list[str] = []
+        self.planned: list[tuple[Kernel, Geometry]] = []
+        self.serving = ""  # the function that the launcher has called
+        self.default_is_per_thread = False  # in that call
+        self.allows_unsafe_calls = False  # the thread's capture mode is relaxed
+        self._handles: dict[int, Stream | Event | Capture] = {}
+        self._numbers = count(0x1000, 0x10)
+        self._handles[PER_THREAD] = per_thread = Stream("the thread's default stream", is_blocking=True)
+        self.timeline.blocking.append(per_thread)
+        self.side_stream = self.keep(Stream("the caller's stream"))
+
+    @property
+    def poison(self) -> int:
+        return self.trial.conditions.poison.scratch
+
+    @property
+    def handle_count(self) -> int:
+        return len(self._handles)
+
+    def keep(self, thing: Stream | Event | Capture) -> int:
+        self._handles[handle := next(self._numbers)] = thing
+        return handle
+
+    def held(self, handle: int, kind: type[T]) -> T:
+        thing = self._handles.get(handle)
+        if not isinstance(thing, kind):
+            noun = "graph" if kind is Capture else kind.__name__.lower()
+            raise RefusedError(Status.InvalidResourceHandle, f"the {noun} was never created, or is destroyed")
+        return thing
+
+    def release(self, handle: int, kind: type[T]) -> T:
+        thing = self.held(handle, kind)
+        del self._handles[handle]
+        return thing
+
+    def stream(self, handle: int) -> Stream:
+        if handle == 0 and self.default_is_per_thread:
+            handle = PER_THREAD
+        return self.timeline.legacy if handle in (0, 1) else self.held(handle, Stream)
+
+    def kernel(self, address: int) -> tuple[Function, Kernel]:
+        function = self.functions.get(address)
+        kernel = function and self.objects.kernel_at(function.part, function.symbol)
+        if function is None or kernel is None:
+            raise RefusedError(Status.InvalidDeviceFunction, f"it has no such kernel for {self.backend.arch}")
+        return function, kernel
+
+    def forbid_in_capture(self) -> None:
+        """For the calls that the manual names as potentially unsafe."""
+        if not self.allows_unsafe_calls:
+            self.timeline.forbid_in_capture("a capture does not allow it", unless_relaxed=True)
+
+    def has_waited(self) -> None:
+        """After the host has waited for the device, and so may look at what that wrote."""
+        if self.is_planning and self.memory.is_shared_with_host:
+            raise UnplannableError("it waits for results in pinned or managed memory")
+
+    def note_launch(self, launch: Launch) -> None:
+        if self.is_planning:
+            self.planned.append((launch.kernel, launch.geometry))
+        else:
+            self.trial.launches.append(launch)

@@ -1,0 +1,225 @@
+"""Calls a launcher against the stand-in runtime, and says what went wrong on the host's side."""
+
+import ctypes
+import re
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+
+from kerncheck.backends.base import Backend, Trial
+from kerncheck.backends.cpu.backend import CANARY
+from kerncheck.compile.host.linking import link_for_stand_in
+from kerncheck.compile.host.objects import Objects
+from kerncheck.errors import UnsupportedError
+from kerncheck.host.api import FUNCTIONS
+from kerncheck.host.api.devices import properties
+from kerncheck.host.api.driver import lacking
+from kerncheck.host.api.kernels import LaunchRefusedError
+from kerncheck.host.library import Ended, Ending, LauncherError, Library, StreamHandle, Supplied
+from kerncheck.host.runtime import Failure, Runtime
+from kerncheck.host.statuses import RefusedError, Status, name_of
+from kerncheck.host.streams import Capture, Conflict, Stream
+from kerncheck.kinds import Kind
+from kerncheck.launch import Footprint, KernelError, Observation
+
+_Dispatch = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
+_WORDS = 12
+_SUFFIXES = re.compile(r"(?:_v\d)?(_ptsz|_ptds)?$")
+_BEFORE, _AFTER = "the caller's earlier work", "the caller's next work"
+# A launcher that leaks more than this starts afresh, or each execution would be slower than the last.
+_MOST_ALLOCATIONS, _MOST_BYTES, _MOST_HANDLES = 512, 2 << 30, 4096
+
+
+class StandIn:
+    """One launcher's process, as it were. After an error that would end a real one, the next call starts another."""
+
+    def __init__(self, objects: Objects, backend: Backend) -> None:
+        self._objects, self._backend = objects, backend
+        self._file = link_for_stand_in(objects, {*FUNCTIONS, "cuGetProcAddress_v2"}, properties(backend.arch))
+        self._callback = _Dispatch(self._dispatch)
+        self._library: Library | None = None
+        self._stopped: BaseException | None = None
+        self._thread = 0
+        self.runtime = Runtime(objects, backend)
+
+    def stream(self, trial: Trial, *, for_capture: bool = False) -> StreamHandle:
+        """The caller's. It is a non-blocking one in the execution that looks for races, and else the default one."""
+        return StreamHandle(self.runtime.side_stream if trial.conditions.thorough or for_capture else 0)
+
+    def call(self, index: int, supplied: Sequence[Supplied], stream: StreamHandle, trial: Trial) -> None:
+        """Raises KernelError for a finding that leaves no results, and LauncherError if the launcher raises."""
+        with self._between_callers_work(stream, trial):
+            self._judge(self._enter(lambda library: library.call(index, supplied)))
+
+    def capture(self, index: int, supplied: Sequence[Supplied], stream: StreamHandle, trial: Trial) -> Capture:
+        """Makes the call while its stream is captured, as `torch.cuda.graph` does."""
+        with self._between_callers_work(stream, trial) as caller:
+            timeline = self.runtime.timeline
+            timeline.begin_capture(caller, is_relaxed=False)
+            ended = self._enter(lambda library: library.call(index, supplied))
+            if self.runtime.failures and caller.capture and caller.capture.failure:
+                raise KernelError(Kind.GRAPH, f"cannot be captured: {self.runtime.failures[0]}")
+            self._judge(ended)
+            try:
+                return timeline.end_capture(caller)
+            except RefusedError as error:
+                raise KernelError(Kind.GRAPH, f"cannot be captured: {error.why}") from None
+
+    def replay(self, graph: Capture, stream: StreamHandle, trial: Trial) -> None:
+        with self._between_callers_work(stream, trial) as caller:
+            try:
+                self.runtime.timeline.replay(graph, caller)
+            except RefusedError as error:
+                raise KernelError(Kind.GRAPH, f"cannot be replayed: {error.why}") from None
+
+    @contextmanager
+    def _between_callers_work(self, stream: StreamHandle, trial: Trial) -> Iterator[Stream]:
+        """The caller has just written every buffer on its stream, and will use them all there straight afterwards."""
+        runtime, regions = self.runtime, [] if self.runtime.is_planning else list(trial.regions.values())
+        runtime.trial, runtime.failures, runtime.failed_launch, runtime.last_error = trial, [], None, None
+        runtime.default_is_per_thread = False
+        runtime.memory.adopt(regions, CANARY)
+        caller, timeline = runtime.stream(stream.handle), runtime.timeline
+        everything = Footprint(written=sorted((each.address, each.address + each.size) for each in regions))
+        try:
+            timeline.submit(caller, _BEFORE, lambda: everything)
+            yield caller
+            if timeline.captures:
+                raise KernelError(Kind.LAUNCH, "the launcher begins to capture a stream, and never ends that")
+            timeline.submit(caller, _AFTER, lambda: everything)
+        except KernelError as error:
+            trial.record(error)
+            self._stopped = self._stopped or error
+            raise
+        finally:
+            trial.observations += [self._race(conflict) for conflict in timeline.conflicts[:1]]
+            self._tidy()
+
+    def _enter(self, call: Callable[[Library], Ended]) -> Ended:
+        """Runs host code, which may first have to be loaded."""
+        self._thread = threading.get_ident()
+        self._give_to_host()
+        try:
+            library = self._library or self._load()
+            ended = None if self._stopped else call(library)
+        finally:
+            self._give_to_device()
+        if self._stopped or ended is None:
+            raise self._stopped or AssertionError
+        if ended.how is Ending.EXITED:
+            self._stopped = LauncherError()
+        self.runtime.trial.narrowed |= ended.narrowed
+        return ended
+
+    def _load(self) -> Library:
+        runtime = self.runtime
+
+        def look_up(function: str, name: str) -> int:
+            if self._library is None:
+                raise UnsupportedError(f"the CPU back end cannot answer {runtime.serving} in a static's constructor")
+            found = self._library.symbols[function]
+            found.restype = ctypes.c_uint64
+            return int(found(name.encode()))
+
+        runtime.function_address = partial(look_up, "kerncheck_function")
+        runtime.property_offset = partial(look_up, "kerncheck_offset")
+        self._library = Library(self._file, ctypes.cast(self._callback, ctypes.c_void_p).value or 0)
+        return self._library
+
+    def _dispatch(self, symbol: bytes, words: "ctypes._Pointer[ctypes.c_uint64]") -> int:
+        """No exception can get out of a callback, so one is kept, and the shim is told to leave the launcher."""
+        if threading.get_ident() != self._thread:
+            self._stopped = UnsupportedError("the CPU back end cannot run a launcher that uses CUDA in a second thread")
+            return Status.Unknown
+        try:
+            if self._stopped is None:
+                self._give_to_device()
+                try:
+                    return self._serve(symbol.decode(), iter(words[:_WORDS]))
+                finally:
+                    self._give_to_host()
+        except BaseException as error:
+            self._stopped = error
+        words[_WORDS] = 1
+        return Status.Unknown
+
+    def _serve(self, symbol: str, words: Iterator[int]) -> int:
+        runtime, suffixes = self.runtime, _SUFFIXES.search(symbol)
+        assert suffixes is not None
+        runtime.serving = name = symbol[: suffixes.start()]
+        runtime.default_is_per_thread = bool(suffixes[1])
+        if name not in FUNCTIONS:
+            raise lacking(name)
+        try:
+            return FUNCTIONS[name](runtime, words)
+        except RefusedError as error:
+            failure = Failure(name, error.status, error.why, isinstance(error, LaunchRefusedError))
+            runtime.failures.append(failure)
+            if "cuda" in name:  # the driver's functions leave no error behind
+                runtime.last_error = failure
+            if failure.is_launch:
+                runtime.failed_launch = failure
+            return error.status
+
+    def _give_to_host(self) -> None:
+        runtime = self.runtime
+        for writer in runtime.memory.give_to_host(runtime.timeline.unfinished(), runtime.poison):
+            hint = f"what {writer} writes to pinned or managed memory is there only once the host has waited for it"
+            runtime.trial.unwritten_reads += [] if hint in runtime.trial.unwritten_reads else [hint]
+
+    def _give_to_device(self) -> None:
+        if found := self.runtime.memory.give_to_device():
+            work, block = found
+            message = f"the host writes {block.region.name} while {work.what} on {work.stream.name} may still use it"
+            self.runtime.trial.observations.append(Observation(Kind.RACE, message))
+
+    def _judge(self, ended: Ended) -> None:
+        runtime = self.runtime
+        failure = runtime.failed_launch or runtime.last_error
+        if ended.how is Ending.RETURNED and not ended.status:
+            if failure:
+                raise KernelError(Kind.LAUNCH, f"{_with_cause(failure, runtime)}\nThe launcher ignores that.")
+            return
+        how = {Ending.RETURNED: f"returns {name_of(ended.status)}", Ending.THREW: f"throws {ended.what}"}
+        ending = how.get(ended.how, f"ends the process with {ended.what}")
+        if runtime.failures:
+            cause = _with_cause(failure or runtime.failures[-1], runtime)
+            raise KernelError(Kind.LAUNCH, f"{cause}\nThe launcher then {ending}.")
+        if ended.how is Ending.RETURNED:
+            raise KernelError(Kind.LAUNCH, f"the launcher {ending}")
+        raise LauncherError(ended.what if ended.how is Ending.THREW else f"it {ending}")
+
+    def _race(self, conflict: Conflict) -> Observation:
+        block, works = self.runtime.memory.find(conflict.address), (conflict.earlier, conflict.later)
+        place = block.region.name if block else "memory that is since freed"
+        own = [work for work in works if work.what not in (_BEFORE, _AFTER)]
+        lines = [
+            f"{work.what}, on {work.stream.name}, {verb if work in own else 'may use'} it"
+            for work, verb in zip(works, conflict.verbs, strict=True)
+        ]
+        head = f"nothing orders {works[1].what} after {works[0].what}, and both touch {place}"
+        return Observation(Kind.RACE, "\n".join([head, *lines]))
+
+    def _tidy(self) -> None:
+        """The device is idle between executions."""
+        runtime = self.runtime
+        runtime.timeline.settle()
+        runtime.memory.adopt((), 0)
+        sizes = [block.region.size for block in runtime.memory.allocated.values()]
+        leaks = len(sizes) > _MOST_ALLOCATIONS or runtime.handle_count > _MOST_HANDLES
+        if self._stopped or leaks or (sum(sizes) > _MOST_BYTES and not runtime.is_planning):
+            if self._library is not None:
+                self._library.close()
+            if not runtime.is_planning:
+                from kerncheck.emulator.emulator import reset_variables
+
+                for part in self._objects.parts:
+                    reset_variables(part.source)
+            self._library = self._stopped = None
+            self.runtime = Runtime(self._objects, self._backend)
+
+
+def _with_cause(failure: Failure, runtime: Runtime) -> str:
+    """A launch often fails because an earlier call did."""
+    return "\n".join(map(str, dict.fromkeys([failure, runtime.failures[0]])))

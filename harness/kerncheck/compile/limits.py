@@ -15,6 +15,7 @@ _WARP = 32
 DEFAULT_ARCH = "sm_90"  # the GPU that the CPU back end plays, wherever a case builds for it
 
 _KIB = 1024
+DEFAULT_SHARED = 48 * _KIB  # static and dynamic together, until a kernel opts in to more
 
 
 @dataclass(frozen=True)
@@ -96,7 +97,7 @@ def violations(kernel: Kernel, geometry: Geometry, sm_count: int | None = None) 
         found += _threads(kernel, geometry.block, limits)
     found += _shared(kernel, geometry.shared, limits) + clusters.violations(kernel, geometry)
     if geometry.cooperative and not found:
-        found += _residency(kernel, geometry, limits, sm_count or limits.sm_count)
+        found += _residency(kernel, geometry, sm_count or limits.sm_count)
     return tuple(found)
 
 
@@ -148,14 +149,19 @@ def _shared(kernel: Kernel, dynamic: int, limits: Limits) -> list[str]:
     return [f"{demand} > {limit:,} on {kernel.arch}; use a smaller tile there"]
 
 
-def _residency(kernel: Kernel, geometry: Geometry, limits: Limits, sm_count: int) -> list[str]:
-    threads, blocks = _round_up(math.prod(geometry.block), _WARP), math.prod(geometry.grid)
-    shared = _round_up(kernel.resources.static_shared + geometry.shared + limits.shared_reserved, 128)
-    resident = min(
+def resident_blocks(kernel: Kernel, threads: int, dynamic_shared: int) -> int:
+    """How many blocks of the kernel fit on one multiprocessor at once."""
+    limits, threads = limits_of(kernel.arch), _round_up(threads, _WARP)
+    shared = _round_up(kernel.resources.static_shared + dynamic_shared + limits.shared_reserved, 128)
+    return min(
         limits.blocks_per_sm,
         min(limits.threads_per_sm, _threads_by_registers(kernel, limits, limits.registers_per_sm)) // threads,
         (limits.shared_per_sm or limits.shared_per_block + limits.shared_reserved) // max(shared, 1),
     )
+
+
+def _residency(kernel: Kernel, geometry: Geometry, sm_count: int) -> list[str]:
+    blocks, resident = math.prod(geometry.grid), resident_blocks(kernel, math.prod(geometry.block), geometry.shared)
     if blocks <= resident * sm_count:
         return []
     room = f"{resident} a multiprocessor × {sm_count} multiprocessors on {kernel.arch}"

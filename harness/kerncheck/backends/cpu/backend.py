@@ -9,19 +9,23 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from types import SimpleNamespace
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
 import torch
 
 from kerncheck.backends.base import Backend, Trial, stray_write
+from kerncheck.backends.conditions import Conditions
 from kerncheck.compile.limits import DEFAULT_ARCH, limits_of, violations
 from kerncheck.compile.options import split_arch
 from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Launch, Region, TiledTensor
 from kerncheck.phases import Phase, during
+
+if TYPE_CHECKING:
+    from kerncheck.emulator.emulator import EmulatorSettings
 
 _M_PERTURB = -6
 _ON = 0x100  # only the low byte is the pattern, and zero would switch it off
@@ -32,7 +36,7 @@ _LARGEST_TABLE = 1 << 20  # bytes
 _TABLE_TYPES = (torch.int64, torch.uint64, torch.uint8)
 _LOWEST, _HIGHEST = 1 << 22, 1 << 48  # the addresses that a heap can have
 
-_CANARY = 4096
+CANARY = 4096
 _ALIGNMENT = 512  # as torch's allocator gives on a GPU
 
 
@@ -162,11 +166,23 @@ class CpuBackend(Backend):
 
     def allocate(self, name: str, size: int, fill: int) -> torch.UntypedStorage:
         assert self.trial is not None
-        memory = np.full(size + 2 * _CANARY + _ALIGNMENT, self.trial.conditions.padding_of(name), np.uint8)
-        start = _CANARY + -(memory.ctypes.data + _CANARY) % _ALIGNMENT
+        memory = np.full(size + 2 * CANARY + _ALIGNMENT, self.trial.conditions.padding_of(name), np.uint8)
+        start = CANARY + -(memory.ctypes.data + CANARY) % _ALIGNMENT
         memory[start : start + size] = fill
         self._padded.append((name, memory, start, size))
         return torch.from_numpy(memory[start : start + size]).untyped_storage()
+
+    def settings_for(self, conditions: Conditions) -> "EmulatorSettings":
+        from kerncheck.emulator.emulator import EmulatorSettings
+
+        return EmulatorSettings(
+            shared_poison=conditions.poison.shared,
+            global_poisons=frozenset({conditions.poison.output, conditions.poison.scratch} - {0}),
+            schedule=conditions.schedule or 0,
+            find_races=conditions.thorough,
+            sm_count=self.sm_count,
+            padding=conditions.poison.padding if conditions.survive_strays else None,
+        )
 
     def _encode(self, tensor: TiledTensor) -> bytes:
         from kerncheck.emulator.emulator import tensor_map
@@ -193,15 +209,7 @@ class CpuBackend(Backend):
             return
         with during(Phase.COMPILE):
             prepare(launch.kernel)
-        conditions = trial.conditions
-        settings = EmulatorSettings(
-            shared_poison=conditions.poison.shared,
-            global_poisons=frozenset({conditions.poison.output, conditions.poison.scratch} - {0}),
-            schedule=conditions.schedule or 0,
-            find_races=conditions.thorough,
-            sm_count=self.sm_count,
-            padding=conditions.poison.padding if conditions.survive_strays else None,
-        )
+        settings = self.settings_for(trial.conditions)
         outcome = emulate(launch, list(regions.values()), settings)
         trial.observations += outcome.observations
         trial.unwritten_reads += outcome.unwritten_reads

@@ -20,3 +20,4 @@ class Kind(StrEnum):
     SIGNATURE = "signature"
     CRASH = "crash"
     HANG = "hang"
+    GRAPH = "graph"

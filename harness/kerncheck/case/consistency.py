@@ -22,6 +22,7 @@ from kerncheck.case.model import (
     RangeParam,
     Struct,
 )
+from kerncheck.case.targets import STREAM
 from kerncheck.dtypes import SPELLINGS, DType
 from kerncheck.errors import CaseError, Location, suggestion
 
@@ -153,14 +154,22 @@ def _check_launches(case: Case, target: CudaTarget, values: Collection[str]) -> 
     for launch in target.launches:
         _require_names(case, placeholders(launch.kernel), values, case.locate(f"{launch.where.key}.kernel"))
         _check_arguments(case, filter(None, (*launch.sizes, launch.when, *launch.args)), values)
+    if call := target.call:
+        if STREAM in (*values, *case.inputs, *case.outputs, *case.workspace):
+            raise CaseError("in a call, `stream` is the caller's stream, so rename the case's own", call.where)
+        _require_names(case, placeholders(call.function), values, call.where)
+        if any(isinstance(part, Struct) for each in call.args for part in parts(each)):
+            cause = "give a host function's struct its members by name: {struct: {rows: rows, data: x}}"
+            raise CaseError(cause, case.locate(f"{target.where.key}.args"))
+        _check_arguments(case, call.args, values, STREAM)
 
 
-def _check_arguments(case: Case, arguments: Iterable[Argument], values: Collection[str]) -> None:
+def _check_arguments(case: Case, arguments: Iterable[Argument], values: Collection[str], *also: str) -> None:
     tensors = {*case.inputs, *case.outputs, *case.workspace}
     everything = [part for argument in arguments for part in parts(argument)]
     for part in everything:
         if isinstance(part, Expr):
-            _require_names(case, part.names, [*values, *tensors, "sm_count"], part.where)
+            _require_names(case, part.names, [*values, *tensors, "sm_count", *also], part.where)
         elif isinstance(part, Cxx):
             _require_names(case, part.names, values, part.where)
     for part in everything:
@@ -204,6 +213,8 @@ def _check_targets(case: Case) -> None:
         raise CaseError(cause, case.locate("grad"))
     if launched and not case.outputs and not case.inplace:
         raise CaseError("a CUDA target needs `outputs` or `inplace`: there is nothing to check", launched[0].where)
+    if case.graph and not (case.call and case.call.takes_stream):
+        raise CaseError("only a `call` that has `stream` among its `args` can be captured", case.locate("graph"))
     if case.workspace and not launched:
         raise CaseError("only a CUDA target takes a workspace. Python allocates its own", case.locate("workspace"))
     if case.given and case.reference is None:

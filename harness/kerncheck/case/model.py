@@ -19,7 +19,7 @@ from kerncheck.case.nodes import Node
 from kerncheck.case.params import PARAM, Choices, RangeParam
 from kerncheck.case.project import ARCHS, DEFAULT_ARCHS
 from kerncheck.case.syntax import EXPRESSION, FLAG, NAME, NAMES, PROSE, TEXT, Model, Syntax, listed, named
-from kerncheck.case.targets import REFERENCE, TARGET, CudaTarget, LaunchSpec, Target
+from kerncheck.case.targets import REFERENCE, TARGET, CallSpec, CudaTarget, LaunchSpec, Target
 from kerncheck.case.tensors import BOUNDS, INPUT, LAYOUTS, Buffer, Input, Layout, Regime
 from kerncheck.dtypes import DType
 from kerncheck.errors import KerncheckError, Location
@@ -27,6 +27,7 @@ from kerncheck.errors import KerncheckError, Location
 __all__ = [
     "BadCase",
     "Buffer",
+    "CallSpec",
     "Case",
     "Choices",
     "Code",
@@ -99,6 +100,7 @@ class Case(Model):
     deterministic: Annotated[
         Mapping[str, bool], expectations.DETERMINISTIC, "`false` if bits may vary. For all outputs, or by name."
     ] = {}
+    graph: Annotated[bool, FLAG, "`true` also captures a `call` in a CUDA graph, and replays it on new values."] = False
     rejects: Annotated[Expr | None, EXPRESSION, "A condition under which the target must raise."] = None
     examples: Annotated[tuple[GivenExample, ...], listed(EXAMPLE), "These run before any that are drawn."] = ()
     draw: Annotated[bool, FLAG, "`false` runs the listed examples alone."] = True
@@ -114,6 +116,11 @@ class Case(Model):
     def grad_inputs(self) -> tuple[str, ...]:
         """The inputs under `grad`."""
         return tuple(name for name in self.grad if name != PARAMETERS)
+
+    @property
+    def call(self) -> CallSpec | None:
+        """The target's, if that is a host function."""
+        return self.target.call if isinstance(self.target, CudaTarget) else None
 
     def may_destroy_upstream(self, output: str) -> bool:
         """Where no outputs are declared, `grad_out` stands for every upstream gradient."""

@@ -92,8 +92,9 @@ def _relocated(written: Written, target: Target, folder: Path) -> Written:
     assert isinstance(written.value, dict)
     changes: dict[str, object] = {}
     if isinstance(target, CudaTarget):
-        changes[target.form] = relative_path(target.path, folder)
-        changes["compiler"] = target.compiler
+        files = [relative_path(file, folder) for file in target.files]
+        changes[target.form] = files if files[1:] else files[0]
+        changes["compiler"] = "nvcc" if target.call else target.compiler
         changes["options"] = rebase_options(target.options, target.folder, folder)
     elif isinstance(target, Function) and isinstance(target.module, Path):
         changes["python"] = f"{relative_path(target.module, folder)}:{target.name}"

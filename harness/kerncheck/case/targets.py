@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Literal, cast
 
-from kerncheck.case.arguments import ARGUMENTS, SIZE, Argument, Size
+from kerncheck.case.arguments import ARGUMENTS, SIZE, Argument, Cxx, Size, parts
 from kerncheck.case.code import CODE, FUNCTION, Code, Function
 from kerncheck.case.expressions import Expr
 from kerncheck.case.nodes import Node
@@ -18,6 +18,7 @@ from kerncheck.errors import Location
 
 CUDA_FORMS = ("cuda", "ptx", "cubin")
 PYTHON_FORMS = ("python", "expr")
+STREAM = "stream"
 
 
 def _read_dimensions(node: Node) -> tuple[Size, ...]:
@@ -57,14 +58,39 @@ class LaunchSpec(Model):
         return (*self.grid, *self.block, *self.cluster, self.shared)
 
 
+class CallSpec(Model):
+    """A call of a host function. Among its `args`, `stream` is the caller's stream."""
+
+    function: str
+    args: tuple[Argument, ...]
+    others: tuple[Path, ...]  # the files that are linked with the target's first
+    where: Location
+
+    @property
+    def texts(self) -> list[str]:
+        """Its C++, with `{name}` still in it."""
+        return [self.function, *(part.text for each in self.args for part in parts(each) if isinstance(part, Cxx))]
+
+    @property
+    def takes_stream(self) -> bool:
+        return any(isinstance(part, Expr) and STREAM in part.names for each in self.args for part in parts(each))
+
+
 class CudaTarget(Model):
+    """It has either `launches` or a `call`."""
+
     path: Path
     form: Literal["cuda", "ptx", "cubin"]
     compiler: Compiler
     options: tuple[str, ...]  # with {name} still in them
     folder: Path  # where relative paths in `options` start
     launches: tuple[LaunchSpec, ...]
+    call: CallSpec | None = None
     where: Location
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.path, *(self.call.others if self.call else ()))
 
 
 Target = CudaTarget | Function | Code
@@ -82,11 +108,16 @@ class PythonKeys(Model):
 class TargetKeys(PythonKeys):
     """Any target as it is written, but for the keys of a single launch, which may stand beside these."""
 
-    cuda: Annotated[Path | None, FILE, "A CUDA source file. Paths start at this file's folder."] = None
+    cuda: Annotated[
+        tuple[Path, ...],
+        listed(FILE, may_be_empty=False),
+        "A CUDA source file, or with `call` a list of .cu and .cpp files. Paths start at this file's folder.",
+    ] = ()
     ptx: Annotated[Path | None, FILE, "A PTX file."] = None
     cubin: Annotated[Path | None, FILE, "A cubin file, which runs only on a GPU."] = None
     compiler: Annotated[Compiler | None, COMPILER, "`auto` tries NVRTC, then nvcc."] = None
     options: Annotated[tuple[str, ...], OPTIONS, "Compiler options, as for nvcc."] = ()
+    call: Annotated[str | None, _KERNEL, "A host function that launches kernels, in place of `kernel`."] = None
     launches: Annotated[
         tuple[LaunchSpec, ...],
         listed(LaunchSpec.syntax(), may_be_empty=False),
@@ -99,7 +130,8 @@ def _form(node: Node, forms: tuple[str, ...], keys: Collection[str]) -> str:
     present = [key for key in node.record(keys) if key in forms] if node.is_mapping else []
     if len(present) != 1:
         raise node.error(f"give exactly one of {', '.join(f'`{form}:`' for form in forms)}")
-    node.entries()[present[0]].text()  # refuses an empty value
+    for item in node.entries()[present[0]].items() if present == ["cuda"] else [node.entries()[present[0]]]:
+        item.text()  # refuses an empty value
     return present[0]
 
 
@@ -108,23 +140,44 @@ def _read_python(node: Node) -> Function | Code:
     return cast(Function | Code, getattr(PythonKeys.read(node), form))
 
 
+def _read_call(node: Node, written: TargetKeys) -> CallSpec | None:
+    entries = {key: entry for key, entry in node.entries().items() if not entry.is_null}
+    if written.call is None:
+        if len(written.cuda) > 1:
+            raise entries["cuda"].error("several files need `call`. A `kernel` comes from one file and its headers")
+        return None
+    if not written.cuda:
+        raise entries["call"].error("`call` needs the host code, so give its source with `cuda`")
+    if len(set(written.cuda)) < len(written.cuda):
+        raise entries["cuda"].error("a file is listed twice")
+    if written.compiler == "nvrtc":
+        raise entries["compiler"].error("NVRTC cannot compile host code, so `call` always uses nvcc")
+    for key, entry in entries.items():
+        if key == "launches" or (key in LaunchSpec.file_keys() and key != "args"):
+            raise entry.error(f"with `call`, the host function makes the launches, so leave out `{key}`")
+    args = ARGUMENTS.read(entries["args"]) if "args" in entries else ()
+    return CallSpec(function=written.call, args=args, others=written.cuda[1:], where=entries["call"].where)
+
+
 def _read_target(node: Node) -> Target:
     form = _form(node, (*CUDA_FORMS, *PYTHON_FORMS), TargetKeys.file_keys() | LaunchSpec.file_keys())
     if form in PYTHON_FORMS:
         return _read_python(node)
     written, inline = TargetKeys.read(node.only(TargetKeys.file_keys())), node.only(LaunchSpec.file_keys())
+    call = _read_call(node, written)
     for entry in inline.entries().values():
         if written.launches and not entry.is_null:
             raise entry.error("with `launches`, this key goes inside each launch")
     defaults = node.context.defaults if form == "cuda" else {}  # PTX and cubins are built already
     return CudaTarget.model_validate(
         {
-            "path": getattr(written, form),
+            "path": written.cuda[0] if form == "cuda" else getattr(written, form),
             "form": form,
             "compiler": written.compiler or defaults.get("compiler", "auto"),
             "options": cast(tuple[str, ...], defaults.get("options", ())) + written.options,
             "folder": node.where.file.parent,
-            "launches": written.launches or [LaunchSpec.read(inline)],
+            "launches": () if call else written.launches or [LaunchSpec.read(inline)],
+            "call": call,
             "where": node.where,
         }
     )

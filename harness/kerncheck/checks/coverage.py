@@ -26,7 +26,7 @@ def coverage_of(case: Case, backend: str, runs: Runs, found: Collection[Kind], n
     """A kind was looked for if any example did so, or if it was `found`. `no_digests` is why no bits were compared."""
     verdicts = [verdict for _, verdict in runs]
     ran = {*found, *(kind for verdict in verdicts for kind in verdict.ran)}
-    has_kernels = Kind.RACE in ran or any(verdict.launches for verdict in verdicts)
+    has_kernels = bool(case.call) or Kind.RACE in ran or any(verdict.launches for verdict in verdicts)
     gaps = {kind: Coverage("none", why) for verdict in reversed(verdicts) for kind, why in verdict.unchecked.items()}
     gaps |= {kind: _UNDECLARED for verdict in verdicts for kind in verdict.undeclared}
     # On a GPU, kerncheck cannot tell a target with no kernel from one whose kernels it does not see.
@@ -53,7 +53,7 @@ def _of_the_whole_case(case: Case, runs: Runs, may_have_kernels: bool, no_digest
         is_listed = any(entry.digests for entry in case.examples)
         why = no_digests or ("no example was held to its `digests`" if is_listed else "")
         gaps[Kind.BITWISE] = Coverage("none", why) if why else _UNDECLARED
-    if not any(verdict.launches or verdict.fatal for _, verdict in runs):
+    if not (case.call or any(verdict.launches or verdict.fatal for _, verdict in runs)):
         no_source = Coverage("none", "the target launches no CUDA source through kerncheck", may_have_kernels)
         gaps |= dict.fromkeys((Kind.RACE, Kind.LAUNCH, Kind.MISALIGNED), no_source)
     return gaps

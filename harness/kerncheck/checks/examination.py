@@ -13,6 +13,7 @@ from kerncheck.case.model import Case
 from kerncheck.checks.bits import differing, digests, same_form
 from kerncheck.checks.known import accepted_by, applying
 from kerncheck.checks.verdict import Finding, LaunchRecord, Outcome, Refusal, Verdict
+from kerncheck.compile.host.objects import HostSource
 from kerncheck.compile.output import unset_constants, uses_grid_workspace
 from kerncheck.examples.budget import Huge
 from kerncheck.execution.binding import Bound, bind_case
@@ -229,6 +230,7 @@ class Examination:
                 f"{launch.kernel.name} reads the __constant__ {name}, which holds zeros: no host code runs to fill it. "
                 "If it needs other values, give it an initializer."
                 for name in unset_constants(launch.kernel)
+                if not isinstance(launch.kernel.source, HostSource)
             ]
 
 
@@ -236,6 +238,8 @@ def _with_hint(observation: Observation, launches: Sequence[Launch]) -> str:
     """The observation's message, with the cure if the crash may be a grid's sync outside a cooperative launch."""
     for launch in launches if observation.kind == Kind.CRASH else ():
         if not launch.geometry.cooperative and uses_grid_workspace(launch.kernel):
-            cure = "which needs a cooperative launch: set `cooperative: true`"
+            is_called = isinstance(launch.kernel.source, HostSource)
+            how = "use cudaLaunchCooperativeKernel" if is_called else "set `cooperative: true`"
+            cure = f"which needs a cooperative launch: {how}"
             return f"{observation.message}\n{launch.kernel.name} synchronizes its grid, {cure}."
     return observation.message

@@ -1,17 +1,22 @@
 """The launch audit: would a case's launches start on every architecture that it names?"""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
+from functools import cache, partial
+from typing import NamedTuple
 
 import torch
 
 from kerncheck.backends.base import Planner
 from kerncheck.backends.conditions import Conditions
+from kerncheck.case.arguments import parts
+from kerncheck.case.expressions import Expr
 from kerncheck.case.model import Case, CudaTarget
 from kerncheck.case.project import DEFAULT_ARCHS
 from kerncheck.checks.examination import Subject
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord
 from kerncheck.compile.audit import AuditRow, audit
+from kerncheck.compile.output import OtherArchError, UnknownArchError
+from kerncheck.errors import CompileError, KerncheckError
 from kerncheck.examples.example import Example
 from kerncheck.execution.execute import execute
 from kerncheck.execution.functions import bind, describe_exception
@@ -22,11 +27,18 @@ from kerncheck.kinds import Kind
 _MOST_UNPLANNED = 20
 
 
+class _Plan(NamedTuple):
+    launches: Sequence[LaunchRecord] = ()
+    refusals: Sequence[str] = ()  # of the runtime's, which a launcher did not get round
+
+
 def audit_examples(
     subject: Subject, examples: Sequence[Example], executed: Mapping[int, Sequence[LaunchRecord]]
 ) -> AuditVerdict:
     """Audits the launches in `executed`, and for the other examples those that the target makes on meta tensors."""
     case = subject.case
+    if case.call:
+        return _audit_launcher(subject, examples, executed)
     # Only a launch written in the case can depend on the architecture, through `sm_count`.
     groups = [(arch,) for arch in case.archs] if uses_sm_count(case) else [case.archs] if case.archs else []
     problems: dict[int, list[str]] = {}
@@ -39,7 +51,7 @@ def audit_examples(
             if position in executed:
                 launches[position] = executed[position]
             elif len(failures) < _MOST_UNPLANNED or len(launches) > len(failures):
-                launches[position] = _plan(subject, example, archs[0], failures)
+                launches[position] = _plan(subject, example, Planner(archs[0]), failures).launches
         held = partial(audit, archs=archs, named=case.names_archs, others=(*case.archs, *DEFAULT_ARCHS))
         whole = held(dict.fromkeys(record for records in launches.values() for record in records))
         rows += whole.rows
@@ -47,6 +59,68 @@ def audit_examples(
         if whole.violations:
             for position, records in launches.items():
                 problems.setdefault(position, []).extend(found.message for found in held(records).violations)
+    return _verdict(problems, rows, notes, failures)
+
+
+def _audit_launcher(
+    subject: Subject, examples: Sequence[Example], executed: Mapping[int, Sequence[LaunchRecord]]
+) -> AuditVerdict:
+    """Runs the host code as each architecture, with no kernel, since it may choose other launches there."""
+    case = subject.case
+    plans: dict[str, dict[int, _Plan]] = {}
+    failures: list[str] = []
+    unbuilt: list[KerncheckError] = []
+    for arch in (*case.archs, *DEFAULT_ARCHS) if case.archs else ():
+        if arch not in plans and (arch in case.archs or not plans):
+            try:
+                plans[arch] = _plan_launcher(subject, examples, executed, _lasting_planner(arch), failures)
+            except (CompileError, OtherArchError, UnknownArchError) as error:
+                unbuilt.append(error)
+    if unbuilt and not plans:
+        raise unbuilt[0]
+    problems: dict[int, list[str]] = {}
+    rows: list[AuditRow] = []
+    notes: list[str] = []
+    for arch in case.archs:
+        # Where it does not build, another architecture's launches let the audit say so, or excuse that.
+        own = plans.get(arch) or {at: _Plan(plan.launches) for at, plan in next(iter(plans.values())).items()}
+        held = partial(audit, archs=[arch], named=case.names_archs, others=(*case.archs, *DEFAULT_ARCHS))
+        whole = held(dict.fromkeys(record for plan in own.values() for record in plan.launches))
+        rows += whole.rows
+        notes += whole.unaudited
+        for position, plan in own.items():
+            found = [each.message for each in held(plan.launches).violations] if whole.violations else []
+            problems.setdefault(position, []).extend([*found, *(f"As {arch}: {each}" for each in plan.refusals)])
+    return _verdict(problems, rows, notes, failures)
+
+
+def _plan_launcher(
+    subject: Subject,
+    examples: Sequence[Example],
+    executed: Mapping[int, Sequence[LaunchRecord]],
+    planner: Planner,
+    failures: list[str],
+) -> dict[int, _Plan]:
+    plans = {}
+    for position, example in enumerate(examples):
+        own: list[str] = []
+        plans[position] = _plan(subject, example, planner, own)
+        if own and executed.get(position) and not planner.was_asked:
+            plans[position] = _Plan(executed[position])
+        else:
+            failures += own
+    return plans
+
+
+@cache
+def _lasting_planner(arch: str) -> Planner:
+    """A launcher's statics last, so it may ask about the device only once."""
+    return Planner(arch)
+
+
+def _verdict(
+    problems: Mapping[int, list[str]], rows: list[AuditRow], notes: list[str], failures: list[str]
+) -> AuditVerdict:
     findings = {
         position: Finding(Kind.LAUNCH, "\n".join(lines)) for position, lines in sorted(problems.items()) if lines
     }
@@ -57,23 +131,25 @@ def uses_sm_count(case: Case) -> bool:
     """Whether a launch that is written in the case depends on the number of multiprocessors."""
     launches = case.target.launches if isinstance(case.target, CudaTarget) else ()
     sizes = [size for spec in launches for size in (*spec.sizes, spec.when) if size]
+    sizes += [part for each in case.call.args for part in parts(each) if isinstance(part, Expr)] if case.call else []
     return any("sm_count" in size.names for size in sizes)
 
 
-def _plan(subject: Subject, example: Example, arch: str, failures: list[str]) -> list[LaunchRecord]:
-    case, planner = subject.case, Planner(arch)
+def _plan(subject: Subject, example: Example, planner: Planner, failures: list[str]) -> _Plan:
+    case, planner.requests = subject.case, []
     scope = case.scope(example.params)
     if case.rejects is not None and case.rejects.holds(scope):
-        return []
+        return _Plan()
     try:
         stimulus = Stimulus(case, example, scope, _meta_inputs(case, example))
     except Exception as error:  # a `from` expression that needs values
         failures.append(describe_exception(error).splitlines()[0])
-        return []
+        return _Plan()
     execution = execute(subject.target, stimulus, planner, Conditions())
     if execution.raised and all(layout == "contiguous" for layout in example.layout.values()):
         failures.append(execution.raised.splitlines()[0])
-    return [(request.source, request.name, request.geometry) for request in planner.requests]
+    refusals = [each.message for each in execution.trial.observations if each.kind == Kind.LAUNCH]
+    return _Plan([(request.source, request.name, request.geometry) for request in planner.requests], refusals)
 
 
 def _meta_inputs(case: Case, example: Example) -> Results:

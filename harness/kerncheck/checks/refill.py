@@ -32,7 +32,7 @@ def call_again(exam: Examination, results: Results) -> None:
     """Makes the second call. It must come straight after the first, because a cache may hold only one entry."""
     if isinstance(exam.stimulus.case.target, CudaTarget) or any(map(exam.has_new, Kind)):
         return
-    stimulus = _with_other_values(exam)
+    stimulus = with_other_values(exam)
     second = exam.attempt(AGAIN, stimulus=stimulus, refilling=exam.first.buffers)
     exam.second = stimulus, second
     if exam.subject.backend.is_ruined():
@@ -118,7 +118,7 @@ def _error(got: torch.Tensor | None, expected: torch.Tensor | None) -> float:
     return float(ratio.nan_to_num(math.nan, math.nan))
 
 
-def _with_other_values(exam: Examination) -> Stimulus:
+def with_other_values(exam: Examination) -> Stimulus:
     """The example under another seed. Data that it spells out stays, since drawn values might not be valid there.
 
     In half of the examples one input is left alone, so that a cache which is keyed on it has a hit.

@@ -86,8 +86,8 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
     case, tally = search.case, search.tally
     status, reason = status_of(search)
     kernels = {(row.name, row.arch, row.options): row for audit in search.audits for row in audit.rows}
-    # A worker that died has not said what it read, but the case names its main file.
-    named = {case.target.path.resolve()} if isinstance(case.target, CudaTarget) else set()
+    # A worker that died has not said what it read, but the case names its main files.
+    named = {file.resolve() for file in case.target.files} if isinstance(case.target, CudaTarget) else set()
     sources = Sources(search.files_read | named, search.edits)
     outputs = dict.fromkeys(name for verdict in tally.verdicts for name in verdict.output_digests)
     return CaseResult(

@@ -209,6 +209,7 @@ def _selectors(case: Case) -> list[str]:
             texts = [*target.options, *(launch.kernel for launch in target.launches)]
             written = (each for launch in target.launches for each in (*launch.sizes, *launch.args))
             texts += [part.text for each in written for part in parts(each) if isinstance(part, Cxx)]
+            texts += target.call.texts if target.call else []
             names.update(name for text in texts for name in re.findall(r"\{\s*(\w+)\s*\}", text))
     return sorted(name for name in names if name in case.params or name in case.let)
 

@@ -14,6 +14,7 @@ from kerncheck.compile.arguments import ArrayValue, CxxValue, MapBytes, NamedVal
 from kerncheck.compile.kernel import Dim3, Source
 from kerncheck.errors import ArgumentError, CaseError
 from kerncheck.execution.buffers import Buffers
+from kerncheck.host.memory import imaginary_address
 from kerncheck.launch import TensorMapError
 from kerncheck.module import as_dim3
 
@@ -27,6 +28,7 @@ class Evaluator:
     def __init__(self, scope: Mapping[str, object], buffers: Buffers, source: Source, archs: Sequence[str]) -> None:
         self._scope, self._buffers, self._numbers = scope, buffers, count(1)
         self._source, self._archs = source, archs
+        self._imagined: dict[int, tuple[torch.Tensor, int]] = {}
 
     def sizes(self, written: Sequence[Size]) -> Dim3:
         """A grid, block or cluster. A C++ expression that stands alone may be a `dim3`."""
@@ -65,8 +67,15 @@ class Evaluator:
                 return self._tensor_map(argument)
         value = argument.evaluate(self._scope)
         if isinstance(value, Offset):
-            return Pointer((value.tensor.data_ptr() + value.elements * value.tensor.itemsize) % 2**64)
-        return Pointer(value.data_ptr()) if isinstance(value, torch.Tensor) else value
+            return Pointer((self._start(value.tensor) + value.elements * value.tensor.itemsize) % 2**64)
+        return Pointer(self._start(value)) if isinstance(value, torch.Tensor) else value
+
+    def _start(self, tensor: torch.Tensor) -> int:
+        """In the audit, a launcher must be able to tell tensors from each other and from null."""
+        if not tensor.is_meta:
+            return tensor.data_ptr()
+        self._imagined.setdefault(id(tensor), (tensor, imaginary_address(len(self._imagined))))
+        return self._imagined[id(tensor)][1]
 
     def _address(self, item: Expr) -> bytes:
         value = self.value(item)
@@ -76,7 +85,7 @@ class Evaluator:
 
     def _in_memory(self, what: str, content: bytes) -> Pointer:
         copy = self._buffers.filled(f"{what} {next(self._numbers)}", (len(content),), torch.uint8, 0)
-        return Pointer(copy.copy_(torch.frombuffer(bytearray(content), dtype=torch.uint8)).data_ptr())
+        return Pointer(self._start(copy.copy_(torch.frombuffer(bytearray(content), dtype=torch.uint8))))
 
     def _tensor_map(self, spec: MapSpec) -> MapBytes | Pointer | None:
         tensor: Any = spec.tensor.evaluate(self._scope)

@@ -11,6 +11,7 @@ from kerncheck.case.model import Layout
 from kerncheck.examples.layouts import arrangement
 from kerncheck.examples.pieces import anywhere
 from kerncheck.execution.naming import Results
+from kerncheck.execution.stimulus import Stimulus
 from kerncheck.kinds import Kind
 from kerncheck.launch import Observation, Region
 
@@ -44,6 +45,16 @@ class Buffers:
         storage = self._backend.allocate(name, math.prod(shape) * dtype.itemsize, byte)
         self._keep(storage, Region(name, self._address(storage), storage.nbytes()))
         return self._empty(dtype).set_(storage, 0, shape, arrangement(shape, Layout.CONTIGUOUS).strides)
+
+    def declared(self, stimulus: Stimulus) -> Results:
+        """A CUDA target's outputs and workspace, full of poison unless the case says otherwise."""
+        case, poison = stimulus.case, self._trial.conditions.poison
+        tensors: Results = {}
+        for group, byte in ((case.outputs, poison.output), (case.workspace, poison.scratch)):
+            for name, buffer in group.items():
+                form = stimulus.declared(buffer)
+                tensors[name] = form and self.filled(name, *form, 0 if buffer.init == "zeros" else byte)
+        return tensors
 
     def copy(self, name: str, values: torch.Tensor, layout: Layout) -> torch.Tensor:
         """`values` in the given layout, with poison in whatever the view leaves out."""

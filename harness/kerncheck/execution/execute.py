@@ -12,6 +12,7 @@ from kerncheck.execution.needs import refuse_if_it_needs_a_gpu, refuse_if_it_nee
 from kerncheck.execution.stimulus import Stimulus, seed_generators
 from kerncheck.execution.targets import Inputs, Runner
 from kerncheck.execution.tracebacks import Raised, describe_exception
+from kerncheck.host.library import LauncherError
 from kerncheck.launch import KernelError, TensorMapError
 from kerncheck.phases import Phase, during
 
@@ -73,7 +74,7 @@ def execute(
         return Execution(trial, None, malformed=str(error))
     if error is not None:
         refuse_if_it_needs_torchs_allocator(error)
-        if backend.device.type == "cpu":
+        if backend.device.type == "cpu" and not isinstance(error, LauncherError):
             refuse_if_it_needs_a_gpu(error, again)
         described = Raised.of(error)
         error.__traceback__ = None  # or its frames' tensors would live until the next collection

@@ -1,4 +1,4 @@
-"""The two ways to run a target: launches written in the case, or a call into Python."""
+"""The ways to run a target: launches written in the case, a C++ launcher, or a call into Python."""
 
 from collections.abc import Callable, Mapping
 from functools import partial
@@ -15,6 +15,7 @@ from kerncheck.examples.tensors import upstream_layout
 from kerncheck.execution.arguments import Evaluator
 from kerncheck.execution.binding import Bound
 from kerncheck.execution.buffers import Buffers, renew_version
+from kerncheck.execution.calls import HostCall
 from kerncheck.execution.gradients import Tape, differentiable
 from kerncheck.execution.naming import Results, detached, gradient_name, name_results, snapshot
 from kerncheck.execution.stimulus import Stimulus
@@ -27,7 +28,7 @@ _LARGEST_IN_BETWEEN = 2**14  # elements: that fault needs no size, and the call 
 
 def runner_for(target: Bound | CudaTarget) -> Runner:
     if isinstance(target, CudaTarget):
-        return partial(_run_launches, target)
+        return HostCall(target) if target.call else partial(_run_launches, target)
     return target.scope.entered()(partial(_run_python, target))
 
 
@@ -77,14 +78,7 @@ def _call_in_between(target: Bound, stimulus: Stimulus, buffers: Buffers) -> Non
 def _run_launches(
     target: CudaTarget, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend
 ) -> Results:
-    case, trial = stimulus.case, backend.trial
-    assert trial is not None
-    poison = trial.conditions.poison
-    tensors = dict(inputs)
-    for group, byte in ((case.outputs, poison.output), (case.workspace, poison.scratch)):
-        for name, buffer in group.items():
-            declared = stimulus.declared(buffer)
-            tensors[name] = declared and buffers.filled(name, *declared, 0 if buffer.init == "zeros" else byte)
+    case, tensors = stimulus.case, {**inputs, **buffers.declared(stimulus)}
     scope = {"sm_count": backend.sm_count, **stimulus.scope, **tensors}
     options = tuple(fill(option, stimulus.scope) for option in target.options)
     source = Source(target.path, options, target.compiler, target.form, target.folder)

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import TypeVar
 
-from kerncheck.backends.base import Backend, Trial
+from kerncheck.backends.base import Backend, Request, Trial
 from kerncheck.compile.host.objects import Object, Objects
-from kerncheck.compile.kernel import Dim3, Geometry, Kernel
+from kerncheck.compile.kernel import Dim3, Kernel
+from kerncheck.compile.output import release
 from kerncheck.host.memory import Memory
 from kerncheck.host.statuses import RefusedError, Status, name_of
 from kerncheck.host.streams import Capture, Event, Stream, Timeline
@@ -72,7 +73,6 @@ class Runtime:
         self.failures: list[Failure] = []  # of this call
         self.failed_launch: Failure | None = None  # unless the launcher has seen that, and launched something else
         self.refused_maps: list[str] = []
-        self.planned: list[tuple[Kernel, Geometry]] = []
         self.serving = ""  # the function that the launcher has called
         self.default_is_per_thread = False  # in that call
         self.allows_unsafe_calls = False  # the thread's capture mode is relaxed
@@ -85,6 +85,12 @@ class Runtime:
     @property
     def poison(self) -> int:
         return self.trial.conditions.poison.scratch
+
+    @property
+    def version(self) -> int:
+        """That of the compiler, as CUDART_VERSION has it."""
+        major, minor, *_ = release("".join(part.ptx[:1000] for part in self.objects.parts)).split(".")
+        return 1000 * int(major) + 10 * int(minor)
 
     @property
     def handle_count(self) -> int:
@@ -130,6 +136,6 @@ class Runtime:
 
     def note_launch(self, launch: Launch) -> None:
         if self.is_planning:
-            self.planned.append((launch.kernel, launch.geometry))
+            self.backend.launch(Request(launch.kernel.source, launch.kernel.name, launch.geometry, ()))
         else:
             self.trial.launches.append(launch)

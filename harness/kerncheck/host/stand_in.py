@@ -43,9 +43,10 @@ class StandIn:
         self._thread = 0
         self.runtime = Runtime(objects, backend)
 
-    def stream(self, trial: Trial, *, for_capture: bool = False) -> StreamHandle:
-        """The caller's. It is a non-blocking one in the execution that looks for races, and else the default one."""
-        return StreamHandle(self.runtime.side_stream if trial.conditions.thorough or for_capture else 0)
+    @property
+    def side_stream(self) -> StreamHandle:
+        """A non-blocking stream of the caller's."""
+        return StreamHandle(self.runtime.side_stream)
 
     def call(self, index: int, supplied: Sequence[Supplied], stream: StreamHandle, trial: Trial) -> None:
         """Raises KernelError for a finding that leaves no results, and LauncherError if the launcher raises."""
@@ -62,9 +63,12 @@ class StandIn:
                 raise KernelError(Kind.GRAPH, f"cannot be captured: {self.runtime.failures[0]}")
             self._judge(ended)
             try:
-                return timeline.end_capture(caller)
+                graph = timeline.end_capture(caller)
             except RefusedError as error:
                 raise KernelError(Kind.GRAPH, f"cannot be captured: {error.why}") from None
+            if graph.hazard:
+                raise KernelError(Kind.GRAPH, f"cannot be replayed: {graph.hazard}")
+            return graph
 
     def replay(self, graph: Capture, stream: StreamHandle, trial: Trial) -> None:
         with self._between_callers_work(stream, trial) as caller:
@@ -72,6 +76,11 @@ class StandIn:
                 self.runtime.timeline.replay(graph, caller)
             except RefusedError as error:
                 raise KernelError(Kind.GRAPH, f"cannot be replayed: {error.why}") from None
+
+    def destroy(self, graph: Capture) -> None:
+        memory = self.runtime.memory
+        for block in filter(None, map(memory.allocated.get, graph.allocations)):
+            memory.free(block)
 
     @contextmanager
     def _between_callers_work(self, stream: StreamHandle, trial: Trial) -> Iterator[Stream]:
@@ -186,7 +195,7 @@ class StandIn:
         if runtime.failures:
             cause = _with_cause(failure or runtime.failures[-1], runtime)
             raise KernelError(Kind.LAUNCH, f"{cause}\nThe launcher then {ending}.")
-        if ended.how is Ending.RETURNED:
+        if ended.how is Ending.RETURNED and not runtime.is_planning:  # it may be turning down an architecture
             raise KernelError(Kind.LAUNCH, f"the launcher {ending}")
         raise LauncherError(ended.what if ended.how is Ending.THREW else f"it {ending}")
 

@@ -17,6 +17,7 @@ class Stream:
     name: str
     is_blocking: bool = False  # it waits for the legacy default stream, and that waits for it
     priority: int = 0
+    is_destroyed: bool = False  # its work goes on
     clock: Clock = field(default_factory=dict)
     capture: "Capture | None" = None
     after: frozenset[int] = frozenset()  # in a capture: all the nodes that come before its next one
@@ -47,7 +48,8 @@ class Capture:
     nodes: list[Node] = field(default_factory=list)
     streams: list[Stream] = field(default_factory=list)
     failure: str = ""  # what invalidated it
-    allocations: list[int] = field(default_factory=list)  # the addresses of those that it makes and frees
+    hazard: str = ""  # why it cannot be replayed once the function that captured it has returned
+    allocations: list[int] = field(default_factory=list)  # the addresses of those that it frees, and so owns
 
 
 @dataclass(frozen=True, eq=False)
@@ -131,6 +133,14 @@ class Timeline:
     def finish_all(self) -> None:
         self._unfinished.clear()
         self._host.clear()  # with nothing unfinished, there is nothing left to order
+
+    def settle(self) -> None:
+        """Between two executions."""
+        self.finish_all()
+        for capture in list(self.captures):
+            self.drop(capture)
+        self.blocking = [stream for stream in self.blocking if not stream.is_destroyed]
+        self.conflicts = []
 
     def forbid_in_capture(self, why: str, *, unless_relaxed: bool) -> None:
         for capture in self.captures:

@@ -52,6 +52,10 @@ class Object:
             for each, end in zip(starts, ends, strict=True)
         }
 
+    @cached_property
+    def without_kernels(self) -> str:
+        return self.ptx_of(None)
+
     def ptx_of(self, symbol: str | None) -> str:
         """The PTX without any other kernel, since a file may have hundreds."""
         edges = [0, *(edge for name, span in self.spans.items() if name != symbol for edge in span), len(self.ptx)]

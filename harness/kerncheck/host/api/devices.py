@@ -102,7 +102,7 @@ def get_attribute(runtime: Runtime, out: int, attribute: Int, device: Int) -> No
 
 @serves("cudaDriverGetVersion", "cudaRuntimeGetVersion", "cuDriverGetVersion")
 def get_version(runtime: Runtime, out: int) -> None:
-    put(out, "i", runtime.property_offset("CUDART_VERSION"))
+    put(out, "i", runtime.version)
 
 
 @serves("cudaDeviceSetCacheConfig", "cudaFuncSetCacheConfig", "cudaProfilerStart", "cudaProfilerStop", "cuInit")

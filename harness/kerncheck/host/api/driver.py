@@ -39,8 +39,8 @@ def encode_tiled(
     try:
         if not (1 <= rank <= 5 and 0 <= element < len(ELEMENT_SIZES) and 0 <= swizzle < len(SWIZZLES)):
             raise TensorMapError([f"its rank is {rank}, its element type {element} and its swizzle {swizzle}"])
-        if out % 64 or not address:
-            raise TensorMapError(["the map must lie at a multiple of 64 bytes, and its tensor's address not be null"])
+        if not address:
+            raise TensorMapError(["its tensor's address is null"])
         between = get(strides, f"{rank - 1}Q") if rank > 1 else ()
         extents = get(sizes, f"{rank}Q"), between, get(box, f"{rank}I"), get(steps, f"{rank}I")
         tensor = TiledTensor(address, list(ELEMENT_SIZES)[element], *extents, SWIZZLES[swizzle], bool(fill))

@@ -20,6 +20,7 @@ from kerncheck.host.runtime import Configuration, Function, Runtime
 from kerncheck.host.statuses import RefusedError, Status
 from kerncheck.kinds import Kind
 from kerncheck.launch import Footprint, KernelError, Launch
+from kerncheck.phases import Phase, during
 
 # Of cudaFuncAttribute.
 _MOST_SHARED, _CARVEOUT, _CLUSTER_WIDTH, _LARGE_CLUSTERS, _CLUSTER_POLICY = 8, 9, 11, 14, 15
@@ -175,8 +176,9 @@ def _launch(runtime: Runtime, stub: int, geometry: Geometry, table: int, handle:
             geometry = replace(geometry, cluster=(function.cluster[0], function.cluster[1], function.cluster[2]))
         pointers = get(table, f"{len(sizes)}Q") if sizes else ()
         launch = Launch(kernel, geometry, tuple(map(ctypes.string_at, pointers, sizes)))
+        if not (runtime.is_planning and clusters.lacks_clusters(kernel.arch, geometry)):  # the audit may excuse that
+            _require_launchable(runtime, function, launch)
         runtime.note_launch(launch)
-        _require_launchable(runtime, function, launch)
         runtime.timeline.submit(runtime.stream(handle), name, lambda: _run(runtime, function, launch))
     except RefusedError as error:
         raise LaunchRefusedError(error.status, f"{name} cannot launch: {error.why}") from None
@@ -217,10 +219,17 @@ def _status_of(kernel: Kernel, geometry: Geometry) -> Status:
 def _run(runtime: Runtime, function: Function, launch: Launch) -> Footprint:
     if not isinstance(runtime.backend, CpuBackend):
         return Footprint()
-    regions = [block.region for block in runtime.memory.blocks]
-    is_traced = runtime.trial.conditions.thorough or runtime.memory.is_shared_with_host
-    touched = runtime.backend.emulate(launch, regions, runtime.trial, is_traced)
-    if touched is None:
+    from kerncheck.emulator.emulator import emulate, prepare  # slow to import, and the audit does not need it
+
+    with during(Phase.COMPILE):
+        prepare(launch.kernel)
+    trial, settings = runtime.trial, runtime.backend.settings_for(runtime.trial.conditions)
+    if settings.find_races or runtime.memory.is_shared_with_host:
+        settings = replace(settings, find_races=True, footprint=True)
+    outcome = emulate(launch, [block.region for block in runtime.memory.blocks], settings)
+    trial.observations += outcome.observations
+    trial.unwritten_reads += outcome.unwritten_reads
+    if (touched := outcome.footprint) is None:
         return Footprint()
     constants = filter(None, (region_of(runtime, function.part, name, 0) for name in constants_used(launch.kernel)))
     read = [*map(tuple, touched.read), *((each.address, each.address + each.size) for each in constants)]

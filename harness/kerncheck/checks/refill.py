@@ -30,7 +30,8 @@ _STALE = "It is the first call's result again: a cache has gone stale."
 
 def call_again(exam: Examination, results: Results) -> None:
     """Makes the second call. It must come straight after the first, because a cache may hold only one entry."""
-    if isinstance(exam.stimulus.case.target, CudaTarget) or any(map(exam.has_new, Kind)):
+    case = exam.stimulus.case
+    if (isinstance(case.target, CudaTarget) and not case.call) or any(map(exam.has_new, Kind)):
         return
     stimulus = with_other_values(exam)
     second = exam.attempt(AGAIN, stimulus=stimulus, refilling=exam.first.buffers)

@@ -12,7 +12,9 @@ from kerncheck.launch import Footprint
 
 def footprint_of(run: NativeLaunch) -> Footprint:
     buffers = [run.machine.buffers[index] for index in range(run.machine.buffer_count)]
-    shadows = sorted({each.shadow.at: each.shadow for each in buffers if each.shadow.at}.values(), key=lambda s: s.start)
+    shadows = sorted(
+        {each.shadow.at: each.shadow for each in buffers if each.shadow.at}.values(), key=lambda s: s.start
+    )
     return Footprint(
         read=[span for shadow in shadows for span in _spans(shadow, shadow.reads, 2)],
         written=[span for shadow in shadows for span in _spans(shadow, shadow.writes, 1)],

@@ -126,7 +126,9 @@ def _results(case: Case, tensors: Results) -> Results:
     return {name: tensors[name] for name in (*case.outputs, *case.inplace)}
 
 
-def _instantiations(target: CudaTarget, spec: CallSpec, stimulus: Stimulus, options: tuple[str, ...]) -> tuple[Call, ...]:
+def _instantiations(
+    target: CudaTarget, spec: CallSpec, stimulus: Stimulus, options: tuple[str, ...]
+) -> tuple[Call, ...]:
     """Every call that the case makes with these options, if a few choices alone decide that."""
     case = stimulus.case
     deciding = behind(case, (name for text in (*spec.texts, *target.options) for name in placeholders(text)))

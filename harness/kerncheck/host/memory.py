@@ -117,8 +117,7 @@ class Memory:
         """The allocation that a function may free."""
         block = self.allocated.get(address)
         if block is None or block.space not in spaces:
-            was_freed = block is None and any(each.region.address == address for each in self._freed)
-            why = "that memory is freed already" if was_freed else "it did not allocate that pointer"
+            why = "that memory is freed already" if self.find_freed(address) else "it did not allocate that pointer"
             raise RefusedError(Status.InvalidValue, why)
         return block
 
@@ -135,8 +134,8 @@ class Memory:
         at_end = (each for each in blocks if address == each.region.address + each.region.size)
         return next((each for each in blocks if each.holds(address)), None) or next(at_end, None)
 
-    def was_freed(self, address: int) -> bool:
-        return any(each.holds(address) for each in self._freed)
+    def find_freed(self, address: int) -> Block | None:
+        return next((each for each in self._freed if each.holds(address)), None)
 
     def give_to_host(self, unfinished: Iterable[Work], poison: int) -> list[str]:
         """Before host code runs. What the device has not yet written reads as poison. Returns those writers."""

@@ -88,6 +88,8 @@ class StandIn:
         runtime, regions = self.runtime, [] if self.runtime.is_planning else list(trial.regions.values())
         runtime.trial, runtime.failures, runtime.failed_launch, runtime.last_error = trial, [], None, None
         runtime.default_is_per_thread = False
+        for kind in (Kind.UNWRITTEN, Kind.UNINITIALIZED):  # the stand-in poisons memory, whatever `malloc` does
+            trial.unchecked.pop(kind, None)
         runtime.memory.adopt(regions, CANARY)
         caller, timeline = runtime.stream(stream.handle), runtime.timeline
         everything = Footprint(written=sorted((each.address, each.address + each.size) for each in regions))
@@ -97,6 +99,7 @@ class StandIn:
             if timeline.captures:
                 raise KernelError(Kind.LAUNCH, "the launcher begins to capture a stream, and never ends that")
             timeline.submit(caller, _AFTER, lambda: everything)
+            trial.checked |= {Kind.LAUNCH, Kind.RACE}
         except KernelError as error:
             trial.record(error)
             self._stopped = self._stopped or error
@@ -200,8 +203,9 @@ class StandIn:
         raise LauncherError(ended.what if ended.how is Ending.THREW else f"it {ending}")
 
     def _race(self, conflict: Conflict) -> Observation:
-        block, works = self.runtime.memory.find(conflict.address), (conflict.earlier, conflict.later)
-        place = block.region.name if block else "memory that is since freed"
+        memory, works = self.runtime.memory, (conflict.earlier, conflict.later)
+        block = memory.find(conflict.address) or memory.find_freed(conflict.address)
+        place = block.region.name if block else "the same memory"
         own = [work for work in works if work.what not in (_BEFORE, _AFTER)]
         lines = [
             f"{work.what}, on {work.stream.name}, {verb if work in own else 'may use'} it"

@@ -178,7 +178,9 @@ class Timeline:
         if capture := self._capture_of(stream):
             raise self._invalidate(capture, Status.StreamCaptureUnsupported, "a graph is launched into a capture")
         self._advance(stream)
-        branches = {each: Stream(f"a graph's branch from {each.name}", clock=dict(stream.clock)) for each in graph.streams}
+        branches = {
+            each: Stream(f"a graph's branch from {each.name}", clock=dict(stream.clock)) for each in graph.streams
+        }
         ticks: list[tuple[Stream, int]] = []
         for node in graph.nodes:
             branch = branches[node.stream]

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import signal
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -167,7 +168,10 @@ class Worker:
                 _raise_if_size_explains(answer)
             if answer.phase != Phase.TARGET:
                 raise self._error(answer)
-            finding = Finding(Kind.HANG if answer.timed_out else Kind.CRASH, str(answer))
+            case, message = self._assignment.case, str(answer)
+            if case is not None and case.call and answer.exit_code == -signal.SIGSEGV:
+                message = f"the launcher {answer.what}\nOne cause: host code cannot read or write device memory."
+            finding = Finding(Kind.HANG if answer.timed_out else Kind.CRASH, message)
             return Verdict("failed", (finding,), frozenset({Kind.CRASH, Kind.HANG}), fatal=True)
         verdict = cast(Verdict, answer)
         if verdict.fatal:

@@ -14,7 +14,9 @@ from kerncheck.errors import CompileError, display_path
 
 _SHIM = Path(__file__).with_name("shim.cpp")
 _WRAPPED = ("exit", "_exit", "abort", "__assert_fail", "__cxa_atexit", "__cxa_thread_atexit")
-_OF_NVIDIA = re.compile(r"(?:__)?cuda[A-Z]\w*|(?:cu|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvml)[A-Z]\w*")
+_OF_NVIDIA = re.compile(
+    r"(?:__)?cuda[A-Z]\w*|(?:cu|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvml)[A-Z]\w*"
+)
 _NVIDIAS_LIBRARY = re.compile(r"-l(?:cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvidia-ml)\w*")
 
 

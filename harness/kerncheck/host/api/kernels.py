@@ -192,7 +192,9 @@ def _require_launchable(runtime: Runtime, function: Function, launch: Launch) ->
         raise RefusedError(_status_of(kernel, geometry), "; ".join(problems))
     if geometry.shared > (most := _most_dynamic_shared(function, kernel)):
         cure = "raise that with cudaFuncSetAttribute and cudaFuncAttributeMaxDynamicSharedMemorySize"
-        raise RefusedError(Status.InvalidValue, f"{geometry.shared:,} bytes of dynamic shared memory > {most:,}; {cure}")
+        raise RefusedError(
+            Status.InvalidValue, f"{geometry.shared:,} bytes of dynamic shared memory > {most:,}; {cure}"
+        )
     size = math.prod(geometry.cluster or clusters.declared(kernel).required or ())
     if size > clusters.PORTABLE and not function.allows_large_clusters:
         cure = "allow it with cudaFuncSetAttribute and cudaFuncAttributeNonPortableClusterSizeAllowed"

@@ -210,7 +210,7 @@ def _space_of(runtime: Runtime, rows: _Rows, what: str, verb: str, *, must_be_kn
     if runtime.is_planning and rows.address >= imaginary_address(0):
         return Space.DEVICE
     if (block := runtime.memory.find(rows.address)) is None:
-        if runtime.memory.was_freed(rows.address):
+        if runtime.memory.find_freed(rows.address):
             raise KernelError(Kind.OUT_OF_BOUNDS, f"{what} {verb} memory that has been freed")
         if must_be_known or not rows.address:
             raise RefusedError(Status.InvalidValue, f"the pointer that it {verb} is not to device memory")

@@ -72,8 +72,9 @@ class CallSpec(Model):
         return [self.function, *(part.text for each in self.args for part in parts(each) if isinstance(part, Cxx))]
 
     @property
-    def takes_stream(self) -> bool:
-        return any(isinstance(part, Expr) and STREAM in part.names for each in self.args for part in parts(each))
+    def names(self) -> set[str]:
+        """The params and tensors among its `args`, and `stream` if that is."""
+        return {name for each in self.args for part in parts(each) if isinstance(part, Expr) for name in part.names}
 
 
 class CudaTarget(Model):

@@ -8,8 +8,6 @@ import torch
 
 from kerncheck.backends.base import Planner
 from kerncheck.backends.conditions import Conditions
-from kerncheck.case.arguments import parts
-from kerncheck.case.expressions import Expr
 from kerncheck.case.model import Case, CudaTarget
 from kerncheck.case.project import DEFAULT_ARCHS
 from kerncheck.checks.examination import Subject
@@ -131,8 +129,7 @@ def uses_sm_count(case: Case) -> bool:
     """Whether a launch that is written in the case depends on the number of multiprocessors."""
     launches = case.target.launches if isinstance(case.target, CudaTarget) else ()
     sizes = [size for spec in launches for size in (*spec.sizes, spec.when) if size]
-    sizes += [part for each in case.call.args for part in parts(each) if isinstance(part, Expr)] if case.call else []
-    return any("sm_count" in size.names for size in sizes)
+    return any("sm_count" in each.names for each in (*sizes, case.call) if each)
 
 
 def _plan(subject: Subject, example: Example, planner: Planner, failures: list[str]) -> _Plan:

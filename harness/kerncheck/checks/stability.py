@@ -319,7 +319,10 @@ class Stability:
                 continue
             if not (same_form(first, second) and same_form(first, third)):
                 continue
+            is_returned = case.call is not None and name not in case.call.names  # so the launcher allocated it
             untouched: torch.Tensor = holds_byte(second, large)
+            if is_returned:
+                untouched |= holds_byte(second, LARGE.scratch)
             if bool(untouched.any()):
                 untouched &= holds_byte(first, NAN.output) & holds_byte(third, ZERO.output)
             if bool(untouched.any()):

@@ -45,6 +45,7 @@ def qualified(name: str) -> tuple[str, str]:
 def demangle(symbol: str) -> tuple[str, tuple[str, ...] | None]:
     """The kernel's name and its parameters' types. An `extern "C"` symbol has no types."""
     text = _demangled(symbol)
+    text = text and re.sub(r"\)(?: const)?(?: &)?$", ")", text)  # a method's
     if text is None or not text.endswith(")"):
         return symbol, None
     return split_name(text.replace("(anonymous namespace)::", "").removeprefix("void "))

@@ -27,7 +27,7 @@ def _spans(shadow: Shadow, table: Array[int], width: int) -> list[list[int]]:
     if not table.at:
         return []
     cells = (shadow.size >> shadow.shift) + 1
-    records = np.frombuffer((ctypes.c_int64 * (cells * width)).from_address(table.at), np.int64)
+    records = np.frombuffer(memoryview((ctypes.c_char * (8 * cells * width)).from_address(table.at)), np.int64)
     touched = (records[::width] | records[width - 1 :: width]) != 0
     edges = np.flatnonzero(np.diff(touched, prepend=False, append=False))
     spans: list[list[int]] = ((edges << shadow.shift) + shadow.start).reshape(-1, 2).tolist()

@@ -1,6 +1,7 @@
 """The tensors of one execution, in a back end's guarded memory."""
 
 import math
+from collections.abc import Collection
 from itertools import compress, count
 from typing import NamedTuple
 
@@ -46,13 +47,13 @@ class Buffers:
         self._keep(storage, Region(name, self._address(storage), storage.nbytes()))
         return self._empty(dtype).set_(storage, 0, shape, arrangement(shape, Layout.CONTIGUOUS).strides)
 
-    def declared(self, stimulus: Stimulus) -> Results:
+    def declared(self, stimulus: Stimulus, leaving_out: Collection[str] = ()) -> Results:
         """A CUDA target's outputs and workspace, full of poison unless the case says otherwise."""
         case, poison = stimulus.case, self._trial.conditions.poison
         tensors: Results = {}
         for group, byte in ((case.outputs, poison.output), (case.workspace, poison.scratch)):
             for name, buffer in group.items():
-                form = stimulus.declared(buffer)
+                form = None if name in leaving_out else stimulus.declared(buffer)
                 tensors[name] = form and self.filled(name, *form, 0 if buffer.init == "zeros" else byte)
         return tensors
 

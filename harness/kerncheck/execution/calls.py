@@ -20,10 +20,10 @@ from kerncheck.errors import CaseError, CompileError
 from kerncheck.examples.sizes import behind
 from kerncheck.execution.arguments import Evaluator
 from kerncheck.execution.buffers import Buffers
-from kerncheck.execution.naming import Results
+from kerncheck.execution.naming import MalformedError, Results
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.host.gpu import OnGpu
-from kerncheck.host.library import StreamHandle, Supplied
+from kerncheck.host.library import Returned, StreamHandle, Supplied
 
 if TYPE_CHECKING:
     from kerncheck.host.stand_in import StandIn
@@ -44,9 +44,20 @@ class _Prepared:
     stream: StreamHandle
     trial: Trial
     tensors: Results
+    returns: tuple[str, ...]  # the outputs that the launcher allocates
 
-    def make(self) -> None:
-        self.caller.call(self.index, self.supplied, self.stream, self.trial)
+    def make(self) -> Returned:
+        return self.caller.call(self.index, self.supplied, self.stream, self.trial)
+
+    def results(self, case: Case, returned: Returned) -> Results:
+        if self.returns and len(returned) > len(self.returns):  # an op may also return what it updates
+            given = {tensor.data_ptr() for tensor in self.tensors.values() if tensor is not None}
+            returned = [each for each in returned if each is None or each.data_ptr() not in given]
+        if self.returns and len(returned) != len(self.returns):
+            wanted = f"the outputs that are not among its `args` are {', '.join(self.returns)}"
+            raise MalformedError(f"returns {len(returned)} tensor{'' if len(returned) == 1 else 's'}, but {wanted}")
+        tensors = self.tensors | dict(zip(self.returns, returned, strict=False))
+        return {name: tensors[name] for name in (*case.outputs, *case.inplace)}
 
 
 class HostCall:
@@ -61,13 +72,17 @@ class HostCall:
     def __call__(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
         assert backend.trial is not None
         call = self._prepare(stimulus, inputs, buffers, backend, backend.trial.conditions.thorough)
-        call.make()
-        return _results(stimulus.case, call.tensors)
+        return call.results(stimulus.case, call.make())
 
     def replay(self, others: Inputs, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
         """Warms up, captures a call and replays it. Gives the results of a second replay, on the `others` values."""
         call = self._prepare(stimulus, inputs, buffers, backend, on_side_stream=True)
         assert not isinstance(call.caller, OnGpu)
+        if call.stream == _DEFAULT_STREAM:
+            raise CaseError(
+                "only a launcher that takes `stream`, or torch's tensors, can be captured",
+                stimulus.case.locate("graph"),
+            )
         fresh = {name: tensor.clone() for name, tensor in call.tensors.items() if tensor is not None}
 
         def refill(values: Inputs) -> None:
@@ -77,27 +92,30 @@ class HostCall:
 
         call.make()
         refill({})
-        graph = call.caller.capture(call.index, call.supplied, call.stream, call.trial)
+        graph, returned = call.caller.capture(call.index, call.supplied, call.stream, call.trial)
         for values in ({}, others):
             refill(values)
             call.caller.replay(graph, call.stream, call.trial)
         call.caller.destroy(graph)
-        return _results(stimulus.case, call.tensors)
+        return call.results(stimulus.case, returned)
 
     def _prepare(
         self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend, on_side_stream: bool
     ) -> _Prepared:
         assert backend.trial is not None
         objects, index = self._build(stimulus, backend.arch)
-        caller, stream = self._caller(objects, backend), _DEFAULT_STREAM
-        if on_side_stream and self._spec.takes_stream and not isinstance(caller, OnGpu):
+        caller, stream, named = self._caller(objects, backend), _DEFAULT_STREAM, self._spec.names
+        if on_side_stream and (objects.uses_torch or STREAM in named) and not isinstance(caller, OnGpu):
             stream = caller.side_stream
-        tensors = {**inputs, **buffers.declared(stimulus)}
+        returns = tuple(name for name in stimulus.case.outputs if name not in named and objects.uses_torch)
+        tensors = {**inputs, **buffers.declared(stimulus, leaving_out=returns)}
         scope = {"sm_count": backend.sm_count, STREAM: stream, **stimulus.scope, **tensors}
         evaluator = Evaluator(scope, buffers, objects.source, ())
         leaves = (leaf for argument in self._spec.args for leaf in _leaves(argument))
-        supplied = [Supplied(evaluator.value(leaf), _text_of(leaf), leaf.where) for leaf in leaves]
-        return _Prepared(caller, index, supplied, stream, backend.trial, tensors)
+        supplied = [
+            Supplied(evaluator.value(leaf), _text_of(leaf), leaf.where, _tensor(leaf, scope)) for leaf in leaves
+        ]
+        return _Prepared(caller, index, supplied, stream, backend.trial, tensors, returns)
 
     def _caller(self, objects: Objects, backend: Backend) -> "StandIn | OnGpu":
         from kerncheck.host.stand_in import StandIn  # only a `call` needs it
@@ -120,10 +138,6 @@ class HostCall:
             return objects_of(alone, arch), 0
         except CompileError as error:
             raise type(error)(error.cause, self._spec.where) from None
-
-
-def _results(case: Case, tensors: Results) -> Results:
-    return {name: tensors[name] for name in (*case.outputs, *case.inplace)}
 
 
 def _instantiations(
@@ -169,6 +183,11 @@ def _leaves(argument: Argument | Array) -> Iterator[Expr | Pointers | MapSpec]:
             yield from _leaves(each)
     elif not isinstance(argument, Cxx | Struct):
         yield argument
+
+
+def _tensor(leaf: Expr | Pointers | MapSpec, scope: Mapping[str, object]) -> torch.Tensor | None:
+    value = leaf.evaluate(scope) if isinstance(leaf, Expr) else None
+    return value if isinstance(value, torch.Tensor) else None
 
 
 def _text_of(leaf: Expr | Pointers | MapSpec) -> str:

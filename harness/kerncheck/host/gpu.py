@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.compile.host.linking import link_for_gpu
 from kerncheck.compile.host.objects import Objects
-from kerncheck.host.library import Ending, LauncherError, Library, StreamHandle, Supplied
+from kerncheck.host.library import Ending, LauncherError, Library, Returned, StreamHandle, Supplied
 from kerncheck.host.statuses import name_of
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError
@@ -21,17 +21,18 @@ class OnGpu:
             name.startswith(("cudaMalloc", "cuMemAlloc")) for part in objects.parts for name in part.imports
         )
 
-    def call(self, index: int, supplied: Sequence[Supplied], stream: StreamHandle, trial: Trial) -> None:
+    def call(self, index: int, supplied: Sequence[Supplied], stream: StreamHandle, trial: Trial) -> Returned:
         trial.unchecked[Kind.RACE] = _NO_RACES
         trial.notes += [_OWN_MEMORY] if self._allocates else []
         ended = self._library.call(index, supplied)
         trial.narrowed |= ended.narrowed
         left = int(self._library.symbols.kerncheck_last_error())
         if self._backend.is_ruined():  # a kernel has faulted, which the back end reports
-            return
+            return ended.tensors
         if ended.how is not Ending.RETURNED:
             raise LauncherError(ended.what if ended.how is Ending.THREW else f"it ends the process with {ended.what}")
         if ended.status or left:
             what = f"returns {name_of(ended.status)}" if ended.status else f"ignores {name_of(left)}"
             trial.record(error := KernelError(Kind.LAUNCH, f"the launcher {what}"))
             raise error
+        return ended.tensors

@@ -9,6 +9,8 @@ from enum import IntEnum
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import torch
+
 from kerncheck.compile import cache
 from kerncheck.compile.arguments import Pointer
 from kerncheck.compile.host.entry import entry_name
@@ -17,6 +19,11 @@ from kerncheck.errors import ArgumentError, Location, SetupError
 
 _MARK = b"kerncheck dispatch mark\0"
 _POINTER, _STREAM, _INTEGER, _LARGE_INTEGER, _REAL, _BYTES = range(6)
+
+_capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCapsule_New", ctypes.pythonapi))
+
+
+Returned = list[torch.Tensor | None]
 
 
 class LauncherError(RuntimeError):
@@ -34,6 +41,7 @@ class Supplied(NamedTuple):
     value: object
     text: str
     where: Location
+    tensor: torch.Tensor | None = None  # for a parameter that is an at::Tensor
 
 
 class Ending(IntEnum):
@@ -50,16 +58,21 @@ class Ended:
     status: int  # the cudaError_t that it returned
     what: str  # if it did not return
     narrowed: dict[float, float]  # the numbers that it received rounded
+    tensors: Returned
 
 
 class _Value(ctypes.Structure):
-    _fields_ = (("form", ctypes.c_long), ("bits", ctypes.c_ulong), ("real", ctypes.c_double))
+    _fields_ = (
+        *(("form", ctypes.c_long), ("bits", ctypes.c_ulong)),
+        *(("real", ctypes.c_double), ("tensor", ctypes.c_void_p)),
+    )
 
 
 class _Report(ctypes.Structure):
     _fields_ = (
         *(("outcome", ctypes.c_long), ("number", ctypes.c_long)),
         *(("type", ctypes.c_char * 512), ("text", ctypes.c_char * 2048)),
+        *(("count", ctypes.c_long), ("tensors", ctypes.POINTER(ctypes.c_void_p))),
     )
 
 
@@ -90,10 +103,14 @@ class Library:
             number = f", which is {misfit.value}," if isinstance(misfit.value, numbers.Real) else ""
             raise ArgumentError(f"it must be `{type_name(kind)}`, but `{misfit.text}`{number} {text}", misfit.where)
         if how is Ending.THREW:
+            text = text.partition("\nException raised from ")[0]  # torch adds the C++ stack
             text = ": ".join(filter(None, (kind and type_name(kind), text))) or "a C++ exception"
         pairs = ((each.value, value.real) for each, value in zip(supplied, values, strict=True))
         narrowed = {given: got for given, got in pairs if isinstance(given, float) and abs(given - got) > 0}
-        return Ended(how, report.number, text, narrowed)
+        impls = report.tensors[: report.count]
+        tensors = [impl and torch._C._wrap_tensor_impl(_capsule(impl, None, None)) for impl in impls]
+        self.symbols.kerncheck_release()
+        return Ended(how, report.number, text, narrowed, tensors)
 
 
 def _value(supplied: Supplied, kept: list[Any]) -> _Value:
@@ -101,7 +118,7 @@ def _value(supplied: Supplied, kept: list[Any]) -> _Value:
         case None:
             return _Value(_POINTER, 0, 0)
         case Pointer():
-            return _Value(_POINTER, value.address, 0)
+            return _Value(_POINTER, value.address, 0, None if supplied.tensor is None else supplied.tensor._cdata)
         case StreamHandle():
             return _Value(_STREAM, value.handle, 0)
         case bytes():

@@ -58,7 +58,7 @@ class _Lent:
 
 
 def bytes_at(address: int, size: int) -> Bytes:
-    return np.frombuffer((ctypes.c_uint8 * size).from_address(address), np.uint8)
+    return np.frombuffer(memoryview((ctypes.c_char * size).from_address(address)), np.uint8)
 
 
 def imaginary_address(number: int) -> int:
@@ -70,6 +70,7 @@ class Memory:
     def __init__(self, *, is_real: bool) -> None:
         self.allocated: dict[int, Block] = {}
         self.variables: dict[int, Block] = {}
+        self.dropped: list[Block] = []  # those of tensors that have died, which may happen at any moment
         self._is_real, self._count = is_real, 0
         self._callers: list[Block] = []
         self._freed: deque[Block] = deque(maxlen=_MOST_FREED)
@@ -128,6 +129,10 @@ class Memory:
             _mprotect(*block.pages, _CLOSED)
             self._freed.append(block)
 
+    def free_dropped(self) -> None:
+        while self.dropped:
+            self.free(self.dropped.pop())
+
     def find(self, address: int) -> Block | None:
         """The block that holds an address, or else that ends at it."""
         blocks = self.blocks
@@ -155,6 +160,7 @@ class Memory:
         changed = [(each.work, each.block) for each, shown in lent if not np.array_equal(each.memory, shown)]
         for each, _ in lent:
             each.memory[:] = each.true
+        self.free_dropped()
         return changed[0] if changed else None
 
     def _protect(self, access: int) -> None:

@@ -1,5 +1,6 @@
 """The state of the stand-in for the CUDA runtime: what one process would know about one device."""
 
+import ctypes
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from itertools import count
@@ -76,6 +77,9 @@ class Runtime:
         self.serving = ""  # the function that the launcher has called
         self.default_is_per_thread = False  # in that call
         self.allows_unsafe_calls = False  # the thread's capture mode is relaxed
+        self.current_stream = 0  # torch's
+        self.stream_pool: list[int] = []
+        self.properties = ctypes.create_string_buffer(4096)  # the cudaDeviceProp that torch would keep
         self._handles: dict[int, Stream | Event | Capture] = {}
         self._numbers = count(0x1000, 0x10)
         self._handles[PER_THREAD] = per_thread = Stream("the thread's default stream", is_blocking=True)
@@ -119,7 +123,7 @@ class Runtime:
 
     def kernel(self, address: int) -> tuple[Function, Kernel]:
         function = self.functions.get(address)
-        kernel = function and self.objects.kernel_at(function.part, function.symbol)
+        kernel = self.objects.kernel_at(function.part, function.symbol) if function else None
         if function is None or kernel is None:
             raise RefusedError(Status.InvalidDeviceFunction, f"it has no such kernel for {self.backend.arch}")
         return function, kernel

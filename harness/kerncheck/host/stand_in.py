@@ -3,29 +3,33 @@
 import ctypes
 import re
 import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import partial
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from functools import cache, partial
+
+import torch
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.cpu.backend import CANARY
+from kerncheck.compile.arguments import Pointer
 from kerncheck.compile.host.linking import link_for_stand_in
 from kerncheck.compile.host.objects import Objects
+from kerncheck.compile.names import demangle
 from kerncheck.errors import UnsupportedError
+from kerncheck.host import tensors
 from kerncheck.host.api import FUNCTIONS
 from kerncheck.host.api.devices import properties
 from kerncheck.host.api.driver import lacking
 from kerncheck.host.api.kernels import LaunchRefusedError
-from kerncheck.host.library import Ended, Ending, LauncherError, Library, StreamHandle, Supplied
+from kerncheck.host.library import Ended, Ending, LauncherError, Library, Returned, StreamHandle, Supplied
 from kerncheck.host.runtime import Failure, Runtime
 from kerncheck.host.statuses import RefusedError, Status, name_of
 from kerncheck.host.streams import Capture, Conflict, Stream
 from kerncheck.kinds import Kind
 from kerncheck.launch import Footprint, KernelError, Observation
 
-_Dispatch = ctypes.CFUNCTYPE(ctypes.c_uint64, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
+_Dispatch = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
 _WORDS = 12
-_SUFFIXES = re.compile(r"(?:_v\d)?(_ptsz|_ptds)?$")
 _BEFORE, _AFTER = "the caller's earlier work", "the caller's next work"
 # A launcher that leaks more than this starts afresh, or each execution would be slower than the last.
 _MOST_ALLOCATIONS, _MOST_BYTES, _MOST_HANDLES = 512, 2 << 30, 4096
@@ -36,7 +40,9 @@ class StandIn:
 
     def __init__(self, objects: Objects, backend: Backend) -> None:
         self._objects, self._backend = objects, backend
-        self._file = link_for_stand_in(objects, {*FUNCTIONS, "cuGetProcAddress_v2"}, properties(backend.arch))
+        self._file = link_for_stand_in(
+            objects, [*filter(str.isidentifier, FUNCTIONS), "cuGetProcAddress_v2"], properties(backend.arch)
+        )
         self._callback = _Dispatch(self._dispatch)
         self._library: Library | None = None
         self._stopped: BaseException | None = None
@@ -48,17 +54,23 @@ class StandIn:
         """A non-blocking stream of the caller's."""
         return StreamHandle(self.runtime.side_stream)
 
-    def call(self, index: int, supplied: Sequence[Supplied], stream: StreamHandle, trial: Trial) -> None:
+    def call(self, index: int, supplied: Sequence[Supplied], stream: StreamHandle, trial: Trial) -> Returned:
         """Raises KernelError for a finding that leaves no results, and LauncherError if the launcher raises."""
-        with self._between_callers_work(stream, trial):
-            self._judge(self._enter(lambda library: library.call(index, supplied)))
+        with self._between_callers_work(stream, trial) as caller:
+            ended = self._enter(index, supplied)
+            self._judge(ended)
+            on_device = [each for each in ended.tensors if each is not None and each.is_cuda]
+            self.runtime.timeline.submit(caller, _AFTER, lambda: Footprint(written=tensors.spans_of(on_device)))
+            return self._for_the_checks(ended.tensors)
 
-    def capture(self, index: int, supplied: Sequence[Supplied], stream: StreamHandle, trial: Trial) -> Capture:
+    def capture(
+        self, index: int, supplied: Sequence[Supplied], stream: StreamHandle, trial: Trial
+    ) -> tuple[Capture, Returned]:
         """Makes the call while its stream is captured, as `torch.cuda.graph` does."""
         with self._between_callers_work(stream, trial) as caller:
             timeline = self.runtime.timeline
             timeline.begin_capture(caller, is_relaxed=False)
-            ended = self._enter(lambda library: library.call(index, supplied))
+            ended = self._enter(index, supplied)
             if self.runtime.failures and caller.capture and caller.capture.failure:
                 raise KernelError(Kind.GRAPH, f"cannot be captured: {self.runtime.failures[0]}")
             self._judge(ended)
@@ -68,7 +80,7 @@ class StandIn:
                 raise KernelError(Kind.GRAPH, f"cannot be captured: {error.why}") from None
             if graph.hazard:
                 raise KernelError(Kind.GRAPH, f"cannot be replayed: {graph.hazard}")
-            return graph
+            return graph, self._for_the_checks(ended.tensors)
 
     def replay(self, graph: Capture, stream: StreamHandle, trial: Trial) -> None:
         with self._between_callers_work(stream, trial) as caller:
@@ -87,7 +99,7 @@ class StandIn:
         """The caller has just written every buffer on its stream, and will use them all there straight afterwards."""
         runtime, regions = self.runtime, [] if self.runtime.is_planning else list(trial.regions.values())
         runtime.trial, runtime.failures, runtime.failed_launch, runtime.last_error = trial, [], None, None
-        runtime.default_is_per_thread = False
+        runtime.default_is_per_thread, runtime.current_stream = False, stream.handle
         for kind in (Kind.UNWRITTEN, Kind.UNINITIALIZED):  # the stand-in poisons memory, whatever `malloc` does
             trial.unchecked.pop(kind, None)
         runtime.memory.adopt(regions, CANARY)
@@ -108,13 +120,16 @@ class StandIn:
             trial.observations += [self._race(conflict) for conflict in timeline.conflicts[:1]]
             self._tidy()
 
-    def _enter(self, call: Callable[[Library], Ended]) -> Ended:
+    def _enter(self, index: int, supplied: Sequence[Supplied]) -> Ended:
         """Runs host code, which may first have to be loaded."""
         self._thread = threading.get_ident()
+        ops = tensors.DeviceOps(self.runtime, self._serving) if self._objects.uses_torch else nullcontext()
+        supplied = [each._replace(tensor=_on_device(each) if self._objects.uses_torch else None) for each in supplied]
         self._give_to_host()
         try:
-            library = self._library or self._load()
-            ended = None if self._stopped else call(library)
+            with ops:
+                library = self._library or self._load()
+                ended = None if self._stopped else library.call(index, supplied)
         finally:
             self._give_to_device()
         if self._stopped or ended is None:
@@ -139,28 +154,50 @@ class StandIn:
         self._library = Library(self._file, ctypes.cast(self._callback, ctypes.c_void_p).value or 0)
         return self._library
 
-    def _dispatch(self, symbol: bytes, words: "ctypes._Pointer[ctypes.c_uint64]") -> int:
-        """No exception can get out of a callback, so one is kept, and the shim is told to leave the launcher."""
-        if threading.get_ident() != self._thread:
-            self._stopped = UnsupportedError("the CPU back end cannot run a launcher that uses CUDA in a second thread")
-            return Status.Unknown
+    def _for_the_checks(self, returned: Returned) -> Returned:
+        """The same memory, as CPU tensors."""
+        if self.runtime.is_planning:
+            return [
+                each if each is None else torch.empty(each.shape, dtype=each.dtype, device="meta") for each in returned
+            ]
+        for each in returned:
+            if each is not None and each.is_cuda:
+                tensors.size_from(self.runtime, each)
+        return [
+            each if each is None or not each.is_cuda else tensors.on_host(each.data_ptr(), each, each)
+            for each in returned
+        ]
+
+    def _dispatch(self, symbol: bytes, words: "ctypes._Pointer[ctypes.c_uint64]") -> None:
+        """No exception can get out of a callback, so the shim is told to leave the launcher."""
         try:
-            if self._stopped is None:
-                self._give_to_device()
-                try:
-                    return self._serve(symbol.decode(), iter(words[:_WORDS]))
-                finally:
-                    self._give_to_host()
+            with self._serving():
+                answer = self._serve(symbol.decode(), iter(words[:_WORDS]))
+            words[_WORDS + 1], words[_WORDS] = divmod(answer, 2**64)
+        except BaseException:
+            words[_WORDS], words[_WORDS + 2] = Status.Unknown, 1
+
+    @contextmanager
+    def _serving(self) -> Iterator[None]:
+        """Surrounds all that the launcher asks for. An exception is kept, to be raised once the launcher is left."""
+        try:
+            if self._stopped is not None:
+                raise self._stopped
+            if threading.get_ident() != self._thread:
+                raise UnsupportedError("the CPU back end cannot run a launcher that uses CUDA in a second thread")
+            self._give_to_device()
+            try:
+                yield
+            finally:
+                self._give_to_host()
         except BaseException as error:
             self._stopped = error
-        words[_WORDS] = 1
-        return Status.Unknown
+            raise
 
     def _serve(self, symbol: str, words: Iterator[int]) -> int:
-        runtime, suffixes = self.runtime, _SUFFIXES.search(symbol)
-        assert suffixes is not None
-        runtime.serving = name = symbol[: suffixes.start()]
-        runtime.default_is_per_thread = bool(suffixes[1])
+        runtime = self.runtime
+        name, runtime.default_is_per_thread = _plain_name(symbol)
+        runtime.serving = name
         if name not in FUNCTIONS:
             raise lacking(name)
         try:
@@ -168,7 +205,7 @@ class StandIn:
         except RefusedError as error:
             failure = Failure(name, error.status, error.why, isinstance(error, LaunchRefusedError))
             runtime.failures.append(failure)
-            if "cuda" in name:  # the driver's functions leave no error behind
+            if name.lstrip("_").startswith("cuda"):  # the driver's functions leave no error behind
                 runtime.last_error = failure
             if failure.is_launch:
                 runtime.failed_launch = failure
@@ -219,6 +256,7 @@ class StandIn:
         runtime = self.runtime
         runtime.timeline.settle()
         runtime.memory.adopt((), 0)
+        runtime.memory.free_dropped()
         sizes = [block.region.size for block in runtime.memory.allocated.values()]
         leaks = len(sizes) > _MOST_ALLOCATIONS or runtime.handle_count > _MOST_HANDLES
         if self._stopped or leaks or (sum(sizes) > _MOST_BYTES and not runtime.is_planning):
@@ -233,6 +271,19 @@ class StandIn:
             self.runtime = Runtime(self._objects, self._backend)
 
 
+def _on_device(supplied: Supplied) -> torch.Tensor | None:
+    if supplied.tensor is None or not isinstance(supplied.value, Pointer):
+        return None
+    return tensors.on_device(supplied.value.address, supplied.tensor, supplied.tensor)
+
+
 def _with_cause(failure: Failure, runtime: Runtime) -> str:
     """A launch often fails because an earlier call did."""
     return "\n".join(map(str, dict.fromkeys([failure, runtime.failures[0]])))
+
+
+@cache
+def _plain_name(symbol: str) -> tuple[str, bool]:
+    """The function's name in the manual, and whether this form of it takes stream 0 for the thread's own."""
+    name = demangle(symbol)[0] if symbol.startswith("_Z") else symbol
+    return re.sub(r"(?:_v\d)?(?:_ptsz|_ptds)?$", "", name), name.endswith(("_ptsz", "_ptds"))

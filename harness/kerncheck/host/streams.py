@@ -49,6 +49,7 @@ class Capture:
     streams: list[Stream] = field(default_factory=list)
     failure: str = ""  # what invalidated it
     hazard: str = ""  # why it cannot be replayed once the function that captured it has returned
+    kept: list[object] = field(default_factory=list)  # torch's memory, which its nodes may use
     allocations: list[int] = field(default_factory=list)  # the addresses of those that it frees, and so owns
 
 

@@ -6,8 +6,16 @@
 #include <exception>
 #include <limits>
 #include <memory>
+#include <optional>
+#include <tuple>
 #include <type_traits>
 #include <typeinfo>
+#include <vector>
+
+namespace at {
+class Tensor;
+class TensorBase;
+}  // namespace at
 
 namespace kerncheck_entry {
 
@@ -17,13 +25,23 @@ struct Value {
   long form;
   long bits;    // an address or an integer
   double real;  // a number, and afterwards what the launcher got; or the size of the bytes
+  void* tensor;  // its TensorImpl, which is all that an at::Tensor holds
 };
 struct Report {
   long outcome;  // 0 returned, 1 threw, 2 an argument does not fit, 3 ended the process, 4 was stopped
   long number;   // the returned status, or the value that does not fit
   char type[512];
   char text[2048];
+  long count;  // of the tensors that it returned
+  void* const* tensors;
 };
+
+template <class T>
+constexpr bool is_tensor = std::is_same<T, at::Tensor>::value || std::is_same<T, at::TensorBase>::value;
+template <class T>
+constexpr bool is_optional = false;
+template <class T>
+constexpr bool is_optional<std::optional<T>> = true;
 
 struct Misfit {
   Value* value;
@@ -41,7 +59,13 @@ T as(Value& value) {
     }
     throw misfit("is a tensor map");
   }
-  if constexpr (std::is_pointer<T>::value) {
+  const bool is_null = value.form == pointer_ && !value.bits && !value.tensor;
+  if constexpr (is_optional<T>) {
+    return is_null ? T() : T(as<typename T::value_type>(value));
+  } else if constexpr (is_tensor<T>) {
+    if (!is_null && !value.tensor) throw misfit("is not a whole tensor or null");
+    return is_null ? T() : *reinterpret_cast<const T*>(&value.tensor);
+  } else if constexpr (std::is_pointer<T>::value) {
     constexpr bool is_stream = std::is_same<T, cudaStream_t>::value;
     if (!is_address) throw misfit(is_stream ? "is not `stream` or null" : "is not a tensor or null");
     if (value.form == stream_ && !is_stream && !std::is_same<T, void*>::value) throw misfit("is a stream");
@@ -82,6 +106,10 @@ struct Argument {
     kept = made;
     return *made;
   }
+
+  // Keeps a std::optional from making its value of this, which would tie with the conversion above.
+  template <class T, class = typename std::enable_if<std::is_scalar<T>::value>::type>
+  explicit operator T() = delete;
 };
 
 template <class Make>
@@ -124,13 +152,49 @@ struct Overload<void(A...)> {
   static auto of(R (*function)(A...)) { return function; }
 };
 
+// The tensors that the last call returned, until Python has taken them.
+static std::vector<void*> returned;
+static std::vector<std::shared_ptr<void>> owners;
+
+template <class T, class = void>
+constexpr bool is_tuple = false;
+template <class T>
+constexpr bool is_tuple<T, std::void_t<decltype(std::tuple_size<T>::value)>> = true;
+template <class T>
+constexpr bool is_vector = false;
+template <class T>
+constexpr bool is_vector<std::vector<T>> = true;
+
+template <class T>
+void collect(const T& result) {
+  if constexpr (is_tensor<T>) {
+    owners.push_back(std::make_shared<T>(result));
+    returned.push_back(result.defined() ? result.unsafeGetTensorImpl() : nullptr);
+  } else if constexpr (is_optional<T>) {
+    collect(result.value_or(typename T::value_type()));
+  } else if constexpr (is_vector<T>) {
+    for (const auto& each : result) collect(each);
+  } else if constexpr (is_tuple<T>) {
+    std::apply([](const auto&... each) { (collect(each), ...); }, result);
+  }
+}
+
+extern "C" __attribute__((visibility("default"))) void kerncheck_release() {
+  returned.clear();
+  owners.clear();
+}
+
 template <class Call>
 void run(Value* values, Report* report, Call call) {
   try {
     if constexpr (std::is_same<decltype(call()), cudaError_t>::value) {
       report->number = call();
-    } else {
+    } else if constexpr (std::is_void<decltype(call())>::value) {
       call();
+    } else {
+      collect(call());
+      report->count = returned.size();
+      report->tensors = returned.data();
     }
   } catch (const Misfit& misfit) {
     report->outcome = 2;

@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
-from kerncheck.compile import cache, nvcc, toolkit
+from kerncheck.compile import cache, nvcc, toolkit, wheels
 from kerncheck.compile.host.objects import Objects
 from kerncheck.compile.options import parse_options
 from kerncheck.compile.output import RejectedError
@@ -17,24 +17,40 @@ _WRAPPED = ("exit", "_exit", "abort", "__assert_fail", "__cxa_atexit", "__cxa_th
 _OF_NVIDIA = re.compile(
     r"(?:__)?cuda[A-Z]\w*|(?:cu|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvml)[A-Z]\w*"
 )
+# c10::cuda, at::cuda, and what TORCH_LIBRARY registers its ops with.
+_OF_TORCH = re.compile(r"_ZNK?(?:3c104cuda|2at4cuda)|_ZNR?5torch7Library(?:C[12]|4_def|5_impl|9_fallback)")
+_ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 _NVIDIAS_LIBRARY = re.compile(r"-l(?:cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvidia-ml)\w*")
 
 
 def link_for_stand_in(objects: Objects, functions: Collection[str], properties: Collection[str]) -> Path:
     """Every function of NVIDIA's that the objects use, and each of `functions`, is handed to Python."""
     used = {name for part in objects.parts for name in part.imports if _OF_NVIDIA.fullmatch(name)}
-    lists = {"FUNCTIONS": sorted({*used, *functions}), "PROPERTIES": sorted(properties)}
+    of_torch = {name for part in objects.parts for name in part.imports if _OF_TORCH.match(name)}
+    lists = {
+        "FUNCTIONS": sorted({*used, *functions, *of_torch} - {_ALLOCATOR}),
+        "VARIABLES": [_ALLOCATOR],
+        "PROPERTIES": sorted(properties),
+    }
     head = "".join(f"#define KERNCHECK_{key}(F) {' '.join(f'F({name})' for name in lists[key])}\n" for key in lists)
     wraps = [f"-Xlinker=--wrap={name}" for name in ("dlopen", "dlsym", "dlclose")]
     own = [flag for flag in _library_flags(objects) if not _NVIDIAS_LIBRARY.fullmatch(flag)]
-    return _link(objects, head, ["-cudart=none", "-ldl", "-lpthread", *wraps, *own])
+    return _link(objects, head, ["-cudart=none", "-ldl", "-lpthread", *wraps, *own, *_torch_flags(objects)])
 
 
 def link_for_gpu(objects: Objects) -> Path:
     """With the static runtime, which cannot clash with the release that torch has loaded."""
     uses_driver = any(re.match(r"cu[A-Z]", name) for part in objects.parts for name in part.imports)
     own = [flag for flag in _library_flags(objects) if flag not in ("-lcuda", "-lcudart")]
+    own += _torch_flags(objects, "c10_cuda", "torch_cuda")
     return _link(objects, "", ["-cudart=static", *(["-l:libcuda.so.1"] if uses_driver else []), *own])
+
+
+def _torch_flags(objects: Objects, *more: str) -> list[str]:
+    if not objects.uses_torch or (torch := wheels.torch_folder()) is None:
+        return []
+    libraries = (f"-l{name}" for name in ("c10", "torch_cpu", *more))
+    return [f"-L{torch / 'lib'}", f"-Xlinker=-rpath={torch / 'lib'}", *libraries]
 
 
 def _library_flags(objects: Objects) -> list[str]:

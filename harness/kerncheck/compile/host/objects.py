@@ -13,7 +13,7 @@ from kerncheck.compile.includes import Unit
 from kerncheck.compile.kernel import Kernel, Source
 from kerncheck.compile.options import parse_options
 from kerncheck.compile.output import RejectedError
-from kerncheck.errors import CompileError, SetupError, UnsupportedError, display_path
+from kerncheck.errors import CompileError, SetupError, display_path
 
 _LONGEST_NAME = 120  # CuTe's run to thousands of characters
 _ENTRY = re.compile(r"^(?:\.\w+ +)*\.entry\s+([\w$]+)[^;{]*\{", re.MULTILINE)
@@ -69,11 +69,7 @@ class Objects:
         self.source, self.arch = source, arch
         options = parse_options(source)
         units = [Unit(path, options) for path in source.files]
-        if any(includes.torch_folders(unit.external) for unit in units):
-            raise UnsupportedError(
-                f"`call` cannot yet run host code that uses torch's headers, as {display_path(source.path)} does. "
-                "Call a launcher that takes pointers, in a file without them, or name the `kernel`"
-            )
+        self.uses_torch = any(includes.torch_folders(unit.external) for unit in units)
         if toolkit.find_nvcc() is None:
             raise SetupError("`call` needs nvcc. Install the CUDA toolkit, or name its folder with --cuda-home")
         home = _home_of(source.calls[0].function, units)

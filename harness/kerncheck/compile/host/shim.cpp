@@ -1,6 +1,6 @@
 // Is linked into each launcher's library. It gets back to Python from `exit` and failed asserts, and with no GPU it
-// hands every call of the CUDA runtime to Python. KERNCHECK_FUNCTIONS(F) and KERNCHECK_PROPERTIES(F) list the
-// functions to hand on and the members of cudaDeviceProp to locate.
+// hands every call of the CUDA runtime to Python. KERNCHECK_FUNCTIONS(F), KERNCHECK_VARIABLES(F) and
+// KERNCHECK_PROPERTIES(F) list the symbols to define, and the members of cudaDeviceProp to locate.
 #include <driver_types.h>
 #include <setjmp.h>
 #include <stddef.h>
@@ -12,6 +12,7 @@ namespace {
 struct Report {  // as in entry.hpp
   long outcome, number;
   char type[512], text[2048];
+  // The rest is not used here.
 };
 
 thread_local jmp_buf* way_out;
@@ -58,18 +59,32 @@ int __wrap___cxa_thread_atexit(void (*)(void*), void*, void*) { return 0; }
 // Constructors call the runtime while the library loads, so the loader writes the address over this mark beforehand.
 volatile union {
   char mark[24];
-  long (*function)(const char*, long*);
+  void (*function)(const char*, long*);
 } kerncheck_dispatch = {"kerncheck dispatch mark"};
 
 // Every argument of the runtime's is passed as one or two integer words, and none takes more than twelve.
-#define FORWARD(name)                                                                                          \
-  long name(long a, long b, long c, long d, long e, long f, long g, long h, long i, long j, long k, long l) { \
-    long words[] = {a, b, c, d, e, f, g, h, i, j, k, l, /* set to stop the launcher: */ 0};                    \
-    const long result = kerncheck_dispatch.function(#name, words);                                             \
-    if (words[12]) leave(4, "%s", #name);                                                                      \
-    return result;                                                                                             \
+// Python answers in two more, and sets a last one to stop the launcher.
+struct Answer {
+  long low, high;
+};
+#define FORWARD(name)                                                                                           \
+  Answer name(long a, long b, long c, long d, long e, long f, long g, long h, long i, long j, long k, long l) { \
+    long words[15] = {a, b, c, d, e, f, g, h, i, j, k, l};                                                      \
+    kerncheck_dispatch.function(#name, words);                                                                  \
+    if (words[14]) leave(4, "%s", #name);                                                                       \
+    return {words[12], words[13]};                                                                              \
   }
 KERNCHECK_FUNCTIONS(FORWARD)
+
+// Torch's CUDA allocator is a pointer to an object. Each of its virtual functions becomes one that Python lacks.
+FORWARD(CUDACachingAllocator)
+static void* methods[256];
+static void** allocator = methods;
+#define POINT(name) void* name = &allocator;
+KERNCHECK_VARIABLES(POINT)
+__attribute__((constructor(101))) static void fill_methods() {
+  for (void*& method : methods) method = (void*)CUDACachingAllocator;
+}
 
 void* kerncheck_function(const char* wanted) {
 #define FIND(name) if (!strcmp(wanted, #name)) return (void*)name;
@@ -77,7 +92,7 @@ void* kerncheck_function(const char* wanted) {
   return nullptr;
 }
 
-// The offset of a member of cudaDeviceProp, whose layout differs between releases. The size of it all for any other name.
+// The offset of a member of cudaDeviceProp, whose layout differs between releases, or for any other name its size.
 long kerncheck_offset(const char* wanted) {
 #define LOCATE(name) if (!strcmp(wanted, #name)) return offsetof(cudaDeviceProp, name);
   KERNCHECK_PROPERTIES(LOCATE)
@@ -93,7 +108,7 @@ void* __wrap_dlopen(const char* file, int flags) {
 int __wrap_dlclose(void* library) { return library == &driver ? 0 : __real_dlclose(library); }
 void* __wrap_dlsym(void* library, const char* name) {
   if (library != &driver) return __real_dlsym(library, name);
-  return (void*)dlsymInDriver((long)name, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0);
+  return (void*)dlsymInDriver((long)name, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0).low;
 }
 
 #else

@@ -272,7 +272,7 @@ def region_of(runtime: Runtime, part: Object, symbol: str, size: int) -> Region 
 
     with during(Phase.COMPILE):
         storage = variable(part.source, part.without_kernels, symbol)
-    return storage and Region(storage.name, storage.memory.ctypes.data, storage.memory.size)
+    return Region(storage.name, storage.memory.ctypes.data, storage.memory.size) if storage else None
 
 
 def _variable(runtime: Runtime, host: int) -> Region:

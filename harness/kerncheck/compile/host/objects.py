@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,7 +12,7 @@ from kerncheck.compile import cache, includes, names, nvcc, output, overlay, too
 from kerncheck.compile.host.entry import FILE, Call, entry_text
 from kerncheck.compile.includes import Unit
 from kerncheck.compile.kernel import Kernel, Source
-from kerncheck.compile.options import parse_options
+from kerncheck.compile.options import parse_options, split_arch
 from kerncheck.compile.output import RejectedError
 from kerncheck.errors import CompileError, SetupError, display_path
 
@@ -74,7 +75,7 @@ class Objects:
             raise SetupError("`call` needs nvcc. Install the CUDA toolkit, or name its folder with --cuda-home")
         home = _home_of(source.calls[0].function, units)
         self.parts = [
-            _compiled(replace(source, path=path), unit, entry_text(source.calls) if unit is home else "", arch)
+            _with_needed_features(replace(source, path=path), unit, entry_text(source.calls) if unit is home else "", arch)
             for path, unit in zip(source.files, units, strict=True)
         ]
         self._places = dict(self._named())
@@ -135,6 +136,18 @@ def _home_of(function: str, units: list[Unit]) -> Unit:
     definition = rf"\b{stem}\s*(?:<[^;{{}}()]*>\s*)?\((?:[^;{{}}()]|\([^;()]*\))*\)[\w\s:<>*&-]*\{{"
     homes = (unit for pattern in (definition, rf"\b{stem}\b") for unit in units if re.search(pattern, unit.code))
     return units[0] if len(units) == 1 else next(homes, units[0])
+
+
+def _with_needed_features(source: HostSource, unit: Unit, entry: str, arch: str) -> Object:
+    """Code that needs an architecture's own instructions, as wgmma needs sm_90a, gets them unless options choose."""
+    try:
+        return _compiled(source, unit, entry, arch)
+    except output.LackingInstructionError:
+        number, suffix = split_arch(arch)
+        if number >= 90 and not suffix and not unit.options.archs:
+            with suppress(CompileError, output.UnknownArchError):
+                return _compiled(source, unit, entry, f"{arch}a")
+        raise
 
 
 def _compiled(source: HostSource, unit: Unit, entry: str, arch: str) -> Object:

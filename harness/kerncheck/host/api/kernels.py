@@ -39,7 +39,10 @@ class LaunchRefusedError(RefusedError):
 
 @serves("__cudaRegisterFatBinary")
 def register_module(runtime: Runtime) -> int:
-    runtime.modules.append([part for part in runtime.objects.parts if part.ptx][len(runtime.modules)])
+    waiting = [part for part in runtime.objects.parts if part.ptx and part not in runtime.modules]
+    if not waiting:
+        raise UnsupportedError("it needs a GPU: a library that it links holds prebuilt kernels. List their sources")
+    runtime.modules.append(waiting[0])
     return len(runtime.modules)
 
 
@@ -223,14 +226,15 @@ def _run(runtime: Runtime, function: Function, launch: Launch) -> Footprint:
         return Footprint()
     from kerncheck.emulator.emulator import emulate, prepare  # slow to import, and the audit does not need it
 
-    with during(Phase.COMPILE):
-        prepare(launch.kernel)
     trial, settings = runtime.trial, runtime.backend.settings_for(runtime.trial.conditions)
+    with during(Phase.COMPILE):
+        prepare(launch.kernel, settings.probes)
     if settings.find_races or runtime.memory.is_shared_with_host:
         settings = replace(settings, find_races=True, footprint=True)
     outcome = emulate(launch, [block.region for block in runtime.memory.blocks], settings)
     trial.observations += outcome.observations
     trial.unwritten_reads += outcome.unwritten_reads
+    trial.origins += outcome.origins
     if (touched := outcome.footprint) is None:
         return Footprint()
     constants = filter(None, (region_of(runtime, function.part, name, 0) for name in constants_used(launch.kernel)))

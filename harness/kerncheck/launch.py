@@ -107,6 +107,10 @@ class KernelError(RuntimeError):
         return self.observation.message
 
 
+class LauncherError(RuntimeError):
+    """A C++ launcher threw an exception, or tried to end the process. The message says which."""
+
+
 class TensorMapError(KernelError):
     """The driver refuses a tensor map. A launcher may go on without one, so this is a finding only if it escapes."""
 

@@ -25,11 +25,7 @@ def refuse_if_nothing_could_launch(exam: Examination) -> None:
     """Raises UnsupportedError if a prebuilt CUDA library was called, and the findings look like a failed launch."""
     if exam.subject.backend.device.type != "cpu" or not exam.findings or not _looks_unlaunched(exam):
         return
-    if (
-        not exam.stimulus.case.call
-        and (libraries := _libraries_with_kernels())
-        and (libraries := _called(exam, libraries))
-    ):
+    if (libraries := _libraries_with_kernels()) and (libraries := _called(exam, libraries)):
         raise UnsupportedError(f"it needs a GPU: the kernels in {libraries[0].name} are prebuilt, and cannot run here")
 
 

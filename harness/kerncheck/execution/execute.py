@@ -12,8 +12,7 @@ from kerncheck.execution.needs import refuse_if_it_needs_a_gpu, refuse_if_it_nee
 from kerncheck.execution.stimulus import Stimulus, seed_generators
 from kerncheck.execution.targets import Inputs, Runner
 from kerncheck.execution.tracebacks import Raised, describe_exception
-from kerncheck.host.library import LauncherError
-from kerncheck.launch import KernelError, TensorMapError
+from kerncheck.launch import KernelError, LauncherError, TensorMapError
 from kerncheck.phases import Phase, during
 
 

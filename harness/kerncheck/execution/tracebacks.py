@@ -15,6 +15,7 @@ from types import TracebackType
 import torch
 
 from kerncheck.errors import display_path
+from kerncheck.launch import LauncherError
 
 _HARNESS = Path(__file__).parents[1]
 _PYTHON = Path(inspect.__file__).parent
@@ -44,6 +45,7 @@ class Raised:
     @staticmethod
     def of(error: BaseException) -> "Raised":
         text = "".join(traceback.format_exception_only(error)).strip()[:_LONGEST_MESSAGE]
+        text = str(error) if isinstance(error, LauncherError) else text  # its type is not the user's
         frames = _frames_to_show(error)
         places = tuple(f"{display_path(Path(frame.filename))}:{frame.lineno}" for frame in frames)
         lines = (f"{place}  {frame.line}" for place, frame in zip(places, frames, strict=True))

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.compile.host.linking import link_for_gpu
 from kerncheck.compile.host.objects import Objects
-from kerncheck.host.library import Ending, LauncherError, Library, Returned, StreamHandle, Supplied
+from kerncheck.host.library import Ending, Library, Returned, StreamHandle, Supplied
 from kerncheck.host.statuses import name_of
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError
+from kerncheck.launch import KernelError, LauncherError
 
 _NO_RACES = "on a GPU a launcher's kernels get no delays, and its streams are not followed: use --backend cpu"
 _OWN_MEMORY = "On a GPU, what the launcher itself allocates is not poisoned or guarded. `--backend cpu` checks that."
@@ -30,7 +30,7 @@ class OnGpu:
         if self._backend.is_ruined():  # a kernel has faulted, which the back end reports
             return ended.tensors
         if ended.how is not Ending.RETURNED:
-            raise LauncherError(ended.what if ended.how is Ending.THREW else f"it ends the process with {ended.what}")
+            raise LauncherError(ended.what)
         if ended.status or left:
             what = f"returns {name_of(ended.status)}" if ended.status else f"ignores {name_of(left)}"
             trial.record(error := KernelError(Kind.LAUNCH, f"the launcher {what}"))

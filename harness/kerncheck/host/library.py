@@ -26,10 +26,6 @@ _capsule = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)(("PyCapsu
 Returned = list[torch.Tensor | None]
 
 
-class LauncherError(RuntimeError):
-    """The launcher threw an exception, or tried to end the process."""
-
-
 @dataclass(frozen=True)
 class StreamHandle:
     handle: int

@@ -13,14 +13,14 @@ from kerncheck.compile.output import release
 from kerncheck.host.memory import Memory
 from kerncheck.host.statuses import RefusedError, Status, name_of
 from kerncheck.host.streams import Capture, Event, Stream, Timeline
-from kerncheck.launch import Launch
+from kerncheck.launch import Launch, LauncherError
 
 T = TypeVar("T", Stream, Event, Capture)
 
 PER_THREAD = 2  # cudaStreamPerThread
 
 
-class UnplannableError(RuntimeError):
+class UnplannableError(LauncherError):
     """The audit runs no kernel, so it cannot follow a launcher that looks at their results."""
 
 

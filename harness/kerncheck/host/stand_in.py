@@ -15,18 +15,18 @@ from kerncheck.compile.arguments import Pointer
 from kerncheck.compile.host.linking import link_for_stand_in
 from kerncheck.compile.host.objects import Objects
 from kerncheck.compile.names import demangle
-from kerncheck.errors import UnsupportedError
+from kerncheck.errors import KerncheckError, UnsupportedError, own_failure
 from kerncheck.host import tensors
 from kerncheck.host.api import FUNCTIONS
 from kerncheck.host.api.devices import properties
 from kerncheck.host.api.driver import lacking
 from kerncheck.host.api.kernels import LaunchRefusedError
-from kerncheck.host.library import Ended, Ending, LauncherError, Library, Returned, StreamHandle, Supplied
+from kerncheck.host.library import Ended, Ending, Library, Returned, StreamHandle, Supplied
 from kerncheck.host.runtime import Failure, Runtime
 from kerncheck.host.statuses import RefusedError, Status, name_of
 from kerncheck.host.streams import Capture, Conflict, Stream
 from kerncheck.kinds import Kind
-from kerncheck.launch import Footprint, KernelError, Observation
+from kerncheck.launch import Footprint, KernelError, LauncherError, Observation
 
 _Dispatch = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
 _WORDS = 12
@@ -174,7 +174,7 @@ class StandIn:
             with self._serving():
                 answer = self._serve(symbol.decode(), iter(words[:_WORDS]))
             words[_WORDS + 1], words[_WORDS] = divmod(answer, 2**64)
-        except BaseException:
+        except Exception:
             words[_WORDS], words[_WORDS + 2] = Status.Unknown, 1
 
     @contextmanager
@@ -190,8 +190,14 @@ class StandIn:
                 yield
             finally:
                 self._give_to_host()
-        except BaseException as error:
+        except (KerncheckError, KernelError, LauncherError, MemoryError) as error:
             self._stopped = error
+            raise
+        except RefusedError as error:  # in one of torch's ops
+            self._stopped = LauncherError(f"c10::Error: {name_of(error.status)}: {error.why}")
+            raise
+        except Exception:
+            self._stopped = own_failure()
             raise
 
     def _serve(self, symbol: str, words: Iterator[int]) -> int:
@@ -237,7 +243,7 @@ class StandIn:
             raise KernelError(Kind.LAUNCH, f"{cause}\nThe launcher then {ending}.")
         if ended.how is Ending.RETURNED and not runtime.is_planning:  # it may be turning down an architecture
             raise KernelError(Kind.LAUNCH, f"the launcher {ending}")
-        raise LauncherError(ended.what if ended.how is Ending.THREW else f"it {ending}")
+        raise LauncherError(f"it {ending}" if ended.how is Ending.RETURNED else ended.what)
 
     def _race(self, conflict: Conflict) -> Observation:
         memory, works = self.runtime.memory, (conflict.earlier, conflict.later)

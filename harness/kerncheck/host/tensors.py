@@ -12,10 +12,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from kerncheck.errors import UnsupportedError
-from kerncheck.host.library import LauncherError
 from kerncheck.host.memory import Space
 from kerncheck.host.runtime import Runtime, UnplannableError
-from kerncheck.launch import Footprint, Spans
+from kerncheck.launch import Footprint, LauncherError, Spans
 
 _DLPACK_CUDA = 2
 _NOTHING = (ctypes.c_uint64 * 2)()  # where a tensor with no elements lies
@@ -60,7 +59,7 @@ def size_from(runtime: Runtime, tensor: torch.Tensor) -> int:
     block = runtime.memory.find(tensor.data_ptr())
     size = block.region.address + block.region.size - tensor.data_ptr() if block else 0
     if extent(tensor) > size:
-        raise LauncherError("it makes a tensor that does not lie within one allocation of device memory")
+        raise LauncherError("an error: a tensor does not lie within one allocation of device memory")
     return size
 
 
@@ -121,7 +120,7 @@ class DeviceOps(TorchDispatchMode):
             raise UnsupportedError(f"the launcher calls {name}, and the CPU back end cannot reshape a tensor in place")
         may_cross = func._opname in _CROSS_DEVICES or kwargs.get("device") is not None
         if not may_cross and any(each.is_cpu and each.ndim for each in tensors):
-            raise LauncherError(f"{name} expects all its tensors on one device, and gets cuda:0 and cpu")
+            raise LauncherError(f"c10::Error: {name} expects its tensors on one device, and gets cuda:0 and cpu")
         written = list(_written(func, args, kwargs))
         goes_to_host = getattr(kwargs.get("device"), "type", None) == "cpu" or any(each.is_cpu for each in written)
         if runtime.is_planning and goes_to_host and func._opname not in _LEAVE_POISON:
@@ -137,7 +136,7 @@ class DeviceOps(TorchDispatchMode):
                 raise UnplannableError(f"{name} needs values") from None
             if isinstance(error, NotImplementedError) or any(each.is_cuda for each in written if not each.numel()):
                 raise UnsupportedError(f"the launcher calls {name} in a way that torch cannot run on the CPU") from None
-            raise LauncherError(f"{name}: {error}") from None
+            raise LauncherError(f"c10::Error: {name}: {error}") from None
         given = [each for each in tensors if each.is_cuda]
         if any(aliases[id(each)].shape != each.shape for each in given):
             raise UnsupportedError(f"{name} resizes its `out`, and the CPU back end cannot reshape a tensor in place")

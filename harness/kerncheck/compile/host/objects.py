@@ -75,7 +75,9 @@ class Objects:
             raise SetupError("`call` needs nvcc. Install the CUDA toolkit, or name its folder with --cuda-home")
         home = _home_of(source.calls[0].function, units)
         self.parts = [
-            _with_needed_features(replace(source, path=path), unit, entry_text(source.calls) if unit is home else "", arch)
+            _with_needed_features(
+                replace(source, path=path), unit, entry_text(source.calls) if unit is home else "", arch
+            )
             for path, unit in zip(source.files, units, strict=True)
         ]
         self._places = dict(self._named())

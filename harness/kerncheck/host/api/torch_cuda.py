@@ -5,12 +5,11 @@ from pathlib import PurePath
 
 from kerncheck.host.api import devices, streams
 from kerncheck.host.api.calling import Int, get, put, serves, text_at
-from kerncheck.host.library import LauncherError
 from kerncheck.host.runtime import Runtime
 from kerncheck.host.statuses import name_of
 from kerncheck.host.streams import Stream
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError
+from kerncheck.launch import KernelError, LauncherError
 
 _CUDA_0 = 1  # a c10::Device: its type in one byte, and its index in the next
 _POOL = 32  # streams, which torch hands out in turn
@@ -80,7 +79,7 @@ def get_device(runtime: Runtime, out: int) -> None:
 @serves("c10::cuda::set_device")
 def set_device(runtime: Runtime, index: int) -> None:
     if (device := ctypes.c_int8(index).value) > 0:
-        raise LauncherError(f"it asks torch for device {device}, and there is only one")
+        raise LauncherError(f"c10::Error: there is no device {device}")
 
 
 @serves("at::cuda::getCurrentDeviceProperties", "at::cuda::getDeviceProperties")

@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 from pathlib import Path
 
@@ -17,6 +18,8 @@ GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))
 def test_a_guide(page, project, capsys):
     if "import triton" in page.read_text():
         pytest.importorskip("triton")
+    if "You need nvcc" in page.read_text() and not shutil.which("nvcc"):
+        pytest.skip("needs nvcc on PATH")
 
     def run(command, status):
         if command.startswith("kerncheck "):  # in this process, which saves importing torch for each

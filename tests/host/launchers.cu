@@ -48,7 +48,7 @@ enum Way {
   fill_too_long, rows_copied, symbols, symbol_on_another_stream, statics_last, block_too_large, block_too_large_returned,
   block_too_large_exits, falls_back, shared_not_allowed, shared_allowed, shared_by_device, shared_of_hopper, properties,
   cluster, cluster_uneven, cluster_not_portable, maps, map_refused, throws, exits, asserts, returns_error, lacking,
-  default_stream, forked, fork_missing, join_missing, halves, halves_overlap, pipeline_unordered, host_waits,
+  default_stream, keeps_the_stream, forked, fork_missing, join_missing, halves, halves_overlap, pipeline_unordered, host_waits,
   memset_on_default, freed_on_another_stream, pinned, pinned_read_early, pinned_overwritten, managed, own_graph,
   own_graph_unjoined, mallocs, stack_copied, skips_the_capture, caches_a_value, reads_device_memory,
 };
@@ -154,6 +154,11 @@ cudaError_t twice(Way way, const float* x, float* y, int n, cudaStream_t s) {
     case returns_error: return cudaErrorNotSupported;
     case lacking: return cudaDeviceEnablePeerAccess(1, 0);
     case default_stream: times(2, x, y, n, 0); break;
+    case keeps_the_stream: {
+      static cudaStream_t first = s;
+      times(2, x, y, n, first);
+      break;
+    }
     case forked: case fork_missing: case join_missing: case host_waits: {
       cudaStream_t side = new_stream();
       if (way == host_waits) cudaStreamSynchronize(s);

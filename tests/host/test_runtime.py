@@ -53,6 +53,7 @@ WRONG = {
     "asserts": ("crash", r"assert\(n < 0\) at launchers.cu:\d+"),
     "returns_error": ("launch", "returns cudaErrorNotSupported"),
     "default_stream": ("race", "scale, on the default stream"),
+    "keeps_the_stream": ("race", "earlier work, on the default stream"),
     "fork_missing": ("race", "nothing orders scale after the caller's earlier work"),
     "join_missing": ("race", "nothing orders the caller's next work after scale"),
     "halves_overlap": ("race", "nothing orders scale after scale, and both touch y"),

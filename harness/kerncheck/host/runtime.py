@@ -59,6 +59,7 @@ class Configuration:
 
 class Runtime:
     trial: Trial  # of the call under way
+    caller: Stream  # of that call
     function_address: Callable[[str], int]  # of one of the stand-in's functions in the library, or 0
     property_offset: Callable[[str], int]
 

@@ -103,7 +103,8 @@ class StandIn:
         for kind in (Kind.UNWRITTEN, Kind.UNINITIALIZED):  # the stand-in poisons memory, whatever `malloc` does
             trial.unchecked.pop(kind, None)
         runtime.memory.adopt(regions, CANARY)
-        caller, timeline = runtime.stream(stream.handle), runtime.timeline
+        caller = runtime.caller = runtime.stream(stream.handle)
+        timeline = runtime.timeline
         everything = Footprint(written=sorted((each.address, each.address + each.size) for each in regions))
         try:
             timeline.submit(caller, _BEFORE, lambda: everything)

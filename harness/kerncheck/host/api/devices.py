@@ -105,6 +105,7 @@ def get_version(runtime: Runtime, out: int) -> None:
     put(out, "i", runtime.version)
 
 
+@serves("cudaMemAdvise", "cudaMemPrefetchAsync", "cudaStreamSetAttribute")
 @serves("cudaDeviceSetCacheConfig", "cudaFuncSetCacheConfig", "cudaProfilerStart", "cudaProfilerStop", "cuInit")
 def change_no_result(runtime: Runtime) -> None:
     """These affect only speed and tools."""

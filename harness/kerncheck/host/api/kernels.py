@@ -18,6 +18,7 @@ from kerncheck.host.api.driver import REFUSED_MAP
 from kerncheck.host.api.memory import region_of
 from kerncheck.host.runtime import Configuration, Function, Runtime
 from kerncheck.host.statuses import RefusedError, Status
+from kerncheck.host.streams import Stream
 from kerncheck.kinds import Kind
 from kerncheck.launch import Footprint, KernelError, Launch
 from kerncheck.phases import Phase, during
@@ -182,7 +183,8 @@ def _launch(runtime: Runtime, stub: int, geometry: Geometry, table: int, handle:
         if not (runtime.is_planning and clusters.lacks_clusters(kernel.arch, geometry)):  # the audit may excuse that
             _require_launchable(runtime, function, launch)
         runtime.note_launch(launch)
-        runtime.timeline.submit(runtime.stream(handle), name, lambda: _run(runtime, function, launch))
+        stream = runtime.stream(handle)
+        runtime.timeline.submit(stream, name, lambda: _run(runtime, function, launch, stream))
     except RefusedError as error:
         raise LaunchRefusedError(error.status, f"{name} cannot launch: {error.why}") from None
     if runtime.last_error is not runtime.failed_launch:  # it has seen that one fail, and this is its other way
@@ -221,7 +223,7 @@ def _status_of(kernel: Kernel, geometry: Geometry) -> Status:
     return Status.LaunchOutOfResources if is_short_of_registers else Status.InvalidValue
 
 
-def _run(runtime: Runtime, function: Function, launch: Launch) -> Footprint:
+def _run(runtime: Runtime, function: Function, launch: Launch, stream: Stream) -> Footprint:
     if not isinstance(runtime.backend, CpuBackend):
         return Footprint()
     from kerncheck.emulator.emulator import emulate, prepare  # slow to import, and the audit does not need it
@@ -229,7 +231,7 @@ def _run(runtime: Runtime, function: Function, launch: Launch) -> Footprint:
     trial, settings = runtime.trial, runtime.backend.settings_for(runtime.trial.conditions)
     with during(Phase.COMPILE):
         prepare(launch.kernel, settings.probes)
-    if settings.find_races or runtime.memory.is_shared_with_host:
+    if settings.find_races or stream is not runtime.caller or runtime.memory.is_shared_with_host:
         settings = replace(settings, find_races=True, footprint=True)
     outcome = emulate(launch, [block.region for block in runtime.memory.blocks], settings)
     trial.observations += outcome.observations

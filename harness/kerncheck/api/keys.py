@@ -68,6 +68,7 @@ class CaseKeys(TypedDict, total=False):
     precision: torch.dtype | str | Mapping[str, torch.dtype | str]
     tolerance: Mapping[str, float] | Mapping[str, Mapping[str, float]]
     deterministic: bool | Mapping[str, bool]
+    graph: bool
     rejects: str
     examples: Sequence[Mapping[str, object]]
     draw: bool

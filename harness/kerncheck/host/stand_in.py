@@ -21,6 +21,7 @@ from kerncheck.host.api import FUNCTIONS
 from kerncheck.host.api.devices import properties
 from kerncheck.host.api.driver import lacking
 from kerncheck.host.api.kernels import LaunchRefusedError
+from kerncheck.host.api.torch_cuda import GUARD_FUNCTIONS
 from kerncheck.host.library import Ended, Ending, Library, Returned, StreamHandle, Supplied
 from kerncheck.host.runtime import Failure, Runtime
 from kerncheck.host.statuses import RefusedError, Status, name_of
@@ -46,7 +47,7 @@ class StandIn:
         self._callback = _Dispatch(self._dispatch)
         self._library: Library | None = None
         self._stopped: BaseException | None = None
-        self._thread = 0
+        self._thread = self._depth = 0
         self.runtime = Runtime(objects, backend)
 
     @property
@@ -130,7 +131,8 @@ class StandIn:
         try:
             with ops:
                 library = self._library or self._load()
-                ended = None if self._stopped else library.call(index, supplied)
+                with library.lending_guard() if self._objects.uses_torch else nullcontext():
+                    ended = None if self._stopped else library.call(index, supplied)
         finally:
             self._give_to_device()
         if self._stopped or ended is None:
@@ -172,11 +174,13 @@ class StandIn:
     def _dispatch(self, symbol: bytes, words: "ctypes._Pointer[ctypes.c_uint64]") -> None:
         """No exception can get out of a callback, so the shim is told to leave the launcher."""
         try:
-            with self._serving():
+            # Torch's guards are undone while an op's exception passes, which must not be cut short.
+            is_guard = self._stopped is not None and _plain_name(symbol.decode())[0] in GUARD_FUNCTIONS
+            with nullcontext() if is_guard else self._serving():
                 answer = self._serve(symbol.decode(), iter(words[:_WORDS]))
             words[_WORDS + 1], words[_WORDS] = divmod(answer, 2**64)
         except Exception:
-            words[_WORDS], words[_WORDS + 2] = Status.Unknown, 1
+            words[_WORDS], words[_WORDS + 2] = Status.Unknown, not self._depth  # never out of Python's own frames
 
     @contextmanager
     def _serving(self) -> Iterator[None]:
@@ -186,11 +190,15 @@ class StandIn:
                 raise self._stopped
             if threading.get_ident() != self._thread:
                 raise UnsupportedError("the CPU back end cannot run a launcher that uses CUDA in a second thread")
-            self._give_to_device()
+            self._depth += 1
             try:
+                if self._depth == 1:  # an op of torch's may ask for more
+                    self._give_to_device()
                 yield
             finally:
-                self._give_to_host()
+                self._depth -= 1
+                if not self._depth:
+                    self._give_to_host()
         except (KerncheckError, KernelError, LauncherError, MemoryError) as error:
             self._stopped = error
             raise

@@ -88,11 +88,6 @@ class DeviceOps(TorchDispatchMode):
     def __init__(self, runtime: Runtime, inside: Callable[[], AbstractContextManager[None]]) -> None:
         super().__init__()
         self._runtime, self._inside = runtime, inside
-        if not hasattr(torch._C, "_ensureCUDADeviceGuardSet"):
-            raise UnsupportedError(
-                f"with no GPU, a launcher that uses torch needs a later one than {torch.__version__}"
-            )
-        torch._C._ensureCUDADeviceGuardSet()
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

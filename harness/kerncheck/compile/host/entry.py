@@ -37,9 +37,13 @@ def entry_name(index: int) -> str:
 
 def entry_text(calls: Sequence[Call]) -> str:
     """The text that follows the file which defines the launcher."""
-    header = Path(__file__).with_name("entry.hpp").read_text(encoding="utf-8")
     entries = [f'#line 1 "{FILE}"\n{_entry(call, index)}\n' for index, call in enumerate(calls)]
-    return f'#line 1 "kerncheck/entry.hpp"\n{probe.type_headers(repr(calls))}{header}{"".join(entries)}'
+    return probe.type_headers(repr(calls)) + header_text("entry.hpp") + "".join(entries)
+
+
+def header_text(name: str) -> str:
+    """One of this folder's headers, to be compiled in place."""
+    return f'#line 1 "kerncheck/{name}"\n{Path(__file__).with_name(name).read_text(encoding="utf-8")}'
 
 
 def _entry(call: Call, index: int) -> str:

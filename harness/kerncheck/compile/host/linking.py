@@ -17,8 +17,10 @@ _WRAPPED = ("exit", "_exit", "abort", "__assert_fail", "__cxa_atexit", "__cxa_th
 _OF_NVIDIA = re.compile(
     r"(?:__)?cuda[A-Z]\w*|(?:cu|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvml)[A-Z]\w*"
 )
-# c10::cuda, at::cuda, and what TORCH_LIBRARY registers its ops with.
-_OF_TORCH = re.compile(r"_ZNK?(?:3c104cuda|2at4cuda)|_ZNR?5torch7Library(?:C[12]|4_def|5_impl|9_fallback)")
+# Torch's ways to reach CUDA, and what TORCH_LIBRARY registers its ops with.
+_OF_TORCH = re.compile(
+    r"_ZNK?(?:3c104cuda|2at4cuda|5torch4cuda|2at6detail12getCUDAHooks)|_ZNR?5torch7Library(?:C[12]|4_def|5_impl|9_fallback)"
+)
 _ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 _NVIDIAS_LIBRARY = re.compile(r"-l(?:cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvidia-ml)\w*")
 

@@ -13,6 +13,10 @@ from kerncheck.launch import KernelError, LauncherError
 
 _CUDA_0 = 1  # a c10::Device: its type in one byte, and its index in the next
 _POOL = 32  # streams, which torch hands out in turn
+_SET_DEVICE = [
+    f"c10::cuda::{name}" for name in ("SetDevice", "MaybeSetDevice", "ExchangeDevice", "MaybeExchangeDevice")
+]
+GUARD_FUNCTIONS = (*_SET_DEVICE, "c10::cuda::getCurrentCUDAStream", "c10::cuda::setCurrentCUDAStream")
 
 
 def _as_cuda_stream(handle: int) -> int:
@@ -57,9 +61,10 @@ def wait_for_stream(runtime: Runtime, this: int) -> None:
     streams.wait_for_stream(runtime, get_handle(runtime, this))
 
 
-serves("c10::cuda::device_synchronize")(streams.wait_for_device)
+serves("c10::cuda::device_synchronize", "torch::cuda::synchronize")(streams.wait_for_device)
 
 
+@serves("torch::cuda::device_count", "torch::cuda::is_available")
 @serves("c10::cuda::device_count", "c10::cuda::device_count_ensure_non_zero")
 def count_devices(runtime: Runtime) -> int:
     return 1
@@ -75,8 +80,7 @@ def get_device(runtime: Runtime, out: int) -> None:
     put(out, "b", 0)
 
 
-@serves(*(f"c10::cuda::{name}" for name in ("SetDevice", "MaybeSetDevice", "ExchangeDevice", "MaybeExchangeDevice")))
-@serves("c10::cuda::set_device")
+@serves(*_SET_DEVICE, "c10::cuda::set_device")
 def set_device(runtime: Runtime, index: int) -> None:
     if (device := ctypes.c_int8(index).value) > 0:
         raise LauncherError(f"c10::Error: there is no device {device}")

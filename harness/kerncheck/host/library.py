@@ -115,7 +115,8 @@ class Library:
         pairs = ((each.value, value.real) for each, value in zip(supplied, values, strict=True))
         narrowed = {given: got for given, got in pairs if isinstance(given, float) and abs(given - got) > 0}
         impls = report.tensors[: report.count]
-        tensors = [impl and torch._C._wrap_tensor_impl(_capsule(impl, None, None)) for impl in impls]
+        wrap = torch._C._wrap_tensor_impl  # type: ignore[attr-defined]
+        tensors = [impl and wrap(_capsule(impl, None, None)) for impl in impls]
         self.symbols.kerncheck_release()
         return Ended(how, report.number, text, narrowed, tensors)
 

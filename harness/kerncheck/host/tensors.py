@@ -73,7 +73,7 @@ def on_host(address: int, like: torch.Tensor, keeping: object, size: int = 0) ->
 
 def on_device(address: int, like: torch.Tensor, keeping: object) -> torch.Tensor:
     """The same, but it says that it is on the GPU. DLPack takes a producer's word for that."""
-    capsule = torch.utils.dlpack.to_dlpack(on_host(address, like, keeping))
+    capsule = torch._C._to_dlpack(on_host(address, like, keeping))
     described = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
     strides = (ctypes.c_int64 * like.ndim)(*like.stride())  # some releases change those of a dimension of one
     described.device_type, described.device_id, described.strides = _DLPACK_CUDA, 0, ctypes.addressof(strides)

@@ -97,6 +97,11 @@ def get_warp_size(runtime: Runtime) -> int:
     return 32
 
 
+@serves("c10::cuda::CUDAErrorLogCapture::CUDAErrorLogCapture")
+def begin_check(runtime: Runtime) -> None:
+    """From torch 2.14 on, it comes before each check, to add the driver's log to an error."""
+
+
 @serves("c10::cuda::c10_cuda_check_implementation")
 def check_status(runtime: Runtime, status: Int, file: int, function: int, line: Int) -> None:
     if status:

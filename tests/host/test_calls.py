@@ -107,7 +107,7 @@ def test_files_are_linked_and_compiled_once_for_all_their_arguments(tmp_path, mo
 
     assert examined(tmp_path, CASE).outcome == "passed"  # although its float64 does not compile
     with pytest.raises(CompileError, match=r"(?s)case.yaml:7: .*must name one host function.*wieght"):
-        examined(tmp_path, CASE.replace("weight: 0", "wieght: 0").replace(", float64]", "]"))
+        examined(tmp_path, CASE.replace("weight: 0", "wieght: 0").replace(", float64]", "]").replace("1, 2]", "1]"))
     with pytest.raises(CompileError, match=r"(?s)does not link. List under `cuda`.*ops::launch"):
         examined(tmp_path, only_float.replace("kernels.cu, ", ""))
 

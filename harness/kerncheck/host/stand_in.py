@@ -275,7 +275,7 @@ class StandIn:
         sizes = [block.region.size for block in runtime.memory.allocated.values()]
         leaks = len(sizes) > _MOST_ALLOCATIONS or runtime.handle_count > _MOST_HANDLES
         if self._stopped or leaks or (sum(sizes) > _MOST_BYTES and not runtime.is_planning):
-            if self._library is not None:
+            if self._library is not None and not self._objects.uses_torch:  # a tensor may have a deleter in it
                 self._library.close()
             if not runtime.is_planning:
                 from kerncheck.emulator.emulator import reset_variables

@@ -26,6 +26,18 @@ class Region:
     pitch: int = 0
 
 
+Spans = Sequence[Sequence[int]]  # the start and the end of each, in order of address and apart
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The global memory that a launch touched. What it both read and wrote may be listed as written alone."""
+
+    read: Spans = ()
+    written: Spans = ()
+    updated: Spans = ()  # by atomics
+
+
 @dataclass(frozen=True)
 class Launch:
     """A kernel with its arguments, each as the bytes of its parameter."""
@@ -93,6 +105,10 @@ class KernelError(RuntimeError):
 
     def __str__(self) -> str:
         return self.observation.message
+
+
+class LauncherError(RuntimeError):
+    """A C++ launcher threw an exception, or tried to end the process. The message says which."""
 
 
 class TensorMapError(KernelError):

@@ -45,6 +45,7 @@ def qualified(name: str) -> tuple[str, str]:
 def demangle(symbol: str) -> tuple[str, tuple[str, ...] | None]:
     """The kernel's name and its parameters' types. An `extern "C"` symbol has no types."""
     text = _demangled(symbol)
+    text = text and re.sub(r"\)(?: const)?(?: &)?$", ")", text)  # a method's
     if text is None or not text.endswith(")"):
         return symbol, None
     return split_name(text.replace("(anonymous namespace)::", "").removeprefix("void "))
@@ -53,6 +54,11 @@ def demangle(symbol: str) -> tuple[str, tuple[str, ...] | None]:
 def variable_name(symbol: str) -> str:
     """The variable's name as the source has it, without the namespaces that the compiler makes up."""
     return re.sub(r"(?:\(anonymous namespace\)|_INTERNAL_\w+)::", "", _demangled(symbol) or symbol)
+
+
+def type_name(mangled: str) -> str:
+    """The type whose `typeid` has that name."""
+    return (_demangled(f"_ZTS{mangled.lstrip('*')}") or mangled).removeprefix("typeinfo name for ")
 
 
 def find_symbol(name: str, symbols: Collection[str], path: Path) -> str:

@@ -1,6 +1,7 @@
 """The tensors of one execution, in a back end's guarded memory."""
 
 import math
+from collections.abc import Collection
 from itertools import compress, count
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ from kerncheck.case.model import Layout
 from kerncheck.examples.layouts import arrangement
 from kerncheck.examples.pieces import anywhere
 from kerncheck.execution.naming import Results
+from kerncheck.execution.stimulus import Stimulus
 from kerncheck.kinds import Kind
 from kerncheck.launch import Observation, Region
 
@@ -44,6 +46,16 @@ class Buffers:
         storage = self._backend.allocate(name, math.prod(shape) * dtype.itemsize, byte)
         self._keep(storage, Region(name, self._address(storage), storage.nbytes()))
         return self._empty(dtype).set_(storage, 0, shape, arrangement(shape, Layout.CONTIGUOUS).strides)
+
+    def declared(self, stimulus: Stimulus, leaving_out: Collection[str] = ()) -> Results:
+        """A CUDA target's outputs and workspace, full of poison unless the case says otherwise."""
+        case, poison = stimulus.case, self._trial.conditions.poison
+        tensors: Results = {}
+        for group, byte in ((case.outputs, poison.output), (case.workspace, poison.scratch)):
+            for name, buffer in group.items():
+                form = None if name in leaving_out else stimulus.declared(buffer)
+                tensors[name] = form and self.filled(name, *form, 0 if buffer.init == "zeros" else byte)
+        return tensors
 
     def copy(self, name: str, values: torch.Tensor, layout: Layout) -> torch.Tensor:
         """`values` in the given layout, with poison in whatever the view leaves out."""

@@ -17,7 +17,7 @@ from kerncheck.execution.stimulus import Stimulus, seed_generators
 from kerncheck.execution.targets import Inputs, Runner
 from kerncheck.execution.tracebacks import Raised, describe_exception
 from kerncheck.execution.triton_errors import compile_error, out_of_resources
-from kerncheck.launch import KernelError, TensorMapError
+from kerncheck.launch import KernelError, LauncherError, TensorMapError
 from kerncheck.phases import Phase, during
 
 _TOLD = "The target was told that its tensors are on a GPU, and its Triton kernels ran in the emulator."
@@ -116,7 +116,7 @@ def _execute(
     if error is not None:
         refuse_if_it_needs_torchs_allocator(error)
         failure = None
-        if backend.device.type == "cpu":
+        if backend.device.type == "cpu" and not isinstance(error, LauncherError):
             if shortage := out_of_resources(error, backend.arch):
                 trial.observations.append(shortage)
                 return Execution(trial, None)

@@ -51,6 +51,7 @@ enum Way {
   default_stream, keeps_the_stream, forked, fork_missing, join_missing, halves, halves_overlap, pipeline_unordered, host_waits,
   memset_on_default, freed_on_another_stream, pinned, pinned_read_early, pinned_overwritten, managed, own_graph,
   own_graph_unjoined, mallocs, stack_copied, skips_the_capture, caches_a_value, reads_device_memory,
+  staged, staged_unawaited, symbol_once, symbol_each_call, cleared_aside, copy_overlaps, heap_copied, pooled,
 };
 
 cudaError_t twice(Way way, const float* x, float* y, int n, cudaStream_t s) {
@@ -240,7 +241,61 @@ cudaError_t twice(Way way, const float* x, float* y, int n, cudaStream_t s) {
       times(2, way == caches_a_value ? stale : x, y, n, capturing && way == skips_the_capture ? 0 : s);
       break;
     }
+    case staged: case staged_unawaited: {
+      static struct { float* y; float by; int calls; } *staging;
+      static float* device;
+      static cudaEvent_t copied;
+      if (!staging) cudaMallocHost(&staging, 16), cudaMalloc(&device, 16), cudaEventCreate(&copied);
+      if (way == staged) cudaEventSynchronize(copied);
+      *staging = {y, 2, staging->calls + 1};
+      cudaMemcpyAsync(device, staging, 16, cudaMemcpyHostToDevice, s);
+      cudaEventRecord(copied, s);
+      times(2, x, y, n, s);
+      break;
+    }
+    case symbol_once: case symbol_each_call: {
+      static bool is_set = false;
+      if (!is_set || way == symbol_each_call) cudaMemcpyToSymbol(factor, &two, 4);
+      is_set = true;
+      times(0, x, y, n, s);
+      break;
+    }
+    case cleared_aside: {
+      static cudaStream_t side = new_stream();
+      static float* workspace;
+      if (!workspace) cudaMalloc(&workspace, 4096);
+      times(4, x, workspace, n, s);
+      times(0.5f, workspace, y, n, s);
+      order(s, side);
+      cudaMemsetAsync(workspace, 0, 4096, side);
+      break;
+    }
+    case copy_overlaps: cudaMemcpyAsync(y + 1, y, bytes - 4, cudaMemcpyDeviceToDevice, s); break;
+    case heap_copied: {
+      static std::vector<float> factors = {2};
+      cudaMemcpyToSymbolAsync(factor, factors.data(), 4, 0, cudaMemcpyHostToDevice, s);
+      times(0, x, y, n, s);
+      break;
+    }
+    case pooled: {
+      cudaMemPool_t pool;
+      cudaStreamCaptureStatus capturing;
+      unsigned long long number = 0, threshold = ~0ull;
+      cudaStreamGetCaptureInfo(s, &capturing, &number);
+      assert(bool(capturing) == bool(number));
+      cudaDeviceGetDefaultMemPool(&pool, 0);
+      if (!capturing) cudaMemPoolSetAttribute(pool, cudaMemPoolAttrReleaseThreshold, &threshold);
+      cudaMallocFromPoolAsync(&t, bytes, pool, s);
+      times(4, x, t, n, s);
+      times(0.5f, t, y, n, s);
+      return cudaFreeAsync(t, s);
+    }
     case reads_device_memory: times(x[0] ? 2 : 2.0001f, x, y, n, s); break;
   }
   return cudaSuccess;
 }
+
+// The code that makes the call follows this file, and has names like these.
+#define T float
+#define A 4
+#define count 8

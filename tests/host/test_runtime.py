@@ -29,7 +29,7 @@ reference: {{expr: 2 * x}}
 RIGHT = [
     *("plain", "scratch", "rows_copied", "symbols", "falls_back", "shared_allowed", "shared_by_device", "properties"),
     *("cluster", "maps", "forked", "halves", "host_waits", "pinned", "managed", "own_graph", "mallocs", "stack_copied"),
-    *("skips_the_capture", "caches_a_value"),
+    *("skips_the_capture", "caches_a_value", "staged", "symbol_once"),
 ]
 WRONG = {
     "launches_nothing": ("unwritten", "leaves y unwritten"),
@@ -62,10 +62,14 @@ WRONG = {
     "freed_on_another_stream": ("race", "nothing orders cudaFreeAsync after scale"),
     "pinned_read_early": ("uninitialized", "only once the host has waited"),
     "pinned_overwritten": ("race", "the host writes the memory from cudaHostAlloc while cudaMemcpyAsync"),
+    "staged_unawaited": ("race", "the host writes .* while the previous call's cudaMemcpyAsync"),
+    "symbol_each_call": ("race", "nothing orders cudaMemcpyToSymbol after the previous call's scale"),
+    "copy_overlaps": ("race", "copies between ranges that overlap"),
+    "cleared_aside": ("race", "nothing orders scale after the previous call's cudaMemsetAsync"),
     "own_graph_unjoined": ("launch", "cudaErrorStreamCaptureUnjoined"),
 }
 IN_A_GRAPH = {
-    **dict.fromkeys(("plain", "scratch", "forked", "halves", "cluster"), ""),
+    **dict.fromkeys(("plain", "scratch", "forked", "halves", "cluster", "pooled"), ""),
     "host_waits": "cudaStreamSynchronize fails with cudaErrorStreamCaptureUnsupported",
     "mallocs": "cudaMalloc fails with cudaErrorStreamCaptureUnsupported",
     "stack_copied": "a variable on the host's stack",
@@ -119,6 +123,9 @@ def test_a_launcher_is_captured_and_replayed(load):
         assert Kind.GRAPH in verdict.ran
         assert (way, {each.kind for each in verdict.findings}) == (way, {Kind.GRAPH} if words else set())
         assert all(re.search(words, each.message) for each in verdict.findings), verdict.findings
+    verdict = examine(subject, example("heap_copied"))
+    assert not verdict.findings
+    assert "reads the host's heap" in verdict.unchecked[Kind.GRAPH]
 
 
 def test_the_audit_runs_the_host_code_as_each_architecture(load):

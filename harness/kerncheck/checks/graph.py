@@ -45,4 +45,6 @@ def check_graph(exam: Examination, results: Results) -> None:
             difference = describe_difference(replayed[name], called[name], "{} in a replay, but {} from a call")
             where = map_difference(name, replayed[name], called[name])
             exam.report(Kind.GRAPH, f"{name} is wrong in a replay on new values: {difference}\n{_CAUSES}", name, where)
+    if (doubt := execution.trial.unchecked.get(Kind.GRAPH)) and not exam.has(Kind.GRAPH):
+        exam.impaired[Kind.GRAPH] = doubt
     return None

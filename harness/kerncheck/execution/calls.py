@@ -68,10 +68,14 @@ class HostCall:
         self._target, self._spec = target, target.call
         self._together: dict[tuple[str, ...], tuple[Call, ...]] = {}  # by the options
         self._callers: dict[tuple[Objects, Backend], StandIn | OnGpu] = {}
+        self._follows_first = False
 
     def __call__(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
         assert backend.trial is not None
-        call = self._prepare(stimulus, inputs, buffers, backend, backend.trial.conditions.thorough)
+        # The call that follows the first stays on its stream, where it may overtake the first's work.
+        is_first = backend.trial.conditions.thorough
+        on_side_stream, self._follows_first = is_first or self._follows_first, is_first
+        call = self._prepare(stimulus, inputs, buffers, backend, on_side_stream)
         return call.results(stimulus.case, call.make())
 
     def replay(self, others: Inputs, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:

@@ -14,7 +14,7 @@ import psutil
 from kerncheck.errors import MemoryLimitError
 from kerncheck.host.statuses import RefusedError, Status
 from kerncheck.host.streams import Work
-from kerncheck.launch import Region, Spans
+from kerncheck.launch import Footprint, Region, Spans
 
 TOTAL = 80 << 30  # bytes that the device claims to have
 _MOST_FREED = 256  # allocations whose addresses are not used again, so that a stale pointer is noticed
@@ -141,6 +141,20 @@ class Memory:
 
     def find_freed(self, address: int) -> Block | None:
         return next((each for each in self._freed if each.holds(address)), None)
+
+    def lasting(self, touched: Footprint) -> Footprint:
+        """The part that is in the launcher's own memory. What the device writes for the host is taken to arrive."""
+        blocks = [*self.allocated.values(), *self.variables.values()] if self._is_real else []
+        on_device = [block for block in blocks if block.space is Space.DEVICE]
+
+        def within(spans: Spans, among: list[Block]) -> Spans:
+            return [span for span in spans if any(block.holds(span[0]) for block in among)] if among else []
+
+        return Footprint(
+            read=within(touched.read, blocks),
+            written=within(touched.written, on_device),
+            updated=within(touched.updated, on_device),
+        )
 
     def give_to_host(self, unfinished: Iterable[Work], poison: int) -> list[str]:
         """Before host code runs. What the device has not yet written reads as poison. Returns those writers."""

@@ -59,7 +59,6 @@ class Configuration:
 
 class Runtime:
     trial: Trial  # of the call under way
-    caller: Stream  # of that call
     function_address: Callable[[str], int]  # of one of the stand-in's functions in the library, or 0
     property_offset: Callable[[str], int]
 
@@ -85,6 +84,7 @@ class Runtime:
         self._numbers = count(0x1000, 0x10)
         self._handles[PER_THREAD] = per_thread = Stream("the thread's default stream", is_blocking=True)
         self.timeline.blocking.append(per_thread)
+        self.caller = self.timeline.legacy  # the stream of the latest call
         self.side_stream = self.keep(Stream("the caller's stream"))
 
     @property

@@ -70,6 +70,7 @@ class StandIn:
         """Makes the call while its stream is captured, as `torch.cuda.graph` does."""
         with self._between_callers_work(stream, trial) as caller:
             timeline = self.runtime.timeline
+            timeline.finish_all()
             timeline.begin_capture(caller, is_relaxed=False)
             ended = self._enter(index, supplied)
             if self.runtime.failures and caller.capture and caller.capture.failure:
@@ -81,6 +82,8 @@ class StandIn:
                 raise KernelError(Kind.GRAPH, f"cannot be captured: {error.why}") from None
             if graph.hazard:
                 raise KernelError(Kind.GRAPH, f"cannot be replayed: {graph.hazard}")
+            if graph.doubt:
+                trial.unchecked[Kind.GRAPH] = graph.doubt
             return graph, self._for_the_checks(ended.tensors)
 
     def replay(self, graph: Capture, stream: StreamHandle, trial: Trial) -> None:
@@ -89,6 +92,7 @@ class StandIn:
                 self.runtime.timeline.replay(graph, caller)
             except RefusedError as error:
                 raise KernelError(Kind.GRAPH, f"cannot be replayed: {error.why}") from None
+        self.runtime.timeline.finish_all()
 
     def destroy(self, graph: Capture) -> None:
         memory = self.runtime.memory
@@ -104,8 +108,9 @@ class StandIn:
         for kind in (Kind.UNWRITTEN, Kind.UNINITIALIZED):  # the stand-in poisons memory, whatever `malloc` does
             trial.unchecked.pop(kind, None)
         runtime.memory.adopt(regions, CANARY)
-        caller = runtime.caller = runtime.stream(stream.handle)
-        timeline = runtime.timeline
+        caller, timeline = runtime.stream(stream.handle), runtime.timeline
+        timeline.follow(caller, runtime.caller)  # a caller that changes streams orders them
+        runtime.caller = caller
         everything = Footprint(written=sorted((each.address, each.address + each.size) for each in regions))
         try:
             timeline.submit(caller, _BEFORE, lambda: everything)
@@ -267,11 +272,10 @@ class StandIn:
         return Observation(Kind.RACE, "\n".join([head, *lines]))
 
     def _tidy(self) -> None:
-        """The device is idle between executions."""
         runtime = self.runtime
-        runtime.timeline.settle()
         runtime.memory.adopt((), 0)
         runtime.memory.free_dropped()
+        runtime.timeline.settle(runtime.memory.lasting)
         sizes = [block.region.size for block in runtime.memory.allocated.values()]
         leaks = len(sizes) > _MOST_ALLOCATIONS or runtime.handle_count > _MOST_HANDLES
         if self._stopped or leaks or (sum(sizes) > _MOST_BYTES and not runtime.is_planning):

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from itertools import count
 
 import numpy as np
 
@@ -49,6 +50,8 @@ class Capture:
     streams: list[Stream] = field(default_factory=list)
     failure: str = ""  # what invalidated it
     hazard: str = ""  # why it cannot be replayed once the function that captured it has returned
+    doubt: str = ""  # why a replay that works here may not on a GPU
+    number: int = field(default_factory=count(1).__next__)
     kept: list[object] = field(default_factory=list)  # torch's memory, which its nodes may use
     allocations: list[int] = field(default_factory=list)  # the addresses of those that it frees, and so owns
 
@@ -59,6 +62,7 @@ class Work:
     stream: Stream
     tick: int
     footprint: Footprint
+    is_earlier: bool = False  # it is left from the call before this one
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,10 @@ class Timeline:
 
     def unfinished(self) -> Iterator[Work]:
         return (work for works in self._unfinished.values() for work in works)
+
+    def may_overtake(self, stream: Stream) -> bool:
+        """Whether the stream's next work may run beside some that the previous call left."""
+        return any(work.is_earlier and work.tick > stream.clock.get(work.stream, 0) for work in self.unfinished())
 
     def submit(self, stream: Stream, what: str, action: Action) -> None:
         """Does the work now, unless the stream is being captured."""
@@ -119,6 +127,10 @@ class Timeline:
             self._advance(stream)
             _join(stream.clock, event.clock)
 
+    def follow(self, stream: Stream, other: Stream) -> None:
+        """Later work on the stream comes after all that the other has now."""
+        _join(stream.clock, other.clock)
+
     def finish_stream(self, stream: Stream) -> None:
         """The host waits for the stream."""
         if capture := self._capture_of(stream):
@@ -135,9 +147,15 @@ class Timeline:
         self._unfinished.clear()
         self._host.clear()  # with nothing unfinished, there is nothing left to order
 
-    def settle(self) -> None:
-        """Between two executions."""
-        self.finish_all()
+    def settle(self, lasting: Callable[[Footprint], Footprint]) -> None:
+        """Between two calls, where a caller need not wait. The last one's use of lasting memory stays unfinished."""
+        works, self._unfinished = list(self.unfinished()), {}
+        for work in works:
+            left = None if work.is_earlier or self.conflicts else lasting(work.footprint)
+            if left and (left.read or left.written or left.updated):
+                earlier = Work(f"the previous call's {work.what}", work.stream, work.tick, left, is_earlier=True)
+                self._unfinished.setdefault(work.stream, []).append(earlier)
+        self._host.clear()  # all that it knew to be done is gone
         for capture in list(self.captures):
             self.drop(capture)
         self.blocking = [stream for stream in self.blocking if not stream.is_destroyed]
@@ -236,12 +254,12 @@ def _conflict(earlier: Work, later: Work) -> Conflict | None:
 
     for first, one in by_verb(earlier.footprint).items():
         for second, other in by_verb(later.footprint).items():
-            if (first != second or first == "writes") and (address := _first_in_both(one, other)) is not None:
+            if (first != second or first == "writes") and (address := first_in_both(one, other)) is not None:
                 return Conflict(earlier, later, (first, second), address)
     return None
 
 
-def _first_in_both(one: Spans, other: Spans) -> int | None:
+def first_in_both(one: Spans, other: Spans) -> int | None:
     if not one or not other:
         return None
     ours, theirs = np.array(one, np.int64), np.array(other, np.int64)

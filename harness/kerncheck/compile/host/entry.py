@@ -1,5 +1,6 @@
 """Writes the C++ that calls a launcher: one exported function for each instantiation."""
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import count
@@ -38,7 +39,14 @@ def entry_name(index: int) -> str:
 def entry_text(calls: Sequence[Call]) -> str:
     """The text that follows the file which defines the launcher."""
     entries = [f'#line 1 "{FILE}"\n{_entry(call, index)}\n' for index, call in enumerate(calls)]
-    return probe.type_headers(repr(calls)) + header_text("entry.hpp") + "".join(entries)
+    return probe.type_headers(repr(calls)) + _without_macros(header_text("entry.hpp")) + "".join(entries)
+
+
+def _without_macros(text: str) -> str:
+    """Keeps the user's macros, such as a `T`, out of this text."""
+    names = sorted(set(re.findall(r"\b[A-Za-z]\w*", re.sub(r'//.*|".*?"', "", text))) - {"defined"})
+    before = "".join(f'#pragma push_macro("{name}")\n#undef {name}\n' for name in names)
+    return before + text + "".join(f'#pragma pop_macro("{name}")\n' for name in names)
 
 
 def header_text(name: str) -> str:

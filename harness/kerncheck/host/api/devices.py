@@ -14,6 +14,8 @@ from kerncheck.host.statuses import RefusedError, Status, name_of
 
 Property = tuple[int | None, str, tuple[int, ...]]  # its first cudaDeviceAttr, its layout and its values
 
+_COMPUTE_MODE = 20  # a cudaDeviceAttr that CUDA 13 dropped from cudaDeviceProp
+
 
 def properties(arch: str) -> dict[str, Property]:
     """By their names in `cudaDeviceProp`. The others there are zero."""
@@ -94,6 +96,8 @@ def get_properties(runtime: Runtime, out: int, device: Int) -> None:
 def get_attribute(runtime: Runtime, out: int, attribute: Int, device: Int) -> None:
     require_device(device)
     runtime.backend.was_asked = True
+    if attribute == _COMPUTE_MODE:
+        return put(out, "i", 0)
     for first, _, values in properties(runtime.backend.arch).values():
         if first is not None and 0 <= attribute - first < len(values):
             return put(out, "i", values[attribute - first])

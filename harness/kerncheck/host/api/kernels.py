@@ -231,7 +231,8 @@ def _run(runtime: Runtime, function: Function, launch: Launch, stream: Stream) -
     trial, settings = runtime.trial, runtime.backend.settings_for(runtime.trial.conditions)
     with during(Phase.COMPILE):
         prepare(launch.kernel, settings.probes)
-    if settings.find_races or stream is not runtime.caller or runtime.memory.is_shared_with_host:
+    is_alone = stream is runtime.caller and not runtime.timeline.may_overtake(stream)
+    if settings.find_races or not is_alone or runtime.memory.is_shared_with_host:
         settings = replace(settings, find_races=True, footprint=True)
     outcome = emulate(launch, [block.region for block in runtime.memory.blocks], settings)
     trial.observations += outcome.observations

@@ -9,10 +9,11 @@ from kerncheck.compile.host.objects import Object
 from kerncheck.compile.names import variable_name
 from kerncheck.errors import UnsupportedError
 from kerncheck.host.api.calling import Int, put, serves, text_at
+from kerncheck.host.api.devices import require_device
 from kerncheck.host.memory import TOTAL, Block, Bytes, Space, bytes_at, imaginary_address
 from kerncheck.host.runtime import Runtime, UnplannableError
 from kerncheck.host.statuses import RefusedError, Status
-from kerncheck.host.streams import Stream
+from kerncheck.host.streams import Stream, first_in_both
 from kerncheck.kinds import Kind
 from kerncheck.launch import Footprint, KernelError, Region, Spans
 from kerncheck.phases import Phase, during
@@ -20,7 +21,9 @@ from kerncheck.phases import Phase, during
 _HOST_TO_HOST, _TO_DEVICE, _TO_HOST, _DEVICE_TO_DEVICE, _INFERRED = range(5)
 _PITCH = 512
 _STACK = 8 << 20  # bytes
-_stack_end = ctypes.c_void_p.in_dll(ctypes.CDLL(None), "__libc_stack_end").value or 0
+_POOL = 0x800  # the handle of the device's own
+_libc = ctypes.CDLL(None)
+_stack_end = ctypes.c_void_p.in_dll(_libc, "__libc_stack_end").value or 0
 
 
 @dataclass(frozen=True)
@@ -85,6 +88,25 @@ def allocate_in_order(runtime: Runtime, out: int, size: int, handle: int) -> Non
 
     if size:
         runtime.timeline.submit(stream, runtime.serving, poison)
+
+
+@serves("cudaDeviceGetDefaultMemPool", "cudaDeviceGetMemPool")
+def get_pool(runtime: Runtime, out: int, device: Int) -> None:
+    require_device(device)
+    put(out, "Q", _POOL)
+
+
+@serves("cudaMemPoolSetAttribute", "cudaMemPoolTrimTo")
+def tune_pool(runtime: Runtime, pool: int) -> None:
+    """How much memory it keeps changes no result."""
+    if pool != _POOL:
+        raise RefusedError(Status.InvalidValue, "that is no memory pool")
+
+
+@serves("cudaMallocFromPoolAsync")
+def allocate_from_pool(runtime: Runtime, out: int, size: int, pool: int, stream: int) -> None:
+    tune_pool(runtime, pool)
+    allocate_in_order(runtime, out, size, stream)
 
 
 @serves("cudaFree")
@@ -177,6 +199,8 @@ def _copy(runtime: Runtime, to: _Rows, source: _Rows, kind: int, handle: int | N
     out_of = _space_of(runtime, source, what, "reads", must_be_known=kind in (_TO_HOST, _DEVICE_TO_DEVICE))
     if runtime.is_planning and out_of is Space.DEVICE and onto is not Space.DEVICE:
         raise UnplannableError("it copies values from the device")
+    if onto and to != source and first_in_both(to.spans, source.spans) is not None:
+        raise KernelError(Kind.RACE, f"{what} copies between ranges that overlap, so its result is undefined")
     if stream.capture and (onto is None or out_of is None):
         _require_lasting(runtime, stream, to if onto is None else source, is_written=onto is None)
 
@@ -201,6 +225,8 @@ def _require_lasting(runtime: Runtime, stream: Stream, pageable: _Rows, *, is_wr
         stream.capture.hazard = f"{runtime.serving} uses a variable on the host's stack, which a replay finds gone"
     elif is_written:
         raise UnsupportedError(f"the CPU back end cannot capture a {runtime.serving} into pageable memory")
+    elif not _libc.dladdr(ctypes.c_void_p(pageable.address), (ctypes.c_void_p * 4)()):  # it finds only statics
+        stream.capture.doubt = f"{runtime.serving} reads the host's heap, and that memory may be gone before a replay"
 
 
 def _space_of(runtime: Runtime, rows: _Rows, what: str, verb: str, *, must_be_known: bool) -> Space | None:

@@ -1,5 +1,6 @@
 """Streams, events, and graphs that are made by capture."""
 
+from kerncheck.errors import UnsupportedError
 from kerncheck.host.api.calling import Int, get, put, serves
 from kerncheck.host.runtime import PER_THREAD, Runtime
 from kerncheck.host.statuses import RefusedError, Status
@@ -118,6 +119,16 @@ def end_capture(runtime: Runtime, stream: int, out: int) -> None:
 def is_capturing(runtime: Runtime, stream: int, out: int) -> None:
     capture = runtime.stream(stream).capture
     put(out, "i", 0 if capture is None else 2 if capture.failure else 1)
+
+
+@serves("cudaStreamGetCaptureInfo")
+def describe_capture(runtime: Runtime, stream: int, status: int, number: int, graph: int, nodes: int) -> None:
+    is_capturing(runtime, stream, status)
+    if capture := runtime.stream(stream).capture:
+        if graph or nodes:
+            raise UnsupportedError("the CPU back end cannot give a launcher the graph that is being captured")
+        if number:
+            put(number, "Q", capture.number)
 
 
 @serves("cudaThreadExchangeStreamCaptureMode")

@@ -106,8 +106,9 @@ def test_files_are_linked_and_compiled_once_for_all_their_arguments(tmp_path, mo
             examined(tmp_path, only_float.replace(old, new))
 
     assert examined(tmp_path, CASE).outcome == "passed"  # although its float64 does not compile
-    with pytest.raises(CompileError, match=r"(?s)case.yaml:7: .*must name one host function.*wieght"):
+    with pytest.raises(CompileError, match=r"(?s)case.yaml:7: .*must name one host function.*wieght") as error:
         examined(tmp_path, CASE.replace("weight: 0", "wieght: 0").replace(", float64]", "]").replace("1, 2]", "1]"))
+    assert "values_" not in error.value.cause
     with pytest.raises(CompileError, match=r"(?s)does not link. List under `cuda`.*ops::launch"):
         examined(tmp_path, only_float.replace("kernels.cu, ", ""))
 

@@ -20,7 +20,8 @@ _LONGEST_NAME = 120  # CuTe's run to thousands of characters
 _ENTRY = re.compile(r"^(?:\.\w+ +)*\.entry\s+([\w$]+)[^;{]*\{", re.MULTILINE)
 _NAMING_ADVICE = (
     "`call` must name one host function, with its namespace and all its template arguments, and `args` must fit it. "
-    "If it is overloaded, add its parameters' types, as in `launch(const float*, int)`.\n"
+    "If it is overloaded, add its parameters' types, as in `launch(const float*, int)`. "
+    "For a `__global__` function, write `kernel` instead.\n"
 )
 
 
@@ -163,6 +164,7 @@ def _compiled(source: HostSource, unit: Unit, entry: str, arch: str) -> Object:
         except RejectedError as error:
             log = re.sub(r' in the compilation of "[^"]*"', "", str(error))
             first = re.search(r"^(.*?)(?:\(\d+\)|:\d+:\d+): (?:catastrophic |fatal )?error", log, re.MULTILINE)
+            log = re.sub(rf"^({FILE}\(\d+\): .*)\n.*\n *\^\n", r"\1", log, flags=re.MULTILINE)  # not the user's code
             advice = _NAMING_ADVICE if first and first[1] == FILE else ""
             raise output.compile_error(display_path(source.path), arch, f"{advice}nvcc:\n{log}") from None
         computed = {str(path): _digest(path) for path in unit.texts.keys() - scanned}

@@ -20,6 +20,7 @@ from kerncheck.execution.triton_errors import compile_error, out_of_resources
 from kerncheck.launch import KernelError, LauncherError, TensorMapError
 from kerncheck.phases import Phase, during
 
+_BLANK_MAP = bytes(128)
 _TOLD = "The target was told that its tensors are on a GPU, and its Triton kernels ran in the emulator."
 _EAGER = "torch.compile cannot trace the target with no GPU, so its Python code ran uncompiled."
 
@@ -64,7 +65,10 @@ def execute(
                 need.is_on = True
                 return told
     try:
-        return run(is_told=False)
+        plain = run(is_told=False)
+        # A launcher that finds no GPU may leave its tensor maps blank, and then its kernel cannot go on.
+        if plain.results is not None or not any(_BLANK_MAP in each.arguments for each in plain.trial.launches):
+            return plain
     except NoGpuError:
         if not need.defines_kernels:
             raise

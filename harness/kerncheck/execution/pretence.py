@@ -1,8 +1,9 @@
-"""Tells the user's Python code that its tensors are on a GPU, so that it goes on to launch its Triton kernels.
+"""Tells the user's Python code that its tensors are on a GPU, so that it goes on to launch its kernels.
 
 The tensors stay in host memory, and torch and the harness still hear the truth.
 """
 
+import ctypes
 import functools
 import sys
 from collections.abc import Callable, Iterator
@@ -100,6 +101,8 @@ _QUESTIONS: dict[tuple[Any, str], object] = {
 
 @functools.cache
 def _patches() -> dict[tuple[Any, str], object]:
+    from kerncheck.host.python_driver import Library  # slow to import
+
     tensor = torch.Tensor
     patches: dict[tuple[Any, str], object] = {place: answers()[getattr(*place)] for place in _QUESTIONS}
     for name, value in (("is_cuda", True), ("is_cpu", False), ("device", PLAYED_DEVICE)):
@@ -109,6 +112,7 @@ def _patches() -> dict[tuple[Any, str], object]:
     for name in ("_exchange_device", "_maybe_exchange_device"):  # `with torch.cuda.device(0)` does nothing
         patches[torch.cuda, name] = lambda _: -1
     patches[torch.version, "cuda"] = torch.version.cuda or "13.0"
+    patches[ctypes, "CDLL"] = Library
     makers = [(torch, each.__name__) for each in _device._device_constructors() if hasattr(torch, each.__name__)]
     makers += [(torch, f"{name}_like") for name in _LIKE]
     for place in (*makers, *((tensor, f"new_{name}") for name in _NEW), (tensor, "to")):

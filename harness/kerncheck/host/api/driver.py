@@ -18,6 +18,22 @@ def lacking(name: str) -> UnsupportedError:
     return UnsupportedError(f"the launcher calls {name}, which the CPU back end does not have. It needs a GPU")
 
 
+def tiled_tensor(
+    element: int, rank: int, address: int, sizes: int, strides: int, box: int, steps: int, *modes: int
+) -> TiledTensor:
+    """Reads the arguments of `cuTensorMapEncodeTiled` that follow the map."""
+    interleave, swizzle, _, fill = modes
+    if interleave or len(ELEMENT_SIZES) <= element <= 15 or len(SWIZZLES) <= swizzle <= 6:
+        raise UnsupportedError("the CPU back end has no tensor maps that are interleaved, or that only Blackwell has")
+    if not (1 <= rank <= 5 and 0 <= element < len(ELEMENT_SIZES) and 0 <= swizzle < len(SWIZZLES)):
+        raise TensorMapError([f"its rank is {rank}, its element type {element} and its swizzle {swizzle}"])
+    if not address:
+        raise TensorMapError(["its tensor's address is null"])
+    between = get(strides, f"{rank - 1}Q") if rank > 1 else ()
+    extents = get(sizes, f"{rank}Q"), between, get(box, f"{rank}I"), get(steps, f"{rank}I")
+    return TiledTensor(address, list(ELEMENT_SIZES)[element], *extents, SWIZZLES[swizzle], bool(fill))
+
+
 @serves("cuTensorMapEncodeTiled")
 def encode_tiled(
     runtime: Runtime,
@@ -34,16 +50,8 @@ def encode_tiled(
     promotion: Int,
     fill: Int,
 ) -> None:
-    if interleave or len(ELEMENT_SIZES) <= element <= 15 or len(SWIZZLES) <= swizzle <= 6:
-        raise UnsupportedError("the CPU back end has no tensor maps that are interleaved, or that only Blackwell has")
     try:
-        if not (1 <= rank <= 5 and 0 <= element < len(ELEMENT_SIZES) and 0 <= swizzle < len(SWIZZLES)):
-            raise TensorMapError([f"its rank is {rank}, its element type {element} and its swizzle {swizzle}"])
-        if not address:
-            raise TensorMapError(["its tensor's address is null"])
-        between = get(strides, f"{rank - 1}Q") if rank > 1 else ()
-        extents = get(sizes, f"{rank}Q"), between, get(box, f"{rank}I"), get(steps, f"{rank}I")
-        tensor = TiledTensor(address, list(ELEMENT_SIZES)[element], *extents, SWIZZLES[swizzle], bool(fill))
+        tensor = tiled_tensor(element, rank, address, sizes, strides, box, steps, interleave, swizzle, promotion, fill)
         put(out, "128s", runtime.backend.tensor_map(tensor))
     except TensorMapError as error:
         put(out, "128s", REFUSED_MAP + struct.pack("Q", len(runtime.refused_maps)))

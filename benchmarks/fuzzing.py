@@ -52,8 +52,9 @@ def report(device: BackendName, rows: int, cols: int, examples: int, **choices: 
         for name, seconds in (("plain Hypothesis test", theirs), ("ours, one worker", ours))
     ]
     print_table(["test"], ["examples a second", "speed-up over the plain test"], cells)
-    fewer = ", ".join(f"`{kind}` ({ran[kind]})" for kind in Kind if ran[kind] < examples)
-    print(f"\nEach of the {len(Kind)} checks ran on every example{f', except {fewer}' if fewer else ''}.")
+    kinds = [kind for kind in Kind if kind != Kind.GRAPH]  # which only a C++ launcher can ask for
+    fewer = ", ".join(f"`{kind}` ({ran[kind]})" for kind in kinds if ran[kind] < examples)
+    print(f"\nEach of the {len(kinds)} checks ran on every example{f', except {fewer}' if fewer else ''}.")
 
 
 def _case(folder: Path, params: Mapping[str, object]) -> Case:

@@ -9,8 +9,9 @@ import pytest
 import torch
 
 from kerncheck.emulator.isa.builder import DEFINITIONS
+from kerncheck.emulator.program.lowering import OWN_OPCODES
 from kerncheck.errors import UnsupportedError
-from tests.emulator.conformance import bundled, matrix_forms, record
+from tests.emulator.conformance import bundled, matrix_forms, record, warpgroup_forms
 from tests.emulator.conformance.agreement import disagreements
 from tests.emulator.conformance.emulated import emulated
 from tests.emulator.conformance.forms import Form, all_forms
@@ -78,8 +79,13 @@ def test_a_changed_answer_is_noticed(tmp_path, text, allowed, too_far):
 
 
 def test_every_opcode_that_gives_a_result_has_a_form():
-    words = set(re.findall(r"\w+", " ".join([*FORMS, *matrix_forms.FORMS])))
-    assert set(DEFINITIONS) - words == {"exit", "trap", "brkpt", "argument", "fetch", "host", "poison"}
+    words = set(
+        re.findall(
+            r"\w+", " ".join([*FORMS, *matrix_forms.FORMS, warpgroup_forms.kernel_text(warpgroup_forms.SUMS[0])])
+        )
+    )
+    need_a_cluster = {"mapa", "getctarank"}  # `test_clusters.py` has these
+    assert set(DEFINITIONS) - words - set(OWN_OPCODES) == {"exit", "trap", "brkpt", *need_a_cluster}
 
 
 @pytest.mark.gpu

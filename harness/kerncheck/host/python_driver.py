@@ -14,7 +14,6 @@ from kerncheck.launch import TensorMapError
 _INT, _POINTER = ctypes.c_int, ctypes.c_uint64
 
 
-@ctypes.CFUNCTYPE(_INT, _POINTER, _INT, _INT, *[_POINTER] * 5, *[_INT] * 4)
 def _encode_tiled(out: int, *arguments: int) -> int:
     backend = Backend.watching
     assert backend and backend.trial
@@ -29,6 +28,9 @@ def _encode_tiled(out: int, *arguments: int) -> int:
     return Status.InvalidValue
 
 
+_ENCODE_TILED = ctypes.CFUNCTYPE(_INT, _POINTER, _INT, _INT, *[_POINTER] * 5, *[_INT] * 4)(_encode_tiled)
+
+
 class Library(ctypes.CDLL):
     """Any other library is loaded as usual."""
 
@@ -41,4 +43,4 @@ class Library(ctypes.CDLL):
             return super().__getitem__(name)
         if name != "cuTensorMapEncodeTiled":
             raise lacking(name)
-        return ctypes.cast(_encode_tiled, self._FuncPtr)
+        return ctypes.cast(_ENCODE_TILED, self._FuncPtr)

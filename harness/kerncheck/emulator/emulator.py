@@ -24,7 +24,7 @@ from kerncheck.emulator.ptx.syntax import FloatLiteral, PtxVariable
 from kerncheck.emulator.runtime.scheduler import PATIENCE
 from kerncheck.emulator.runtime.state import TENSOR_ELEMENTS, Control, Path, Status, TensorMap, Warp
 from kerncheck.errors import UnsupportedError
-from kerncheck.launch import Footprint, Launch, Observation, Region, TiledTensor
+from kerncheck.launch import SWIZZLES, Footprint, Launch, Observation, Region, TiledTensor
 
 SLICE = 1 << 22  # steps between two checks by the watchdog
 BUDGET = 1 << 30  # steps that may pass with no block finishing
@@ -118,7 +118,7 @@ def tensor_map(tensor: TiledTensor) -> bytes:
         (encoded.element_stride, tensor.steps),
         (encoded.rank, [len(tensor.sizes) - 1]),
         (encoded.elemtype, [TENSOR_ELEMENTS.index(tensor.element)]),
-        (encoded.swizzle_mode, [(0, 32, 64, 128).index(tensor.swizzle)]),
+        (encoded.swizzle_mode, [SWIZZLES.index(tensor.swizzle)]),
         (encoded.fill_mode, [tensor.fills_nan]),
     ):
         for index, value in enumerate(values):

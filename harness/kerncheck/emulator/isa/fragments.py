@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from kerncheck.emulator.isa.builder import Builder
-from kerncheck.emulator.isa.lanes import Lanes, joined
+from kerncheck.emulator.isa.lanes import Lanes, concatenated, joined
 from kerncheck.emulator.isa.memory import vector_slots
 
 ELEMENT_BITS = {
@@ -23,13 +23,6 @@ class Shape(NamedTuple):
 
     def __str__(self) -> str:
         return f"m{self.m}n{self.n}k{self.k}"
-
-
-def concatenated(parts: Sequence[Lanes]) -> Lanes:
-    """Puts a power of two of equally long vectors end to end."""
-    while len(parts) > 1:
-        parts = [x.pick(range(2 * x.count), y) for x, y in zip(parts[::2], parts[1::2], strict=True)]
-    return parts[0]
 
 
 def reordered(values: Lanes, held: Sequence[object], wanted: Sequence[object]) -> Lanes:

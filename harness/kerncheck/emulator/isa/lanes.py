@@ -182,6 +182,13 @@ class Lanes:
         return [(self.bits >> index * width).to(unsigned(width)) for index in range(parts)]
 
 
+def concatenated(parts: Sequence[Lanes]) -> Lanes:
+    """Puts a power of two of equally long vectors end to end."""
+    while len(parts) > 1:
+        parts = [x.pick(range(2 * x.count), y) for x, y in zip(parts[::2], parts[1::2], strict=True)]
+    return parts[0]
+
+
 def joined(pieces: Sequence[Lanes]) -> Lanes:
     """The reverse of `Lanes.split`."""
     width = pieces[0].type.bits

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from kerncheck.emulator.isa.builder import STEP, WARP, Builder, UnknownForm, defines
-from kerncheck.emulator.isa.fragments import ELEMENT_BITS, Fragment, Shape, concatenated
-from kerncheck.emulator.isa.lanes import S64, U8, U16, U32, U64, Lanes, unsigned
+from kerncheck.emulator.isa.fragments import ELEMENT_BITS, Fragment, Shape
+from kerncheck.emulator.isa.lanes import S64, U8, U16, U32, U64, Lanes, concatenated, unsigned
 from kerncheck.emulator.isa.memory import set_access, vector_slots
 from kerncheck.emulator.isa.rounding import ROUNDINGS
 from kerncheck.emulator.isa.tensor_cores import ARCHITECTURES, FLOAT8, Product, multiply

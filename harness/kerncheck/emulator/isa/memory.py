@@ -16,7 +16,7 @@ from kerncheck.emulator.isa.builder import (
     defines,
     type_of,
 )
-from kerncheck.emulator.isa.lanes import U64, Lanes, Type, unsigned
+from kerncheck.emulator.isa.lanes import U64, Lanes, Type, concatenated, unsigned
 from kerncheck.emulator.isa.moves import SPACES, generic
 from kerncheck.emulator.runtime import access, bulk, copies, order, proxies
 from kerncheck.emulator.runtime.state import (
@@ -92,11 +92,9 @@ def vector_slots(b: Builder, which: int, count: int) -> tuple[Slot, ...]:
 
 def put_data(b: Builder, values: Sequence[Lanes], field: str = "data") -> None:
     """Lays the values out lane by lane, as they lie in memory."""
-    parts = [value.bits for value in values]
-    while len(parts) > 1:
-        parts = [x.pick(range(2 * x.count), y) for x, y in zip(parts[::2], parts[1::2], strict=True)]
+    data = concatenated([value.bits for value in values])
     order = [32 * element + lane for lane in range(32) for element in range(len(values))]
-    b.store(b.field(WARP, Warp, field), parts[0].pick(order) if len(values) > 1 else parts[0])
+    b.store(b.field(WARP, Warp, field), data.pick(order) if len(values) > 1 else data)
 
 
 def get_data(b: Builder, kind: Type, count: int) -> list[Lanes]:

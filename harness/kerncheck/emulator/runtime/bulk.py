@@ -23,9 +23,10 @@ from kerncheck.emulator.runtime.state import (
     Warp,
 )
 from kerncheck.emulator.runtime.support import misuse
+from kerncheck.launch import ELEMENT_SIZES
 
 # The size of each of `TENSOR_ELEMENTS`, four bits apiece.
-_SIZES = sum(int(name.removesuffix(".ftz").lstrip("busft")) // 8 << 4 * at for at, name in enumerate(TENSOR_ELEMENTS))
+_SIZES = sum(ELEMENT_SIZES[name] << 4 * at for at, name in enumerate(TENSOR_ELEMENTS))
 _ELEMENTS, _FIRST_FLOAT, _FIRST_TF32 = len(TENSOR_ELEMENTS), TENSOR_ELEMENTS.index("f16"), TENSOR_ELEMENTS.index("tf32")
 _NAN_FILL = 0x7FF7  # in every two bytes
 _BOX_ALIGNMENT, _MAP_ALIGNMENT, _MAP_SIZE = 128, 64, 128

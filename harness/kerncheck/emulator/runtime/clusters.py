@@ -5,9 +5,8 @@ from kerncheck.emulator.native.translate import rare
 from kerncheck.emulator.runtime.order import (
     block_of,
     fence,
+    is_ordered,
     join,
-    ordered_by_barriers,
-    ordered_by_fences,
     record_of,
     thread_of,
     tick,
@@ -99,10 +98,10 @@ def visit(warp: Warp, step: Step, lane: int, peer: Block) -> None:
 
 
 def _precedes_exit(block: Block, record: int) -> bool:
-    for index in range(block.machine.warp_count):
-        if ordered_by_barriers(warp_of(block, index), 0, record) or ordered_by_fences(warp_of(block, index), record):
-            return True
-    return False
+    index = 0
+    while index < block.machine.warp_count and not is_ordered(warp_of(block, index), 0, record):
+        index += 1
+    return index < block.machine.warp_count
 
 
 def leave(warp: Warp) -> None:

@@ -299,6 +299,10 @@ def ordered_by_fences(warp: Warp, record: int) -> bool:
     return False
 
 
+def is_ordered(warp: Warp, lane: int, record: int) -> bool:
+    return ordered_by_barriers(warp, lane, record) or ordered_by_fences(warp, record)
+
+
 def learn(warp: Warp, step: Step, fact: int) -> None:
     """Lets an atomic or volatile read see what was released through the cell that `find` stored."""
     machine = warp.machine

@@ -6,7 +6,7 @@ asynchronous proxy, which sees an ordinary store only if a `fence.proxy.async` i
 
 from kerncheck.emulator.native.memory import Array, each, sizeof, view
 from kerncheck.emulator.native.translate import rare
-from kerncheck.emulator.runtime.order import block_at, ordered_by_barriers, ordered_by_fences, thread_of, tick
+from kerncheck.emulator.runtime.order import block_at, is_ordered, thread_of, tick
 from kerncheck.emulator.runtime.races import report
 from kerncheck.emulator.runtime.state import (
     MAX_STEPS,
@@ -51,10 +51,6 @@ def fence(warp: Warp, lanes: int, spaces: int) -> None:
     machine.proxy_fence_count = machine.latest_proxy_fences[warp.block.serial] = index
 
 
-def _is_ordered(warp: Warp, lane: int, record: int) -> bool:
-    return ordered_by_barriers(warp, lane, record) or ordered_by_fences(warp, record)
-
-
 def _is_fenced_in(block: int, warp: Warp, lane: int, store: int, space: int) -> bool:
     """Whether a thread of that block made a proxy fence after the store, and before what this lane does now."""
     machine = warp.machine
@@ -72,7 +68,7 @@ def _is_fenced_in(block: int, warp: Warp, lane: int, store: int, space: int) -> 
         if block == warp.block.serial and entry.warp == warp.index and after_store >> lane & 1:
             return True
         for fencer in each(after_store):
-            if _is_ordered(warp, lane, entry.time << TIME_SHIFT | entry.warp * 32 + fencer << THREAD_SHIFT):
+            if is_ordered(warp, lane, entry.time << TIME_SHIFT | entry.warp * 32 + fencer << THREAD_SHIFT):
                 return True
         index = entry.earlier
     return False
@@ -88,7 +84,7 @@ def _check_store(warp: Warp, step: Step, lane: int, store: int) -> None:
         other = machine.steps[store & MAX_STEPS - 1]
         if store >> TIME_SHIFT >= OPERATIONS or other.access == Access.ASYNC_WRITE or other.phased:
             return
-        if not _is_ordered(warp, lane, store):  # that is reported as an ordinary race
+        if not is_ordered(warp, lane, store):  # that is reported as an ordinary race
             return
         if _is_fenced_in(warp.block.serial, warp, lane, store, space):
             return

@@ -3,6 +3,7 @@
 python tests/emulator/record_answers.py [FOLDER]
 """
 
+import json
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -24,8 +25,9 @@ def main(folder):
     folder.mkdir(parents=True, exist_ok=True)
     record.save(folder / "answers.xz", device, answers)
     matrix_forms.save(folder / "matrices.json", device, record.matrices_on_gpu())
+    (folder / "hopper.json").write_text(json.dumps({"device": device, **record.hopper_on_gpu()}, indent=0) + "\n")
     bundled.save(folder / "bundled.json", device)
-    print(f"Recorded {len(answers):,} forms, the matrix forms and the bundled kernels on {device}, in {folder}")
+    print(f"Recorded {len(answers):,} forms, the matrix forms, the copies and the bundled kernels on {device}, in {folder}")
 
 
 if __name__ == "__main__":

@@ -153,7 +153,7 @@ def test_other_forms_are_refused_by_name(line):
         prepare(kernel_of(HEADER + kernel_text("k", MatrixForm(f"{line};"))))
 
 
-@pytest.mark.parametrize(("sample", "kinds"), [("tile", {"race"}), ("gemm_a", {"race"}), ("gemm_b", set())])
+@pytest.mark.parametrize(("sample", "kinds"), [("tile", {"race"}), ("gemm_a", {"race"})])
 def test_a_whole_case_gets_its_verdict(project, sample, kinds):
     case = Path(__file__).parent / "samples" / f"{sample}.yaml"
     done = project.command("run", case, "--backend", "cpu", "--examples", 6, "--jobs", 1)

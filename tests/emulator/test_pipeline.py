@@ -4,7 +4,6 @@ import re
 
 import numpy as np
 import pytest
-import torch
 
 from kerncheck.emulator.emulator import EmulatorSettings
 from kerncheck.kinds import Kind
@@ -70,9 +69,3 @@ def test_the_usual_pipeline_is_right_and_has_no_finding(multiply, schedule):
 def test_each_mistake_is_found(multiply, fault, kind, words, schedule):
     seen, _ = multiply(fault, schedule)
     assert any(each.kind == kind and all(word in each.message for word in words) for each in seen), seen
-
-
-def test_the_whole_case_passes(project, backend):
-    if backend == "cuda" and torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("the kernel is for sm_90")
-    project.command("run", SAMPLES / "pipeline.yaml", "--backend", backend, "--examples", 4).passes("accuracy", "race")

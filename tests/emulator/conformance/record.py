@@ -1,9 +1,11 @@
 """Records a GPU's answers to the forms, and reads them back. `tests/emulator/record_answers.py` is the command."""
 
+import hashlib
 import json
 import lzma
 import re
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,9 +14,11 @@ import numpy as np
 
 from kerncheck.compile import assembler
 from kerncheck.compile.toolkit import find_ptxas
-from tests.emulator.conformance import matrix_forms
+from tests.conftest import environment
+from tests.emulator.conformance import copy_forms, matrix_forms, warpgroup_forms
 from tests.emulator.conformance.forms import BLOCK, GRID, HEADER, all_forms, kernel_text
 from tests.emulator.conformance.inputs import THREADS, operands
+from tests.emulator.conftest import SAMPLES
 
 BATCH = 100
 
@@ -81,3 +85,23 @@ def matrices_on_gpu():
     kernels = "".join(matrix_forms.kernel_text(name, forms[text]) for text, name in names.items())
     cubin = assembler.assemble(matrix_forms.HEADER + kernels, "sm_90").binary
     return {text: matrix_forms.on_gpu(forms[text], cubin, name) for text, name in names.items()}
+
+
+def digest(answer):
+    return hashlib.sha256(answer.tobytes()).hexdigest()[:12]
+
+
+def hopper_on_gpu():
+    """A digest of the answer to each form of `wgmma` and of a tensor copy, and those of whole kernels."""
+    kinds = {"wgmma": warpgroup_forms, "copies": copy_forms}
+    forms = {key: {text: digest(kind.on_gpu(form)) for text, form in kind.FORMS.items()} for key, kind in kinds.items()}
+    return forms | {"whole": whole_kernels("cuda")}
+
+
+def whole_kernels(backend):
+    """The digests of the inputs and the result of each example in `whole.yaml`, which must pass."""
+    with tempfile.TemporaryDirectory() as out:
+        command = [sys.executable, "-m", "kerncheck", "run", SAMPLES / "whole.yaml", "--backend", backend, "--out", out]
+        subprocess.run(command, env=environment(), check=True)
+        cases = json.loads(Path(out, "results.json").read_text())["cases"]
+    return {case["name"]: [f"{run['inputs']} {run['outputs']['c']}" for run in case["runs"]] for case in cases}

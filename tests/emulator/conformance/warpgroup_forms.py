@@ -3,11 +3,12 @@
 A block is one warpgroup. It copies `image` to shared memory, and has its registers as `registers[register][thread]`.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 
 import numpy as np
 
+from kerncheck.compile import assembler
 from tests.emulator.conformance.matrix_forms import BITS, FLOAT_REGIMES, FLOATS, WARPS, floats, noise
 
 IMAGE, B_START = 1 << 15, 1 << 14
@@ -25,6 +26,7 @@ class WarpgroupForm:
     signs: tuple[int, int] = (1, 1)
     adds: bool = True
     option: str = ""
+    base: int = 0  # the 128-byte line at which the matrices, and so their swizzle's pattern, start
 
     @property
     def k(self):
@@ -56,7 +58,12 @@ LAYOUTS = [
     *(WarpgroupForm("f32", a, a, 8, 128, a_in_registers=True) for a in ("f16", "tf32", "e4m3")),
     *(WarpgroupForm("f32", "f16", "f16", signs=signs) for signs in ((-1, 1), (1, -1))),
     WarpgroupForm("f32", "f16", "f16", adds=False),
+    WarpgroupForm("f32", "bf16", "bf16", 40, 128, "ab"),
+    *(WarpgroupForm("f32", "f16", "f16", swizzle=swizzle, base=base) for swizzle, base in ((128, 3), (64, 2), (32, 1))),
 ]
+WIDTHS = [WarpgroupForm("f32", "f16", "f16", n) for n in range(24, 257, 8)]
+FROM_REGISTERS = [replace(form, a_in_registers=True) for form in SUMS]
+FORMS = {" ".join(map(str, vars(form).values())): form for form in (*SUMS, *LAYOUTS, *WIDTHS, *FROM_REGISTERS)}
 
 
 def matrices(form):
@@ -64,11 +71,8 @@ def matrices(form):
 
     def bits(regime, role, name, rows, columns):
         if regime in FLOAT_REGIMES:  # each row has a scale of its own, as each warp has in `matrix_forms`
-            return (
-                floats(name, role, regime, form.d, role, (WARPS, 8, columns))
-                .transpose(1, 0, 2)
-                .reshape(-1, columns)[:rows]
-            )
+            drawn = floats(name, role, regime, form.d, role, (WARPS, 8 if rows <= 128 else 16, columns))
+            return drawn.transpose(1, 0, 2).reshape(-1, columns)[:rows]
         words = noise(role, rows, columns)
         return np.uint64(2**31 - 2**17) + words % np.uint64(2**18) if (regime, role) == ("saturating", "c") else words
 
@@ -98,7 +102,7 @@ def _place(form, role, image, start, matrix):
     else:
         at = rows % 8 * size + rows // 8 * stride + k % 8 * 16 + k // 8 * leading
     at ^= (at >> 7 & span // 16 - 1) << 4
-    image.view(matrix.dtype)[:, (start + at) // size] = matrix
+    image.view(matrix.dtype)[:, (start + 128 * form.base + at) // size] = matrix
 
 
 def _fragments(matrix, run):
@@ -123,7 +127,8 @@ def operands(form):
 
 def _descriptor(form):
     leading, stride = _offsets(form)
-    return leading >> 4 << 16 | stride >> 4 << 32 | (0, 128, 64, 32).index(form.swizzle) << 62
+    mode = (0, 128, 64, 32).index(form.swizzle)
+    return 8 * form.base | leading >> 4 << 16 | stride >> 4 << 32 | form.base << 49 | mode << 62
 
 
 def kernel_text(form):
@@ -156,9 +161,10 @@ ret; }}
 """
 
 
-def on_gpu(form, cubin):
+def on_gpu(form):
     import cupy
 
+    cubin = assembler.assemble(kernel_text(form), "sm_90a").binary
     image, registers = map(cupy.asarray, operands(form))
     cupy.RawModule(path=str(cubin)).get_function("k")((len(image),), (128,), (image, registers))
     return from_fragments(form, registers.get())

@@ -27,7 +27,7 @@ def main(folder):
     matrix_forms.save(folder / "matrices.json", device, record.matrices_on_gpu())
     (folder / "hopper.json").write_text(json.dumps({"device": device, **record.hopper_on_gpu()}, indent=0) + "\n")
     bundled.save(folder / "bundled.json", device)
-    print(f"Recorded {len(answers):,} forms, the matrix forms, the copies and the bundled kernels on {device}, in {folder}")
+    print(f"Recorded {len(answers):,} forms, the matrix forms, copies and kernels on {device}, in {folder}")
 
 
 if __name__ == "__main__":

@@ -212,22 +212,3 @@ def test_a_prebuilt_library_of_ops_excuses_only_a_target_that_calls_such_an_op(p
     )
     run = project.check(case("ops.py:op", more="draw: false\nexamples: [{rows: 2, cols: 3}]"))
     assert run.case["status"] == status, run.text
-
-
-@pytest.mark.gpu
-def test_a_graph_capture_is_a_skip(project):
-    project.write(
-        "ops.py",
-        """
-        import torch
-
-        def op(x):
-            graph = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(graph):
-                y = 2 * x
-            graph.replay()
-            return y.clone()
-        """,
-    )
-    run = project.check(case("ops.py:op"), backend="cuda", examples=1)
-    assert run.case["status"] == "skipped" and "captures a CUDA graph" in run.case["reason"]

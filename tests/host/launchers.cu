@@ -16,6 +16,12 @@ __global__ void scale(const float* x, float* y, int n, float by) {
   if (i < n) y[i] = (by ? by : factor) * x[i];
 }
 
+__global__ void reversed_twice(const float* x, float* y, int n) {
+  __shared__ float tile[128];
+  if (threadIdx.x < n) tile[n - 1 - threadIdx.x] = x[n - 1 - threadIdx.x];
+  if (threadIdx.x < n) y[threadIdx.x] = 2 * tile[threadIdx.x];
+}
+
 __global__ void mapped(const __grid_constant__ CUtensorMap map) {}
 
 void times(float by, const float* x, float* y, int n, cudaStream_t s) { scale<<<(n + 63) / 64, 64, 0, s>>>(x, y, n, by); }
@@ -51,7 +57,7 @@ enum Way {
   default_stream, keeps_the_stream, forked, fork_missing, join_missing, halves, halves_overlap, pipeline_unordered, host_waits,
   memset_on_default, freed_on_another_stream, pinned, pinned_read_early, pinned_overwritten, managed, own_graph,
   own_graph_unjoined, mallocs, stack_copied, skips_the_capture, caches_a_value, reads_device_memory,
-  staged, staged_unawaited, symbol_once, symbol_each_call, cleared_aside, copy_overlaps, heap_copied, pooled,
+  staged, staged_unawaited, symbol_once, symbol_each_call, cleared_aside, copy_overlaps, heap_copied, pooled, barrier_missing,
 };
 
 cudaError_t twice(Way way, const float* x, float* y, int n, cudaStream_t s) {
@@ -62,6 +68,7 @@ cudaError_t twice(Way way, const float* x, float* y, int n, cudaStream_t s) {
   switch (way) {
     case plain: times(2, x, y, n, s); break;
     case launches_nothing: break;
+    case barrier_missing: reversed_twice<<<1, 128, 0, s>>>(x, y, n); break;
     case scratch: case scratch_too_small: case scratch_unwritten: case scratch_freed_early: case freed_twice:
       cudaMallocAsync(&t, way == scratch_too_small ? bytes - 4 : bytes, s);
       if (way != scratch_unwritten) times(4, x, t, n, s);

@@ -66,6 +66,7 @@ WRONG = {
     "symbol_each_call": ("race", "nothing orders cudaMemcpyToSymbol after the previous call's scale"),
     "copy_overlaps": ("race", "copies between ranges that overlap"),
     "cleared_aside": ("race", "nothing orders scale after the previous call's cudaMemsetAsync"),
+    "barrier_missing": ("race", "shared memory|tile"),
     "own_graph_unjoined": ("launch", "cudaErrorStreamCaptureUnjoined"),
 }
 IN_A_GRAPH = {
@@ -142,11 +143,41 @@ def test_host_code_cannot_read_device_memory(project):
     assert "cannot read or write device memory" in run.finding("crash")["message"]
 
 
+def on_a_gpu(project, ways, more=""):
+    """The kinds that each way gets."""
+    cases = (f"name: {way}{CASE}{more}archs: []\ndraw: false\nexamples: [{{way: {WAYS.index(way)}}}]\n" for way in ways)
+    run = project.check("---\n".join(cases), backend="cuda")
+    assert {case["status"] for case in run.cases} <= {"passed", "failed"}, run.text
+    return {case["name"]: {finding["kind"] for finding in case["findings"]} for case in run.cases}, run
+
+
 @pytest.mark.gpu
-@pytest.mark.parametrize(
-    ("way", "kinds"),
-    [("scratch", set()), ("launches_nothing", {"unwritten"}), ("block_too_large", {"launch"}), ("exits", {"crash"})],
-)
-def test_on_a_gpu(project, way, kinds):
-    run = project.check(CASE + f"archs: []\ndraw: false\nexamples: [{{way: {WAYS.index(way)}}}]", backend="cuda")
-    assert run.kinds == kinds
+def test_right_launchers_pass_on_a_gpu(project):
+    ways = [way for way in RIGHT if way != "properties"]  # which are those of the played GPU
+    kinds, run = on_a_gpu(project, ways)
+    assert kinds == {way: set() for way in ways}, run.text
+    assert {case["checks"]["race"] for case in run.cases if case["name"] in ("plain", "symbols", "cluster")} == {"ran"}
+
+
+@pytest.mark.gpu
+def test_wrong_launchers_are_found_on_a_gpu(project):
+    ways = [
+        *("launches_nothing", "scratch_too_small", "scratch_unwritten", "freed_twice", "block_too_large", "exits"),
+        *(
+            "shared_not_allowed",
+            "default_stream",
+            "keeps_the_stream",
+            "fork_missing",
+            "join_missing",
+            "barrier_missing",
+        ),
+    ]
+    kinds, run = on_a_gpu(project, ways)
+    assert kinds == {way: {WRONG[way][0]} for way in ways}, run.text
+
+
+@pytest.mark.gpu
+def test_a_launcher_is_captured_on_a_gpu(project):
+    ways = [way for way in IN_A_GRAPH if way != "stack_copied"]  # which only sometimes gives wrong values
+    kinds, run = on_a_gpu(project, ways, "graph: true\n")
+    assert kinds == {way: {"graph"} if IN_A_GRAPH[way] else set() for way in ways}, run.text

@@ -12,7 +12,7 @@ from kerncheck.backends.conditions import Conditions
 from kerncheck.backends.supplied import supply
 from kerncheck.compile.arguments import narrowed, pack
 from kerncheck.compile.build import build
-from kerncheck.compile.kernel import Geometry, Source
+from kerncheck.compile.kernel import Geometry, Kernel, Source
 from kerncheck.compile.limits import limits_of
 from kerncheck.errors import ArgumentError, CompileError, KerncheckError, Location
 from kerncheck.kinds import Kind
@@ -44,10 +44,18 @@ class Trial:
     detached: list[str] = field(default_factory=list)  # floating results through which no gradient flows
     unchecked: dict[Kind, str] = field(default_factory=dict)
     checked: set[Kind] = field(default_factory=set)  # what was looked for in kernels that are not among `launches`
-    triton_kernels: set[str] = field(default_factory=set)  # the names of those that the emulator ran
+    triton_kernels: set[str] = field(default_factory=set)  # the names of those that ran
+    triton_launches: list[tuple[Kernel, list[float]]] = field(default_factory=list)  # on a GPU, with their numbers
+    follows_stream: bool = True  # on a GPU: no raw launcher or other framework counts on the default stream
+    has_other_streams: bool = False  # than the caller's; known only while one is late
     turns: list[Turn] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: KerncheckError | None = None
+
+    @property
+    def kernels(self) -> list[Kernel]:
+        """Those of `launches` and of `triton_launches`."""
+        return [*(launch.kernel for launch in self.launches), *(kernel for kernel, _ in self.triton_launches)]
 
     def record(self, error: KernelError | KerncheckError) -> None:
         """Keeps what a launch raises, because the target may swallow it."""

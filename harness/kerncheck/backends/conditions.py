@@ -30,6 +30,13 @@ class Placement(Enum):
     PLAIN = auto()  # wherever the driver puts them, with no poison or guard: for a tool that knows their sizes
 
 
+class Late(Enum):
+    """On a GPU, the streams that are held back while the target is called on a side stream."""
+
+    CALLER = auto()
+    OTHERS = auto()
+
+
 @dataclass(frozen=True)
 class Conditions:
     """`schedule` is None for the kernel as it ships, 0 for its instrumented build with no delays, or else a seed."""
@@ -41,6 +48,7 @@ class Conditions:
     survive_strays: bool = False  # where the back end can, it records a stray access and lets the kernel run on
     probes: bool = False  # where kernels are emulated, finds the lines at which infinities and NaNs begin
     repadded: tuple[str, int] | None = None  # one of the harness's buffers, and another byte for its padding alone
+    late: Late | None = None
 
     def padding_of(self, buffer: str) -> int:
         return self.repadded[1] if self.repadded and self.repadded[0] == buffer else self.poison.padding

@@ -5,7 +5,18 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from kerncheck.case.model import Case
-from kerncheck.checks import accuracy, bitwise, clobbered, graph, origins, refill, signature, stability, unreferenced
+from kerncheck.checks import (
+    accuracy,
+    bitwise,
+    clobbered,
+    graph,
+    origins,
+    refill,
+    signature,
+    stability,
+    streams,
+    unreferenced,
+)
 from kerncheck.checks.examination import Examination, StoppedError, Subject
 from kerncheck.checks.huge import judging, repeats
 from kerncheck.checks.prebuilt import refuse_if_nothing_could_launch
@@ -60,6 +71,7 @@ CHECKS = (
     Check(bitwise.check_twin, (Kind.BITWISE,), applies=lambda case: case.same_bits_as, huge=bitwise.check_twin),
     Check(bitwise.check_batch, (Kind.BITWISE,), applies=lambda case: case.batch, huge=_NO_OTHER_ROWS),
     Check(refill.check_second_call, (Kind.CLOBBERED, Kind.NONDETERMINISTIC), Needs.NO_RACE, huge=None),
+    Check(streams.check_streams, (), huge=None),
     Check(graph.check_graph, (Kind.GRAPH,), applies=lambda case: case.graph),
     Check(stability.search_for_race, (Kind.RACE,), Needs.NO_RACE, huge=_NO_DELAYS),
     Check(stability.try_guard_pages, (Kind.OUT_OF_BOUNDS,), Needs.RESULTS, huge=None),

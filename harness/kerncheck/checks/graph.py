@@ -20,8 +20,6 @@ _CAUSES = (
 def check_graph(exam: Examination, results: Results) -> None:
     target = exam.subject.target
     assert isinstance(target, HostCall)
-    if exam.subject.backend.device.type != "cpu":
-        return exam.skip([Kind.GRAPH], "a launcher is captured only with --backend cpu")
     if any(map(exam.has_new, Kind)) or exam.explained:
         return exam.skip([Kind.GRAPH], "the results of a plain call are wrong already")
     other = with_other_values(exam)

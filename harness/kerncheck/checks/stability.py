@@ -61,7 +61,7 @@ def check_stability(exam: Examination, results: Results) -> None:
 def search_for_race(exam: Examination, results: Results) -> None:
     """On a GPU a race can give the same wrong values in a few runs, so wrong values call for many more."""
     is_suspect = exam.is_listed or any(map(exam.has, _SYMPTOMS))
-    if exam.stability and is_suspect and exam.first.trial.launches and not exam.subject.backend.sees_races:
+    if exam.stability and is_suspect and exam.first.trial.kernels and not exam.subject.backend.sees_races:
         exam.stability.search_timing(set(results))
 
 
@@ -219,25 +219,26 @@ class _Timing:
         exam.report(Kind.NONDETERMINISTIC, message, name, where)
 
     def _is_race(self, beyond_atomics: bool, only_when_delayed: bool) -> bool:
-        subject, launches = self._exam.subject, self._trial.launches
-        if subject.backend.sees_races or not launches or self._passes_other_scalars:
+        subject, kernels = self._exam.subject, self._trial.kernels
+        if subject.backend.sees_races or not kernels or self._passes_other_scalars:
             return False
         if beyond_atomics:
             return True
-        if any(depends_on_order(launch.kernel) for launch in launches):
+        if any(map(depends_on_order, kernels)):
             return False
         # Last bits are the kernels' doing unless Python code around them, with torch's atomics, could have moved them.
         return only_when_delayed or isinstance(subject.case.target, CudaTarget)
 
 
-def _scalars(trial: Trial) -> list[bytes]:
+def _scalars(trial: Trial) -> list[object]:
     """Where these change from call to call, as a dropout offset does, the kernels are not to blame."""
-    return [
+    packed = [
         argument
         for launch in trial.launches
         for parameter, argument in zip(launch.kernel.parameters, launch.arguments, strict=True)
         if parameter.kind == "scalar"
     ]
+    return [*packed, *(repr(numbers) for _, numbers in trial.triton_launches)]
 
 
 class Stability:
@@ -295,7 +296,7 @@ class Stability:
         variations = [Conditions(LARGE, Placement.END), Conditions(ZERO, Placement.START, schedule)]
         if self._exam.subject.backend.sees_races:
             variations[0] = replace(variations[0], schedule=schedule + 1)
-        elif self._trial.launches:
+        elif self._trial.kernels:
             variations.append(Conditions(LARGE, schedule=schedule + 1))
         return variations if self.guard_pages else [replace(each, placement=Placement.PADDED) for each in variations]
 
@@ -337,7 +338,7 @@ class Stability:
             if tensor is None:
                 continue
             if exam.stimulus.case.is_deterministic(name) or self._likeness.has_bound(name, tensor):
-                exam.ran |= {Kind.NONDETERMINISTIC, Kind.RACE} if self._trial.launches else {Kind.NONDETERMINISTIC}
+                exam.ran |= {Kind.NONDETERMINISTIC, Kind.RACE} if self._trial.kernels else {Kind.NONDETERMINISTIC}
             else:
                 reason = f"{name} is not deterministic and has no reference to bound that"
                 exam.skip((Kind.NONDETERMINISTIC, Kind.RACE), reason)

@@ -54,7 +54,7 @@ class Verdict:
     input_digest: str = ""
     output_digests: Mapping[str, str] = field(default_factory=dict)
     launches: tuple[LaunchRecord, ...] = ()
-    triton_kernels: frozenset[str] = frozenset()  # the names of those that the emulator ran
+    triton_kernels: frozenset[str] = frozenset()  # the names of those that ran
     defines_triton: bool = False  # on the CPU: the case's code has defined a Triton kernel
     turns: tuple[Turn, ...] = ()
     fatal: bool = False  # the worker cannot be used again

@@ -22,10 +22,10 @@ from kerncheck.execution.arguments import Evaluator
 from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.naming import MalformedError, Results
 from kerncheck.execution.stimulus import Stimulus
-from kerncheck.host.gpu import OnGpu
 from kerncheck.host.library import Returned, StreamHandle, Supplied
 
 if TYPE_CHECKING:
+    from kerncheck.host.gpu import OnGpu
     from kerncheck.host.stand_in import StandIn
 
 Inputs = Mapping[str, torch.Tensor | None]
@@ -81,8 +81,7 @@ class HostCall:
     def replay(self, others: Inputs, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
         """Warms up, captures a call and replays it. Gives the results of a second replay, on the `others` values."""
         call = self._prepare(stimulus, inputs, buffers, backend, on_side_stream=True)
-        assert not isinstance(call.caller, OnGpu)
-        if call.stream == _DEFAULT_STREAM:
+        if not call.trial.follows_stream:
             raise CaseError(
                 "only a launcher that takes `stream`, or torch's tensors, can be captured",
                 stimulus.case.locate("graph"),
@@ -109,7 +108,8 @@ class HostCall:
         assert backend.trial is not None
         objects, index = self._build(stimulus, backend.arch)
         caller, stream, named = self._caller(objects, backend), _DEFAULT_STREAM, self._spec.names
-        if on_side_stream and (objects.uses_torch or STREAM in named) and not isinstance(caller, OnGpu):
+        backend.trial.follows_stream = objects.uses_torch or STREAM in named
+        if on_side_stream and backend.trial.follows_stream:
             stream = caller.side_stream
         returns = tuple(name for name in stimulus.case.outputs if name not in named and objects.uses_torch)
         tensors = {**inputs, **buffers.declared(stimulus, leaving_out=returns)}
@@ -122,10 +122,14 @@ class HostCall:
         return _Prepared(caller, index, supplied, stream, backend.trial, tensors, returns)
 
     def _caller(self, objects: Objects, backend: Backend) -> "StandIn | OnGpu":
-        from kerncheck.host.stand_in import StandIn  # only a `call` needs it
+        if (objects, backend) not in self._callers and backend.device.type == "cuda":
+            from kerncheck.host.gpu import OnGpu  # which imports CuPy
 
-        if (objects, backend) not in self._callers:
-            self._callers[objects, backend] = (OnGpu if backend.device.type == "cuda" else StandIn)(objects, backend)
+            self._callers[objects, backend] = OnGpu(objects, backend)
+        elif (objects, backend) not in self._callers:
+            from kerncheck.host.stand_in import StandIn  # only a `call` needs it
+
+            self._callers[objects, backend] = StandIn(objects, backend)
         return self._callers[objects, backend]
 
     def _build(self, stimulus: Stimulus, arch: str) -> tuple[Objects, int]:

@@ -71,7 +71,9 @@ def _launch(form, address, encode):
     kernel = build(Source(SAMPLES / "bulk_copies.cu"), "k", "sm_90a")
     encoded, column = encode(form.tensor(address + SHARED)), form.start[0] // ELEMENT_SIZES[form.element]
     which, size = sample("bulk_copies.cu")[1][form.case], form.row * -(-form.rows // form.step)
-    return Launch(kernel, _ONE_WARP, pack(kernel, [encoded, encoded, Pointer(address), which, column, form.start[1], size]))
+    return Launch(
+        kernel, _ONE_WARP, pack(kernel, [encoded, encoded, Pointer(address), which, column, form.start[1], size])
+    )
 
 
 def emulated(form):

@@ -6,6 +6,7 @@ never calls Python, since tensors die while an exception unwinds, and a callback
 
 import ctypes
 import threading
+import weakref
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -16,8 +17,9 @@ import torch
 from cuda.bindings import driver as cu
 
 from kerncheck.backends.base import Trial, stray_write
-from kerncheck.backends.conditions import Placement
-from kerncheck.backends.cuda.driver import DriverError, ok, wait_for_device
+from kerncheck.backends.conditions import Conditions, Placement
+from kerncheck.backends.cuda.driver import DriverError, beside_captures, is_capturing, new_stream, ok, wait_for_device
+from kerncheck.backends.cuda.streams import SideStream
 from kerncheck.backends.cuda.support import Support
 
 _GUARD = 256 << 20  # only addresses, so it can be wider than any row
@@ -79,6 +81,7 @@ done:
 
 _CANARY = 16 << 10
 _ALIGNMENT = 16  # what a vector access needs
+_RUNTIME_ALIGNMENT = 256  # what cudaMalloc promises
 _MOST_QUARANTINED = 1 << 30
 _POOL_KEEPS = 2 << 30
 
@@ -186,6 +189,7 @@ class _Block:
     address: int
     size: int
     name: str = "a buffer that the target allocated"
+    graph: Callable[[], object] = lambda: None  # gives the CUDA graph that uses it, for as long as that lives
 
     def canaries(self) -> list[tuple[int, int]]:
         """The spans after and before it, as (address, size)."""
@@ -196,8 +200,15 @@ class _Block:
 class Allocator:
     """torch does not survive a null pointer from its allocator, so `give_up` must end the process."""
 
-    def __init__(self, device: int, context: int, support: Support, give_up: Callable[[str], NoReturn]) -> None:
-        self._context, self._support, self._give_up = context, support, give_up
+    def __init__(
+        self, device: int, context: int, support: Support, side: SideStream, give_up: Callable[[str], NoReturn]
+    ) -> None:
+        self._context, self._support, self._side, self._give_up = context, support, side, give_up
+        self._own_stream = new_stream()  # for poison that must not queue behind the target's work
+        self._began = ok(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
+        self._graph: Callable[[], object] | None = None  # the one that torch is capturing
+        self._in_graphs: list[_Block] = []  # freed, but a replay may use them
+        self._given: set[int] = set()  # to launchers
         self._slabs = SlabPool(device)
         self._lock = threading.RLock()
         self._trial: Trial | None = None
@@ -214,6 +225,11 @@ class Allocator:
     def begin(self, trial: Trial) -> None:
         with self._lock:
             self._collect()
+            freed, self._in_graphs = self._in_graphs, []
+            for block in freed:
+                self._release(block)
+            cu.cuEventRecord(self._began, 0)  # the checks may still be reading a slab that is idle by now
+            cu.cuStreamWaitEvent(self._own_stream, self._began, 0)
             self._trial, self._native.watched.value = trial, True
 
     def end(self) -> None:
@@ -223,6 +239,33 @@ class Allocator:
                 self._settle()
             finally:
                 self._trial, self._unscanned, self._native.watched.value = None, [], False
+
+    def allocate_for(self, graph: object) -> None:
+        """Until it is called with None, what is allocated stays mapped for as long as that graph lives."""
+        self._graph = None if graph is None else weakref.ref(graph)
+        self._native.watched.value = graph is not None or self._trial is not None
+
+    def take(self, name: str, size: int) -> int:
+        """In place of `cudaMalloc`, during a trial. Raises DriverError if the driver had better answer."""
+        with self._lock:
+            if self._conditions.placement is Placement.PLAIN:
+                raise DriverError("a tool needs the driver's own allocations")
+            self._make_room()
+            block = self._guarded(size, self._own_stream, _RUNTIME_ALIGNMENT)
+            block.name = name
+            self._given.add(block.address)
+            return block.address
+
+    def has_given(self, address: int) -> bool:
+        return address in self._given
+
+    def give_back(self, address: int, stream: int) -> None:
+        """In place of `cudaFreeAsync`. Later work on that stream finds poison."""
+        with self._lock:
+            self._given.remove(address)
+            block = self._live.pop(address)
+            cu.cuMemsetD8Async(address, self._conditions.poison.scratch, block.size, stream)
+            self._release(block)
 
     def name(self, address: int, name: str) -> None:
         if block := self._live.get(address):
@@ -242,9 +285,16 @@ class Allocator:
 
         So once the target has used a second stream, each poison is waited for.
         """
-        if stream and not self._has_side_streams:
+        if self._graph is not None:
+            return
+        self._side.note(stream)
+        if stream and not (self._has_side_streams or self._conditions.late or is_capturing(stream)):
             self._has_side_streams = True
             cu.cuStreamSynchronize(0)
+
+    @property
+    def _conditions(self) -> Conditions:
+        return self._trial.conditions if self._trial else Conditions()
 
     def _malloc(self, size: int, _device: int, stream: int | None) -> int:
         with self._lock:
@@ -264,39 +314,53 @@ class Allocator:
                 self._give_up(f"the GPU has no room for {size:,} more bytes ({cause}); narrow the case or lower --jobs")
 
     def _allocate(self, size: int, stream: int) -> int:
-        self._collect()
-        if self._trial is None or self._trial.conditions.placement is Placement.PLAIN:
+        if self._graph is not None or (stream and is_capturing(stream)):
+            with beside_captures():
+                block = self._guarded(size, self._own_stream, _ALIGNMENT)
+            block.graph = self._graph or (lambda: True)  # nothing says when a graph of C++ code ends
+            return block.address
+        self._make_room()
+        if self._trial is None or self._conditions.placement is Placement.PLAIN:
             return int(ok(cu.cuMemAllocAsync(size, stream)))
+        self.note_stream(stream)
+        is_awaited = self._has_side_streams or self._conditions.late
+        return self._guarded(size, self._own_stream if is_awaited else 0, _ALIGNMENT).address
+
+    def _make_room(self) -> None:
+        self._collect()
         if sum(slab.size for slab in self._quarantined) > _MOST_QUARANTINED:
             self._settle()
-        slab = self._slabs.take(size + 2 * _CANARY)
-        conditions = self._trial.conditions
-        address = {
-            Placement.PADDED: slab.start + _CANARY,
-            Placement.START: slab.start,
-            Placement.END: (slab.end - size) // _ALIGNMENT * _ALIGNMENT,
-        }[conditions.placement]
-        block = _Block(slab, address, size)
+
+    def _guarded(self, size: int, stream: int, alignment: int) -> _Block:
+        """Poisons it on that stream, and waits unless that is the default one."""
+        slab, conditions = self._slabs.take(size + 2 * _CANARY), self._conditions
+        places = {Placement.START: slab.start, Placement.END: (slab.end - size) // alignment * alignment}
+        block = _Block(slab, places.get(conditions.placement, slab.start + _CANARY), size)
         (end, after), (start, _) = block.canaries()
         ok(cu.cuMemsetD8Async(start, conditions.poison.padding, end + after - start, stream))
         if conditions.poison.scratch != conditions.poison.padding:
-            ok(cu.cuMemsetD8Async(address, conditions.poison.scratch, size, stream))
-        self.note_stream(stream)
-        if self._has_side_streams:
+            ok(cu.cuMemsetD8Async(block.address, conditions.poison.scratch, size, stream))
+        if stream:
             ok(cu.cuStreamSynchronize(stream))
-        self._live[address] = block
-        self._unscanned.append(block)
-        return address
+        self._live[block.address] = block
+        if self._trial is not None:
+            self._unscanned.append(block)
+        return block
 
     def _collect(self) -> None:
         for address in self._native.drain():
-            block = self._live.pop(address, None)
-            if block is None:
-                cu.cuMemFreeAsync(address, 0)
-            elif self._trial is None:
-                self._slabs.give_back(block.slab)
+            if block := self._live.pop(address, None):
+                self._release(block)
             else:
-                self._quarantined.append(block.slab)
+                cu.cuMemFreeAsync(address, 0)
+
+    def _release(self, block: _Block) -> None:
+        if block.graph() is not None:
+            self._in_graphs.append(block)
+        elif self._trial is None:
+            self._slabs.give_back(block.slab)
+        else:
+            self._quarantined.append(block.slab)
 
     def _settle(self) -> None:
         """Waits for the device, reads the canaries, and lets freed slabs be used again."""

@@ -1,9 +1,11 @@
 """Runs kernels on an NVIDIA GPU."""
 
+import importlib
 import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import NoReturn
+from functools import partial, wraps
+from typing import Any, NoReturn
 
 import cupy
 import numpy as np
@@ -14,12 +16,15 @@ from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions, Placement
 from kerncheck.backends.cuda import jitter
 from kerncheck.backends.cuda.allocator import Allocator
-from kerncheck.backends.cuda.driver import encode_tensor_map, ok, wait_for_device
+from kerncheck.backends.cuda.captures import Captures
+from kerncheck.backends.cuda.driver import beside_captures, encode_tensor_map, is_capturing, ok, wait_for_device
 from kerncheck.backends.cuda.program import Program, Variables
+from kerncheck.backends.cuda.streams import SideStream
 from kerncheck.backends.cuda.support import Support
 from kerncheck.compile.build import assemble
 from kerncheck.compile.kernel import Kernel
-from kerncheck.errors import CompileError, UnsupportedError
+from kerncheck.errors import CompileError
+from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Launch, Observation, TiledTensor
 
@@ -48,22 +53,38 @@ class CudaBackend(Backend):
     def instrument(self, give_up: Callable[[str], NoReturn]) -> None:
         ok(cu.cuCtxSetCurrent(self._context))
         self._support = Support(self._handle, self.arch, self.sm_count)
-        self._allocator = Allocator(self._handle, self._context, self._support, give_up)
+        self._side = SideStream(self.device)
+        self.allocator = Allocator(self._handle, self._context, self._support, self._side, give_up)
         torch.cuda.set_device(self.device)
         cupy.cuda.set_allocator(self._allocate_for_cupy)
-        torch.cuda.CUDAGraph.capture_begin = self._refuse_capture  # type: ignore[method-assign]
+        self._captures = Captures(self.allocator)
+        self._notice_other_frameworks()
+        delays = partial(importlib.import_module, "kerncheck.backends.cuda.triton_delays")
+        after_import("triton", lambda _: delays().install(self))
 
-    def _refuse_capture(self, *_: object, **__: object) -> NoReturn:
-        """A graph needs a memory pool of torch's. The capture would fail later, in words that hide the cause."""
-        error = UnsupportedError("the target captures a CUDA graph, which needs the allocator that kerncheck replaces")
-        if self.trial is not None:
-            self.trial.record(error)
-        raise error
+    def make_current(self) -> None:
+        cu.cuCtxSetCurrent(self._context)
+
+    def _notice_other_frameworks(self) -> None:
+        """One that takes a tensor has streams of its own, which are ordered only with the default one."""
+
+        def noticing(export: Callable[..., object]) -> Callable[..., object]:
+            @wraps(export)
+            def notice_and_export(*args: object, **kwargs: object) -> object:
+                if self.trial is not None:
+                    self.trial.follows_stream = False
+                return export(*args, **kwargs)
+
+            return notice_and_export
+
+        tensor: Any = torch.Tensor
+        tensor.__cuda_array_interface__ = property(noticing(tensor.__cuda_array_interface__.fget))
+        tensor.__dlpack__ = noticing(tensor.__dlpack__)
 
     def _allocate_for_cupy(self, size: int) -> cupy.cuda.MemoryPointer:
         """From torch, and so poisoned and guarded. CuPy's own pool would hand out stale memory, rounded up."""
         if stream := cupy.cuda.get_current_stream().ptr:
-            self._allocator.note_stream(stream)
+            self.allocator.note_stream(stream)
         memory = torch.empty(size, dtype=torch.uint8, device=self.device)
         return cupy.cuda.MemoryPointer(cupy.cuda.UnownedMemory(memory.data_ptr(), size, memory, self.device.index), 0)
 
@@ -82,10 +103,10 @@ class CudaBackend(Backend):
     def allocate(self, name: str, size: int, fill: int) -> torch.UntypedStorage:
         assert self.trial is not None
         memory = torch.empty(size, dtype=torch.uint8, device=self.device)
-        self._allocator.name(memory.data_ptr(), name)
+        self.allocator.name(memory.data_ptr(), name)
         if (padding := self.trial.conditions.padding_of(name)) != self.trial.conditions.poison.padding:
-            self._allocator.repad(memory.data_ptr(), padding)
-        if fill != self.trial.conditions.poison.scratch:
+            self.allocator.repad(memory.data_ptr(), padding)
+        if fill != self.trial.conditions.poison.scratch or self.trial.conditions.late:  # the caller's last write
             memory.fill_(fill)
         return memory.untyped_storage()
 
@@ -107,9 +128,8 @@ class CudaBackend(Backend):
             else:
                 self._launch_watched(launch, trial, stream)
         except RuntimeError:
-            if (
-                trial is not None and not self.waits_at_each_launch and (seen := wait_for_device())
-            ):  # an earlier one failed
+            may_be_earlier = trial is not None and not (self.waits_at_each_launch or self._captures.open)
+            if trial is not None and may_be_earlier and (seen := wait_for_device()):
                 raise KernelError(seen.kind, _blame("a kernel", seen, trial).message) from None
             raise
         finally:
@@ -117,24 +137,38 @@ class CudaBackend(Backend):
                 cupy.cuda.driver.ctxSetCurrent(previous)
 
     def _launch_watched(self, launch: Launch, trial: Trial, stream: int) -> None:
-        conditions = trial.conditions
-        self._allocator.note_stream(stream)
-        program = self._program(launch.kernel)
-        if conditions.schedule is not None:
-            jittered = self._jittered_program(launch.kernel)
-            if isinstance(jittered, str):
-                trial.unchecked[Kind.RACE] = jittered
-            else:
-                place = jittered.variable(jitter.SETTINGS)
-                assert place is not None
-                program = jittered
-                schedule = conditions.schedule and conditions.schedule | jitter.depends_on_lanes(launch.kernel)
-                settings = np.frombuffer(jitter.settings(schedule, conditions.poison.shared), np.uint8)
-                ok(cu.cuMemcpyHtoDAsync(place[0], settings.ctypes.data, settings.nbytes, stream))
-        self._raise_device_error("a kernel that torch launched", trial)
-        self._poison_shared(conditions, stream)
-        self._start(program, launch, stream)
+        delayed = self.before_launch(launch.kernel, stream, trial)
+        if launch.kernel not in self._programs:
+            with beside_captures():
+                self._program(launch.kernel)
+        self._start(delayed or self._programs[launch.kernel], launch, stream)
         self._raise_device_error(launch.kernel.name, trial, stream)
+
+    def before_launch(
+        self, kernel: Kernel, stream: int, trial: Trial, *, parts_lanes: bool = True, obstacle: str = ""
+    ) -> Program | None:
+        """Poisons shared memory. Gives the delayed build to launch, if the conditions and no `obstacle` allow it."""
+        conditions = trial.conditions
+        self.make_current()
+        if self._captures.open or (stream and is_capturing(stream)):
+            if conditions.thorough or conditions.schedule is not None:
+                trial.unchecked[Kind.RACE] = "on a GPU the kernels in a CUDA graph get no delays: use --backend cpu"
+            return None
+        self.allocator.note_stream(stream)
+        self._raise_device_error("a kernel that torch or a library launched", trial, stream)
+        self._poison_shared(conditions, stream)
+        if conditions.schedule is None:
+            return None
+        delayed = f"{kernel.name} gets no delays, since {obstacle}" if obstacle else self._jittered_program(kernel)
+        if isinstance(delayed, str):
+            trial.unchecked[Kind.RACE] = delayed
+            return None
+        place = delayed.variable(jitter.SETTINGS)
+        assert place is not None
+        schedule = conditions.schedule and conditions.schedule | (not parts_lanes or jitter.depends_on_lanes(kernel))
+        settings = np.frombuffer(jitter.settings(schedule, conditions.poison.shared), np.uint8)
+        ok(cu.cuMemcpyHtoDAsync(place[0], settings.ctypes.data, settings.nbytes, stream))
+        return delayed
 
     def _poison_shared(self, conditions: Conditions, stream: int) -> None:
         if conditions.placement is not Placement.PLAIN:
@@ -146,7 +180,7 @@ class CudaBackend(Backend):
 
     def _raise_device_error(self, culprit: str, trial: Trial, stream: int = 0) -> None:
         # Kernels on side streams may wait for each other, so only the default stream is waited for at each launch.
-        if stream or not self.waits_at_each_launch:
+        if stream or not self.waits_at_each_launch or self._captures.open:
             return
         if cu.cuStreamSynchronize(0)[0] != cu.CUresult.CUDA_SUCCESS and (seen := wait_for_device()):
             raise KernelError(seen.kind, _blame(culprit, seen, trial).message)
@@ -171,11 +205,15 @@ class CudaBackend(Backend):
     @contextmanager
     def _watch(self, trial: Trial) -> Iterator[None]:
         self._poison_shared(trial.conditions, 0)
-        self._allocator.begin(trial)
+        self.allocator.begin(trial)
         try:
-            yield
+            with self._side.surrounding(trial):
+                try:
+                    yield
+                finally:
+                    self._captures.clean_up()
         finally:
-            self._allocator.end()
+            self.allocator.end()
             seen = wait_for_device()
             if seen and not any(earlier.kind == seen.kind for earlier in trial.observations):
                 trial.observations.append(_blame("a kernel", seen, trial))

@@ -1,7 +1,8 @@
 """Calls to the CUDA driver, and what its errors say about a kernel."""
 
 import ctypes
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 
@@ -36,7 +37,7 @@ def encode_tensor_map(tensor: TiledTensor) -> bytes:
     memory = ctypes.create_string_buffer(256)
     address = ctypes.addressof(memory) + -ctypes.addressof(memory) % 128
     wide, narrow, no_interleave, no_promotion = ctypes.c_uint64 * 5, ctypes.c_uint32 * 5, 0, 0
-    status = _library().cuTensorMapEncodeTiled(
+    status = library().cuTensorMapEncodeTiled(
         *(ctypes.c_void_p(address), list(ELEMENT_SIZES).index(tensor.element), len(tensor.sizes)),
         *(ctypes.c_void_p(tensor.address), wide(*tensor.sizes), wide(*tensor.strides)),
         *(narrow(*tensor.box), narrow(*tensor.steps)),
@@ -48,8 +49,29 @@ def encode_tensor_map(tensor: TiledTensor) -> bytes:
 
 
 @cache
-def _library() -> ctypes.CDLL:
+def library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
+
+
+def new_stream() -> int:
+    """One that does not wait for the default stream."""
+    return int(ok(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
+
+
+def is_capturing(stream: int) -> bool:
+    status, state = cu.cuStreamIsCapturing(stream)
+    return not status and bool(state)
+
+
+@contextmanager
+def beside_captures() -> Iterator[None]:
+    """In it, this thread may map memory, load modules and wait for a stream while another is being captured."""
+    mode = ctypes.c_int(cu.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED)
+    library().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
+    try:
+        yield
+    finally:
+        library().cuThreadExchangeStreamCaptureMode(ctypes.byref(mode))
 
 
 def launch_in_clusters(function: int, geometry: Geometry, cluster: Sequence[int], stream: int, table: int) -> None:

@@ -51,15 +51,18 @@ class Program:
         base = values.buffer_info()[0]
         return array("Q", [base + offset for offset in self._offsets])
 
+    def allow_shared(self, size: int) -> None:
+        if size > self._shared_limit:
+            cupy.cuda.driver.funcSetAttribute(self.function, _MAX_DYNAMIC_SHARED, size)
+            self._shared_limit = size
+
     def launch(self, geometry: Geometry, arguments: Sequence[bytes], stream: int) -> None:
         # RawKernel's own call is not used: it shrinks a cooperative grid that is too large, which hides the failure.
         values = array("B", b"".join(arguments))
         pointers = self.pointers_into(values)
         call = (self.function, *geometry.grid, *geometry.block, geometry.shared, stream, pointers.buffer_info()[0])
         try:
-            if geometry.shared > self._shared_limit:
-                cupy.cuda.driver.funcSetAttribute(self.function, _MAX_DYNAMIC_SHARED, geometry.shared)
-                self._shared_limit = geometry.shared
+            self.allow_shared(geometry.shared)
             if math.prod(geometry.cluster or self._own_cluster or ()) > clusters.PORTABLE:
                 cupy.cuda.driver.funcSetAttribute(self.function, _NON_PORTABLE_CLUSTERS, 1)
             if geometry.cluster and (geometry.cluster != (1, 1, 1) or clusters.has_clusters(self.kernel.arch)):

@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
+import psutil
+
 from kerncheck.compile import cache, nvcc, toolkit, wheels
 from kerncheck.compile.host.objects import Objects
 from kerncheck.compile.options import parse_options
@@ -40,12 +42,17 @@ def link_for_stand_in(objects: Objects, functions: Collection[str], properties: 
     return _link(objects, head, ["-cudart=none", "-ldl", "-lpthread", *wraps, *own, *_torch_flags(objects)])
 
 
-def link_for_gpu(objects: Objects) -> Path:
-    """With the static runtime, which cannot clash with the release that torch has loaded."""
+def link_for_gpu(objects: Objects, functions: Collection[str]) -> Path:
+    """With the static runtime, which cannot clash with the release that torch has loaded. Python sees `functions`."""
     uses_driver = any(re.match(r"cu[A-Z]", name) for part in objects.parts for name in part.imports)
     own = [flag for flag in _library_flags(objects) if flag not in ("-lcuda", "-lcudart")]
     own += _torch_flags(objects, "c10_cuda", "torch_cuda")
-    return _link(objects, "", ["-cudart=static", *(["-l:libcuda.so.1"] if uses_driver else []), *own])
+    own += [f"-Xlinker=--wrap={name}" for name in functions]
+    head = f"#define KERNCHECK_WATCHED(F) {' '.join(f'F({name})' for name in functions)}\n"
+    if uses_driver:  # a container may have it where the loader looks and the linker does not
+        loaded = (Path(each.path) for each in psutil.Process().memory_maps())
+        own += [f"-Xlinker={file}" for file in loaded if file.name.startswith("libcuda.so")]
+    return _link(objects, head, ["-cudart=static", *own])
 
 
 def _torch_flags(objects: Objects, *more: str) -> list[str]:

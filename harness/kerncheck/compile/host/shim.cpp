@@ -1,6 +1,7 @@
 // Is linked into each launcher's library. It gets back to Python from `exit` and failed asserts, and with no GPU it
 // hands every call of the CUDA runtime to Python. KERNCHECK_FUNCTIONS(F), KERNCHECK_VARIABLES(F) and
-// KERNCHECK_PROPERTIES(F) list the symbols to define, and the members of cudaDeviceProp to locate.
+// KERNCHECK_PROPERTIES(F) list the symbols to define, and the members of cudaDeviceProp to locate. On a GPU,
+// KERNCHECK_WATCHED(F) lists the calls that Python sees before the runtime does.
 #include <driver_types.h>
 #include <setjmp.h>
 #include <stddef.h>
@@ -54,13 +55,13 @@ void __wrap___assert_fail(const char* test, const char* file, unsigned line, con
 int __wrap___cxa_atexit(void (*)(void*), void*, void*) { return 0; }
 int __wrap___cxa_thread_atexit(void (*)(void*), void*, void*) { return 0; }
 
-#ifdef KERNCHECK_FUNCTIONS
-
 // Constructors call the runtime while the library loads, so the loader writes the address over this mark beforehand.
 volatile union {
   char mark[24];
   void (*function)(const char*, long*);
 } kerncheck_dispatch = {"kerncheck dispatch mark"};
+
+#ifdef KERNCHECK_FUNCTIONS
 
 // Every argument of the runtime's is passed as one or two integer words, and none takes more than twelve.
 // Python answers in two more, and sets a last one to stop the launcher.
@@ -113,7 +114,21 @@ void* __wrap_dlsym(void* library, const char* name) {
 
 #else
 
-int cudaGetLastError();
+// Python sets a thirteenth word if it has done the call's work.
+#define WATCH(name)                                                                                                   \
+  int __real_##name(long, long, long, long, long, long, long, long, long, long, long, long);                          \
+  int __wrap_##name(long a, long b, long c, long d, long e, long f, long g, long h, long i, long j, long k, long l) { \
+    long words[13] = {a, b, c, d, e, f, g, h, i, j, k, l};                                                            \
+    kerncheck_dispatch.function(#name, words);                                                                        \
+    return words[12] ? 0 : __real_##name(a, b, c, d, e, f, g, h, i, j, k, l);                                         \
+  }
+KERNCHECK_WATCHED(WATCH)
+
+int cudaGetLastError(), cudaGetKernel(void**, const void*);
+void* kerncheck_kernel(const void* stub) {
+  void* kernel = nullptr;
+  return cudaGetKernel(&kernel, stub) ? nullptr : kernel;
+}
 int kerncheck_last_error() { return cudaGetLastError(); }
 
 #endif

@@ -155,7 +155,17 @@ def launch_configured(runtime: Runtime, config: int, stub: int, arguments: int) 
 
 
 def _configured(runtime: Runtime, config: int, stub: int) -> tuple[Geometry, int]:
-    """Reads a cudaLaunchConfig_t. Gives the stream too."""
+    geometry, stream, others = read_configuration(config)
+    if others.pop(_MAY_OVERLAP, 0):
+        runtime.trial.notes.append(_OVERLAP_NOTE.format(runtime.kernel(stub)[1].name))
+    for name in sorted(others.keys() - _HARMLESS):
+        raise UnsupportedError(f"a launch has cudaLaunchAttributeID {name}, which the CPU back end does not have")
+    return geometry, stream
+
+
+def read_configuration(config: int) -> tuple[Geometry, int, dict[int, int]]:
+    """Reads a cudaLaunchConfig_t. Gives the stream too, and the first word of each attribute that is no geometry."""
+    others = {}
     words = get(config, "6IQQQI")
     (shared, stream, attributes, count), geometry = words[6:], Geometry(words[:3], words[3:6])
     for index in range(count):
@@ -164,11 +174,9 @@ def _configured(runtime: Runtime, config: int, stub: int) -> tuple[Geometry, int
             geometry = replace(geometry, cooperative=bool(x))
         elif name == _CLUSTER:
             geometry = replace(geometry, cluster=(x, y, z))
-        elif name == _MAY_OVERLAP:
-            runtime.trial.notes += [_OVERLAP_NOTE.format(runtime.kernel(stub)[1].name)] if x else []
-        elif name not in _HARMLESS:
-            raise UnsupportedError(f"a launch has cudaLaunchAttributeID {name}, which the CPU back end does not have")
-    return replace(geometry, shared=shared), stream
+        else:
+            others[name] = x
+    return replace(geometry, shared=shared), stream, others
 
 
 def _launch(runtime: Runtime, stub: int, geometry: Geometry, table: int, handle: int) -> None:

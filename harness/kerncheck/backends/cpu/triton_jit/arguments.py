@@ -22,8 +22,6 @@ def tensors_in(arguments: Mapping[str, object]) -> Iterator[tuple[str, torch.Ten
         if isinstance(value, tuple):
             yield from tensors_in({f"{name}.{index}": each for index, each in enumerate(value)})
         elif isinstance(tensor := value if torch.is_tensor(value) else getattr(value, "base", None), torch.Tensor):
-            if tensor.is_cuda:
-                raise UnsupportedError("it launches a Triton kernel on a GPU's tensors, and this run is on the CPU")
             yield name, tensor
 
 

@@ -87,7 +87,7 @@ def _launch_twice(launch: Callable[[], object], tuner: Any, arguments: Mapping[s
 
 
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+    return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 
 def _put_back(memory: Mapping[str, torch.Tensor], saved: Mapping[str, torch.Tensor]) -> None:

@@ -1,0 +1,65 @@
+"""On a GPU: do the results stay the same when the caller's stream is busy, and when the target's other streams are?
+
+The CPU back end follows every stream and event instead, and sees unordered work as it is issued.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import torch
+
+from kerncheck.backends.base import Backend
+from kerncheck.backends.conditions import ZERO, Conditions, Late
+from kerncheck.case.model import CudaTarget
+from kerncheck.checks.bits import describe_difference, map_difference
+from kerncheck.checks.examination import Examination, StoppedError
+from kerncheck.checks.stability import Likeness
+from kerncheck.execution.buffers import Buffers
+from kerncheck.execution.naming import Results, snapshot
+from kerncheck.execution.stimulus import Stimulus
+from kerncheck.kinds import Kind
+
+_CALM = Conditions(ZERO)  # work that starts too early reads the poison, and zero is the safest index or length
+_WHEN = {
+    Late.CALLER: "when the caller's stream is a busy side stream",
+    Late.OTHERS: "when the target's other streams are busy",
+}
+_CURES = {
+    Late.CALLER: "Some work does not wait for the caller's. Launch it on the current stream, or wait for that.",
+    Late.OTHERS: "The caller's stream does not wait for some work. Launch it on the current stream, or join its own.",
+}
+
+
+def check_streams(exam: Examination, first: Results) -> None:
+    case = exam.stimulus.case
+    is_kernel = isinstance(case.target, CudaTarget) and not case.call
+    if exam.subject.backend.device.type != "cuda" or is_kernel or not exam.first.trial.follows_stream:
+        return
+
+    def taking_results(
+        stimulus: Stimulus, inputs: Mapping[str, torch.Tensor | None], buffers: Buffers, backend: Backend
+    ) -> Results:
+        """At once and on the caller's stream, as its next op would."""
+        return snapshot(exam.subject.target(stimulus, inputs, buffers, backend))
+
+    likeness = Likeness(exam, exam.judge)
+    names = first.keys() - exam.explained.keys()
+    for late in Late if names else ():
+        execution = exam.attempt(replace(_CALM, late=late), taking_results)
+        if execution.results is None:
+            seen = [each.message for each in execution.trial.observations]
+            if not exam.subject.backend.is_ruined():
+                exam.run(_CALM)  # which reports what has nothing to do with streams
+            what = seen[0] if seen else execution.malformed or f"raises {execution.raised}"
+            exam.report(Kind.RACE, f"fails {_WHEN[late]}: {what}\n{_CURES[late]}")
+            raise StoppedError
+        changed = set(likeness.differences(first, execution.results, names, likeness.within_rounding))
+        for _ in range(2):  # a target with state, or with random results, differs on any stream
+            changed -= set(changed and likeness.differences(first, exam.run(_CALM), changed, likeness.within_rounding))
+        for name in sorted(changed)[:1]:
+            pair = execution.results.get(name), first[name]
+            difference = describe_difference(*pair, "{}, but {} on the default stream")
+            message = f"{name} is wrong {_WHEN[late]}: {difference}\n{_CURES[late]}"
+            exam.report(Kind.RACE, message, None, map_difference(name, *pair))
+        if changed or not execution.trial.has_other_streams:
+            return

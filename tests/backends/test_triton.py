@@ -73,9 +73,14 @@ def test_a_right_kernel_passes_every_check(examine, how):
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("how", ["plain", "guarded", "in_place", "product"])
-def test_it_passes_on_a_gpu_too(examine_on_gpu, how):
-    assert examine_on_gpu(how).outcome == "passed"
+def test_on_a_gpu_its_kernels_get_the_delays(examine_on_gpu):
+    for how in (each for each in RIGHT if not each.startswith("compiled")):
+        verdict = examine_on_gpu(how)
+        assert (how, verdict.findings, Kind.RACE in verdict.ran) == (how, (), True)
+    wrong = {"in_place/swapped": "race", "product/too_deep": "launch", "tuned/unrestored": "nondeterministic"}
+    assert {how: [each.kind for each in examine_on_gpu(how).findings] for how in wrong} == {
+        how: [kind] for how, kind in wrong.items()
+    }
 
 
 @pytest.mark.parametrize(

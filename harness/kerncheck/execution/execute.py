@@ -120,11 +120,11 @@ def _execute(
     if error is not None:
         refuse_if_it_needs_torchs_allocator(error)
         failure = None
-        if backend.device.type == "cpu" and not isinstance(error, LauncherError):
+        if backend.device.type != "meta" and not isinstance(error, LauncherError):
             if shortage := out_of_resources(error, backend.arch):
                 trial.observations.append(shortage)
                 return Execution(trial, None)
-            if not (failure := compile_error(error, backend.arch)):
+            if not (failure := compile_error(error, backend.arch)) and backend.device.type == "cpu":
                 refuse_if_it_needs_a_gpu(error, again)
         described = Raised.of(error)
         error.__traceback__ = None  # or its frames' tensors would live until the next collection

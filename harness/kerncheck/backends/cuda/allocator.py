@@ -18,7 +18,7 @@ from cuda.bindings import driver as cu
 
 from kerncheck.backends.base import Trial, stray_write
 from kerncheck.backends.conditions import Conditions, Placement
-from kerncheck.backends.cuda.driver import DriverError, beside_captures, is_capturing, new_stream, ok, wait_for_device
+from kerncheck.backends.cuda.driver import DriverError, beside_captures, is_capturing, ok, wait_for_device
 from kerncheck.backends.cuda.streams import SideStream
 from kerncheck.backends.cuda.support import Support
 
@@ -204,7 +204,8 @@ class Allocator:
         self, device: int, context: int, support: Support, side: SideStream, give_up: Callable[[str], NoReturn]
     ) -> None:
         self._context, self._support, self._side, self._give_up = context, support, side, give_up
-        self._own_stream = new_stream()  # for poison that must not queue behind the target's work
+        # For poison that must not queue behind the target's work.
+        self._own_stream = int(ok(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
         self._began = ok(cu.cuEventCreate(cu.CUevent_flags.CU_EVENT_DISABLE_TIMING))
         self._graph: Callable[[], object] | None = None  # the one that torch is capturing
         self._in_graphs: list[_Block] = []  # freed, but a replay may use them

@@ -53,11 +53,6 @@ def library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
-def new_stream() -> int:
-    """One that does not wait for the default stream."""
-    return int(ok(cu.cuStreamCreate(cu.CUstream_flags.CU_STREAM_NON_BLOCKING)))
-
-
 def is_capturing(stream: int) -> bool:
     status, state = cu.cuStreamIsCapturing(stream)
     return not status and bool(state)

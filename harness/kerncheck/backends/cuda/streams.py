@@ -12,7 +12,7 @@ import torch
 
 from kerncheck.backends.base import Trial
 from kerncheck.backends.conditions import Late
-from kerncheck.backends.cuda.driver import is_capturing, library, new_stream, wait_for_device
+from kerncheck.backends.cuda.driver import is_capturing, library, wait_for_device
 
 _SHORTEST, _LONGEST = 0.005, 0.2  # seconds that a stream is held for
 _MOST_HOLDS = 8  # in one trial, since a target that waits for its stream waits for each
@@ -20,7 +20,8 @@ _MOST_HOLDS = 8  # in one trial, since a target that waits for its stream waits 
 
 class SideStream:
     def __init__(self, device: torch.device) -> None:
-        self._device, self._handle = device, new_stream()
+        self._device, self._stream = device, cupy.cuda.Stream(non_blocking=True)
+        self._handle: int = self._stream.ptr
         self._trial: Trial | None = None
         self._held: dict[int, float] = {}  # until when
         self._holds_left = 0
@@ -45,7 +46,7 @@ class SideStream:
         try:
             with (
                 torch.cuda.stream(torch.cuda.ExternalStream(self._handle, self._device)),
-                cupy.cuda.ExternalStream(self._handle),
+                self._stream,
                 patch.object(torch._C, "_cuda_setStream", set_and_note),
             ):
                 self._hold(self._handle if trial.conditions.late is Late.CALLER else 0)

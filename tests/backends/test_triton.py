@@ -43,7 +43,7 @@ def serving(folder, text, backend="cpu"):
     (loaded,) = load_file(folder / "case.yaml")
     with Worker(Assignment(Settings(backend, arch="sm_90" if backend == "cpu" else None), loaded)) as worker:
         yield lambda how, layout=Layout.CONTIGUOUS: worker.examine(
-            Example({"how": how}, 0, {"x": Regime.NORMAL}, {"x": layout})
+            Example({"how": how}, 0, {"x": Regime.NORMAL}, {"x": layout}), is_listed=backend == "cuda"
         )
 
 

@@ -8,6 +8,8 @@
 #include <stdexcept>
 #include <vector>
 
+#define TOO_LARGE (CUDART_VERSION < 13000 ? cudaErrorInvalidConfiguration : cudaErrorInvalidValue)
+
 __constant__ float factor;
 __device__ float kept;
 
@@ -111,7 +113,7 @@ cudaError_t twice(Way way, const float* x, float* y, int n, cudaStream_t s) {
       scale<<<1, 2048, 0, s>>>(x, y, n, 2);
       if (way == block_too_large_returned) return cudaGetLastError();
       if (way == block_too_large_exits && cudaPeekAtLastError()) exit(1);
-      if (way == block_too_large || cudaGetLastError() == cudaErrorInvalidConfiguration) times(2, x, y, n, s);
+      if (way == block_too_large || cudaGetLastError() == TOO_LARGE) times(2, x, y, n, s);
       break;
     case shared_not_allowed: case shared_allowed: case shared_by_device: case shared_of_hopper: {
       int shared = way == shared_of_hopper ? 200 << 10 : 64 << 10;

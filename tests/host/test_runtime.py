@@ -42,7 +42,7 @@ WRONG = {
     "symbol_on_another_stream": ("race", "nothing orders scale after cudaMemcpyToSymbolAsync, and both touch factor"),
     "statics_last": ("nondeterministic", "differs between runs"),
     "block_too_large": ("launch", "scale cannot launch: block.x = 2,048 > 1,024.*\nThe launcher ignores that"),
-    "block_too_large_returned": ("launch", "then returns cudaErrorInvalidConfiguration"),
+    "block_too_large_returned": ("launch", "then returns cudaErrorInvalid"),
     "block_too_large_exits": ("launch", r"then ends the process with exit\(1\)"),
     "shared_not_allowed": ("launch", "raise that with cudaFuncSetAttribute"),
     "cluster_uneven": ("launch", "no multiple of cluster.x"),

@@ -76,9 +76,9 @@ def try_guard_pages(exam: Examination, results: Results) -> None:
 class Likeness:
     """Compares the results of two executions, leaving out the elements that are already known to be unwritten."""
 
-    def __init__(self, exam: Examination, judge: Judge | None) -> None:
+    def __init__(self, exam: Examination, judge: Judge | None, leaving_out: Results | None = None) -> None:
         self._case, self._judge = exam.stimulus.case, judge
-        self._unwritten = dict(exam.explained)
+        self._unwritten = dict(exam.explained if leaving_out is None else leaving_out)
 
     def differences(self, first: Results, second: Results, names: Iterable[str], test: Test | None = None) -> list[str]:
         """The outputs that fail `test`, which by default is what the case promises. Equal bits pass every test."""

@@ -247,8 +247,7 @@ class Messages:
         if status == Status.DIVERGED:
             return self._divergence(event)
         if status == Status.MISUSE and event.cause == Misuse.MAP_UNKNOWN:
-            what = "a tensor map that is interleaved, or whose rows are narrower than its swizzle"
-            return UnsupportedError(f"{self.line(event.step)}: the CPU back end cannot copy through {what}")
+            return UnsupportedError(f"{self.line(event.step)}: the CPU back end cannot copy through an interleaved map")
         if status in (Status.STALLED, Status.MISUSE):
             error, races = self._stall() if status == Status.STALLED else self._misuse(event), self.races()
             # A race that came first is the likelier cause.

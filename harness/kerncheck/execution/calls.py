@@ -109,7 +109,7 @@ class HostCall:
         objects, index = self._build(stimulus, backend.arch)
         caller, stream, named = self._caller(objects, backend), _DEFAULT_STREAM, self._spec.names
         backend.trial.follows_stream = objects.uses_torch or STREAM in named
-        if on_side_stream and backend.trial.follows_stream:
+        if backend.trial.follows_stream and (on_side_stream or backend.device.type == "cuda"):
             stream = caller.side_stream
         returns = tuple(name for name in stimulus.case.outputs if name not in named and objects.uses_torch)
         tensors = {**inputs, **buffers.declared(stimulus, leaving_out=returns)}

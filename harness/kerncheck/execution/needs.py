@@ -41,7 +41,7 @@ _WRONG_DEVICE = re.compile(
     r"\b(?:is_cuda|k?CUDA|GPU)\b|from the 'CPU' backend|cpu tensor\?"
     r"|(?i:\b(?:cuda|gpu) (?:tensor|device)|(?:be|on|supports?) (?:an? |the )?(?:cuda|gpu)\b)"
 )
-_OWN_ALLOCATOR = re.compile(r"CUDAPluggableAllocator|stream is capturing|error during capture")
+_OWN_ALLOCATOR = "CUDAPluggableAllocator"
 _FOR_GPUS = re.compile(r"(?:torch\.cuda|torch\.accelerator|cupy|cupy_backends)(?:\.|$)")  # modules
 
 
@@ -119,7 +119,7 @@ def refuse_if_it_needs_a_gpu(error: BaseException, again: Callable[[], object]) 
 
 
 def refuse_if_it_needs_torchs_allocator(error: BaseException) -> None:
-    if _OWN_ALLOCATOR.search(str(error)):
+    if _OWN_ALLOCATOR in str(error):
         cause = Raised.of(error).text
         raise UnsupportedError(f"the target needs torch's own allocator, which kerncheck replaces: {cause}")
 

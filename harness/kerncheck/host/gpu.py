@@ -3,6 +3,7 @@
 import ctypes
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -10,7 +11,7 @@ from cuda.bindings import driver as cu
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.cuda.backend import CudaBackend
-from kerncheck.backends.cuda.driver import DriverError, is_capturing, ok, wait_for_device
+from kerncheck.backends.cuda.driver import DriverError, beside_captures, is_capturing, ok, wait_for_device
 from kerncheck.compile.host.linking import link_for_gpu
 from kerncheck.compile.host.objects import Objects
 from kerncheck.compile.kernel import Geometry, Kernel
@@ -27,7 +28,6 @@ from kerncheck.launch import KernelError, Launch, LauncherError
 
 _Dispatch = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
 _UNGUARDED = ("cudaMallocPitch", "cudaMalloc3D", "cudaMallocManaged", "cudaMallocFromPool", "cuMemAlloc")
-_OWN_MEMORY = "On a GPU, the memory from {} is not poisoned or guarded. `--backend cpu` checks that."
 _LOW = 2**32 - 1
 
 Words = Sequence[int]
@@ -43,6 +43,7 @@ class OnGpu:
         self._error: BaseException | None = None
         self._default = 0  # the stream that a null handle means in the call being served
         self._capturing: set[int] = set()  # the streams on which the launcher has begun a capture
+        self._retired: list[int] = []  # streams that it has destroyed while they were held back
         self._kernels: dict[int, Kernel | None] = {}  # by the driver's handle
         self._handlers: dict[str, Callable[[Words, Trial], object]] = {
             "__cudaLaunchKernel": self._launch_handle,
@@ -54,11 +55,13 @@ class OnGpu:
             "cudaFree": lambda words, _: self._free(words[0], None),
             "cudaFreeAsync": lambda words, _: self._free(words[0], words[1]),
             "cudaStreamWaitEvent": lambda words, _: backend.allocator.note_stream(words[0] or self._default),
+            "cudaStreamDestroy": self._retire,
             "cudaStreamBeginCapture": lambda words, _: self._capturing.add(words[0]),
             "cudaStreamEndCapture": lambda words, _: self._capturing.discard(words[0]),
         }
         imports = sorted({name for part in objects.parts for name in part.imports})
-        self._notes = [_OWN_MEMORY.format(name) for name in imports if name.startswith(_UNGUARDED)]
+        unguarded = (name.removesuffix("_ptsz") for name in imports if name.startswith(_UNGUARDED))
+        self._handlers |= {name: partial(_note_unguarded, name) for name in unguarded}
         self._dispatch = _Dispatch(self._serve)
         file = link_for_gpu(objects, [name for name in imports if name.removesuffix("_ptsz") in self._handlers])
         self._library = Library(file, ctypes.cast(self._dispatch, ctypes.c_void_p).value or 0)
@@ -70,7 +73,6 @@ class OnGpu:
         return StreamHandle(torch.cuda.current_stream().cuda_stream)
 
     def call(self, index: int, supplied: Sequence[Supplied], stream: StreamHandle, trial: Trial) -> Returned:
-        trial.notes += self._notes
         self._trial, self._error = trial, None
         try:
             ended = self._library.call(index, supplied)
@@ -114,9 +116,17 @@ class OnGpu:
         self._default = PER_THREAD if name.endswith(b"_ptsz") else 0
         try:
             self._backend.make_current()  # the launcher may have threads of its own
-            words[12] = bool(self._handlers[function](words[:12], self._trial))
+            with beside_captures():
+                words[12] = bool(self._handlers[function](words[:12], self._trial))
         except BaseException as error:
             self._error = error
+
+    def _retire(self, words: Words, trial: Trial) -> bool:
+        """The driver would wait for a stream that is held back, which it does not for kernels."""
+        while trial.conditions.late is None and self._retired:
+            cu.cuStreamDestroy(self._retired.pop())
+        self._retired += words[:1] if trial.conditions.late else []
+        return trial.conditions.late is not None
 
     def _is_capturing(self) -> bool:
         return bool(self._capturing) or is_capturing(self.side_stream.handle)
@@ -195,6 +205,10 @@ class OnGpu:
     def _most_shared(self, handle: int) -> int:
         attribute = cu.CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         return int(ok(cu.cuFuncGetAttribute(attribute, ok(cu.cuKernelGetFunction(cu.CUkernel(handle))))))
+
+
+def _note_unguarded(function: str, words: Words, trial: Trial) -> None:
+    trial.notes.append(f"On a GPU, the memory from {function} is not poisoned or guarded. `--backend cpu` checks that.")
 
 
 def _geometry(words: Words) -> Geometry:

@@ -45,6 +45,8 @@ _LISTED = [
     *(CopyForm(case, row=row, rows=21, swizzle=swizzle) for case, (swizzle, row) in product(("load", "store"), _ROWS)),
     *(CopyForm("store", each, start=(192, 3)) for each in ("u8", "f32.ftz", "tf32")),
     *(CopyForm("add", each) for each in ("f16", "bf16", "f32", "f32.ftz", "u32", "s32", "u64")),
+    *(CopyForm("add", each, start=(192, 3)) for each in ("f16", "tf32", "tf32.ftz", "f64")),
+    CopyForm("add floats", "f32"),
     *(CopyForm("max", each) for each in ("f16", "bf16", "u32", "s32", "u64", "s64")),
 ]
 FORMS = {" ".join(map(str, vars(form).values())): form for form in _LISTED}

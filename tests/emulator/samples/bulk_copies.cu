@@ -28,6 +28,10 @@ extern "C" __global__ void k(const __grid_constant__ Map map, Map unpinned, uint
     if (t < 3) PTX("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.noftz.f16 [%0], [%1], 32;", "l"(data + 256), "r"(at(s)));
     commit_stores(), await_stores();
   }
+  CASE("add floats") {
+    if (!t) PTX("cp.reduce.async.bulk.global.shared::cta.bulk_group.add.f32 [%0], [%1], 4096;", "l"(data + 256), "r"(at(s)));
+    commit_stores(), await_stores();
+  }
   CASE("replaced") {
     if (!t) { *(Map*)s = map; if (x) REPLACE("global_dim", "1, 2"); else REPLACE("box_dim", "0, 3");
     } PTX("tensormap.cp_fenceproxy.global.shared::cta.tensormap::generic.release.gpu.sync.aligned [%0], [%1], 128;", "l"(data + 256), "r"(at(s)));

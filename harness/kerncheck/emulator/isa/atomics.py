@@ -45,9 +45,9 @@ def define_update(b: Builder, kind: Type, count: int, update: _Update) -> None:
         b.text.do(f"ret i64 {changed.scalar()}")
 
 
-def float_update(b: Builder, name: str, operation: str) -> _Update:
+def float_update(b: Builder, name: str, operation: str, may_flush: bool = True) -> _Update:
     # Only the adder in front of global memory flushes subnormals.
-    kind = FloatType(name, flush=name == "f32" and b.traits.space != AddressSpace.SHARED)
+    kind = FloatType(name, flush=may_flush and name == "f32" and b.traits.space != AddressSpace.SHARED)
 
     def combine(old: Lanes, given: Lanes) -> Lanes:
         if operation != "add":

@@ -62,7 +62,7 @@ def _define_reduction(b: Builder, operation: str) -> None:
         new = old
         for element in REDUCED[operation]:
             name = element.removesuffix(".ftz").replace("tf32", "f32")
-            update = UPDATES[operation] if name in _INTEGERS else float_update(b, name, operation)
+            update = UPDATES[operation] if name in _INTEGERS else float_update(b, name, operation, "ftz" in element)
             result = update(old.view(type_of(name)), given.view(type_of(name))).bits.view(U8)
             new = told.pick([0] * PIECE).eq(TENSOR_ELEMENTS.index(element)).choose(result, new)
         b.store("%a0", (old.listing(range(PIECE)) < told.pick([1] * PIECE).to(U32)).choose(new, old))

@@ -178,9 +178,8 @@ def _find_map(warp: Warp, lane: int) -> TensorMap:
 
 def _check_box(warp: Warp, step: Step, lane: int, tensor: TensorMap, rank: int, shared: int, stores: bool) -> None:
     machine = warp.machine
-    row = tensor.box_dim[0] * _element_size(tensor)
     reduces = machine.transfer.ends[End.DESTINATION].step.access == Access.UPDATE
-    if tensor.interleave_layout[0] or (tensor.swizzle_mode[0] and row < PIECE << tensor.swizzle_mode[0]):
+    if tensor.interleave_layout[0]:
         misuse(Misuse.MAP_UNKNOWN, warp, step, lane, 0)
     elif rank != tensor.rank[0] + 1:
         misuse(Misuse.MAP_RANK, warp, step, lane, tensor.rank[0] + 1)
@@ -234,14 +233,15 @@ def _load_piece(warp: Warp, lane: int, tensor: TensorMap, address: int, inside: 
         _read_piece(warp, lane, address, inside)
     words = view(Array[U32], data)
     for index in range(inside // 4 if tensor.elemtype[0] >= _FIRST_TF32 else 0):
-        if words[index] >> 23 & 255 != 255:
-            words[index] = words[index] + 0xFFF + (words[index] >> 13 & 1) & -1 << 13
+        is_nan = words[index] & 0x7FFFFFFF > 0x7F800000
+        words[index] = (0x7FFFFFFF if is_nan else words[index] + 0xFFF + (words[index] >> 13 & 1)) & -1 << 13
 
 
 def _copy_box(warp: Warp, lane: int, tensor: TensorMap, shared: int, stores: bool) -> int:
     """Returns the size of the box."""
     element = _element_size(tensor)
     pieces = tensor.box_dim[0] * element // PIECE
+    pitch = 1 << tensor.swizzle_mode[0] if tensor.swizzle_mode[0] else pieces  # a narrower row is padded
     rows = 1
     for axis in range(1, tensor.rank[0] + 1):
         rows *= _rows_along(tensor, axis)
@@ -252,13 +252,13 @@ def _copy_box(warp: Warp, lane: int, tensor: TensorMap, shared: int, stores: boo
                 return 0
             offset = _coordinate(warp, lane, 0) * element + piece * PIECE
             inside = min(max(_length(tensor, 0) * element - offset, 0), PIECE) if start and offset >= 0 else 0
-            place = swizzled(shared + (row * pieces + piece) * PIECE, tensor.swizzle_mode[0], 0)
+            place = swizzled(shared + (row * pitch + piece) * PIECE, tensor.swizzle_mode[0], 0)
             if not stores:
                 _load_piece(warp, lane, tensor, start + offset, inside)
                 _write_piece(warp, lane, place, PIECE, 0)
-            elif inside:
-                _read_piece(warp, lane, place, inside)
-                _write_piece(warp, lane, start + offset, inside, tensor.elemtype[0])
+            elif inside:  # the whole piece, also where the tensor's row ends within it
+                _read_piece(warp, lane, place, PIECE)
+                _write_piece(warp, lane, start + offset, PIECE, tensor.elemtype[0])
     return rows * pieces * PIECE
 
 

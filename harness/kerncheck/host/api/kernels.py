@@ -202,7 +202,7 @@ def _launch(runtime: Runtime, stub: int, geometry: Geometry, table: int, handle:
 def _require_launchable(runtime: Runtime, function: Function, launch: Launch) -> None:
     kernel, geometry = launch.kernel, launch.geometry
     if problems := violations(kernel, geometry):
-        raise RefusedError(_status_of(kernel, geometry), "; ".join(problems))
+        raise RefusedError(_status_of(kernel, geometry, runtime.version), "; ".join(problems))
     if geometry.shared > (most := _most_dynamic_shared(function, kernel)):
         cure = "raise that with cudaFuncSetAttribute and cudaFuncAttributeMaxDynamicSharedMemorySize"
         raise RefusedError(
@@ -217,12 +217,12 @@ def _require_launchable(runtime: Runtime, function: Function, launch: Launch) ->
         raise KernelError(Kind.LAUNCH, f"{kernel.name} is launched although {refusal}")
 
 
-def _status_of(kernel: Kernel, geometry: Geometry) -> Status:
+def _status_of(kernel: Kernel, geometry: Geometry, version: int) -> Status:
     """What the runtime returns for a launch that is past some limit."""
     limits, threads = limits_of(kernel.arch), math.prod(geometry.block)
     extents = zip((*geometry.grid, *geometry.block), (*limits.grid, *limits.block), strict=True)
     if threads > limits.threads_per_block or not all(1 <= extent <= most for extent, most in extents):
-        return Status.InvalidConfiguration
+        return Status.InvalidConfiguration if version < 13000 else Status.InvalidValue
     if clusters.violations(kernel, geometry):
         return Status.InvalidClusterSize
     if not violations(kernel, replace(geometry, cooperative=False)):

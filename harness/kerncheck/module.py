@@ -121,6 +121,8 @@ def _backend_of(kernel: str, tensors: Sequence[torch.Tensor]) -> Backend:
     watching = Backend.watching
     if watching is not None and watching.device.type == "meta":  # nothing runs, so no tensor can be in the wrong place
         return watching
+    if Backend.playing is not None:  # all memory is the host's
+        return Backend.playing
     devices = {tensor.device for tensor in tensors}
     if watching is not None:
         devices.add(watching.device)

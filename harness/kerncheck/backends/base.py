@@ -63,12 +63,14 @@ class Backend(ABC):
     name: ClassVar[str]
     sees_races: ClassVar[bool]  # directly, so that results which vary with the schedule are not a race
     watching: ClassVar["Backend | None"] = None  # not thread-local: autograd runs a backward pass on its own thread
+    playing: ClassVar["Backend | None"] = None  # the one whose host memory is torch's CUDA device
 
     device: torch.device
     arch: str
     sm_count: int
     trial: Trial | None = None
     waits_at_each_launch = False  # which tells the kernel that ruins a GPU's context from the others, and is slow
+    has_the_process = False  # nothing in it will use a real GPU
     was_asked = False  # the case's code has asked for the properties of a GPU that is only played
     example_seed = 0  # of the example in hand, which chooses among an autotuned kernel's configs
 

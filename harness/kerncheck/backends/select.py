@@ -9,8 +9,12 @@ from kerncheck.backends.base import Backend
 from kerncheck.errors import IncompleteInstallError, SetupError
 
 
-@cache
 def backend_for(device: torch.device) -> Backend:
+    return Backend.playing if Backend.playing and device.type in ("cuda", "cpu") else _backend_for(device)
+
+
+@cache
+def _backend_for(device: torch.device) -> Backend:
     if device.type == "cuda":
         if device.index is None:
             return backend_for(torch.device("cuda", torch.cuda.current_device()))

@@ -3,8 +3,7 @@
 import ctypes
 import numbers
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -88,16 +87,6 @@ class Library:
 
     def close(self) -> None:
         ctypes.CDLL(None).dlclose(ctypes.c_void_p(self.symbols._handle))
-
-    @contextmanager
-    def lending_guard(self) -> Iterator[None]:
-        """For a launcher that uses torch with no GPU. One that is stopped cannot undo its own guards, so this does."""
-        self.symbols.kerncheck_swap_guard()
-        try:
-            with torch._C._PreserveDispatchKeyGuard(), torch.set_grad_enabled(torch.is_grad_enabled()):
-                yield
-        finally:
-            self.symbols.kerncheck_swap_guard()
 
     def call(self, index: int, supplied: Sequence[Supplied]) -> Ended:
         """Makes the call of that number. Raises ArgumentError if a value does not fit its parameter."""

@@ -2,7 +2,6 @@
 
 import ctypes
 import mmap
-from collections import deque
 from collections.abc import Iterable
 from dataclasses import dataclass
 from enum import IntEnum
@@ -41,6 +40,7 @@ class Block:
     space: Space = Space.DEVICE
     pages: tuple[int, int] = (0, 0)  # the start and the size of those that hold nothing else
     mapping: mmap.mmap | None = None
+    owner: object = None  # of memory that is only borrowed
 
     def holds(self, address: int) -> bool:
         return 0 <= address - self.region.address < max(self.region.size, 1)
@@ -73,7 +73,8 @@ class Memory:
         self.dropped: list[Block] = []  # those of tensors that have died, which may happen at any moment
         self._is_real, self._count = is_real, 0
         self._callers: list[Block] = []
-        self._freed: deque[Block] = deque(maxlen=_MOST_FREED)
+        self._freed: list[Block] = []
+        self._returned: list[Block] = []  # borrowed ones, which are kept so that their addresses are not used again
         self._lent: list[tuple[_Lent, Bytes]] = []  # each with the bytes that the host was shown
 
     @property
@@ -114,6 +115,11 @@ class Memory:
         """Pins memory of the host's own."""
         self.allocated[address] = Block(Region("the memory from cudaHostRegister", address, size), Space.PINNED)
 
+    def borrow(self, region: Region, owner: object) -> Block:
+        """Takes memory of the host's for the device's, until it is freed."""
+        block = self.allocated[region.address] = Block(region, owner=owner)
+        return block
+
     def owned(self, address: int, *spaces: Space) -> Block:
         """The allocation that a function may free."""
         block = self.allocated.get(address)
@@ -123,8 +129,11 @@ class Memory:
         return block
 
     def free(self, block: Block) -> None:
-        del self.allocated[block.region.address]
-        if block.mapping is not None:
+        if self.allocated.get(block.region.address) is block:  # or it has been borrowed again
+            del self.allocated[block.region.address]
+        if block.owner is not None:
+            self._returned.append(block)
+        elif block.mapping is not None:
             block.mapping.madvise(mmap.MADV_DONTNEED)
             _mprotect(*block.pages, _CLOSED)
             self._freed.append(block)
@@ -132,6 +141,14 @@ class Memory:
     def free_dropped(self) -> None:
         while self.dropped:
             self.free(self.dropped.pop())
+
+    def expire(self) -> Spans:
+        """Now and then lets go of the memory that was freed longest ago. Gives the addresses that may come back."""
+        gone: list[Block] = []
+        if len(self._freed) > 2 * _MOST_FREED:
+            gone, self._freed = self._freed[:-_MOST_FREED], self._freed[-_MOST_FREED:]
+        gone, self._returned = gone + self._returned, []
+        return sorted((each.region.address, each.region.address + each.region.size) for each in gone)
 
     def find(self, address: int) -> Block | None:
         """The block that holds an address, or else that ends at it."""

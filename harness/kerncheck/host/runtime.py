@@ -1,23 +1,35 @@
 """The state of the stand-in for the CUDA runtime: what one process would know about one device."""
 
 import ctypes
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TypeVar
+from typing import ClassVar, Protocol, TypeVar
 
 from kerncheck.backends.base import Backend, Request, Trial
-from kerncheck.compile.host.objects import Object, Objects
+from kerncheck.compile.host.objects import Object
 from kerncheck.compile.kernel import Dim3, Kernel
 from kerncheck.compile.output import release
 from kerncheck.host.memory import Memory
 from kerncheck.host.statuses import RefusedError, Status, name_of
-from kerncheck.host.streams import Capture, Event, Stream, Timeline
-from kerncheck.launch import Launch, LauncherError
+from kerncheck.host.streams import Capture, Conflict, Event, Stream, Timeline
+from kerncheck.kinds import Kind
+from kerncheck.launch import Launch, LauncherError, Observation
 
 T = TypeVar("T", Stream, Event, Capture)
 
 PER_THREAD = 2  # cudaStreamPerThread
+BEFORE, AFTER = "the caller's earlier work", "the caller's next work"
+
+
+class Code(Protocol):
+    """The compiled files whose kernels a runtime may be asked to launch."""
+
+    @property
+    def parts(self) -> Sequence[Object]: ...
+
+    def kernel_at(self, part: Object, symbol: str) -> Kernel | None: ...
 
 
 class UnplannableError(LauncherError):
@@ -58,11 +70,13 @@ class Configuration:
 
 
 class Runtime:
+    active: ClassVar["Runtime | None"] = None  # the one that is torch's CUDA device
+    keeps_devices_apart = True  # an op may not mix tensors of the device and the host
     trial: Trial  # of the call under way
     function_address: Callable[[str], int]  # of one of the stand-in's functions in the library, or 0
     property_offset: Callable[[str], int]
 
-    def __init__(self, objects: Objects, backend: Backend) -> None:
+    def __init__(self, objects: Code, backend: Backend) -> None:
         self.objects, self.backend = objects, backend
         self.is_planning = backend.device.type == "meta"
         self.memory, self.timeline = Memory(is_real=not self.is_planning), Timeline()
@@ -100,6 +114,27 @@ class Runtime:
     @property
     def handle_count(self) -> int:
         return len(self._handles)
+
+    def inside(self) -> AbstractContextManager[None]:
+        """Surrounds what torch asks for."""
+        return nullcontext()
+
+    def free_dropped(self) -> None:
+        """Frees the memory of tensors that have died. Work on it cannot race with whatever gets its addresses."""
+        self.memory.free_dropped()
+        if expired := self.memory.expire():
+            self.timeline.forget(expired)
+
+    def race(self, conflict: Conflict) -> Observation:
+        works = conflict.earlier, conflict.later
+        block = self.memory.find(conflict.address) or self.memory.find_freed(conflict.address)
+        place = block.region.name if block else "the same memory"
+        lines = [
+            f"{work.what}, on {work.stream.name}, {'may use' if work.what in (BEFORE, AFTER) else verb} it"
+            for work, verb in zip(works, conflict.verbs, strict=True)
+        ]
+        head = f"nothing orders {works[1].what} after {works[0].what}, and both touch {place}"
+        return Observation(Kind.RACE, "\n".join([head, *lines]))
 
     def keep(self, thing: Stream | Event | Capture) -> int:
         self._handles[handle := next(self._numbers)] = thing

@@ -23,15 +23,15 @@ from kerncheck.host.api.driver import lacking
 from kerncheck.host.api.kernels import LaunchRefusedError
 from kerncheck.host.api.torch_cuda import GUARD_FUNCTIONS
 from kerncheck.host.library import Ended, Ending, Library, Returned, StreamHandle, Supplied
-from kerncheck.host.runtime import Failure, Runtime
+from kerncheck.host.runtime import AFTER, BEFORE, Failure, Runtime
 from kerncheck.host.statuses import RefusedError, Status, name_of
-from kerncheck.host.streams import Capture, Conflict, Stream
+from kerncheck.host.streams import Capture, Stream
+from kerncheck.host.torch_device import as_torchs_device
 from kerncheck.kinds import Kind
 from kerncheck.launch import Footprint, KernelError, LauncherError, Observation
 
 _Dispatch = ctypes.CFUNCTYPE(None, ctypes.c_char_p, ctypes.POINTER(ctypes.c_uint64))
 _WORDS = 12
-_BEFORE, _AFTER = "the caller's earlier work", "the caller's next work"
 # A launcher that leaks more than this starts afresh, or each execution would be slower than the last.
 _MOST_ALLOCATIONS, _MOST_BYTES, _MOST_HANDLES = 512, 2 << 30, 4096
 
@@ -48,7 +48,7 @@ class StandIn:
         self._library: Library | None = None
         self._stopped: BaseException | None = None
         self._thread = self._depth = 0
-        self.runtime = Runtime(objects, backend)
+        self.runtime = self._new_runtime()
 
     @property
     def side_stream(self) -> StreamHandle:
@@ -61,7 +61,7 @@ class StandIn:
             ended = self._enter(index, supplied)
             self._judge(ended)
             on_device = [each for each in ended.tensors if each is not None and each.is_cuda]
-            self.runtime.timeline.submit(caller, _AFTER, lambda: Footprint(written=tensors.spans_of(on_device)))
+            self.runtime.timeline.submit(caller, AFTER, lambda: Footprint(written=tensors.spans_of(on_device)))
             return self._for_the_checks(ended.tensors)
 
     def capture(
@@ -113,39 +113,63 @@ class StandIn:
         runtime.caller = caller
         everything = Footprint(written=sorted((each.address, each.address + each.size) for each in regions))
         try:
-            timeline.submit(caller, _BEFORE, lambda: everything)
+            timeline.submit(caller, BEFORE, lambda: everything)
             yield caller
             if timeline.captures:
                 raise KernelError(Kind.LAUNCH, "the launcher begins to capture a stream, and never ends that")
-            timeline.submit(caller, _AFTER, lambda: everything)
+            timeline.submit(caller, AFTER, lambda: everything)
             trial.checked |= {Kind.LAUNCH, Kind.RACE}
         except KernelError as error:
             trial.record(error)
             self._stopped = self._stopped or error
             raise
         finally:
-            trial.observations += [self._race(conflict) for conflict in timeline.conflicts[:1]]
+            trial.observations += [runtime.race(conflict) for conflict in timeline.conflicts[:1]]
             self._tidy()
 
     def _enter(self, index: int, supplied: Sequence[Supplied]) -> Ended:
         """Runs host code, which may first have to be loaded."""
         self._thread = threading.get_ident()
-        ops = tensors.DeviceOps(self.runtime, self._serving) if self._objects.uses_torch else nullcontext()
-        supplied = [each._replace(tensor=_on_device(each) if self._objects.uses_torch else None) for each in supplied]
-        self._give_to_host()
-        try:
-            with ops:
+        uses_torch = self._objects.uses_torch
+        supplied = [each._replace(tensor=_on_device(each) if uses_torch else None) for each in supplied]
+        with self._lending_to_torch() if uses_torch else nullcontext():
+            self._give_to_host()
+            try:
                 library = self._library or self._load()
-                with library.lending_guard() if self._objects.uses_torch else nullcontext():
-                    ended = None if self._stopped else library.call(index, supplied)
-        finally:
-            self._give_to_device()
+                ended = None if self._stopped else library.call(index, supplied)
+            finally:
+                self._give_to_device()
         if self._stopped or ended is None:
             raise self._stopped or AssertionError
         if ended.how is Ending.EXITED:
             self._stopped = LauncherError()
         self.runtime.trial.narrowed |= ended.narrowed
         return ended
+
+    def _new_runtime(self) -> Runtime:
+        runtime = Runtime(self._objects, self._backend)
+        runtime.inside = self._serving_torch  # type: ignore[method-assign]
+        return runtime
+
+    @contextmanager
+    def _lending_to_torch(self) -> Iterator[None]:
+        """A launcher that is stopped cannot undo its own guards, so this does."""
+        with (
+            as_torchs_device(self.runtime),
+            torch._C._PreserveDispatchKeyGuard(),
+            torch.set_grad_enabled(torch.is_grad_enabled()),
+        ):
+            yield
+
+    @contextmanager
+    def _serving_torch(self) -> Iterator[None]:
+        with self._serving():
+            try:
+                yield
+            except (KernelError, LauncherError):
+                raise
+            except (RuntimeError, IndexError, ValueError) as error:  # an op's own check
+                raise LauncherError(f"c10::Error: {error}") from None
 
     def _load(self) -> Library:
         runtime = self.runtime
@@ -170,11 +194,8 @@ class StandIn:
             ]
         for each in returned:
             if each is not None and each.is_cuda:
-                tensors.size_from(self.runtime, each)
-        return [
-            each if each is None or not each.is_cuda else tensors.on_host(each.data_ptr(), each, each)
-            for each in returned
-        ]
+                tensors.require_allocated(self.runtime, each)
+        return [each if each is None else tensors.on_host(each) for each in returned]
 
     def _dispatch(self, symbol: bytes, words: "ctypes._Pointer[ctypes.c_uint64]") -> None:
         """No exception can get out of a callback, so the shim is told to leave the launcher."""
@@ -259,22 +280,10 @@ class StandIn:
             raise KernelError(Kind.LAUNCH, f"the launcher {ending}")
         raise LauncherError(f"it {ending}" if ended.how is Ending.RETURNED else ended.what)
 
-    def _race(self, conflict: Conflict) -> Observation:
-        memory, works = self.runtime.memory, (conflict.earlier, conflict.later)
-        block = memory.find(conflict.address) or memory.find_freed(conflict.address)
-        place = block.region.name if block else "the same memory"
-        own = [work for work in works if work.what not in (_BEFORE, _AFTER)]
-        lines = [
-            f"{work.what}, on {work.stream.name}, {verb if work in own else 'may use'} it"
-            for work, verb in zip(works, conflict.verbs, strict=True)
-        ]
-        head = f"nothing orders {works[1].what} after {works[0].what}, and both touch {place}"
-        return Observation(Kind.RACE, "\n".join([head, *lines]))
-
     def _tidy(self) -> None:
         runtime = self.runtime
         runtime.memory.adopt((), 0)
-        runtime.memory.free_dropped()
+        runtime.free_dropped()
         runtime.timeline.settle(runtime.memory.lasting)
         sizes = [block.region.size for block in runtime.memory.allocated.values()]
         leaks = len(sizes) > _MOST_ALLOCATIONS or runtime.handle_count > _MOST_HANDLES
@@ -287,13 +296,14 @@ class StandIn:
                 for part in self._objects.parts:
                     reset_variables(part.source)
             self._library = self._stopped = None
-            self.runtime = Runtime(self._objects, self._backend)
+            self.runtime = self._new_runtime()
 
 
 def _on_device(supplied: Supplied) -> torch.Tensor | None:
     if supplied.tensor is None or not isinstance(supplied.value, Pointer):
         return None
-    return tensors.on_device(supplied.value.address, supplied.tensor, supplied.tensor)
+    storage = tensors.storage_at(supplied.value.address, tensors.extent(supplied.tensor), tensors.CUDA, supplied.tensor)
+    return tensors.over(storage, supplied.tensor, 0)
 
 
 def _with_cause(failure: Failure, runtime: Runtime) -> str:

@@ -1,7 +1,8 @@
 """Streams, events and captures. Work runs as soon as it is issued; clocks say what a GPU would have ordered."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 
 import numpy as np
@@ -11,6 +12,8 @@ from kerncheck.launch import Footprint, Spans
 
 Action = Callable[[], Footprint]  # does the work
 Clock = dict["Stream", int]  # how much of each stream's work is known to be done
+
+_MOST_UNFINISHED = 1024  # of a stream's work. A GPU's queue holds no more, so the host has waited for what came before
 
 
 @dataclass(eq=False)
@@ -101,7 +104,23 @@ class Timeline:
         for other, works in self._unfinished.items():
             if not self.conflicts and works[-1].tick > (known := stream.clock.get(other, 0)):
                 self.conflicts += filter(None, (_conflict(each, work) for each in works if each.tick > known))
-        self._unfinished.setdefault(stream, []).append(work)
+        works = self._unfinished.setdefault(stream, [])
+        works.append(work)
+        if len(works) > 2 * _MOST_UNFINISHED:
+            del works[:_MOST_UNFINISHED]
+
+    def forget(self, gone: Spans) -> None:
+        """No work that is unfinished has touched these addresses, which are about to be other memory's."""
+        starts = [start for start, _ in gone]
+
+        def left(spans: Spans) -> Spans:
+            return [span for span in spans if not (at := bisect(starts, span[0])) or span[0] >= gone[at - 1][1]]
+
+        for works in self._unfinished.values():
+            for place, work in enumerate(works):
+                touched = work.footprint
+                kept = Footprint(left(touched.read), left(touched.written), left(touched.updated))
+                works[place] = replace(work, footprint=kept)
 
     def record(self, event: Event, stream: Stream) -> None:
         event.capture, event.after = self._capture_of(stream), stream.after

@@ -6,9 +6,10 @@ import importlib
 import platform
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn, Protocol
 
 import numpy as np
 import numpy.typing as npt
@@ -16,11 +17,11 @@ import torch
 
 from kerncheck.backends.base import Backend, Trial, stray_write
 from kerncheck.backends.conditions import Conditions
-from kerncheck.compile.limits import DEFAULT_ARCH, limits_of, violations
+from kerncheck.compile.limits import DEFAULT_ARCH, DEFAULT_SHARED, limits_of, violations
 from kerncheck.compile.options import split_arch
 from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Launch, Region, TiledTensor
+from kerncheck.launch import Footprint, KernelError, Launch, Region, TiledTensor
 from kerncheck.phases import Phase, during
 
 if TYPE_CHECKING:
@@ -78,32 +79,16 @@ def pointed_to(launch: Launch, tensors: Sequence[torch.Tensor], known: Sequence[
 
 def storages_holding(words: npt.NDArray[np.uint64]) -> list[torch.UntypedStorage]:
     live = [each for each in gc.get_objects() if type(each) in (torch.Tensor, torch.nn.Parameter)]
-    storages = [tensor.untyped_storage() for tensor in live if tensor.is_cpu and tensor.layout == torch.strided]
+    storages = [tensor.untyped_storage() for tensor in live if tensor.layout == torch.strided and _is_on_host(tensor)]
     return [storage for storage in storages if _inside(words, storage.data_ptr(), storage.nbytes()).any()]
+
+
+def _is_on_host(tensor: torch.Tensor) -> bool:
+    return tensor.is_cpu or (tensor.is_cuda and Backend.playing is not None)
 
 
 def _inside(words: npt.NDArray[np.uint64], address: int, size: int) -> npt.NDArray[np.bool_]:
     return (words >= address) & (words <= address + size)
-
-
-class _Device(str):
-    """Python code reads it as a GPU. Torch takes it for the text that it holds, and so stays on the CPU."""
-
-    type, index = "cuda", 0  # type: ignore[assignment]
-
-    def __str__(self) -> str:
-        return "cuda:0"
-
-    def __eq__(self, other: object) -> bool:
-        return str(other) in ("cuda", "cuda:0")
-
-    def __ne__(self, other: object) -> bool:
-        return not self == other
-
-    __hash__ = str.__hash__
-
-
-PLAYED_DEVICE = _Device("cpu")
 
 
 class UnknownPropertyError(AttributeError):
@@ -115,25 +100,30 @@ class _Properties(SimpleNamespace):
         raise UnknownPropertyError(f"a device's {name} is known only on a GPU")
 
 
-def answer_device_queries(backend: Backend) -> None:
-    """For the rest of this process, and only where torch would raise. `is_available` keeps telling the truth."""
+def device_properties(backend: Backend) -> _Properties:
     limits, (major, minor) = limits_of(backend.arch), divmod(split_arch(backend.arch)[0], 10)
-    properties = _Properties(
+    backend.was_asked = True
+    return _Properties(
         name="kerncheck's CPU back end",
         major=major,
         minor=minor,
         multi_processor_count=limits.sm_count,
         max_threads_per_multi_processor=limits.threads_per_sm,
+        max_threads_per_block=limits.threads_per_block,
         regs_per_multiprocessor=limits.registers_per_block,
+        shared_memory_per_block=DEFAULT_SHARED,
         shared_memory_per_block_optin=limits.shared_per_block,
+        shared_memory_per_multiprocessor=limits.shared_per_sm or limits.shared_per_block + limits.shared_reserved,
+        total_memory=80 << 30,
+        L2_cache_size=50 << 20,
         warp_size=32,
     )
 
-    def describe() -> _Properties:
-        backend.was_asked = True
-        return properties
 
-    _answer("get_device_properties", describe)  # which `get_device_capability` and `get_device_name` call
+def answer_device_queries(backend: Backend) -> None:
+    """For the rest of this process, and only where torch would raise. `is_available` keeps telling the truth."""
+    # `get_device_capability` and `get_device_name` call this one.
+    _answer("get_device_properties", partial(device_properties, backend))
     _answer("synchronize", lambda: None)
     index_of = torch.cuda._get_device_index  # type: ignore[attr-defined]
 
@@ -158,9 +148,23 @@ def _is_cpu(device: object) -> bool:
     return isinstance(device, str | torch.device) and torch.device(device).type == "cpu"
 
 
+class Played(Protocol):
+    """The GPU that is played for Python code."""
+
+    current_stream: int
+
+    @property
+    def is_capturing(self) -> bool: ...
+
+    def on_host(self, tensor: torch.Tensor) -> torch.Tensor: ...
+
+    def launch(self, name: str, run: Callable[[bool], Footprint]) -> None: ...
+
+
 class CpuBackend(Backend):
     name = "cpu"
     sees_races = True
+    played: Played | None = None
 
     def __init__(self) -> None:
         self.device = torch.device("cpu")
@@ -172,6 +176,7 @@ class CpuBackend(Backend):
         self.arch, self.sm_count = arch, limits_of(arch).sm_count
 
     def instrument(self, give_up: Callable[[str], NoReturn]) -> None:
+        self.has_the_process = True
         self.emulate_triton()
         answer_device_queries(self)
 
@@ -219,11 +224,25 @@ class CpuBackend(Backend):
         self, launch: Launch, tensors: Mapping[str, torch.Tensor], trial: Trial | None, run: Emulate | None = None
     ) -> None:
         """The kernel may touch the trial's buffers and these tensors. `run` stands in for the emulator's `emulate`."""
+        if problems := violations(launch.kernel, launch.geometry):
+            raise KernelError(Kind.LAUNCH, f"{launch.kernel.name} cannot launch: {'; '.join(problems)}")
+        if (played := self.played) is None:
+            self._emulate(launch, tensors, trial, run, False)
+        else:  # a graph runs it later, perhaps in another trial
+            on_host = {name: played.on_host(tensor) for name, tensor in tensors.items()}
+            played.launch(launch.kernel.name, lambda needed: self._emulate(launch, on_host, self.trial, run, needed))
+
+    def _emulate(
+        self,
+        launch: Launch,
+        tensors: Mapping[str, torch.Tensor],
+        trial: Trial | None,
+        run: Emulate | None,
+        needs_footprint: bool,
+    ) -> Footprint:
         # The emulator's code generator is slow to import, and torch targets never need it.
         from kerncheck.emulator.emulator import EmulatorSettings, emulate, prepare
 
-        if problems := violations(launch.kernel, launch.geometry):
-            raise KernelError(Kind.LAUNCH, f"{launch.kernel.name} cannot launch: {'; '.join(problems)}")
         regions = dict(trial.regions) if trial else {}
         for name, tensor in tensors.items():
             storage = tensor.untyped_storage()
@@ -234,14 +253,17 @@ class CpuBackend(Backend):
             )
         if trial is None:
             emulate(launch, list(regions.values()), EmulatorSettings(find_races=False, sm_count=self.sm_count))
-            return
+            return Footprint()
         with during(Phase.COMPILE):
             prepare(launch.kernel, trial.conditions.probes)
         settings = self.settings_for(trial.conditions)
+        if needs_footprint:
+            settings = replace(settings, find_races=True, footprint=True)
         outcome = (run or emulate)(launch, list(regions.values()), settings)
         trial.observations += outcome.observations
         trial.unwritten_reads += outcome.unwritten_reads
         trial.origins += outcome.origins
+        return outcome.footprint or Footprint()
 
     @contextmanager
     def _watch(self, trial: Trial) -> Iterator[None]:

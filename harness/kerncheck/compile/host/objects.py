@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from kerncheck.compile import cache, includes, names, nvcc, output, overlay, toolkit
-from kerncheck.compile.host.entry import FILE, Call, entry_text, header_text
+from kerncheck.compile.host.entry import FILE, Call, entry_text
 from kerncheck.compile.includes import Unit
 from kerncheck.compile.kernel import Kernel, Source
 from kerncheck.compile.options import parse_options, split_arch
@@ -71,14 +71,11 @@ class Objects:
         self.source, self.arch = source, arch
         options = parse_options(source)
         units = [Unit(path, options) for path in source.files]
-        with_torch = [unit for unit in units if includes.torch_folders(unit.external)]
-        self.uses_torch = bool(with_torch)
+        self.uses_torch = any(includes.torch_folders(unit.external) for unit in units)
         if toolkit.find_nvcc() is None:
             raise SetupError("`call` needs nvcc. Install the CUDA toolkit, or name its folder with --cuda-home")
         appended = dict.fromkeys(units, "")
         appended[_home_of(source.calls[0].function, units)] += entry_text(source.calls)
-        for unit in with_torch[:1]:
-            appended[unit] += header_text("torch_guard.hpp")
         self.parts = [
             _with_needed_features(replace(source, path=path), unit, appended[unit], arch)
             for path, unit in zip(source.files, units, strict=True)

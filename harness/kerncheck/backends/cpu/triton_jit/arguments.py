@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from triton.backends.nvidia.driver import make_tensordesc_arg
 
+from kerncheck.backends.base import Backend
 from kerncheck.compile.kernel import Kernel
 from kerncheck.errors import UnsupportedError
 
@@ -22,7 +23,7 @@ def tensors_in(arguments: Mapping[str, object]) -> Iterator[tuple[str, torch.Ten
         if isinstance(value, tuple):
             yield from tensors_in({f"{name}.{index}": each for index, each in enumerate(value)})
         elif isinstance(tensor := value if torch.is_tensor(value) else getattr(value, "base", None), torch.Tensor):
-            if tensor.is_cuda:
+            if tensor.is_cuda and Backend.playing is None:
                 raise UnsupportedError("it launches a Triton kernel on a GPU's tensors, and this run is on the CPU")
             yield name, tensor
 

@@ -11,7 +11,7 @@ from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
 
 from kerncheck.backends.base import Backend
-from kerncheck.backends.cpu.backend import PLAYED_DEVICE, CpuBackend
+from kerncheck.backends.cpu.backend import CpuBackend
 from kerncheck.compile.limits import limits_of
 from kerncheck.compile.options import split_arch
 from kerncheck.errors import UnsupportedError
@@ -130,10 +130,10 @@ class _Driver(DriverBase):  # type: ignore[misc]
         """There is only one."""
 
     def get_current_stream(self, _device: object = None) -> int:
-        return 0
+        return self._backend.played.current_stream if self._backend.played else 0
 
-    def get_active_torch_device(self) -> str:
-        return PLAYED_DEVICE
+    def get_active_torch_device(self) -> torch.device:
+        return torch.device("cuda", 0)
 
     def get_benchmarker(self) -> Callable[..., list[float]]:
         """For a library's own autotuner. No time here is a GPU's, so all configs tie."""

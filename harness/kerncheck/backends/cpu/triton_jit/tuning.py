@@ -1,15 +1,18 @@
 """Stands in for the timing of an autotuned kernel's configs, any of which may win on some GPU."""
 
+import ctypes
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import numpy as np
 import torch
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
 
 from kerncheck.backends.base import Backend, Trial
+from kerncheck.backends.cpu.backend import CpuBackend
 from kerncheck.backends.cpu.triton_jit.arguments import tensors_in
 from kerncheck.kinds import Kind
 from kerncheck.launch import Observation, Turn
@@ -17,7 +20,7 @@ from kerncheck.launch import Observation, Turn
 _PASSED_OVER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # as Triton's autotuner does
 
 
-def take_turns(backend: Backend) -> None:
+def take_turns(backend: CpuBackend) -> None:
     """From now on an example takes the config that its seed counts to, or the next that can run."""
     run, bench = Autotuner.run, Autotuner._bench
 
@@ -30,7 +33,7 @@ def take_turns(backend: Backend) -> None:
             return run(tuner, *args, **kwargs)
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         launch: Callable[[], object] = functools.partial(run, tuner, *args, **kwargs)
-        if trial is not None and trial.conditions.thorough:
+        if trial is not None and trial.conditions.thorough and not (backend.played and backend.played.is_capturing):
             launch = functools.partial(_launch_twice, launch, tuner, tuner.nargs | kwargs, trial)
         left = list(tuner.prune_configs(kwargs))
         first = backend.example_seed % len(left)
@@ -87,7 +90,10 @@ def _launch_twice(launch: Callable[[], object], tuner: Any, arguments: Mapping[s
 
 
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
-    return torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+    """As a CPU tensor, so that looking at them is no work on a stream."""
+    storage = tensor.untyped_storage()
+    memory = (ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr())
+    return torch.from_numpy(np.frombuffer(memory, np.uint8))
 
 
 def _put_back(memory: Mapping[str, torch.Tensor], saved: Mapping[str, torch.Tensor]) -> None:

@@ -40,7 +40,10 @@ class Module:
     current stream. A relative `path` starts at the working directory or, if it is not there, beside the calling file.
     """
 
+    count = 0  # of those that this process has made
+
     def __init__(self, path: str | os.PathLike[str], options: Sequence[str] = (), compiler: Compiler = "auto") -> None:
+        Module.count += 1
         beside = Path(sys._getframe(1).f_code.co_filename).parent / path
         file = (beside if not os.path.exists(path) and os.path.exists(beside) else Path(path)).resolve()  # noqa: PTH110
         options = options.split() if isinstance(options, str) else options
@@ -121,8 +124,8 @@ def _backend_of(kernel: str, tensors: Sequence[torch.Tensor]) -> Backend:
     watching = Backend.watching
     if watching is not None and watching.device.type == "meta":  # nothing runs, so no tensor can be in the wrong place
         return watching
-    if Backend.playing is not None:  # all memory is the host's
-        return Backend.playing
+    if Backend.played is not None:  # all memory is the host's
+        return Backend.played.backend
     devices = {tensor.device for tensor in tensors}
     if watching is not None:
         devices.add(watching.device)

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol
 
 import torch
 
@@ -16,7 +16,7 @@ from kerncheck.compile.kernel import Geometry, Kernel, Source
 from kerncheck.compile.limits import limits_of
 from kerncheck.errors import ArgumentError, CompileError, KerncheckError, Location
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Launch, Observation, Region, TensorMapError, TiledTensor, Turn
+from kerncheck.launch import Footprint, KernelError, Launch, Observation, Region, TensorMapError, TiledTensor, Turn
 
 
 class Request(NamedTuple):
@@ -48,6 +48,7 @@ class Trial:
     triton_launches: list[tuple[Kernel, list[float]]] = field(default_factory=list)  # on a GPU, with their numbers
     follows_stream: bool = True  # on a GPU: no raw launcher or other framework counts on the default stream
     has_other_streams: bool = False  # than the caller's; known only while one is late
+    is_played: bool = False  # with no GPU, the target got tensors that say `cuda`
     turns: list[Turn] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     error: KerncheckError | None = None
@@ -65,13 +66,31 @@ class Trial:
             self.error = error
 
 
+class Played(Protocol):
+    """The GPU that is played for Python code."""
+
+    current_stream: int
+
+    @property
+    def backend(self) -> "Backend": ...
+
+    @property
+    def is_capturing(self) -> bool: ...
+
+    def on_host(self, tensor: torch.Tensor) -> torch.Tensor: ...
+
+    def given(self, tensor: torch.Tensor, region: Region) -> torch.Tensor: ...
+
+    def launch(self, name: str, run: Callable[[bool], Footprint]) -> None: ...
+
+
 class Backend(ABC):
     """Runs kernels on one device: at full speed, or under a trial's conditions while one is open."""
 
     name: ClassVar[str]
     sees_races: ClassVar[bool]  # directly, so that results which vary with the schedule are not a race
     watching: ClassVar["Backend | None"] = None  # not thread-local: autograd runs a backward pass on its own thread
-    playing: ClassVar["Backend | None"] = None  # the one whose host memory is torch's CUDA device
+    played: ClassVar[Played | None] = None  # while torch's CUDA device is the CPU back end
 
     device: torch.device
     arch: str

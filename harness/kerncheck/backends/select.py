@@ -10,7 +10,7 @@ from kerncheck.errors import IncompleteInstallError, SetupError
 
 
 def backend_for(device: torch.device) -> Backend:
-    return Backend.playing if Backend.playing and device.type in ("cuda", "cpu") else _backend_for(device)
+    return Backend.played.backend if Backend.played and device.type in ("cuda", "cpu") else _backend_for(device)
 
 
 @cache

@@ -213,8 +213,6 @@ def _check_targets(case: Case) -> None:
         raise CaseError(cause, case.locate("grad"))
     if launched and not case.outputs and not case.inplace:
         raise CaseError("a CUDA target needs `outputs` or `inplace`: there is nothing to check", launched[0].where)
-    if case.graph and not case.call:
-        raise CaseError("only a target with `call` can be captured", case.locate("graph"))
     if case.workspace and not launched:
         raise CaseError("only a CUDA target takes a workspace. Python allocates its own", case.locate("workspace"))
     if case.given and case.reference is None:

@@ -18,11 +18,12 @@ from kerncheck.compile.output import unset_constants, uses_grid_workspace
 from kerncheck.examples.budget import Huge
 from kerncheck.execution.binding import Bound, bind_case
 from kerncheck.execution.buffers import Buffers
+from kerncheck.execution.calls import HostCall
 from kerncheck.execution.execute import Execution, execute
 from kerncheck.execution.functions import idle_names
 from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.execution.stimulus import Stimulus
-from kerncheck.execution.targets import Runner, runner_for
+from kerncheck.execution.targets import Launches, PythonCall, Runner, runner_for
 from kerncheck.kinds import Kind
 from kerncheck.launch import Launch, Observation, Turn
 from kerncheck.oracle.figures import ErrorMap
@@ -40,7 +41,7 @@ class Subject:
 
     case: Case
     backend: Backend
-    target: Runner
+    target: HostCall | Launches | PythonCall
     twin: Runner | None  # `same_bits_as`
     reference: Bound | None
     parameter_gradients: frozenset[str]  # the results that are gradients of a module's parameters
@@ -86,6 +87,7 @@ class Examination:
     notes: list[str] = field(default_factory=list)
     launches: dict[LaunchRecord, None] = field(default_factory=dict)
     triton_kernels: set[str] = field(default_factory=set)
+    is_played: bool = False
     turns: dict[Turn, None] = field(default_factory=dict)
     # Elements whose values a finding already accounts for. Later checks leave them out, so as not to report symptoms.
     explained: dict[str, torch.Tensor] = field(default_factory=dict)
@@ -213,6 +215,7 @@ class Examination:
             notes=tuple(dict.fromkeys([*self.notes, *(f"{kind}: {why}." for kind, why in self.impaired.items())])),
             launches=tuple(self.launches),
             triton_kernels=frozenset(self.triton_kernels),
+            is_played=self.is_played,
             turns=tuple(self.turns),
             fatal=self.subject.backend.is_ruined(),
             refusal=self.refusal,
@@ -228,6 +231,7 @@ class Examination:
         self.impaired |= trial.unchecked
         self.ran |= trial.checked
         self.triton_kernels |= trial.triton_kernels
+        self.is_played |= trial.is_played
         self.turns |= dict.fromkeys(trial.turns)
         self.notes += trial.notes
         self.notes += [

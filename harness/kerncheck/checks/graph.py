@@ -1,6 +1,4 @@
-"""Can the launcher be captured in a CUDA graph, and does a replay on new values give what a call gives?"""
-
-from functools import partial
+"""Can the target be captured in a CUDA graph, and does a replay on new values give what a call gives?"""
 
 from kerncheck.backends.conditions import AGAIN
 from kerncheck.checks.bits import describe_difference, map_difference
@@ -8,7 +6,7 @@ from kerncheck.checks.examination import Examination
 from kerncheck.checks.refill import with_other_values
 from kerncheck.checks.stability import Likeness
 from kerncheck.errors import UnsupportedError
-from kerncheck.execution.calls import HostCall
+from kerncheck.execution.graphs import Replay
 from kerncheck.execution.naming import Results
 from kerncheck.kinds import Kind
 
@@ -18,14 +16,12 @@ _CAUSES = (
 
 
 def check_graph(exam: Examination, results: Results) -> None:
-    target = exam.subject.target
-    assert isinstance(target, HostCall)
     if any(map(exam.has_new, Kind)) or exam.explained:
         return exam.skip([Kind.GRAPH], "the results of a plain call are wrong already")
     other = with_other_values(exam)
     called = exam.run(AGAIN, other, "These are the values of the next seed, which a graph is replayed on.")
     try:
-        execution = exam.attempt(AGAIN, partial(target.replay, other.inputs))
+        execution = exam.attempt(AGAIN, Replay(exam.subject.target, other))
     except UnsupportedError as error:
         exam.impaired[Kind.GRAPH] = error.cause
         return None
@@ -38,7 +34,7 @@ def check_graph(exam: Examination, results: Results) -> None:
     if execution.error:
         exam.report(Kind.GRAPH, f"cannot be captured: it raises {execution.error.text}")
     if (replayed := execution.results) is not None:
-        likeness = Likeness(exam, None)  # a launcher may sum in another order while it is captured
+        likeness = Likeness(exam, None)  # a target may sum in another order while it is captured
         for name in likeness.differences(called, replayed, called, likeness.roughly):
             difference = describe_difference(replayed[name], called[name], "{} in a replay, but {} from a call")
             where = map_difference(name, replayed[name], called[name])

@@ -13,7 +13,7 @@ import torch
 from kerncheck.backends.conditions import AGAIN
 from kerncheck.checks.bits import same_bits
 from kerncheck.checks.examination import Examination
-from kerncheck.errors import UnsupportedError
+from kerncheck.errors import NoGpuError
 from kerncheck.kinds import Kind
 
 # Libraries that come with torch, Triton, CuPy or the toolkit are loaded whatever the case does.
@@ -22,11 +22,11 @@ _OF_VALUES = (Kind.ACCURACY, Kind.NONFINITE, Kind.BITWISE)
 
 
 def refuse_if_nothing_could_launch(exam: Examination) -> None:
-    """Raises UnsupportedError if a prebuilt CUDA library was called, and the findings look like a failed launch."""
+    """Raises NoGpuError if a prebuilt CUDA library was called, and the findings look like a failed launch."""
     if exam.subject.backend.device.type != "cpu" or not exam.findings or not _looks_unlaunched(exam):
         return
-    if (libraries := _libraries_with_kernels()) and (libraries := _called(exam, libraries)):
-        raise UnsupportedError(f"it needs a GPU: the kernels in {libraries[0].name} are prebuilt, and cannot run here")
+    if (libraries := libraries_with_kernels()) and (libraries := _called(exam, libraries)):
+        raise NoGpuError(f"it needs a GPU: the kernels in {libraries[0].name} are prebuilt, and cannot run here")
 
 
 def _called(exam: Examination, libraries: list[Path]) -> list[Path]:
@@ -75,7 +75,7 @@ def _is_untouched(exam: Examination, result: torch.Tensor) -> bool:
     return bool((values == values[:1]).all()) or any(same_bits(result, each) for each in exam.stimulus.inputs.values())
 
 
-def _libraries_with_kernels() -> list[Path]:
+def libraries_with_kernels() -> list[Path]:
     try:
         mappings = Path("/proc/self/maps").read_text(errors="replace")
     except OSError:

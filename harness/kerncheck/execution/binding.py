@@ -8,6 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from kerncheck.backends.base import Backend
 from kerncheck.case.model import PARAMETERS, Case, Code, CudaTarget, Function, Target
 from kerncheck.errors import CaseError, suggestion
 from kerncheck.execution.functions import Call, bind, function_of
@@ -15,6 +16,7 @@ from kerncheck.execution.isolation.reach import is_plain
 from kerncheck.execution.isolation.scope import Scope
 from kerncheck.execution.naming import gradient_name
 from kerncheck.execution.stimulus import seed_generators
+from kerncheck.launch import Region
 
 _WRAPPED = "_orig_mod"  # the step that `torch.compile` adds to every name
 
@@ -41,6 +43,22 @@ class Weights:
         if self.module is not None and device.type == "cuda" and all(each.is_cpu for each in self._tensors.values()):
             self.module.to(device)
             self._gather()
+
+    @contextmanager
+    def shown(self) -> Iterator[None]:
+        """In it, they are on the played GPU if there is one. Their memory stays where it is."""
+        if (gpu := Backend.played) is None:
+            yield
+            return
+        moved = {name: each for name, each in self.tensors().items() if each.is_cpu}
+        try:
+            for name, tensor in moved.items():
+                storage = tensor.untyped_storage()
+                tensor.data = gpu.given(tensor, Region(name, storage.data_ptr(), storage.nbytes()))
+            yield
+        finally:
+            for tensor in moved.values():
+                tensor.data = gpu.on_host(tensor)
 
     def tensors(self) -> dict[str, Tensor]:
         """Each once, under its first name."""

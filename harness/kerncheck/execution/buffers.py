@@ -38,6 +38,7 @@ class Buffers:
         self._backend, self._trial, self.earlier = backend, trial, earlier
         self._storages: dict[str, tuple[torch.UntypedStorage, Region]] = {}
         self.copies: dict[str, GuardedCopy] = {}  # the inputs and upstream gradients
+        self._shown: dict[str, tuple[torch.Tensor, torch.Tensor]] = {}  # as the harness and as the target see each
         self.returned: Results = {}  # the results, in the memory in which the target returned them
         self.outputs: tuple[str, ...] = ()  # those of them that a backward pass has followed
 
@@ -54,7 +55,8 @@ class Buffers:
         for group, byte in ((case.outputs, poison.output), (case.workspace, poison.scratch)):
             for name, buffer in group.items():
                 form = None if name in leaving_out else stimulus.declared(buffer)
-                tensors[name] = form and self.filled(name, *form, 0 if buffer.init == "zeros" else byte)
+                fill = 0 if buffer.init == "zeros" else byte
+                tensors[name] = form and self.shown(name, self.filled(name, *form, fill))
         return tensors
 
     def copy(self, name: str, values: torch.Tensor, layout: Layout) -> torch.Tensor:
@@ -66,10 +68,7 @@ class Buffers:
             tensor = old.tensor  # which a target that destroys it may have reshaped or freed
             if (tensor.dtype, tensor.shape, tensor.stride(), tensor.data_ptr(), storage.nbytes()) == wanted:
                 self._keep(storage, region)
-                if not tensor.is_leaf:  # an update in place made it part of the earlier call's graph
-                    tensor.detach_()
-                if tensor._backward_hooks:
-                    tensor._backward_hooks.clear()
+                _forget_graph(tensor)
                 if values is not old.values:
                     renew_version(tensor.detach().copy_(values))
                 self.copies[name] = GuardedCopy(values, tensor)
@@ -80,6 +79,21 @@ class Buffers:
         tensor = self._empty(values.dtype).set_(storage, plan.offset, values.shape, plan.strides).copy_(values)
         self.copies[name] = GuardedCopy(values, renew_version(tensor))
         return tensor
+
+    def shown(self, name: str, tensor: torch.Tensor) -> torch.Tensor:
+        """One of these as the target gets it: on the played GPU, if there is one."""
+        if Backend.played is None:
+            return tensor
+        given = Backend.played.given(tensor, self._storages[name][1])
+        earlier, is_changed = self.earlier, True
+        refilled, old = earlier._shown.get(name, (None, given)) if earlier else (None, given)
+        if earlier and refilled is tensor and _place(old) == _place(given):
+            _forget_graph(given := old)
+            is_changed = self.copies[name].values is not earlier.copies[name].values
+        if is_changed:
+            renew_version(given)
+        self._shown[name] = tensor, given
+        return given
 
     def holds(self, tensor: torch.Tensor) -> bool:
         """Whether the tensor is a view of one of these, also by way of NumPy or DLPack."""
@@ -112,6 +126,17 @@ class Buffers:
 
     def _empty(self, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(0, dtype=dtype, device=self._backend.device)
+
+
+def _place(tensor: torch.Tensor) -> tuple[object, ...]:
+    return tensor.dtype, tensor.shape, tensor.stride(), tensor.data_ptr()
+
+
+def _forget_graph(tensor: torch.Tensor) -> None:
+    if not tensor.is_leaf:  # an update in place made it part of the earlier call's graph
+        tensor.detach_()
+    if tensor._backward_hooks:
+        tensor._backward_hooks.clear()
 
 
 def _holds_other_than(memory: torch.Tensor, byte: int) -> torch.Tensor:

@@ -1,6 +1,11 @@
-"""One execution of a target, under given conditions."""
+"""One execution of a target, under given conditions.
 
-from contextlib import nullcontext, suppress
+With no GPU, a Python target gets CPU tensors, or tensors that say `cuda` on a GPU that is played. The first execution
+of each example chooses.
+"""
+
+from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 
@@ -9,19 +14,26 @@ from kerncheck.backends.conditions import Conditions
 from kerncheck.case.model import Layout
 from kerncheck.errors import CompileError, KerncheckError, MemoryLimitError, NoGpuError, is_out_of_memory
 from kerncheck.execution.buffers import Buffers
+from kerncheck.execution.calls import HostCall
 from kerncheck.execution.compilers import is_dynamos, uncompiled
+from kerncheck.execution.graphs import Replay
 from kerncheck.execution.naming import MalformedError, Results, detached, snapshot
-from kerncheck.execution.needs import refuse_if_it_needs_a_gpu, refuse_if_it_needs_torchs_allocator
-from kerncheck.execution.pretence import need, pretending
+from kerncheck.execution.needs import (
+    needs_the_host,
+    played_gpu,
+    refuse_if_it_needs_a_gpu,
+    refuse_if_it_needs_torchs_allocator,
+)
+from kerncheck.execution.signs import defines_kernels, signs
 from kerncheck.execution.stimulus import Stimulus, seed_generators
-from kerncheck.execution.targets import Inputs, Runner
+from kerncheck.execution.targets import Inputs, PythonCall, Runner
 from kerncheck.execution.tracebacks import Raised, describe_exception
 from kerncheck.execution.triton_errors import compile_error, out_of_resources
 from kerncheck.launch import KernelError, LauncherError, TensorMapError
 from kerncheck.phases import Phase, during
 
-_BLANK_MAP = bytes(128)
-_TOLD = "The target was told that its tensors are on a GPU, and its Triton kernels ran in the emulator."
+_PLAYED = "The target got tensors that say `cuda`. Its kernels ran in the emulator, and torch's ops as on the CPU."
+_PLAIN = "The target got CPU tensors. With ones that say `cuda`, {}"
 _EAGER = "torch.compile cannot trace the target with no GPU, so its Python code ran uncompiled."
 
 
@@ -41,6 +53,10 @@ class Execution:
     def raised(self) -> str | None:
         return self.error.text if self.error else None
 
+    @property
+    def has_launched(self) -> bool:
+        return bool(self.trial.launches or self.trial.triton_kernels)
+
 
 def execute(
     runner: Runner,
@@ -55,25 +71,51 @@ def execute(
     With `refilling`, the target gets the very tensors of that earlier execution, with this one's values in them.
     """
     run = partial(_execute, runner, stimulus, backend, conditions, copies, refilling)
-    if backend.device.type != "cpu" or need.is_on:
-        return run(is_told=backend.device.type == "cpu")
-    # Code that defines Triton kernels is told that there is a GPU, for good once that has made it launch one.
-    if need.defines_kernels and conditions.thorough:
-        with suppress(NoGpuError):
-            told = run(is_told=True)
-            if told.trial.triton_kernels or told.trial.observations or told.uncompiled:
-                need.is_on = True
-                return told
-    try:
-        plain = run(is_told=False)
-        # A launcher that finds no GPU may leave its tensor maps blank, and then its kernel cannot go on.
-        if plain.results is not None or not any(_BLANK_MAP in each.arguments for each in plain.trial.launches):
+    if backend.device.type != "cpu":
+        return run(False)
+    if isinstance(runner, Replay):
+        return run(not isinstance(runner.target, HostCall))
+    if not isinstance(runner, PythonCall):
+        return run(False)
+    if not conditions.thorough:
+        return run(runner.is_played)
+    chosen = _choose(run, runner, needs_gpu=stimulus.case.graph or signs.is_claimed)
+    runner.is_played = chosen.trial.is_played
+    runner.has_kernels |= chosen.has_launched
+    return chosen
+
+
+def _choose(run: Callable[[bool], Execution], runner: PythonCall, *, needs_gpu: bool) -> Execution:
+    """Code with kernels runs as on a GPU, where no fallback hides them, unless it works only on CPU tensors."""
+    plain = None
+    if not (needs_gpu or runner.has_kernels or defines_kernels()):
+        plain = run(False)
+        if not plain.has_launched:
             return plain
-    except NoGpuError:
-        if not need.defines_kernels:
+    try:
+        played = run(True)
+    except NoGpuError as error:
+        plain = plain or _unless_it_needs_a_gpu(run)
+        if plain is None or not (plain.results is not None or plain.has_launched):
             raise
-    need.is_on = True
-    return run(is_told=True)
+        plain.trial.notes.append(_PLAIN.format(f"{error.cause}."))
+        return plain
+    if played.error is None:
+        is_idle = played.results is not None and not (played.has_launched or played.trial.observations)
+        return (_unless_it_needs_a_gpu(run) if is_idle and not (needs_gpu or runner.has_kernels) else None) or played
+    if played.uncompiled or played.trial.observations or (plain := plain or _unless_it_needs_a_gpu(run)) is None:
+        return played
+    if needs_the_host(played.error) or (plain.has_launched and plain.error is None):
+        plain.trial.notes.append(_PLAIN.format(f"it raises {played.error.summary}"))
+        return plain
+    return played
+
+
+def _unless_it_needs_a_gpu(run: Callable[[bool], Execution]) -> Execution | None:
+    try:
+        return run(False)
+    except NoGpuError:
+        return None
 
 
 def _execute(
@@ -83,14 +125,15 @@ def _execute(
     conditions: Conditions,
     copies: bool,
     refilling: Buffers | None,
-    is_told: bool,
+    is_played: bool,
 ) -> Execution:
     results, error, refusal = None, None, None
     with during(Phase.TARGET), backend.watch(conditions) as trial:
+        trial.is_played = is_played
         buffers = Buffers(backend, trial, refilling)
         inputs = _inputs(stimulus, buffers)
         try:
-            results = _call(runner, stimulus, inputs, buffers, backend, is_told)
+            results = _call(runner, stimulus, inputs, buffers, backend, is_played)
         except KerncheckError:
             raise
         except TensorMapError as raised:
@@ -103,18 +146,18 @@ def _execute(
                 raise MemoryLimitError(f"the example does not fit in memory: {describe_exception(raised)}") from None
             error = raised
 
-    def again() -> None:
+    def again(as_on_a_gpu: bool) -> None:
         with during(Phase.TARGET), backend.watch(Conditions()) as other:
             fresh = Buffers(backend, other)
-            _call(runner, stimulus, _inputs(stimulus, fresh), fresh, backend, is_told)
+            _call(runner, stimulus, _inputs(stimulus, fresh), fresh, backend, is_played or as_on_a_gpu)
 
     if trial.error is not None:
         raise trial.error
-    if is_told:
-        if error is not None and is_dynamos(error) and not need.is_eager:
-            need.is_eager = True
-            return _execute(runner, stimulus, backend, conditions, copies, refilling, is_told)
-        trial.notes += [*[_TOLD] * bool(trial.triton_kernels), *[_EAGER] * need.is_eager]
+    if is_played and isinstance(runner, PythonCall):
+        if error is not None and is_dynamos(error) and not runner.is_eager:
+            runner.is_eager = True
+            return _execute(runner, stimulus, backend, conditions, copies, refilling, is_played)
+        trial.notes += [_PLAYED, *[_EAGER] * runner.is_eager]
     if isinstance(error, MalformedError):
         return Execution(trial, None, malformed=str(error))
     if error is not None:
@@ -125,7 +168,7 @@ def _execute(
                 trial.observations.append(shortage)
                 return Execution(trial, None)
             if not (failure := compile_error(error, backend.arch)):
-                refuse_if_it_needs_a_gpu(error, again)
+                refuse_if_it_needs_a_gpu(error, again, is_played=is_played)
         described = Raised.of(error)
         error.__traceback__ = None  # or its frames' tensors would live until the next collection
         return Execution(trial, None, error=described, uncompiled=failure)
@@ -148,8 +191,21 @@ def _inputs(stimulus: Stimulus, buffers: Buffers) -> Inputs:
 
 
 def _call(
-    runner: Runner, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend, is_told: bool
+    runner: Runner, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend, is_played: bool
 ) -> Results:
     seed_generators(stimulus.example.seed, backend.device)
-    with pretending() if is_told else nullcontext(), uncompiled() if is_told and need.is_eager else nullcontext():
+    if not is_played:
         return runner(stimulus, inputs, buffers, backend)
+    assert backend.trial is not None
+    # The call that follows the first stays on its stream, as a real caller's would.
+    on_side_stream = backend.trial.conditions.thorough or buffers.earlier is not None
+    target = runner.target if isinstance(runner, Replay) else runner
+    with (
+        played_gpu(backend) as gpu,
+        gpu.called(on_side_stream=on_side_stream),
+        uncompiled() if isinstance(target, PythonCall) and target.is_eager else nullcontext(),
+    ):
+        shown = {name: each if each is None else buffers.shown(name, each) for name, each in inputs.items()}
+        results = runner(stimulus, shown, buffers, backend)
+        buffers.returned = {name: each if each is None else gpu.on_host(each) for name, each in buffers.returned.items()}
+        return {name: each if each is None else gpu.taken(each) for name, each in results.items()}

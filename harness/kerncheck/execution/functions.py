@@ -5,6 +5,7 @@ import keyword
 import math
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from inspect import Parameter
@@ -14,11 +15,13 @@ from typing import Any
 
 import torch
 
+from kerncheck.backends.base import Backend
+from kerncheck.backends.select import backend_for
 from kerncheck.case.documents import Written
 from kerncheck.case.model import Case, Code, Function
 from kerncheck.dtypes import DType
 from kerncheck.errors import CaseError, KerncheckError, display_path, suggestion
-from kerncheck.execution.needs import refuse_if_it_needs_a_gpu
+from kerncheck.execution.needs import played_gpu, refuse_if_it_needs_a_gpu
 from kerncheck.execution.sources import import_source
 from kerncheck.execution.tracebacks import describe_exception
 
@@ -229,8 +232,8 @@ def _load(spec: Function, folder: Path) -> Callable[..., object]:
     except KerncheckError:
         raise
     except (Exception, SystemExit) as error:
-        if not torch.cuda.is_available():
-            refuse_if_it_needs_a_gpu(error, lambda: import_source(spec.module, folder))
+        if Backend.played or not torch.cuda.is_available():
+            refuse_if_it_needs_a_gpu(error, partial(_import_again, spec, folder), is_played=bool(Backend.played))
         raise CaseError(f"importing {shown} raises {describe_exception(error)}", spec.where) from None
     try:
         found: Any = reduce(getattr, spec.name.split("."), module)
@@ -240,6 +243,11 @@ def _load(spec: Function, folder: Path) -> Callable[..., object]:
         raise CaseError(f"{spec.name} in {shown} is not a function", spec.where)
     function: Callable[..., object] = found
     return function
+
+
+def _import_again(spec: Function, folder: Path, as_on_a_gpu: bool) -> None:
+    with played_gpu(backend_for(torch.device("cpu"))) if as_on_a_gpu else nullcontext():
+        import_source(spec.module, folder)
 
 
 def idle_names(case: Case) -> list[str]:

@@ -7,16 +7,18 @@ import re
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
+from functools import partial
 from types import FrameType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
-from kerncheck.backends.cpu.backend import UnknownPropertyError
+from kerncheck.backends.base import Backend
+from kerncheck.backends.cpu.backend import CpuBackend, UnknownPropertyError
 from kerncheck.errors import NoGpuError, UnsupportedError
 from kerncheck.execution.compilers import uncompiled
-from kerncheck.execution.pretence import answers, pretending
+from kerncheck.execution.signs import signs
 from kerncheck.execution.tracebacks import (
     Raised,
     is_deliberate,
@@ -25,8 +27,13 @@ from kerncheck.execution.tracebacks import (
     is_users,
     module_that_raised,
 )
+from kerncheck.phases import Phase, during
+
+if TYPE_CHECKING:
+    from kerncheck.host.played.gpu import PlayedGpu
 
 Line = tuple[str, int | None]
+Again = Callable[[bool], object]  # runs some code once more, and on a played GPU if it is given True
 
 _ABOUT_A_GPU = re.compile("cuda|gpu|triton", re.IGNORECASE)
 
@@ -35,24 +42,34 @@ _NO_DEVICE = re.compile(
     r"not compiled with CUDA enabled|Found no NVIDIA driver|No CUDA GPUs are available|\b0 active drivers"
     r"|(?:cudaError|CUDA_ERROR_)(?:InsufficientDriver|NoDevice|NO_DEVICE)|CUDA driver version is insufficient"
     r"|no CUDA-capable device|libcuda\.so|lib(?:cu|nv|c10_cuda|torch_cuda)[\w.-]*: cannot open shared object"
-    r"|Cannot access accelerator device|pin_memory allocator|instantiate dummy base class"
+    r"|Cannot access accelerator device|pin_memory allocator|instantiate dummy base class|from the '\w*CUDA' backend"
 )
 _WRONG_DEVICE = re.compile(
     r"\b(?:is_cuda|k?CUDA|GPU)\b|from the 'CPU' backend|cpu tensor\?"
     r"|(?i:\b(?:cuda|gpu) (?:tensor|device)|(?:be|on|supports?) (?:an? |the )?(?:cuda|gpu)\b)"
 )
+_NOT_ON_HOST = re.compile(r"can't convert cuda:0 device type tensor to numpy|Unsupported device in DLTensor")
 _OWN_ALLOCATOR = re.compile(r"CUDAPluggableAllocator|stream is capturing|error during capture")
 _FOR_GPUS = re.compile(r"(?:torch\.cuda|torch\.accelerator|cupy|cupy_backends)(?:\.|$)")  # modules
 
 
-def is_guard(error: BaseException, again: Callable[[], object]) -> bool:
+def played_gpu(backend: Backend) -> "AbstractContextManager[PlayedGpu]":
+    """A target may mix CPU tensors with the device's, as it could when it got CPU tensors."""
+    assert isinstance(backend, CpuBackend)
+    with during(Phase.IMPORT):
+        from kerncheck.host.played.gpu import playing  # slow to import
+
+    return playing(backend, keeps_devices_apart=False)
+
+
+def is_guard(error: BaseException, again: Again) -> bool:
     """Whether `again`, which raised `error`, gets past that place when it is told that there is a GPU."""
     with _tracing() as executed:
-        if _where_it_stops(again) != _users_lines(error):  # it does not always raise
+        if _where_it_stops(partial(again, False)) != _users_lines(error):  # it does not always raise
             return False
-    with _pretending(error):
-        told = _where_it_stops(again)
-    # If it stops on a line that it executed before, it raised as it did, or the pretence broke it on the way there.
+    with _forgetting(error):
+        told = _where_it_stops(partial(again, True))
+    # If it stops on a line that it executed before, it raised as it did, or the played GPU broke it on the way there.
     return told is None or not executed.issuperset(told)
 
 
@@ -87,33 +104,40 @@ def _tracing() -> Iterator[set[Line]]:
 
 
 @contextmanager
-def _pretending(error: BaseException) -> Iterator[None]:
-    """Also where the modules that raised `error` remember that there is no GPU."""
-    told_by_question = answers()
-    with pretending(), ExitStack() as stack:
+def _forgetting(error: BaseException) -> Iterator[None]:
+    """In it, the modules that raised `error` do not remember that there is no GPU."""
+    with ExitStack() as stack:
         for frame, _ in traceback.walk_tb(error.__traceback__):
             if is_users(frame.f_code.co_filename):
-                for name, told in _remembered(frame.f_globals, told_by_question).items():
+                for name, told in _remembered(frame.f_globals).items():
                     stack.callback(frame.f_globals.__setitem__, name, frame.f_globals[name])
                     frame.f_globals[name] = told
         stack.enter_context(uncompiled())
         yield
 
 
-def _remembered(names: dict[str, Any], answers: dict[Any, Callable[..., object]]) -> dict[str, object]:
-    """New values for the globals in which a module keeps a question, or its answer, as in `HAS_CUDA`."""
-    told: dict[str, object] = {}
-    for name, value in names.items():
-        if any(value is each for each in answers):
-            told[name] = answers[value]
-        elif _ABOUT_A_GPU.search(name) and (value is False or hasattr(type(value), "cache_clear")):
-            told[name] = True if value is False else value.__wrapped__
-    return told
+def _remembered(names: dict[str, Any]) -> dict[str, object]:
+    """New values for the globals in which a module keeps an answer, as in `HAS_CUDA`."""
+    return {
+        name: True if value is False else value.__wrapped__
+        for name, value in names.items()
+        if _ABOUT_A_GPU.search(name) and (value is False or hasattr(type(value), "cache_clear"))
+    }
 
 
-def refuse_if_it_needs_a_gpu(error: BaseException, again: Callable[[], object]) -> None:
-    """Raises UnsupportedError if the code would have gone on with a GPU. `again` runs that code once more."""
-    if _lacks_a_device(error) or _lacks_an_extension(error) or (_may_be_a_guard(error) and is_guard(error, again)):
+def needs_the_host(error: Raised) -> bool:
+    """Whether torch refuses something to a tensor only because that says `cuda`."""
+    return bool(_NOT_ON_HOST.search(error.summary))
+
+
+def refuse_if_it_needs_a_gpu(error: BaseException, again: Again, *, is_played: bool = False) -> None:
+    """Raises NoGpuError if the code would have gone on with a GPU. With `is_played`, it had one that is played."""
+    was_told = is_played and signs.is_claimed
+    if (
+        _lacks_a_device(error, is_played)
+        or (not was_told and _lacks_an_extension(error))
+        or (not was_told and _may_be_a_guard(error) and is_guard(error, again))
+    ):
         raised = Raised.of(error)
         raise NoGpuError(f"it needs a GPU: {raised.summary}{''.join(f' ({at})' for at in raised.places[-1:])}")
 
@@ -124,7 +148,7 @@ def refuse_if_it_needs_torchs_allocator(error: BaseException) -> None:
         raise UnsupportedError(f"the target needs torch's own allocator, which kerncheck replaces: {cause}")
 
 
-def _lacks_a_device(error: BaseException) -> bool:
+def _lacks_a_device(error: BaseException, is_played: bool) -> bool:
     """Whether a library, and no guard of the user's, says so."""
     if isinstance(error, AttributeError):
         is_unbuilt = error.obj is torch._C and torch.version.cuda is None and "cuda" in str(error.name).lower()
@@ -133,7 +157,8 @@ def _lacks_a_device(error: BaseException) -> bool:
         return True
     if not is_deliberate(error) or (is_from_a_statement(error) and is_raised_by_user(error)):
         return False
-    return bool(_FOR_GPUS.match(module_that_raised(error)) or _WRONG_DEVICE.search(Raised.of(error).summary))
+    is_misplaced = not is_played and _WRONG_DEVICE.search(Raised.of(error).summary)
+    return bool(is_misplaced or _FOR_GPUS.match(module_that_raised(error)))
 
 
 def _lacks_an_extension(error: BaseException) -> bool:

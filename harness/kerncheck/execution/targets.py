@@ -1,7 +1,8 @@
 """The ways to run a target: launches written in the case, a C++ launcher, or a call into Python."""
 
-from collections.abc import Callable, Mapping
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -26,17 +27,66 @@ Runner = Callable[[Stimulus, Inputs, Buffers, Backend], Results]
 _LARGEST_IN_BETWEEN = 2**14  # elements: that fault needs no size, and the call costs time
 
 
-def runner_for(target: Bound | CudaTarget) -> Runner:
+@dataclass(frozen=True)
+class Step:
+    """One call of a target, which may be made again on the same memory. Making it allocates no buffer of ours."""
+
+    run: Callable[[], Results]
+    tensors: Results  # what it is given
+    reset: Callable[[], object] = lambda: None  # undoes what it changes beside those
+
+
+def runner_for(target: Bound | CudaTarget) -> "HostCall | Launches | PythonCall":
     if isinstance(target, CudaTarget):
-        return HostCall(target) if target.call else partial(_run_launches, target)
-    return target.scope.entered()(partial(_run_python, target))
+        return HostCall(target) if target.call else Launches(target)
+    return PythonCall(target)
 
 
-def _run_python(target: Bound, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
+@dataclass
+class PythonCall:
+    """A runner. With no GPU, it remembers how its target is best run."""
+
+    target: Bound
+    is_played: bool = False  # in the example in hand, it gets tensors that say `cuda`
+    has_kernels: bool = False
+    is_eager: bool = False  # `torch.compile` has failed on it
+
+    def __call__(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
+        assert backend.trial is not None
+        with self.target.scope.entered(), self.target.weights.shown():
+            if updated := self.target.weights.reset(self.target.values):
+                note = f"The module updates {', '.join(updated)}. The new values were not checked."
+                backend.trial.notes.append(note)
+            return _run_python(self.target, stimulus, inputs, buffers, backend, {})
+
+    @contextmanager
+    def prepared(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Iterator[Step]:
+        upstream: dict[str, torch.Tensor] = {}
+
+        def reset() -> None:
+            self.target.weights.reset(self.target.values)
+            for name, tensor in upstream.items():
+                tensor.copy_(buffers.copies[gradient_name(name)].values)
+
+        def run() -> Results:
+            return detached(_run_python(self.target, stimulus, detached(dict(inputs)), buffers, backend, upstream))
+
+        with self.target.scope.entered(), self.target.weights.shown():
+            reset()
+            yield Step(run, dict(inputs), reset)
+
+
+def _run_python(
+    target: Bound,
+    stimulus: Stimulus,
+    inputs: Inputs,
+    buffers: Buffers,
+    backend: Backend,
+    upstream: dict[str, torch.Tensor],
+) -> Results:
+    """The gradients that `upstream` lacks are added to it."""
     case = stimulus.case
     assert backend.trial is not None
-    if updated := target.weights.reset(target.values):
-        backend.trial.notes.append(f"The module updates {', '.join(updated)}. The new values were not checked.")
     tape = Tape(case, inputs, {gradient: target.weights.parameters[name] for gradient, name in target.trained.items()})
     results = name_results(target.call({**stimulus.scope, **tape.tracked}), stimulus, ignoring=case.inplace)
     results |= {name: tape.tracked[name] for name in case.inplace}
@@ -46,13 +96,12 @@ def _run_python(target: Bound, stimulus: Stimulus, inputs: Inputs, buffers: Buff
     # If nothing is differentiable, the reference still gets upstream gradients: it shows what the target lacks.
     ends = differentiable(results) or {name: each for name, each in floating.items() if name not in case.given}
     backend.trial.detached = [name for name in floating if name not in (*ends, *case.given, *case.inplace)]
-    upstream = {
-        name: buffers.copy(
-            gradient_name(name), stimulus.upstream_for(name, output), upstream_layout(stimulus.example, name)
-        )
-        for name, output in ends.items()
-        if output.device == backend.device
-    }
+    for name, output in ends.items():
+        ours = Backend.played.on_host(output) if Backend.played else output
+        if name not in upstream and ours.device == backend.device:
+            layout = upstream_layout(stimulus.example, name)
+            copy = buffers.copy(gradient_name(name), stimulus.upstream_for(name, ours), layout)
+            upstream[name] = copy if ours is output else buffers.shown(gradient_name(name), copy)
     # A backward pass may reuse the memory of an output, so the outputs are kept as the forward pass left them.
     buffers.returned, buffers.outputs = detached(results), tuple(results)
     kept = snapshot(results)
@@ -71,21 +120,38 @@ def _call_in_between(target: Bound, stimulus: Stimulus, buffers: Buffers) -> Non
     copies = buffers.earlier.copies
     values = {name: None if each is None else copies[name].values for name, each in stimulus.inputs.items()}
     if sum(each.numel() for each in values.values() if each is not None) <= _LARGEST_IN_BETWEEN:
-        others = {name: None if each is None else renew_version(each.clone()) for name, each in values.items()}
+        device = torch.device("cuda", 0) if Backend.played else None
+        others = {
+            name: each if each is None else renew_version(each.to(device, copy=True)) for name, each in values.items()
+        }
         target.call({**stimulus.scope, **Tape(stimulus.case, others, {}).tracked})
 
 
-def _run_launches(
-    target: CudaTarget, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend
-) -> Results:
-    case, tensors = stimulus.case, {**inputs, **buffers.declared(stimulus)}
-    scope = {"sm_count": backend.sm_count, **stimulus.scope, **tensors}
-    options = tuple(fill(option, stimulus.scope) for option in target.options)
-    source = Source(target.path, options, target.compiler, target.form, target.folder)
-    specs = [spec for spec in target.launches if spec.when is None or spec.when.holds(scope)]
-    evaluator = Evaluator(scope, buffers, source, (backend.arch, DEFAULT_ARCH, *case.archs))
-    backend.launch(*(_request(spec, source, scope, evaluator) for spec in specs))
-    return {name: tensors[name] for name in (*case.outputs, *case.inplace)}
+@dataclass(frozen=True)
+class Launches:
+    """A runner of the launches that a case writes out."""
+
+    target: CudaTarget
+
+    def __call__(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
+        with self.prepared(stimulus, inputs, buffers, backend) as step:
+            return step.run()
+
+    @contextmanager
+    def prepared(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Iterator[Step]:
+        target, case, tensors = self.target, stimulus.case, {**inputs, **buffers.declared(stimulus)}
+        scope = {"sm_count": backend.sm_count, **stimulus.scope, **tensors}
+        options = tuple(fill(option, stimulus.scope) for option in target.options)
+        source = Source(target.path, options, target.compiler, target.form, target.folder)
+        specs = [spec for spec in target.launches if spec.when is None or spec.when.holds(scope)]
+        evaluator = Evaluator(scope, buffers, source, (backend.arch, DEFAULT_ARCH, *case.archs))
+        requests = [_request(spec, source, scope, evaluator) for spec in specs]
+
+        def run() -> Results:
+            backend.launch(*requests)
+            return {name: tensors[name] for name in (*case.outputs, *case.inplace)}
+
+        yield Step(run, tensors)
 
 
 def _request(spec: LaunchSpec, source: Source, scope: Mapping[str, Any], evaluator: Evaluator) -> Request:

@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import platform
+import sys
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import replace
@@ -21,6 +22,7 @@ from kerncheck.backends.select import backend_for, why_no_gpu
 from kerncheck.checks.examination import Subject
 from kerncheck.checks.examine import examine
 from kerncheck.checks.launches import audit_examples, uses_sm_count
+from kerncheck.checks.prebuilt import libraries_with_kernels
 from kerncheck.compile import build, overlay, toolkit
 from kerncheck.compile.variants import mentions_arch, variants_of
 from kerncheck.errors import (
@@ -33,7 +35,9 @@ from kerncheck.errors import (
 )
 from kerncheck.execution import sources
 from kerncheck.execution.compilers import adapt_compilers, skip_timing_configs
-from kerncheck.execution.pretence import need, notice_kernels, pretending
+from kerncheck.execution.needs import played_gpu
+from kerncheck.execution.signs import ask_about_devices, defines_kernels, notice_kernels, signs
+from kerncheck.execution.targets import PythonCall
 from kerncheck.workers.capacity import require_room_for_huge
 from kerncheck.workers.protocol import (
     Assign,
@@ -56,6 +60,7 @@ class WorkerSetup:
 
     def __init__(self, assignment: Assignment, give_up: Callable[[str], NoReturn]) -> None:
         self.assignment, self._give_up = assignment, give_up
+        self._own_modules: set[str] = set()  # those that were imported before the case's
         torch.set_num_threads(1)  # so that a CPU kernel splits its sums, and gives its bits, whatever --jobs is
         build.on_compile(lambda begins: phases.enter(phases.Phase.COMPILE) if begins else phases.leave())
         adapt_compilers()
@@ -86,9 +91,17 @@ class WorkerSetup:
         for module in case.requires:
             if module != "cuda" and not _is_installed(module):
                 raise UnmetRequirementError(f"it requires {module}, which is not installed")
-        backend, need.is_on = self.backend, self.assignment.claims_a_gpu
-        with pretending() if need.is_on else nullcontext():
+        backend, signs.is_claimed = self.backend, self.assignment.claims_a_gpu
+        self._own_modules = set(sys.modules)
+        with played_gpu(backend) if signs.is_claimed else nullcontext():
             return Subject.load(case, backend)
+
+    @cached_property
+    def may_hide_kernels(self) -> bool:
+        """Whether the case's code might launch kernels if it found a GPU. Ask once it has run."""
+        if self.backend.device.type != "cpu" or not isinstance(self.subject.target, PythonCall):
+            return False
+        return ask_about_devices(sys.modules.keys() - self._own_modules) or bool(libraries_with_kernels())
 
 
 def _is_installed(module: str) -> bool:
@@ -144,7 +157,9 @@ class _Server:
         if request.huge is None:
             verdict = examine(self._host.subject, request.example, request.is_listed)
             asks = self._host.backend.was_asked or uses_sm_count(self._host.subject.case)
-            return replace(verdict, asks_about_device=asks, defines_triton=need.defines_kernels)
+            is_idle = not (verdict.launches or verdict.triton_kernels)
+            may_hide = is_idle and (defines_kernels() or self._host.may_hide_kernels)
+            return replace(verdict, asks_about_device=asks, defines_kernels=defines_kernels(), may_hide_kernels=may_hide)
         subject, device = self._host.subject, self._host.backend.device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
         require_room_for_huge(subject.case, request.example, self._host.assignment.settings, request.huge, free)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Self, cast
 
@@ -48,7 +47,7 @@ from kerncheck.workers.sanitizer import Log
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.stopping import raise_if_cancelled
 
-_MOST_CLAIMS = 2  # examples that are tried again with a GPU claimed. The first may have no work
+_MOST_TRIES = 2  # examples that are tried again with a GPU claimed. The first may have no work
 _POLL = 0.05  # seconds
 
 
@@ -69,7 +68,7 @@ class Worker:
         self.preceding: tuple[Example, ...] = ()  # what the last example's process had run before it
         self.longest_execution = 0.0  # of the last example, in seconds
         self._history: list[Example] = []
-        self._claims_left = _MOST_CLAIMS if find_spec("triton") else 0
+        self._tries_left = _MOST_TRIES
         self._demanded = assignment.settings.arch  # by `--arch`, which outranks an example's own
         self._own_arch: str | None = None  # the case's, once it has failed to build for the default one
         archs = assignment.case.archs if assignment.case else ()
@@ -102,30 +101,37 @@ class Worker:
         try:
             verdict = examine()
         except NoGpuError:
-            if (told := self._claiming_a_gpu(examine)) is None:
+            if not self._claim_a_gpu():
                 raise
-            return told
+            return examine()
         if verdict.triton_kernels or verdict.launches:
-            self._claims_left = 0
-        is_idle = verdict.defines_triton and verdict.outcome != "rejected"
-        return (self._claiming_a_gpu(examine) if is_idle else None) or verdict
+            self._tries_left = 0
+        is_idle = verdict.may_hide_kernels and verdict.outcome != "rejected"
+        return (self._trying_with_a_gpu(examine) if is_idle else None) or verdict
 
-    def _claiming_a_gpu(self, examine: Callable[[], Verdict]) -> Verdict | None:
-        """A library may have learned on import that there is no GPU. So a new process is told otherwise from the start.
+    def _claim_a_gpu(self) -> bool:
+        """A library may have learned on import that there is none. So new processes are told otherwise from the start.
 
-        That holds from then on if a Triton kernel is launched. If not, this gives None.
+        Gives False if they are already.
         """
-        if not self._claims_left:
-            return None
-        left, assignment, preceding, printed = self._claims_left - 1, self._assignment, self.preceding, self.printed
+        if self._assignment.claims_a_gpu:
+            return False
         self.restart()
-        self._claims_left, self._assignment = 0, replace(assignment, claims_a_gpu=True)
+        self._assignment = replace(self._assignment, claims_a_gpu=True)
+        return True
+
+    def _trying_with_a_gpu(self, examine: Callable[[], Verdict]) -> Verdict | None:
+        """The claim holds from now on if it makes the target launch a kernel. If not, this gives None."""
+        assignment, preceding, printed = self._assignment, self.preceding, self.printed
+        if not self._tries_left or not self._claim_a_gpu():
+            return None
+        self._tries_left -= 1
         with suppress(NoGpuError, CaseError):
             verdict = examine()
-            if verdict.triton_kernels or any(each.kind == Kind.LAUNCH for each in verdict.findings):
+            if verdict.triton_kernels or verdict.launches or any(each.kind == Kind.LAUNCH for each in verdict.findings):
                 return verdict
         self.restart()
-        self._claims_left, self._assignment, self.preceding, self.printed = left, assignment, preceding, printed
+        self._assignment, self.preceding, self.printed = assignment, preceding, printed
         return None
 
     def _examine_on_cpu(self, example: Example, is_listed: bool, oversize: bool) -> Verdict:
@@ -222,7 +228,12 @@ class Worker:
         return verdict
 
     def audit(self, examples: Sequence[Example], executed: Mapping[int, Sequence[LaunchRecord]]) -> AuditVerdict:
-        answer = self._ask(AuditRequest(examples, executed))
+        try:
+            answer = self._ask(AuditRequest(examples, executed))
+        except NoGpuError:
+            if not self._claim_a_gpu():
+                raise
+            answer = self._ask(AuditRequest(examples, executed))
         if isinstance(answer, Death):
             if answer.phase != Phase.TARGET:
                 raise self._error(answer)

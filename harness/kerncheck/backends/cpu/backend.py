@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, NoReturn, Protocol
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 import numpy.typing as npt
@@ -84,7 +84,7 @@ def storages_holding(words: npt.NDArray[np.uint64]) -> list[torch.UntypedStorage
 
 
 def _is_on_host(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu or (tensor.is_cuda and Backend.playing is not None)
+    return tensor.is_cpu or (tensor.is_cuda and Backend.played is not None)
 
 
 def _inside(words: npt.NDArray[np.uint64], address: int, size: int) -> npt.NDArray[np.bool_]:
@@ -148,23 +148,9 @@ def _is_cpu(device: object) -> bool:
     return isinstance(device, str | torch.device) and torch.device(device).type == "cpu"
 
 
-class Played(Protocol):
-    """The GPU that is played for Python code."""
-
-    current_stream: int
-
-    @property
-    def is_capturing(self) -> bool: ...
-
-    def on_host(self, tensor: torch.Tensor) -> torch.Tensor: ...
-
-    def launch(self, name: str, run: Callable[[bool], Footprint]) -> None: ...
-
-
 class CpuBackend(Backend):
     name = "cpu"
     sees_races = True
-    played: Played | None = None
 
     def __init__(self) -> None:
         self.device = torch.device("cpu")
@@ -241,7 +227,7 @@ class CpuBackend(Backend):
         needs_footprint: bool,
     ) -> Footprint:
         # The emulator's code generator is slow to import, and torch targets never need it.
-        from kerncheck.emulator.emulator import EmulatorSettings, emulate, prepare
+        from kerncheck.emulator.emulator import EmulatorSettings, emulate
 
         regions = dict(trial.regions) if trial else {}
         for name, tensor in tensors.items():
@@ -254,16 +240,24 @@ class CpuBackend(Backend):
         if trial is None:
             emulate(launch, list(regions.values()), EmulatorSettings(find_races=False, sm_count=self.sm_count))
             return Footprint()
-        with during(Phase.COMPILE):
-            prepare(launch.kernel, trial.conditions.probes)
         settings = self.settings_for(trial.conditions)
         if needs_footprint:
             settings = replace(settings, find_races=True, footprint=True)
-        outcome = (run or emulate)(launch, list(regions.values()), settings)
+        outcome = self.run(launch, list(regions.values()), settings, run)
         trial.observations += outcome.observations
         trial.unwritten_reads += outcome.unwritten_reads
         trial.origins += outcome.origins
         return outcome.footprint or Footprint()
+
+    def run(
+        self, launch: Launch, regions: Sequence[Region], settings: "EmulatorSettings", run: Emulate | None = None
+    ) -> "Outcome":
+        """Every launch of a trial reaches the emulator here."""
+        from kerncheck.emulator.emulator import emulate, prepare
+
+        with during(Phase.COMPILE):
+            prepare(launch.kernel, settings.probes)
+        return (run or emulate)(launch, regions, settings)
 
     @contextmanager
     def _watch(self, trial: Trial) -> Iterator[None]:

@@ -51,7 +51,8 @@ class PlayedGpu(Runtime):
         if all(each.kind != Kind.RACE for each in observations):
             observations.append(self.race(conflict))
 
-    on_host = staticmethod(tensors.on_host)
+    def on_host(self, tensor: torch.Tensor) -> torch.Tensor:
+        return tensors.on_host(tensor)
 
     @property
     def is_capturing(self) -> bool:
@@ -110,12 +111,12 @@ def playing(backend: CpuBackend, *, keeps_devices_apart: bool = True) -> Iterato
     Unless it `keeps_devices_apart`, an op may mix the device's tensors with the CPU's, and the trial gets a note.
     """
     gpu = _gpu_of(backend)
-    if backend.played is gpu:
+    if Backend.played is gpu:
         yield gpu
         return
-    gpu.keeps_devices_apart, backend.played, Backend.playing = keeps_devices_apart, gpu, backend
+    gpu.keeps_devices_apart, Backend.played = keeps_devices_apart, gpu
     try:
         with as_torchs_device(gpu), answering(gpu):
             yield gpu
     finally:
-        backend.played = Backend.playing = None
+        Backend.played = None

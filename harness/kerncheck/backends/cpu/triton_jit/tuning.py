@@ -30,7 +30,7 @@ def take_turns(backend: Backend) -> None:
             return run(tuner, *args, **kwargs)
         tuner.nargs = dict(zip(tuner.arg_names, args, strict=False))
         launch: Callable[[], object] = functools.partial(run, tuner, *args, **kwargs)
-        if trial is not None and trial.conditions.thorough:
+        if trial is not None and trial.conditions.thorough and not (backend.played and backend.played.is_capturing):
             launch = functools.partial(_launch_twice, launch, tuner, tuner.nargs | kwargs, trial)
         left = list(tuner.prune_configs(kwargs))
         first = backend.example_seed % len(left)
@@ -87,6 +87,7 @@ def _launch_twice(launch: Callable[[], object], tuner: Any, arguments: Mapping[s
 
 
 def _bytes_of(tensor: torch.Tensor) -> torch.Tensor:
+    tensor = Backend.played.on_host(tensor) if Backend.played else tensor  # so that looking is no work on a stream
     return torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
 
 

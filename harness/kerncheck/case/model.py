@@ -100,7 +100,9 @@ class Case(Model):
     deterministic: Annotated[
         Mapping[str, bool], expectations.DETERMINISTIC, "`false` if bits may vary. For all outputs, or by name."
     ] = {}
-    graph: Annotated[bool, FLAG, "`true` also captures the target in a CUDA graph, and replays it on new values."] = False
+    graph: Annotated[bool, FLAG, "`true` also captures the target in a CUDA graph, and replays it on new values."] = (
+        False
+    )
     rejects: Annotated[Expr | None, EXPRESSION, "A condition under which the target must raise."] = None
     examples: Annotated[tuple[GivenExample, ...], listed(EXAMPLE), "These run before any that are drawn."] = ()
     draw: Annotated[bool, FLAG, "`false` runs the listed examples alone."] = True

@@ -95,9 +95,7 @@ def notes_of(search: SearchResult) -> tuple[str, ...]:
     notes += [f"Not checked as {arch}: {why}" for arch, why in search.other_archs.unchecked.items()]
     ran = [verdict for verdict in tally.verdicts if verdict.defines_kernels and verdict.output_digests]
     if idle := sum(not (verdict.triton_kernels or verdict.launches) for verdict in ran):
-        notes.append(
-            f"In {idle} of {total} examples the target launched none of the kernels that its code defines."
-        )
+        notes.append(f"In {idle} of {total} examples the target launched none of the kernels that its code defines.")
     notes += notes_on_configs(tally.verdicts)
     notes += _refusal_notes(tally.verdicts)
     only_nan = _only_nan_counts(search)

@@ -207,5 +207,7 @@ def _call(
     ):
         shown = {name: each if each is None else buffers.shown(name, each) for name, each in inputs.items()}
         results = runner(stimulus, shown, buffers, backend)
-        buffers.returned = {name: each if each is None else gpu.on_host(each) for name, each in buffers.returned.items()}
+        buffers.returned = {
+            name: each if each is None else gpu.on_host(each) for name, each in buffers.returned.items()
+        }
         return {name: each if each is None else gpu.taken(each) for name, each in results.items()}

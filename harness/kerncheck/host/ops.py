@@ -261,7 +261,10 @@ _ON_CPU: dict[str, Kernel] = {
 def _resize(tensor: Tensor, size: list[int], *, memory_format: torch.memory_format | None = None) -> Tensor:
     if tuple(size) == tensor.shape and memory_format is None:
         return tensor
-    like, storage = torch.empty(size, dtype=tensor.dtype, device=_META, memory_format=memory_format), tensor.untyped_storage()
+    like, storage = (
+        torch.empty(size, dtype=tensor.dtype, device=_META, memory_format=memory_format),
+        tensor.untyped_storage(),
+    )
     if like.numel() and (needed := like.nbytes + tensor.storage_offset() * like.itemsize) > storage.nbytes():
         old, storage = storage, _aten.empty((needed,), dtype=torch.uint8, device=tensors.CUDA).untyped_storage()
         ctypes.memmove(storage.data_ptr(), old.data_ptr(), old.nbytes())

@@ -103,7 +103,9 @@ def on_device(runtime: Runtime, tensor: torch.Tensor, region: Region) -> torch.T
     host = tensor.untyped_storage()
     known = vars(host).get("shown")
     if (storage := known and known()) is None:
-        storage = storage_at(host.data_ptr(), host.nbytes(), CUDA, _leased(runtime, runtime.memory.borrow(region, host)))
+        storage = storage_at(
+            host.data_ptr(), host.nbytes(), CUDA, _leased(runtime, runtime.memory.borrow(region, host))
+        )
         vars(storage)["lent"], vars(host)["shown"] = host, weakref.ref(storage)
     return over(storage, tensor)
 

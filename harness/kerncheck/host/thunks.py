@@ -62,7 +62,9 @@ def _text(name: str, first: int) -> str:
         f"%answer = call {{i64, i64}} @forward({_ARGUMENTS}, i64 {first + at})\nret {{i64, i64}} %answer\n}}"
         for at in range(_AT_ONCE)
     )
-    listed = (f"%p{at} = getelementptr ptr, ptr %out, i64 {at}\nstore ptr @thunk{at}, ptr %p{at}" for at in range(_AT_ONCE))
+    listed = (
+        f"%p{at} = getelementptr ptr, ptr %out, i64 {at}\nstore ptr @thunk{at}, ptr %p{at}" for at in range(_AT_ONCE)
+    )
     return "\n".join(
         [
             "@dispatch = internal global ptr null\n@throw = internal global ptr null\n@blank = internal constant i8 0",

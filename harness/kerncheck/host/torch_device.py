@@ -48,7 +48,9 @@ def as_torchs_device(runtime: Runtime) -> Iterator[None]:
     global _is_installed
     earlier = Runtime.active
     if not _is_installed:
-        _installed.enter_context(_pointing(address_in("c10", "_ZN3c104impl26device_guard_impl_registryE") + 8, _guard()))
+        _installed.enter_context(
+            _pointing(address_in("c10", "_ZN3c104impl26device_guard_impl_registryE") + 8, _guard())
+        )
         _installed.callback(ops.register().reset)
         _is_installed = True
     try:
@@ -113,7 +115,11 @@ def _table(start: int, names: list[str], own: Mapping[str, int]) -> int:
 def _hooks() -> int:
     """The table of `CUDAHooksInterface`, which has no cuDNN or other library, but here one device."""
     names = _virtual_functions("ATen/detail/AcceleratorHooksInterface.h", "AcceleratorHooksInterface")
-    names += (each for each in _virtual_functions("ATen/detail/CUDAHooksInterface.h", "CUDAHooksInterface") if each not in names[:])
+    names += (
+        each
+        for each in _virtual_functions("ATen/detail/CUDAHooksInterface.h", "CUDAHooksInterface")
+        if each not in names[:]
+    )
     answers = {
         **dict.fromkeys(("isBuilt", "isAvailable", "hasCUDA", "hasPrimaryContext", "deviceCount", "getNumGPUs"), 1),
         **dict.fromkeys(("init", "getCurrentDevice", "current_device", "setCurrentDevice"), 0),

@@ -159,7 +159,9 @@ class _Server:
             asks = self._host.backend.was_asked or uses_sm_count(self._host.subject.case)
             is_idle = not (verdict.launches or verdict.triton_kernels)
             may_hide = is_idle and (defines_kernels() or self._host.may_hide_kernels)
-            return replace(verdict, asks_about_device=asks, defines_kernels=defines_kernels(), may_hide_kernels=may_hide)
+            return replace(
+                verdict, asks_about_device=asks, defines_kernels=defines_kernels(), may_hide_kernels=may_hide
+            )
         subject, device = self._host.subject, self._host.backend.device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available
         require_room_for_huge(subject.case, request.example, self._host.assignment.settings, request.huge, free)

@@ -73,7 +73,9 @@ class PlayedGpu(Runtime):
         try:
             yield
             if self.timeline.captures:
-                self.trial.record(KernelError(Kind.LAUNCH, "the target begins to capture a stream, and never ends that"))
+                self.trial.record(
+                    KernelError(Kind.LAUNCH, "the target begins to capture a stream, and never ends that")
+                )
             else:
                 self._touch(AFTER, *self.trial.regions.values())
         finally:

@@ -103,7 +103,9 @@ def _patches(runtime: Runtime) -> Patches:
         **{(torch.cuda.streams, name): value for name, value in classes.items()},
         (torch.cuda.graphs, "CUDAGraph"): streams.CUDAGraph,
         (torch.cuda.graphs, "_graph_pool_handle"): streams.new_pool,
-        (torch.cuda.graphs, "_cuda_isCurrentStreamCapturing"): lambda: bool(runtime.stream(runtime.current_stream).capture),
+        (torch.cuda.graphs, "_cuda_isCurrentStreamCapturing"): lambda: bool(
+            runtime.stream(runtime.current_stream).capture
+        ),
         (torch.cuda.graph, "default_capture_stream"): None,
         **{(torch.cuda.nvtx, name): lambda *_: 0 for name in ("range_push", "range_pop", "mark")},
         (torch.backends.cuda, "is_built"): lambda: True,

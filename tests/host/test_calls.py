@@ -40,9 +40,10 @@ HOST = """
 #include "job.h"
 template <int Warps> struct Plan { static constexpr int threads = 32 * Warps; };
 namespace ops {
-template <class T> void mix(Job& job, const T* const* base, int threads, cudaStream_t stream) {
+template <class T> int mix(Job& job, const T* const* base, int threads, cudaStream_t stream) {
   static_assert(sizeof(T) == 4, "only float");
   launch(job, (const float* const*)base, threads, stream);
+  return threads - 32;
 }
 template <class T> void mix(Job& job, const T* const* base, long threads, cudaStream_t stream) {}
 }
@@ -89,6 +90,7 @@ def test_files_are_linked_and_compiled_once_for_all_their_arguments(tmp_path, mo
         verdict = examined(tmp_path, only_float, warps)
         assert verdict.outcome == "passed", verdict.findings
         assert [(name, geometry.block[0]) for _, name, geometry in verdict.launches] == [("blend", 32 * warps)]
+        assert any("returns a number other than 0" in note for note in verdict.notes) == (warps == 2)
     assert sorted(compiled) == ["host.cpp", "kernels.cu"]
 
     for old, new, words in [

@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+import torch
 
 from kerncheck.backends.cpu.backend import CpuBackend
 from kerncheck.case.loader import load_file
@@ -65,6 +66,19 @@ def test_a_launcher_on_torchs_tensors(tmp_path):
     verdict = examine(captured, example("plain", Layout.CONTIGUOUS))
     assert verdict.outcome == "passed" and Kind.GRAPH in verdict.ran
     assert "cannot capture at::clone" in examine(captured, example("plain")).unchecked[Kind.GRAPH]
+
+
+@pytest.mark.skipif(torch.__version__ < (2, 10), reason="the stable interface was smaller before torch 2.10")
+def test_a_launcher_on_the_stable_interface(tmp_path):
+    options = "options: [-DUSE_CUDA, -DTORCH_TARGET_VERSION=0x020A000000000000]"
+    text = CASE.replace("tensors.cpp", "stable.cpp").replace("call:", f"{options}, call:")
+    (tmp_path / "case.yaml").write_text(text)
+    subject = Subject.load(*load_file(tmp_path / "case.yaml"), CpuBackend())
+    for way, kind in enumerate([None, "unwritten", "race", "launch", "crash"]):
+        found = examine(subject, Example({"way": way}, 0, layout={"x": Layout.TRANSPOSED})).findings
+        assert {each.kind for each in found} == {kind} - {None}, found
+    with pytest.raises(UnsupportedError, match="torch_get_current_cuda_blas_handle"):
+        examine(subject, Example({"way": 5}, 0))
 
 
 @pytest.mark.gpu

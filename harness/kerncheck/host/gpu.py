@@ -26,6 +26,7 @@ class OnGpu:
         trial.notes += [_OWN_MEMORY] if self._allocates else []
         ended = self._library.call(index, supplied)
         trial.narrowed |= ended.narrowed
+        trial.notes += ended.notes
         left = int(self._library.symbols.kerncheck_last_error())
         if self._backend.is_ruined():  # a kernel has faulted, which the back end reports
             return ended.tensors

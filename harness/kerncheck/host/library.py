@@ -53,9 +53,16 @@ class Ending(IntEnum):
 class Ended:
     how: Ending
     status: int  # the cudaError_t that it returned
-    what: str  # if it did not return
+    what: str  # how it ended; or what it returned, if that is false, or another number than 0 and no cudaError_t
     narrowed: dict[float, float]  # the numbers that it received rounded
     tensors: Returned
+
+    @property
+    def notes(self) -> list[str]:
+        if self.how is not Ending.RETURNED or not self.what:
+            return []
+        value = self.what if self.what == "false" else "a number other than 0"
+        return [f"The launcher returns {value} in some examples. Only a `cudaError_t` is taken for a failure."]
 
 
 class _Value(ctypes.Structure):

@@ -145,6 +145,7 @@ class StandIn:
         if ended.how is Ending.EXITED:
             self._stopped = LauncherError()
         self.runtime.trial.narrowed |= ended.narrowed
+        self.runtime.trial.notes += ended.notes
         return ended
 
     def _load(self) -> Library:
@@ -248,7 +249,8 @@ class StandIn:
         failure = runtime.failed_launch or runtime.last_error
         if ended.how is Ending.RETURNED and not ended.status:
             if failure:
-                raise KernelError(Kind.LAUNCH, f"{_with_cause(failure, runtime)}\nThe launcher ignores that.")
+                then = f"then returns {ended.what}" if ended.what else "ignores that"
+                raise KernelError(Kind.LAUNCH, f"{_with_cause(failure, runtime)}\nThe launcher {then}.")
             return
         how = {Ending.RETURNED: f"returns {name_of(ended.status)}", Ending.THREW: f"throws {ended.what}"}
         ending = how.get(ended.how, f"ends the process with {ended.what}")

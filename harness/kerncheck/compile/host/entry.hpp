@@ -16,6 +16,7 @@ namespace at {
 class Tensor;
 class TensorBase;
 }  // namespace at
+struct AtenTensorOpaque;  // what torch's C interface calls an at::Tensor
 
 namespace kerncheck_entry {
 
@@ -31,13 +32,18 @@ struct Report {
   long outcome;  // 0 returned, 1 threw, 2 an argument does not fit, 3 ended the process, 4 was stopped
   long number;   // the returned status, or the value that does not fit
   char type[512];
-  char text[2048];
+  char text[2048];  // also a returned value that may stand for a failure
   long count;  // of the tensors that it returned
   void* const* tensors;
 };
 
 template <class T>
 constexpr bool is_tensor = std::is_same<T, at::Tensor>::value || std::is_same<T, at::TensorBase>::value;
+template <class T, class = void>
+constexpr bool is_stable_tensor = false;  // torch::stable::Tensor, whose namespace differs between releases
+template <class T>
+constexpr bool is_stable_tensor<T, std::void_t<decltype(std::declval<T>().get()), decltype(std::declval<T>().dim())>> =
+    std::is_same<decltype(std::declval<T>().get()), AtenTensorOpaque*>::value;
 template <class T>
 constexpr bool is_optional = false;
 template <class T>
@@ -65,6 +71,12 @@ T as(Value& value) {
   } else if constexpr (is_tensor<T>) {
     if (!is_null && !value.tensor) throw misfit("is not a whole tensor or null");
     return is_null ? T() : *reinterpret_cast<const T*>(&value.tensor);
+  } else if constexpr (is_stable_tensor<T>) {
+    if (!is_null && !value.tensor) throw misfit("is not a whole tensor or null");
+    if (is_null) return T();
+    decltype(std::declval<T>().get()) handle = nullptr;
+    aoti_torch_new_tensor_handle(reinterpret_cast<decltype(handle)>(&value.tensor), &handle);
+    return T(handle);
   } else if constexpr (std::is_pointer<T>::value) {
     constexpr bool is_stream = std::is_same<T, cudaStream_t>::value;
     if (!is_address) throw misfit(is_stream ? "is not `stream` or null" : "is not a tensor or null");
@@ -170,6 +182,9 @@ void collect(const T& result) {
   if constexpr (is_tensor<T>) {
     owners.push_back(std::make_shared<T>(result));
     returned.push_back(result.defined() ? result.unsafeGetTensorImpl() : nullptr);
+  } else if constexpr (is_stable_tensor<T>) {
+    owners.push_back(std::make_shared<T>(result));
+    returned.push_back(result.defined() ? *reinterpret_cast<void**>(result.get()) : nullptr);
   } else if constexpr (is_optional<T>) {
     collect(result.value_or(typename T::value_type()));
   } else if constexpr (is_vector<T>) {
@@ -187,10 +202,15 @@ extern "C" __attribute__((visibility("default"))) void kerncheck_release() {
 template <class Call>
 void run(Value* values, Report* report, Call call) {
   try {
-    if constexpr (std::is_same<decltype(call()), cudaError_t>::value) {
+    using Result = decltype(call());
+    if constexpr (std::is_same<Result, cudaError_t>::value) {
       report->number = call();
-    } else if constexpr (std::is_void<decltype(call())>::value) {
+    } else if constexpr (std::is_void<Result>::value) {
       call();
+    } else if constexpr (std::is_same<Result, bool>::value) {
+      std::snprintf(report->text, sizeof report->text, "%s", call() ? "" : "false");
+    } else if constexpr (std::is_integral<Result>::value || std::is_enum<Result>::value) {
+      if (long long code = static_cast<long long>(call())) std::snprintf(report->text, sizeof report->text, "%lld", code);
     } else {
       collect(call());
       report->count = returned.size();

@@ -20,6 +20,7 @@ _OF_NVIDIA = re.compile(
 # Torch's ways to reach CUDA, and what TORCH_LIBRARY registers its ops with.
 _OF_TORCH = re.compile(
     r"_ZNK?(?:3c104cuda|2at4cuda|5torch4cuda|2at6detail12getCUDAHooks)|_ZNR?5torch7Library(?:C[12]|4_def|5_impl|9_fallback)"
+    r"|(?:aoti_)?torch_(?:\w+_)?cuda_"
 )
 _ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 _NVIDIAS_LIBRARY = re.compile(r"-l(?:cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvidia-ml)\w*")

@@ -1,5 +1,7 @@
 // Follows a file that uses torch. With no GPU, torch has no working way to guard a CUDA device or stream, so this lends
 // it one for the length of a call. That one calls c10::cuda, and so the stand-in.
+#undef TORCH_STABLE_ONLY  // these two would hide the header from a file that keeps to the stable ABI
+#undef TORCH_TARGET_VERSION
 #include <c10/cuda/impl/CUDAGuardImpl.h>
 
 extern "C" __attribute__((visibility("default"))) void kerncheck_swap_guard() {

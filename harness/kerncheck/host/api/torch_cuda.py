@@ -16,7 +16,10 @@ _POOL = 32  # streams, which torch hands out in turn
 _SET_DEVICE = [
     f"c10::cuda::{name}" for name in ("SetDevice", "MaybeSetDevice", "ExchangeDevice", "MaybeExchangeDevice")
 ]
-GUARD_FUNCTIONS = (*_SET_DEVICE, "c10::cuda::getCurrentCUDAStream", "c10::cuda::setCurrentCUDAStream")
+GUARD_FUNCTIONS = (
+    *(*_SET_DEVICE, "c10::cuda::getCurrentCUDAStream", "c10::cuda::setCurrentCUDAStream"),
+    *(f"aoti_torch_delete_{name}" for name in ("device_guard", "cuda_guard", "cuda_stream_guard", "stream")),
+)
 
 
 def _as_cuda_stream(handle: int) -> int:

@@ -13,6 +13,7 @@ import torch
 from kerncheck.backends.base import Backend, Request
 from kerncheck.backends.select import backend_for
 from kerncheck.backends.tensor_maps import map_in
+from kerncheck.case.project import build_options, rebase_options, sets_compile_commands
 from kerncheck.compile import overlay
 from kerncheck.compile.arguments import Pointer, plain_layout
 from kerncheck.compile.build import build
@@ -34,17 +35,30 @@ overlay.on_change(_shortcuts.clear)
 
 
 class Module:
-    """A file of CUDA kernels, compiled one instantiation at a time as each is first launched.
+    """A file of CUDA kernels, compiled as each is first launched. Those named in `kernels` are compiled together.
 
     Inside a run its launches get every check. Outside one they go straight to the tensors' device, on torch's
     current stream. A relative `path` starts at the working directory or, if it is not there, beside the calling file.
+    The file gets its options from the `compile_commands` of the calling file's project, and then `options`.
     """
 
-    def __init__(self, path: str | os.PathLike[str], options: Sequence[str] = (), compiler: Compiler = "auto") -> None:
-        beside = Path(sys._getframe(1).f_code.co_filename).parent / path
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        options: Sequence[str] = (),
+        compiler: Compiler = "auto",
+        *,
+        kernels: Iterable[str] = (),
+        compile_commands: bool = True,
+    ) -> None:
+        caller = Path(sys._getframe(1).f_code.co_filename)
+        beside = caller.parent / path
         file = (beside if not os.path.exists(path) and os.path.exists(beside) else Path(path)).resolve()  # noqa: PTH110
         options = options.split() if isinstance(options, str) else options
-        self.source = Source(file, tuple(options), compiler, _FORMS.get(file.suffix, "cuda"))
+        form = _FORMS.get(file.suffix, "cuda")
+        built_with = _build_options(file, caller.absolute().parent) if compile_commands and form == "cuda" else ()
+        names = (kernels,) if isinstance(kernels, str) else tuple(dict.fromkeys(kernels))
+        self.source = Source(file, (*built_with, *options), compiler, form, kernels=names)
 
     def launch(
         self,
@@ -102,6 +116,14 @@ def as_dim3(size: int | Sequence[int]) -> Dim3:
         raise ArgumentError(f"a grid, block or cluster is one to three integers, not {size!r}")
     x, y, z, *_ = *map(operator.index, sizes), 1, 1
     return x, y, z
+
+
+def _build_options(file: Path, caller: Path) -> tuple[str, ...]:
+    """Those from `compile_commands`. An installed package is no part of the project whose folder it lies in."""
+    if {"site-packages", "dist-packages"} & set(caller.parts) or not sets_compile_commands(caller):
+        return ()
+    options = build_options(file, caller, "give the Module `compile_commands=False` and the `options` that it needs")
+    return rebase_options(options, caller, file.parent)
 
 
 def _shortcut(backend: Backend, request: Request, args: Sequence[object]) -> "Shortcut | None":

@@ -22,8 +22,8 @@ from kerncheck.api.outcomes import CheckFailed, raise_unless_passed
 from kerncheck.api.running import configured, run_case
 from kerncheck.case.loader import load_file
 from kerncheck.case.model import BadCase
-from kerncheck.case.project import defaults_in, map_option_paths
-from kerncheck.case.targets import CUDA_FORMS
+from kerncheck.case.project import build_options, defaults_in, map_option_paths
+from kerncheck.case.targets import CUDA_FORMS, OWN_OPTIONS
 from kerncheck.config import RunConfig
 from kerncheck.errors import CaseError, KerncheckError, display_path
 from kerncheck.reporting.folder import ResultsFolder
@@ -183,10 +183,20 @@ def _anchored(target: dict[str, Any], defaults: Mapping[str, Any]) -> dict[str, 
     file, _, name = str(target.get("python", "")).rpartition(":")
     if file.endswith(".py"):
         return target | {"python": f"{_absolute(file)}:{name}"}
-    kernel_files = {form: _absolute(target[form]) for form in CUDA_FORMS if form in target}
     if "cuda" not in target:
-        return target | kernel_files
-    own = target.get("options") or ()
-    options = (*defaults.get("options", ()), *(shlex.split(own) if isinstance(own, str) else map(str, own)))
-    anchored = list(map_option_paths(options, _absolute))
-    return {"compiler": defaults.get("compiler", "auto")} | target | kernel_files | {"options": anchored}
+        return target | {form: _absolute(target[form]) for form in CUDA_FORMS if form in target}
+    is_list = isinstance(target["cuda"], list)
+    files = list(map(_absolute, target["cuda"] if is_list else [target["cuda"]]))
+    options = [*_anchored_options(defaults.get("options")), *_anchored_options(target.get("options"))]
+    changes: dict[str, Any] = {"cuda": files if is_list else files[0], "options": options}
+    lists = target.get("file_options")
+    if lists is None and "compile_commands" in defaults:
+        lists = [build_options(Path(file), Path.cwd(), OWN_OPTIONS) for file in files]
+    if isinstance(lists, list):
+        changes["file_options"] = list(map(_anchored_options, lists))
+    return {"compiler": defaults.get("compiler", "auto")} | target | changes
+
+
+def _anchored_options(written: Any) -> list[str]:
+    words = shlex.split(written) if isinstance(written, str) else map(str, written or ())
+    return list(map_option_paths(words, _absolute))

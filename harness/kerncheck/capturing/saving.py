@@ -120,7 +120,8 @@ def _definition(op: Op) -> tuple[str, bytes | None]:
     """Gives lines that define `op`. They run on import, where a missing op is an error and no finding."""
     if isinstance(op, ModuleLaunch):
         source = op.module.source
-        return f"op = kerncheck.Module({str(source.path)!r}, {source.options!r}, {source.compiler!r}).launch", None
+        arguments = f"{str(source.path)!r}, {source.options!r}, {source.compiler!r}, compile_commands=False"
+        return f"op = kerncheck.Module({arguments}).launch", None
     lines = [f"op = torch.ops.{op}"]
     if op.namespace in ("aten", "prims"):
         return lines[0], None

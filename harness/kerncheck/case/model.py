@@ -108,7 +108,7 @@ class Case(Model):
     requires: Annotated[Names, "Module names, or `cuda` for a GPU. The case is skipped where one is absent."] = ()
     known: Annotated[tuple[Known, ...], listed(Known.syntax()), "Findings that are listed, and fail no run."] = ()
     faults: Annotated[Mapping[str, Fault], expectations.FAULTS, "Bugs to put back, which this case must catch."] = {}
-    project_defaults: Annotated[bool, FLAG, "`false` ignores pyproject.toml's archs, compiler and options."] = True
+    project_defaults: Annotated[bool, FLAG, "`false` ignores pyproject.toml's archs and compile settings."] = True
     file: Path
     document: pydantic.InstanceOf[Written] = pydantic.Field(default=Written({}), repr=False)
 

@@ -6,10 +6,12 @@ import re
 import shlex
 import tomllib
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from types import MappingProxyType
 from typing import cast, get_args
 
+from kerncheck.case.compile_commands import options_for
 from kerncheck.case.documents import Written, read_text
 from kerncheck.case.nodes import Context, Node
 from kerncheck.case.syntax import TEXT, Syntax, one_or_list, word
@@ -111,6 +113,7 @@ _READERS: dict[str, Callable[[Node], object]] = {
     "archs": _read_archs,
     "compiler": COMPILER.read,
     "options": _read_options,
+    "compile_commands": lambda node: path / "compile_commands.json" if (path := _path(node)).is_dir() else path,
     "backend": lambda node: node.word(("auto", "cuda", "cpu")),
     "out": _path,
     "cuda_home": _path,
@@ -153,6 +156,32 @@ def defaults_in(folder: Path) -> Mapping[str, object]:
     project, defaults = find_project(folder), project_defaults(folder)
     options = cast(tuple[str, ...], defaults.get("options", ()))
     return {**defaults, "options": rebase_options(options, project.parent, folder) if project else ()}
+
+
+def sets_compile_commands(folder: Path) -> bool:
+    """It reads no other key, so a project that has no use for this one cannot be stopped by it."""
+    project = find_project(folder)
+    with suppress(OSError):
+        is_mentioned = project is not None and re.search(rb"compile[-_]commands", project.read_bytes())
+        return bool(is_mentioned) and "compile_commands" in project_defaults(folder)
+    return False
+
+
+def build_options(file: Path, folder: Path, cure: str) -> tuple[str, ...]:
+    """What the `compile_commands` of the project around `folder` give `file`. `cure` says how to do without them.
+
+    Paths inside the project start at `folder`, so that two checkouts get the same options.
+    """
+    project, database = find_project(folder), project_defaults(folder).get("compile_commands")
+    if project is None or not isinstance(database, Path):
+        return ()
+
+    def moved(option: str) -> str:
+        flag = _PATH_FLAG.match(option)
+        path = Path(option[flag.end() :]) if flag else Path()
+        return flag[0] + relative_path(path, folder) if flag and path.is_relative_to(project.parent) else option
+
+    return tuple(map(moved, options_for(file, database, cure)))
 
 
 @functools.lru_cache(maxsize=64)

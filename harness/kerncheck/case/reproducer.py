@@ -96,6 +96,8 @@ def _relocated(written: Written, target: Target, folder: Path) -> Written:
         changes[target.form] = files if files[1:] else files[0]
         changes["compiler"] = "nvcc" if target.call else target.compiler
         changes["options"] = rebase_options(target.options, target.folder, folder)
+        if target.file_options:
+            changes["file_options"] = [rebase_options(own, target.folder, folder) for own in target.file_options]
     elif isinstance(target, Function) and isinstance(target.module, Path):
         changes["python"] = f"{relative_path(target.module, folder)}:{target.name}"
     return replace(written, value=written.value | {key: _written(value) for key, value in changes.items()})
@@ -173,7 +175,8 @@ def relocated_text(reproducer: Path, folder: Path, case_file: str) -> str:
             return path if Path(path).is_absolute() else relative_path(find(path), folder)
 
         changes = {node: move(path) + rest for node, path, rest in files}
-        for options in (options for target in targets for options in _under(target, "options")):
+        lists = [each for target in targets for own in _under(target, "file_options") for each in _children(own)]
+        for options in (*lists, *(options for target in targets for options in _under(target, "options"))):
             nodes = [node for node in _children(options) if isinstance(node, yaml.ScalarNode)]
             changes |= zip(nodes, map_option_paths((node.value for node in nodes), move), strict=True)
     except (ValueError, OSError) as error:
@@ -213,7 +216,9 @@ def _under(node: yaml.Node | None, key: str) -> list[yaml.Node]:
 
 
 def _scalars(node: yaml.Node, key: str) -> Iterator[yaml.ScalarNode]:
-    return (value for value in _under(node, key) if isinstance(value, yaml.ScalarNode))
+    """The key's value, or those in its list."""
+    values = (each for value in _under(node, key) for each in (value, *_children(value)))
+    return (value for value in values if isinstance(value, yaml.ScalarNode))
 
 
 def _children(node: yaml.Node) -> list[yaml.Node]:

@@ -10,15 +10,16 @@ from kerncheck.case.arguments import ARGUMENTS, SIZE, Argument, Cxx, Size, parts
 from kerncheck.case.code import CODE, FUNCTION, Code, Function
 from kerncheck.case.expressions import Expr
 from kerncheck.case.nodes import Node
-from kerncheck.case.project import COMPILER, OPTIONS
+from kerncheck.case.project import COMPILER, OPTIONS, build_options
 from kerncheck.case.syntax import EXPRESSION, FILE, FLAG, NAME, Model, Syntax, listed
 from kerncheck.case.tensors import SIZES
 from kerncheck.compile.kernel import Compiler
-from kerncheck.errors import Location
+from kerncheck.errors import CaseError, Location
 
 CUDA_FORMS = ("cuda", "ptx", "cubin")
 PYTHON_FORMS = ("python", "expr")
 STREAM = "stream"
+OWN_OPTIONS = "give the target `file_options: []` and the `options` that it needs"
 
 
 def _read_dimensions(node: Node) -> tuple[Size, ...]:
@@ -37,6 +38,7 @@ def _read_kernel(node: Node) -> str:
 
 
 _KERNEL = Syntax(_read_kernel, NAME.schema)
+_FILE_OPTIONS = Syntax(lambda node: tuple(map(OPTIONS.read, node.items())), {"type": "array", "items": OPTIONS.schema})
 _DIMENSIONS = Syntax(_read_dimensions, listed(SIZE).schema)
 
 
@@ -84,6 +86,7 @@ class CudaTarget(Model):
     form: Literal["cuda", "ptx", "cubin"]
     compiler: Compiler
     options: tuple[str, ...]  # with {name} still in them
+    file_options: tuple[tuple[str, ...], ...] = ()  # those of each of its `files`, which come first, or none at all
     folder: Path  # where relative paths in `options` start
     launches: tuple[LaunchSpec, ...]
     call: CallSpec | None = None
@@ -118,6 +121,11 @@ class TargetKeys(PythonKeys):
     cubin: Annotated[Path | None, FILE, "A cubin file, which runs only on a GPU."] = None
     compiler: Annotated[Compiler | None, COMPILER, "`auto` tries NVRTC, then nvcc."] = None
     options: Annotated[tuple[str, ...], OPTIONS, "Compiler options, as for nvcc."] = ()
+    file_options: Annotated[
+        tuple[tuple[str, ...], ...] | None,
+        _FILE_OPTIONS,
+        "A list of options for each file of `cuda`, in place of those from the project's `compile_commands`.",
+    ] = None
     call: Annotated[str | None, _KERNEL, "A host function that launches kernels, in place of `kernel`."] = None
     launches: Annotated[
         tuple[LaunchSpec, ...],
@@ -160,6 +168,18 @@ def _read_call(node: Node, written: TargetKeys) -> CallSpec | None:
     return CallSpec(function=written.call, args=args, others=written.cuda[1:], where=entries["call"].where)
 
 
+def _file_options(node: Node, written: TargetKeys, has_database: bool) -> tuple[tuple[str, ...], ...]:
+    if written.file_options and len(written.file_options) != len(written.cuda):
+        counts = f"{len(written.cuda)}, not {len(written.file_options)}"
+        raise node.entries()["file_options"].error(f"give one list for each file of `cuda`: {counts}")
+    if written.file_options is not None or not has_database:
+        return written.file_options or ()
+    try:
+        return tuple(build_options(file, node.where.file.parent, OWN_OPTIONS) for file in written.cuda)
+    except CaseError as error:
+        raise CaseError(error.cause, error.where or node.entries()["cuda"].where) from None
+
+
 def _read_target(node: Node) -> Target:
     form = _form(node, (*CUDA_FORMS, *PYTHON_FORMS), TargetKeys.file_keys() | LaunchSpec.file_keys())
     if form in PYTHON_FORMS:
@@ -176,6 +196,7 @@ def _read_target(node: Node) -> Target:
             "form": form,
             "compiler": written.compiler or defaults.get("compiler", "auto"),
             "options": cast(tuple[str, ...], defaults.get("options", ())) + written.options,
+            "file_options": _file_options(node, written, "compile_commands" in defaults),
             "folder": node.where.file.parent,
             "launches": () if call else written.launches or [LaunchSpec.read(inline)],
             "call": call,

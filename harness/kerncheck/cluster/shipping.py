@@ -18,7 +18,7 @@ from functools import cache
 from pathlib import Path
 
 from kerncheck.case.model import Case, CudaTarget, Function
-from kerncheck.case.project import find_project
+from kerncheck.case.project import find_project, project_defaults, sets_compile_commands
 from kerncheck.compile.cache import folder as cache_folder
 from kerncheck.errors import SetupError, display_path
 
@@ -46,6 +46,8 @@ class SourceIndex:
         machine = sorted((key, value) for key, value in environment.items() if key != "shard")
         folders = [self._digest_of_folder(root) for root in _roots(case)]
         parts = [machine, _installed(), _digest_of([case.file, *_named(case)]), folders]
+        if sets_compile_commands(case.file.parent):
+            parts.append(_digest_of([Path(str(project_defaults(case.file.parent)["compile_commands"]))]))
         return hashlib.sha256(repr(parts).encode()).hexdigest()[:16]
 
 
@@ -77,6 +79,8 @@ def _named(case: Case) -> Iterator[Path]:
             yield from (file.resolve() for file in target.files)
         elif isinstance(target, Function) and isinstance(target.module, Path):
             yield target.module.resolve()
+    if sets_compile_commands(case.file.parent) and (project := find_project(case.file.parent)):
+        yield project  # so that a `Module` on another machine misses the database, and does not go without its options
     yield from (item.resolve() for entry in case.examples for item in entry.data.values() if isinstance(item, Path))
     yield from (edit.file.resolve() for fault in case.faults.values() for edit in fault.edits)
 

@@ -7,6 +7,7 @@ the driver and the compilers give it.
 import re
 import tempfile
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 from kerncheck.compile import cache, toolkit, wheels
@@ -23,15 +24,34 @@ class Assembled:
 
 def assemble(ptx: str, arch: str, flags: tuple[str, ...] = ()) -> Assembled:
     """The cached cubin of `ptx`. `flags` are ptxas's."""
-    if re.search(rf"^\s*\.target\s+{arch}a\b", ptx, re.MULTILINE):
-        arch += "a"
-    record, binary = cache.fetch(("ptxas", stamp(), ptx, arch, flags), lambda: _run(ptx, arch, flags))
+
+    def make() -> tuple[cache.Record, bytes]:
+        cubin, log = run(ptx, arch, flags)
+        return {"log": log, "by": f"ptxas {version()}".strip()}, cubin
+
+    record, binary = cache.fetch(("ptxas", stamp(), ptx, arch, flags), make)
     return Assembled(binary, record["log"], record["by"])
 
 
 def stamp() -> str:
     """Changes whenever ptxas does."""
-    return f"{_ptxas()} {toolkit.file_stamp(_ptxas())}"
+    ptxas = toolkit.find_ptxas()
+    return f"{ptxas} {ptxas and toolkit.file_stamp(ptxas)}"
+
+
+def version() -> str:
+    """Such as 13.0.88. It is empty if there is no ptxas, or one that does not run."""
+    return _version(stamp())
+
+
+@lru_cache(maxsize=4)
+def _version(_stamp: str) -> str:
+    with tempfile.TemporaryDirectory(prefix="kerncheck-") as scratch:
+        try:
+            found = re.search(r", V([\d.]+)", toolkit.run(_ptxas(), ["--version"], Path(scratch)))
+        except (RejectedError, SetupError):
+            return ""
+    return found[1] if found else ""
 
 
 def _ptxas() -> Path:
@@ -43,7 +63,10 @@ def _ptxas() -> Path:
     return ptxas
 
 
-def _run(ptx: str, arch: str, flags: tuple[str, ...]) -> tuple[cache.Record, bytes]:
+def run(ptx: str, arch: str, flags: tuple[str, ...]) -> tuple[bytes, str]:
+    """The cubin and the log, with no cache."""
+    if re.search(rf"^\s*\.target\s+{arch}a\b", ptx, re.MULTILINE):
+        arch += "a"
     with tempfile.TemporaryDirectory(prefix="kerncheck-") as scratch:
         stage = Path(scratch)
         (stage / "PTX").write_bytes(ptx.encode("ascii", errors="replace"))
@@ -53,5 +76,4 @@ def _run(ptx: str, arch: str, flags: tuple[str, ...]) -> tuple[cache.Record, byt
         except RejectedError as error:
             require_known_arch(str(error), "ptxas", arch)
             raise
-        version = re.search(r", V([\d.]+)", toolkit.run(_ptxas(), ["--version"], stage))
-        return {"log": log, "by": f"ptxas {version[1]}" if version else "ptxas"}, (stage / "cubin").read_bytes()
+        return (stage / "cubin").read_bytes(), log

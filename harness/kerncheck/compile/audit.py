@@ -5,10 +5,12 @@ import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 
 from kerncheck.compile import clusters, limits
-from kerncheck.compile.build import build
+from kerncheck.compile.build import build, build_missing
+from kerncheck.compile.host.objects import HostSource
 from kerncheck.compile.kernel import Geometry, Kernel, Source
 from kerncheck.compile.options import parse_options, split_arch
 from kerncheck.compile.output import LackingInstructionError, OtherArchError, SharedMemoryError, UnknownArchError
@@ -102,8 +104,18 @@ _Outcome = Kernel | _Failure
 
 def build_all(jobs: list[_Job]) -> dict[_Job, _Outcome]:
     """Builds these at once. Gives each one's kernel, or why there is none."""
+    unforeseen: dict[tuple[Source, str], list[str]] = defaultdict(list)  # as a `Module`'s are
+    for source, name, arch in jobs:
+        if source.form == "cuda" and not isinstance(source, HostSource) and name not in source.kernels:
+            unforeseen[source, arch].append(name)
+
+    def build_together(group: tuple[Source, str]) -> None:
+        with suppress(CompileError, UnsupportedError, UnknownArchError):  # each kernel meets it again below
+            build_missing(group[0], unforeseen[group], group[1])
+
     pool = ThreadPoolExecutor(min(len(os.sched_getaffinity(0)), _MOST_THREADS))
     try:
+        list(pool.map(build_together, unforeseen))
         return dict(zip(jobs, pool.map(_build, jobs), strict=True))
     finally:
         pool.shutdown(cancel_futures=True)

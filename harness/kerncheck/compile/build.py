@@ -2,29 +2,25 @@
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from kerncheck.compile import assembler, cache, nvcc, nvrtc, output, overlay, probe, toolkit
+from kerncheck.compile import assembler, cache, nvcc, nvrtc, output, overlay, probe, toolkit, translation
 from kerncheck.compile.cache import on_compile
 from kerncheck.compile.host.objects import HostSource, objects_of
 from kerncheck.compile.includes import Unit
 from kerncheck.compile.kernel import Kernel, Parameter, Resources, Source
 from kerncheck.compile.names import demangle, no_such_kernel, qualified
 from kerncheck.compile.options import parse_options, split_arch
-from kerncheck.compile.output import CompilerOutput, RejectedError, UnknownArchError, compile_error
+from kerncheck.compile.output import RejectedError, UnknownArchError, compile_error
 from kerncheck.compile.overlay import files_read
 from kerncheck.compile.prebuilt import from_cubin, from_ptx
 from kerncheck.dtypes import DType
 from kerncheck.errors import CompileError, display_path
 
-__all__ = ["assemble", "build", "files_read", "on_compile"]
+__all__ = ["assemble", "build", "build_missing", "files_read", "on_compile"]
 
-_COMPILERS: dict[str, Callable[[Unit, str, str], CompilerOutput]] = {
-    "nvrtc": nvrtc.compile_kernel,
-    "nvcc": nvcc.compile_kernel,
-}
 _KERNEL = re.compile(r"__global__\b(?:[^;{}()]|\((?:[^()]|\([^()]*\))*\))*?\b(?!__\w+__\b)(\w+)\s*\(")
 
 _built: dict[tuple[Source, str, str], Kernel] = {}
@@ -51,6 +47,17 @@ def build(source: Source, name: str, arch: str) -> Kernel:
         raise
 
 
+def build_missing(source: Source, names: Sequence[str], arch: str) -> None:
+    """Builds in one compile those of the kernels that no process has built or is building. `build` has the outcomes."""
+    names = [name for name in names if (source, name, arch) not in _built and (source, name, arch) not in _failed]
+    if len(names) > 1:
+        unit = _unit(source)
+        with cache.claim({name: _inputs(unit, source, name, arch) for name in sorted(names)}) as missing:
+            for name in missing:
+                with suppress(CompileError):
+                    build(dataclasses.replace(source, kernels=tuple(missing)), name, arch)
+
+
 def assemble(ptx: str, arch: str) -> Path:
     """A cached cubin of `ptx`, which may target `arch` or an older architecture."""
     try:
@@ -72,17 +79,25 @@ def _with_needed_features(source: Source, name: str, arch: str) -> Kernel:
         raise
 
 
-def _from_source(source: Source, name: str, arch: str) -> Kernel:
+def _unit(source: Source) -> Unit:
     unit = Unit(source.path, parse_options(source))
     unit.texts[unit.main] += source.appended
+    return unit
+
+
+def _inputs(unit: Unit, source: Source, name: str, arch: str) -> object:
     compiler = nvcc.stamp(unit) if source.compiler == "nvcc" else nvrtc.stamp()
-    inputs = (unit.digest, unit.options, source.compiler, compiler, name, arch)
+    return unit.digest, unit.options, source.compiler, compiler, name, arch
+
+
+def _from_source(source: Source, name: str, arch: str) -> Kernel:
+    unit = _unit(source)
     scanned = set(unit.texts)
-
-    def make() -> tuple[cache.Record, bytes]:
-        return _record(unit, _compile(unit, source, name, arch), scanned, arch)
-
-    record, binary = cache.fetch(inputs, make, lambda record: _is_current(record, unit, arch))
+    record, binary = cache.fetch(
+        _inputs(unit, source, name, arch),
+        lambda: _compile(unit, source, name, arch),
+        lambda record: record["tools"] == _tools(unit, record["by"]) and translation.is_current(record),
+    )
     parameters = tuple(
         Parameter(kind, size, dtype and DType(dtype), align) for kind, size, dtype, align in record["parameters"]
     )
@@ -94,16 +109,15 @@ def _from_source(source: Source, name: str, arch: str) -> Kernel:
     )
 
 
-def _compile(unit: Unit, source: Source, name: str, arch: str) -> CompilerOutput:
-    target = unit.options.target(arch)
+def _compile(unit: Unit, source: Source, name: str, arch: str) -> tuple[cache.Record, bytes]:
     logs: list[str] = []
     hint = ""
-    for compiler in _COMPILERS if source.compiler == "auto" else (source.compiler,):
+    for compiler in ("nvrtc", "nvcc") if source.compiler == "auto" else (source.compiler,):
         if logs and toolkit.find_nvcc() is None:
             logs.append("nvcc, which also accepts host code and host headers, is not installed.")
             break
         try:
-            return _assembled(_COMPILERS[compiler](unit, name, target), unit, target, arch)
+            return _compile_with(compiler, unit, source, name, arch)
         except RejectedError as error:
             log = str(error)
         except UnknownArchError:
@@ -130,7 +144,7 @@ def _compile(unit: Unit, source: Source, name: str, arch: str) -> CompilerOutput
 def _suits_nvrtc(unit: Unit, name: str) -> bool:
     """Whether NVRTC compiles the kernel for an architecture that every supported release knows."""
     try:
-        nvrtc.compile_kernel(unit, name, "sm_90")
+        nvrtc.compile_kernels(unit, [name], "sm_90")
     except RejectedError:
         return False
     return True
@@ -141,47 +155,37 @@ def _only_the_name_failed(log: str) -> bool:
     return first is not None and first[1] == probe.FILE
 
 
-def _assembled(built: CompilerOutput, unit: Unit, target: str, arch: str) -> CompilerOutput:
-    """`built`, with its cubin made for `arch` if the options asked for an older architecture's PTX."""
-    if built.symbol not in output.entries(built.ptx):
-        raise RejectedError(f"{demangle(built.symbol)[0]} is not a __global__ function with a body")
-    if split_arch(target)[0] == split_arch(arch)[0]:
-        return built
-    assembled = assembler.assemble(probe.without_probe(built.ptx), arch, unit.options.assembler_flags)
-    return dataclasses.replace(built, cubin=assembled.binary.read_bytes(), log=assembled.log)
-
-
-def _record(unit: Unit, built: CompilerOutput, scanned: set[Path], arch: str) -> tuple[cache.Record, bytes]:
-    entry = output.entries(built.ptx)[built.symbol]
+def _compile_with(compiler: str, unit: Unit, source: Source, name: str, arch: str) -> tuple[cache.Record, bytes]:
+    """The file is compiled once for all of `source.kernels`, and each is then cut out and assembled by itself."""
+    target = unit.options.target(arch)
+    whole, index = translation.translate(compiler, unit, name, source.kernels, target)
+    built, symbol = whole.output, whole.output.symbols[index]
+    if not symbol:
+        raise RejectedError(f"{probe.FILE}(1): error: {name} is not a __global__ function")
+    ptx = built.ptx if built.cubin else whole.ptx.kernel(symbol)
+    if (entry := output.entries(ptx).get(symbol)) is None:
+        raise RejectedError(f"{demangle(symbol)[0]} is not a __global__ function with a body")
+    is_for_arch = split_arch(target)[0] == split_arch(arch)[0]  # or else the options ask for an older one's PTX
+    if is_for_arch and compiler == "nvcc":
+        cubin, log = nvcc.assemble(unit, ptx, target)
+    elif is_for_arch and built.cubin:
+        cubin, log = built.cubin, built.log
+    else:
+        cubin, log = assembler.run(ptx, target if is_for_arch else arch, unit.options.assembler_flags)
+    kinds = zip(built.kinds[index], entry.parameters, strict=True)
     record = {
-        "symbol": built.symbol,
-        "ptx": probe.without_probe(built.ptx),
-        "parameters": [dataclasses.astuple(each) for each in probe.typed(built.ptx, entry.parameters)],
-        "resources": dataclasses.astuple(output.resources(built.log, built.symbol, entry)),
+        "symbol": symbol,
+        "ptx": ptx,
+        "parameters": [dataclasses.astuple(probe.of_kind(*each)) for each in kinds],
+        "resources": dataclasses.astuple(output.resources(log, symbol, entry)),
         "by": built.compiler,
-        "tools": _tools(unit, built.compiler, arch),
+        "tools": _tools(unit, built.compiler),
         "stamps": built.stamps,
-        "computed": {str(path): _digest(text) for path, text in unit.texts.items() if path not in scanned},
+        "computed": built.computed,
     }
-    return record, built.cubin
+    return record, cubin
 
 
-def _is_current(record: cache.Record, unit: Unit, arch: str) -> bool:
-    """Checks what only a compile can tell: the tools that ran, and the headers that the scan cannot see."""
-    return (
-        record["tools"] == _tools(unit, record["by"], arch)
-        and all(toolkit.file_stamp(Path(path)) == stamp for path, stamp in record["stamps"].items())
-        and all(
-            Path(path).is_file() and _digest(overlay.read_text(Path(path))) == digest
-            for path, digest in record["computed"].items()
-        )
-    )
-
-
-def _tools(unit: Unit, compiler: str, arch: str) -> list[str]:
-    through_ptx = split_arch(unit.options.target(arch))[0] != split_arch(arch)[0]
-    return [nvcc.stamp(unit) if compiler.startswith("nvcc") else "", assembler.stamp() if through_ptx else ""]
-
-
-def _digest(text: str) -> str:
-    return cache.digest(text.encode())
+def _tools(unit: Unit, compiler: str) -> list[str]:
+    """What only a compile can tell is needed, and so is not among an entry's inputs."""
+    return [nvcc.stamp(unit) if compiler.startswith("nvcc") else "", assembler.stamp()]

@@ -11,7 +11,7 @@ import os
 import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
@@ -27,6 +27,7 @@ _TRIM_EVERY = 600.0
 
 _callbacks: list[Callable[[bool], None]] = []
 _compiling: set[int] = set()
+_claimed: set[Path] = set()
 _guard = threading.Lock()
 
 
@@ -52,7 +53,7 @@ def fetch(
     inputs: object, make: Callable[[], tuple[Record, bytes]], current: Callable[[Record], bool] = lambda _: True
 ) -> tuple[Record, Path]:
     """The record and the cubin for `inputs`, from the cache if `current` accepts the record, else from `make`."""
-    entry = folder() / f"{digest(ascii((_own_digest(), inputs)).encode())}.json"
+    entry = _entry(inputs)
     if (found := _load(entry)) and current(found[0]):
         return found
     with _announced(), _locked(entry.with_suffix(".lock")):
@@ -64,6 +65,33 @@ def fetch(
         _write(entry, digest(body).encode() + b"\n" + body)
         _trim_now_and_then()
     return record, binary
+
+
+@contextmanager
+def claim(wanted: Mapping[str, object]) -> Iterator[list[str]]:
+    """The keys of `wanted` whose inputs have no entry yet, nor anyone making one. Other processes wait for those.
+
+    Their lock files are all links to one, since a process may open only so many files.
+    """
+    absent = {key: entry.with_suffix(".lock") for key in wanted if not (entry := _entry(wanted[key])).exists()}
+    own, mine = folder() / f"{os.urandom(8).hex()}.tmp", {}
+    with _locked(own):
+        try:
+            for key, lock in absent.items():
+                try:
+                    os.link(own, lock)
+                except FileExistsError:
+                    continue
+                except OSError:  # not every file system has links
+                    pass
+                mine[key] = lock
+            _claimed.update(mine.values())
+            yield list(mine)
+        finally:
+            _claimed.difference_update(mine.values())
+            for lock in mine.values():
+                with suppress(OSError):
+                    lock.unlink()
 
 
 def store(cubin: bytes) -> Path:
@@ -100,6 +128,10 @@ def _trim_now_and_then() -> None:
         if not mark.exists() or abs(time.time() - mark.stat().st_mtime) > _TRIM_EVERY:
             mark.touch()
             trim(int(limit) * 2**20, _KEEP_SECONDS)
+
+
+def _entry(inputs: object) -> Path:
+    return folder() / f"{digest(ascii((_own_digest(), inputs)).encode())}.json"
 
 
 def _load(entry: Path) -> tuple[Record, Path] | None:
@@ -143,6 +175,9 @@ def _write(path: Path, content: bytes) -> None:
 @contextmanager
 def _locked(path: Path) -> Iterator[None]:
     """Holds a lock file, so that other processes wait for this compile and do not repeat it."""
+    if path in _claimed:
+        yield
+        return
     with _flocked(path, fcntl.LOCK_EX, os.O_CREAT | os.O_RDWR):
         try:
             yield

@@ -57,17 +57,22 @@ class Unit:
         names = {name for own in self._folders for other in installed for name in _in_both(own, other)}
         # The user's headers that have the name of an installed one, by that name.
         self.overrides = {name: found for name in sorted(names) if (found := self._find(f"<{name}>"))}
+        self._scanned = set(self.texts)
 
     @cached_property
     def digest(self) -> str:
         """A digest of everything that the scan found. It leaves out what `add_computed` adds later."""
-        content = repr((self.texts, self._links, self._next, self.overrides, self.pre_includes))
-        return hashlib.sha256(content.encode(errors="backslashreplace")).hexdigest()
+        return text_digest(repr((self.texts, self._links, self._next, self.overrides, self.pre_includes)))
 
     @property
     def code(self) -> str:
         """All the text, without comments and strings."""
         return re.sub(_COMMENT_OR_STRING, " ", "\n".join(self.texts.values()), flags=re.DOTALL)
+
+    @property
+    def computed_digests(self) -> dict[str, str]:
+        """The digests of what `add_computed` has added, by path."""
+        return {str(path): text_digest(text) for path, text in self.texts.items() if path not in self._scanned}
 
     def add_computed(self, name: str) -> bool:
         """Adds the header that a compiler missed because a macro names it. False if that changes nothing."""
@@ -119,6 +124,10 @@ class Unit:
             if os.path.isfile(folder / name[1:-1]):  # noqa: PTH113 (Path.is_file raises on a name that is too long)
                 return self._add(folder / name[1:-1])
         return None
+
+
+def text_digest(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="backslashreplace")).hexdigest()
 
 
 def _in_both(own: Path, other: Path) -> Iterator[str]:

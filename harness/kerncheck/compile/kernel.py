@@ -20,6 +20,9 @@ class Source:
     form: Literal["cuda", "ptx", "cubin"] = "cuda"
     folder: Path | None = None
     appended: str = ""  # C++ that is compiled as if the file ended with it
+    # What else will be asked of the file, and so is compiled at once: kernels' names, and sizes written in C++.
+    kernels: tuple[str, ...] = field(default=(), compare=False, repr=False)
+    sizes: tuple[str, ...] = field(default=(), compare=False, repr=False)
 
 
 @dataclass(frozen=True)

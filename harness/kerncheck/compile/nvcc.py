@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 import tempfile
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
@@ -52,20 +53,27 @@ def stamp(unit: Unit) -> str:
     return repr((nvcc, nvcc and toolkit.file_stamp(nvcc), torch_flags, list(map(os.environ.get, _VARIABLES))))
 
 
-def compile_kernel(unit: Unit, name: str, arch: str) -> CompilerOutput:
-    """One instantiation's PTX, and the cubin that the same toolkit makes of it."""
-    common = [f"-arch={arch}", *_FLAGS, *unit.options.flags, *unit.options.host_flags]
+def compile_kernels(unit: Unit, names: Sequence[str], arch: str) -> CompilerOutput:
+    """The PTX of these instantiations."""
     with tempfile.TemporaryDirectory(prefix="kerncheck-") as scratch:
-        stage = Path(scratch)
-        _compile(unit, probe.probe(name, with_symbol=True), ["-ptx", "-o", "unit.ptx", *common], arch, stage)
+        stage, flags = Path(scratch), ["-ptx", "-o", "unit.ptx", *_device_flags(unit, arch)]
+        _compile(unit, probe.probe(names, with_symbols=True), flags, arch, stage)
         ptx = (stage / "unit.ptx").read_text(encoding="utf-8", errors="replace")
-        symbol = probe.symbol(ptx)
-        if symbol is None:
-            raise RejectedError(f"{probe.FILE}(1): error: {name} is not a __global__ function")
-        (stage / "unit.ptx").write_text(probe.without_probe(ptx), encoding="utf-8")
-        log = toolkit.run(program(), ["-cubin", "unit.ptx", "-o", "unit.cubin", "-Xptxas=-v", *common], stage)
         stamps = {str(path): toolkit.file_stamp(path) for path in _dependencies(stage)}
-        return CompilerOutput(ptx, symbol, (stage / "unit.cubin").read_bytes(), log, f"nvcc {release(ptx)}", stamps)
+        return CompilerOutput(*probe.answers(ptx, len(names)), f"nvcc {release(ptx)}", stamps)
+
+
+def assemble(unit: Unit, ptx: str, arch: str) -> tuple[bytes, str]:
+    """The cubin that the same toolkit makes of its PTX, and the log."""
+    with tempfile.TemporaryDirectory(prefix="kerncheck-") as scratch:
+        stage, flags = Path(scratch), ["-cubin", "unit.ptx", "-o", "unit.cubin", "-Xptxas=-v"]
+        (stage / "unit.ptx").write_text(ptx, encoding="utf-8")
+        log = toolkit.run(program(), [*flags, *_device_flags(unit, arch)], stage)
+        return (stage / "unit.cubin").read_bytes(), log
+
+
+def _device_flags(unit: Unit, arch: str) -> list[str]:
+    return [f"-arch={arch}", *_FLAGS, *unit.options.flags, *unit.options.host_flags]
 
 
 def compile_object(unit: Unit, appended: str, arch: str, *, is_cuda: bool) -> HostObject:

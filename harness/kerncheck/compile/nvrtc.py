@@ -6,19 +6,25 @@ It is called through ctypes: cuda-bindings takes whichever release is loaded or 
 import ctypes
 import re
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 
-from kerncheck.compile import probe, stand_ins, toolkit, wheels
+from kerncheck.compile import assembler, probe, stand_ins, toolkit, wheels
 from kerncheck.compile.includes import Unit, line_directive
 from kerncheck.compile.output import CompilerOutput, RejectedError, release, require_known_arch
 from kerncheck.errors import SetupError
 
 _MISSING = re.compile(r'catastrophic error: (?:cannot|could not) open source file "([^"]+)"')
 _OLDEST = (12, 8)
-_FLAGS = ("-lineinfo", "-Xptxas=-v", "-device-int128", "-w", toolkit.MIXED_WHEELS)
+_FLAGS = ("-lineinfo", "-device-int128", "-w", toolkit.MIXED_WHEELS)
+# The options that either end at the PTX, or that `assembler_flags` hands on.
+_SEPARABLE = re.compile(
+    r"-[DU].*|-Xptxas=.*|-maxrregcount=.*|--?(use_fast_math|restrict|extra-device-vectorization|default-device)"
+    r"|--?(ftz|fmad|prec-div|prec-sqrt|diag-suppress)=.*",
+    re.DOTALL,
+)
 
 
 def stamp() -> str:
@@ -41,14 +47,20 @@ def install_command() -> str:
     return wheels.install_command("nvrtc", "runtime", "crt", "cccl")
 
 
-def compile_kernel(unit: Unit, name: str, arch: str) -> CompilerOutput:
-    """One instantiation's PTX and cubin. After a failure that a change of prelude may cure, it tries again."""
+def leaves_assembling(unit: Unit) -> bool:
+    """Whether ptxas would make the same cubins as NVRTC, which can only assemble a whole file at a time."""
+    is_separable = all(map(_SEPARABLE.fullmatch, unit.options.flags))
+    return is_separable and assembler.version().startswith("{}.{}.".format(*_version(_library())))
+
+
+def compile_kernels(unit: Unit, names: Sequence[str], arch: str) -> CompilerOutput:
+    """The PTX of these instantiations. After a failure that a change of prelude may cure, it tries again."""
     own: frozenset[str] = frozenset()
     implicit = ""
     extra: tuple[str, ...] = ()
     while True:
         try:
-            return _attempt(unit, name, arch, stand_ins.prelude(without=own) + implicit, extra)
+            return _attempt(unit, names, arch, stand_ins.prelude(without=own) + implicit, extra)
         except RejectedError as error:
             log = str(error)
             require_known_arch(log, "NVRTC", arch, known_archs())
@@ -66,33 +78,40 @@ def compile_kernel(unit: Unit, name: str, arch: str) -> CompilerOutput:
                 raise
 
 
-def _attempt(unit: Unit, name: str, arch: str, opening: str, extra: tuple[str, ...]) -> CompilerOutput:
+def _attempt(unit: Unit, kernels: Sequence[str], arch: str, opening: str, extra: tuple[str, ...]) -> CompilerOutput:
     nvrtc = _library()
     options, installed = unit.options, toolkit.header_folders()
     headers = {_place(path): line_directive(path) + unit.linked(path, _place, installed) for path in unit.texts}
     headers |= {spelling: f'#include "{_place(path)}"\n' for spelling, path in unit.computed.items()}
     headers = stand_ins.STAND_INS | headers
     text = opening + probe.type_headers(" ".join(options.flags)) + unit.preamble(_place)
-    text += f'#include "{_place(unit.main)}"\n' + probe.probe(name, with_symbol=False)
-    flags = [f"-arch={arch}", f"-std=c++{options.standard or 17}", *_FLAGS, *extra, *options.flags]
+    text += f'#include "{_place(unit.main)}"\n' + probe.probe(kernels, with_symbols=False)
+    assembles = not leaves_assembling(unit)
+    flags = [f"-arch={arch}", "-Xptxas=-v"] if assembles else [f"-arch={arch.replace('sm', 'compute')}"]
+    flags += [f"-std=c++{options.standard or 17}", *_FLAGS, *extra, *options.flags]
     if _version(nvrtc) >= (12, 9):
         flags.append("--no-cache")  # its own cache starts CUDA, and gives no register counts
 
-    address = _bytes(probe.address(name))
+    addresses = [_bytes(probe.address(name, index)) for index, name in enumerate(kernels)]
     program, symbol = ctypes.c_void_p(), ctypes.c_char_p()
     texts, names = _strings(headers.values()), _strings(headers)
     nvrtc.nvrtcCreateProgram(ctypes.byref(program), _bytes(text), b"<prelude>", len(headers), texts, names)
     try:
-        nvrtc.nvrtcAddNameExpression(program, address)
+        for address in addresses:
+            nvrtc.nvrtcAddNameExpression(program, address)
         with _overriding(unit) as first:
             flags += [f"-I{folder}" for folder in (*first, *installed)]
             status = nvrtc.nvrtcCompileProgram(program, len(flags), _strings(flags))
         log = _text(_fetch(program, "ProgramLog"))
         if status:
             raise RejectedError(log.strip() or _text(nvrtc.nvrtcGetErrorString(status)))
-        ptx = _text(_fetch(program, "PTX"))
-        nvrtc.nvrtcGetLoweredName(program, address, ctypes.byref(symbol))
-        return CompilerOutput(ptx, _text(symbol.value or b""), _fetch(program, "CUBIN"), log, f"NVRTC {release(ptx)}")
+        ptx, _, kinds = probe.answers(_text(_fetch(program, "PTX")), len(kernels))
+        symbols = []
+        for address in addresses:
+            nvrtc.nvrtcGetLoweredName(program, address, ctypes.byref(symbol))
+            symbols.append(_text(symbol.value or b""))
+        cubin = _fetch(program, "CUBIN") if assembles else b""
+        return CompilerOutput(ptx, symbols, kinds, f"NVRTC {release(ptx)}", cubin=cubin, log=log)
     finally:
         nvrtc.nvrtcDestroyProgram(ctypes.byref(program))
 

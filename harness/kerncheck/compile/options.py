@@ -56,7 +56,7 @@ class CompilerOptions:
     def assembler_flags(self) -> tuple[str, ...]:
         """Those of `flags` that are for ptxas, as it spells them."""
         own = [flag.removeprefix("-Xptxas=") for flag in self.flags if flag.startswith(("-Xptxas=", "-maxrregcount="))]
-        return tuple(own)
+        return (*own, *(f"--{flag.lstrip('-')}" for flag in self.flags if re.match("--?fmad=", flag)))
 
     def target(self, arch: str) -> str:
         """The architecture to compile for, to run on `arch`. An older one means: through its PTX, as a driver would."""

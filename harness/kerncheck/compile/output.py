@@ -39,14 +39,20 @@ _WORD = re.compile(r"[\w$%]+")
 
 @dataclass(frozen=True)
 class CompilerOutput:
-    """One successful compile. `stamps` are those of the installed files that it read."""
+    """A file's PTX, with a symbol and the probe's `kinds` for each kernel that was asked for.
+
+    `stamps` are those of the installed files that the compiler read, and `computed` has the digests of the user's
+    headers that a macro names. There is a `cubin` only if the compiler had to assemble it too.
+    """
 
     ptx: str
-    symbol: str
-    cubin: bytes
-    log: str
+    symbols: list[str]
+    kinds: list[list[int]]
     compiler: str
     stamps: dict[str, str] = field(default_factory=dict)
+    computed: dict[str, str] = field(default_factory=dict)
+    cubin: bytes = b""
+    log: str = ""
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
-"""C++ that follows the user's file, instantiates one kernel, and writes its parameters' kinds into the PTX.
+"""C++ that follows the user's file, instantiates kernels, and writes their parameters' kinds into the PTX.
 
 PTX alone shows a pointer and a 64-bit integer alike, and the symbol of an `extern "C"` kernel says nothing.
 """
 
 import re
+from collections.abc import Sequence
 
 from kerncheck.compile.kernel import Parameter
 from kerncheck.compile.names import qualified, split_name
@@ -21,9 +22,9 @@ _HEADERS = {
     "cuda_bf16.h": r"nv_bfloat16",
     "cuda_fp8.h": r"__nv_fp8",
 }
-_VARIABLE = re.compile(r"^[^\n]*\.global[^\n]*\bkerncheck_(kinds|entry)\b[^\n=]*=\s*([^;]*);\n", re.MULTILINE)
-# The kernel's declaration, which precedes `kerncheck_entry`.
-_PROTOTYPE = re.compile(r"^(?:\.\w+ )?\.entry [\w$]+\s*\([^()]*\)[^{};]*;\n", re.MULTILINE)
+_VARIABLE = re.compile(r"^[^\n]*\.global[^\n]*\bkerncheck_((?:kinds|entry)_\d+)\b[^\n=]*=\s*([^;]*);\n", re.MULTILINE)
+# A kernel's declaration, which precedes a variable that holds its address.
+_PROTOTYPE = re.compile(r"^(?:\.\w+ )?\.entry ([\w$]+)\s*\([^()]*\)[^{};]*;\n", re.MULTILINE)
 
 _DECLARATIONS = "\n".join(
     [
@@ -58,37 +59,37 @@ def declarations(namespace: str) -> str:
     return _DECLARATIONS.replace("kerncheck_probe", namespace)
 
 
-def probe(name: str, *, with_symbol: bool) -> str:
-    """The text to append. `with_symbol` is for a compiler that has no other way to tell the kernel's symbol."""
-    lines = [f'#line 1 "{FILE}"', type_headers(name), _DECLARATIONS, f'#line 1 "{FILE}"']
-    if (parameters := split_name(name)[1]) is not None:  # in the kernel's namespace, where its types are found
-        lines[-1] += f"\nnamespace {qualified(name)[0]} {{ typedef void (*{_OVERLOAD})({', '.join(parameters)}); }}"
-    kernel = address(name)
-    lines.append(f'extern "C" {{ __device__ decltype(kerncheck_probe::kinds_of_({kernel})) kerncheck_kinds = {{}}; }}')
-    if with_symbol:
-        lines.append(f'extern "C" {{ __device__ auto kerncheck_entry = {kernel}; }}')
+def probe(names: Sequence[str], *, with_symbols: bool) -> str:
+    """The text to append, with the n-th name on line n. `with_symbols` is for a compiler that cannot tell those."""
+    lines = ['#line 1 "<kerncheck>"', type_headers(" ".join(names)), _DECLARATIONS]
+    for index, name in enumerate(names):
+        kernel, own = address(name, index), []
+        if (parameters := split_name(name)[1]) is not None:  # in the kernel's namespace, where its types are found
+            typedef = f"typedef void (*{_OVERLOAD}_{index})({', '.join(parameters)});"
+            own.append(f"namespace {qualified(name)[0]} {{ {typedef} }}")
+        kinds = f"decltype(kerncheck_probe::kinds_of_({kernel}))"
+        own.append(f'extern "C" {{ __device__ {kinds} kerncheck_kinds_{index} = {{}}; }}')
+        if with_symbols:
+            own.append(f'extern "C" {{ __device__ auto kerncheck_entry_{index} = {kernel}; }}')
+        lines += [f'#line {index + 1} "{FILE}"\n{line}' for line in own]
     return "\n".join(lines) + "\n"
 
 
-def address(name: str) -> str:
-    """An expression for the kernel, which is valid after the probe."""
+def address(name: str, index: int) -> str:
+    """An expression for the kernel at that index, which is valid after the probe."""
     kernel, parameters = split_name(name)
-    return f"&{kernel}" if parameters is None else f"({qualified(name)[0]}::{_OVERLOAD})&{kernel}"
+    return f"&{kernel}" if parameters is None else f"({qualified(name)[0]}::{_OVERLOAD}_{index})&{kernel}"
 
 
-def symbol(ptx: str) -> str | None:
-    """The symbol that a probe made `with_symbol` found."""
-    return dict(_VARIABLE.findall(ptx)).get("entry")
-
-
-def without_probe(ptx: str) -> str:
-    return _PROTOTYPE.sub("", _VARIABLE.sub("", ptx), count=1) if symbol(ptx) else _VARIABLE.sub("", ptx)
-
-
-def typed(ptx: str, declared: tuple[Parameter, ...]) -> tuple[Parameter, ...]:
-    """The PTX's `declared` parameters, with the kinds that the probe found."""
-    codes = [int(code) for code in re.findall(r"\d+", dict(_VARIABLE.findall(ptx))["kinds"])]
-    return tuple(of_kind(code, parameter) for code, parameter in zip(codes[:-1], declared, strict=True))
+def answers(ptx: str, count: int) -> tuple[str, list[str], list[list[int]]]:
+    """The PTX without the probe, each kernel's symbol if it was asked for, and the codes of its parameters' kinds."""
+    found = dict(_VARIABLE.findall(ptx))
+    symbols = [found.get(f"entry_{index}", "") for index in range(count)]
+    kinds = [list(map(int, re.findall(r"\d+", found[f"kinds_{index}"])))[:-1] for index in range(count)]
+    ptx = _VARIABLE.sub("", ptx)
+    held = set(re.findall(r"[\w$]+", " ".join(re.findall(r"(?m)^\.[^=\n]*=(.*_.*)", ptx))))  # by the user's variables
+    unneeded = set(symbols) - held
+    return _PROTOTYPE.sub(lambda match: "" if match[1] in unneeded else match[0], ptx), symbols, kinds
 
 
 def of_kind(code: int, declared: Parameter) -> Parameter:

@@ -4,13 +4,15 @@ Each follows the user's file and takes `(long long* facts, unsigned char* image)
 first fact to 1.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from kerncheck.compile import probe
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Kernel, Source
 from kerncheck.compile.names import qualified, split_name
+from kerncheck.errors import CompileError
 
 FILE = "<arguments>"  # where the compilers place an error in a question
 MARK = 1  # the byte that `members` writes
@@ -79,7 +81,11 @@ template <class T_> __device__ bool mark_members_(void* image_) {{
 
 def sizes(source: Source, text: str, arch: str) -> Kernel:
     """Gives as facts the three sizes of an integer or a `dim3`."""
-    return _build(source, arch, probe.type_headers(text), [f"kerncheck_ask::sizes_(facts_ + 1, ({text}));"])
+
+    def ask(each: str, index: int) -> str:
+        return probe.type_headers(each) + _kernel([f"kerncheck_ask::sizes_(facts_ + 1, ({each}));"], index)
+
+    return _build(source, arch, "", ask, text, source.sizes)
 
 
 def layout(kernel: Kernel, position: int, paths: Sequence[str], given: Mapping[str, str], construct: bool) -> Kernel:
@@ -94,30 +100,50 @@ def layout(kernel: Kernel, position: int, paths: Sequence[str], given: Mapping[s
     for path, text in given.items():
         kind = f"kerncheck_ask::bare_<decltype(value_{path})>::type_"
         lines.append(f"::new (kerncheck_ask::place_{{&value_{path}}}) {kind}({text});")
-    opening = probe.type_headers(" ".join(given.values())) + _parameter_type(kernel, position)
-    return _build(_as_built(kernel), kernel.arch, opening, lines)
+    opening = probe.type_headers(" ".join(given.values()))
+    return _about_parameter(kernel, position, opening, lines, is_for_all=not given)
 
 
 def members(kernel: Kernel, position: int) -> Kernel:
     """Marks the bytes of the image that a struct's members take. The one fact says whether that was possible."""
     lines = ["facts_[1] = kerncheck_ask::mark_members_<kerncheck_type>(image_);"]
-    return _build(_as_built(kernel), kernel.arch, _MARKING + _parameter_type(kernel, position), lines)
+    return _about_parameter(kernel, position, _MARKING, lines, is_for_all=True)
 
 
-def _as_built(kernel: Kernel) -> Source:
-    return replace(kernel.source, compiler="nvcc" if kernel.compiler.startswith("nvcc") else "nvrtc")
+def _about_parameter(kernel: Kernel, position: int, opening: str, lines: Sequence[str], *, is_for_all: bool) -> Kernel:
+    """`is_for_all` if the kernel's other instantiations are likely to be asked the same."""
+
+    def ask(name: str, index: int) -> str:
+        (bare, parameters), namespace = split_name(name), qualified(name)[0]
+        text, address = probe.type_headers(name), f"&{bare}"
+        if parameters is not None:  # in the kernel's namespace, where its types are found
+            text += f"namespace {namespace} {{ typedef void (*kerncheck_asked_{index})({', '.join(parameters)}); }}\n"
+            address = f"({namespace}::kerncheck_asked_{index}){address}"
+        alias = f"using kerncheck_type = decltype(kerncheck_ask::parameter_<{position}>({address}))::type_;"
+        return text + _kernel([alias, *lines], index)
+
+    source = replace(kernel.source, compiler="nvcc" if kernel.compiler.startswith("nvcc") else "nvrtc")
+    others = [name for name in source.kernels if is_for_all and qualified(name) == qualified(kernel.name)]
+    return _build(source, kernel.arch, opening, ask, kernel.name, others)
 
 
-def _parameter_type(kernel: Kernel, position: int) -> str:
-    (name, parameters), namespace = split_name(kernel.name), qualified(kernel.name)[0]
-    text, address = probe.type_headers(kernel.name), f"&{name}"
-    if parameters is not None:  # in the kernel's namespace, where its types are found
-        text += f"namespace {namespace} {{ typedef void (*kerncheck_asked)({', '.join(parameters)}); }}\n"
-        address = f"({namespace}::kerncheck_asked){address}"
-    return f"{text}using kerncheck_type = decltype(kerncheck_ask::parameter_<{position}>({address}))::type_;\n"
+def _kernel(lines: Sequence[str], index: int) -> str:
+    heading = f'extern "C" __global__ void {_KERNEL}_{index}(long long* facts_, unsigned char* image_) {{'
+    return "\n".join([heading, *lines, "facts_[0] = 1;", "}\n"])
 
 
-def _build(source: Source, arch: str, opening: str, lines: Sequence[str]) -> Kernel:
-    heading = f'extern "C" __global__ void {_KERNEL}(long long* facts_, unsigned char* image_) {{'
-    parts = [f'\n#line 1 "{FILE}"', probe.declarations("kerncheck_ask"), _HELPERS, opening, heading, *lines]
-    return build(replace(source, appended="\n".join([*parts, "facts_[0] = 1;", "}\n"])), _KERNEL, arch)
+def _build(
+    source: Source, arch: str, opening: str, ask: Callable[[str, int], str], subject: str, subjects: Sequence[str]
+) -> Kernel:
+    """Asks about all the `subjects` in one compile or, if that fails, about `subject` alone."""
+
+    def among(asked: Sequence[str]) -> Kernel:
+        parts = [f'\n#line 1 "{FILE}"', probe.declarations("kerncheck_ask"), _HELPERS, opening]
+        parts += [ask(each, index) for index, each in enumerate(asked)]
+        names = tuple(f"{_KERNEL}_{index}" for index in range(len(asked)))
+        return build(replace(source, appended="\n".join(parts), kernels=names), names[asked.index(subject)], arch)
+
+    if len(subjects) > 1 and subject in subjects:
+        with suppress(CompileError):
+            return among(subjects)
+    return among([subject])

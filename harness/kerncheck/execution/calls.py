@@ -1,23 +1,19 @@
 """Runs a target that is a C++ host function."""
 
-import itertools
-import math
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 import torch
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.case.arguments import Argument, Array, Cxx, MapSpec, NamedStruct, Pointers, Struct
-from kerncheck.case.expressions import Expr, Value, fill, placeholders
-from kerncheck.case.model import CallSpec, Case, Choices, CudaTarget
+from kerncheck.case.expressions import Expr
+from kerncheck.case.model import Case, CudaTarget
 from kerncheck.case.targets import STREAM
-from kerncheck.compile.host.entry import Call, Members, Shape
-from kerncheck.compile.host.objects import HostSource, Objects, objects_of
-from kerncheck.errors import CaseError, CompileError
-from kerncheck.examples.sizes import behind
+from kerncheck.compile.host.objects import Objects
+from kerncheck.errors import CaseError
+from kerncheck.examples.instantiations import Instantiations
 from kerncheck.execution.arguments import Evaluator
 from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.naming import MalformedError, Results
@@ -30,7 +26,6 @@ if TYPE_CHECKING:
 
 Inputs = Mapping[str, torch.Tensor | None]
 
-_MOST_TOGETHER = 64  # instantiations in one build
 _DEFAULT_STREAM = StreamHandle(0)
 
 
@@ -65,8 +60,7 @@ class HostCall:
 
     def __init__(self, target: CudaTarget) -> None:
         assert target.call is not None
-        self._target, self._spec = target, target.call
-        self._together: dict[tuple[str, ...], tuple[Call, ...]] = {}  # by the options
+        self._spec, self._instantiations = target.call, Instantiations(target)
         self._callers: dict[tuple[Objects, Backend], StandIn | OnGpu] = {}
         self._follows_first = False
 
@@ -107,7 +101,7 @@ class HostCall:
         self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend, on_side_stream: bool
     ) -> _Prepared:
         assert backend.trial is not None
-        objects, index = self._build(stimulus, backend.arch)
+        objects, index = self._instantiations.objects(stimulus.case, stimulus.scope, backend.arch)
         caller, stream, named = self._caller(objects, backend), _DEFAULT_STREAM, self._spec.names
         if on_side_stream and (objects.uses_torch or STREAM in named) and not isinstance(caller, OnGpu):
             stream = caller.side_stream
@@ -128,60 +122,9 @@ class HostCall:
             self._callers[objects, backend] = (OnGpu if backend.device.type == "cuda" else StandIn)(objects, backend)
         return self._callers[objects, backend]
 
-    def _build(self, stimulus: Stimulus, arch: str) -> tuple[Objects, int]:
-        """All of the case's instantiations at once. If one of them does not compile, each is built by itself."""
-        target, call = self._target, _call_for(self._spec, stimulus.scope)
-        options = tuple(fill(option, stimulus.scope) for option in target.options)
-        if options not in self._together:
-            self._together[options] = _instantiations(target, self._spec, stimulus, options)
-        alone = HostSource(target.path, options, "nvcc", folder=target.folder, files=target.files, calls=(call,))
-        if call in (calls := self._together[options]):
-            with suppress(CompileError):
-                return objects_of(replace(alone, calls=calls), arch), calls.index(call)
-        try:
-            return objects_of(alone, arch), 0
-        except CompileError as error:
-            raise type(error)(error.cause, self._spec.where) from None
-
-
-def _instantiations(
-    target: CudaTarget, spec: CallSpec, stimulus: Stimulus, options: tuple[str, ...]
-) -> tuple[Call, ...]:
-    """Every call that the case makes with these options, if a few choices alone decide that."""
-    case = stimulus.case
-    deciding = behind(case, (name for text in (*spec.texts, *target.options) for name in placeholders(text)))
-    params = {name: param for name, param in case.params.items() if name in deciding}
-    choices = {name: param.values for name, param in params.items() if isinstance(param, Choices)}
-    if len(choices) < len(params) or math.prod(map(len, choices.values())) > _MOST_TOGETHER**2:
-        return ()
-    conditions = [each for each in case.where if behind(case, each.names) & case.params.keys() <= choices.keys()]
-    calls: dict[Call, None] = {}
-    for combination in itertools.product(*choices.values()):
-        with suppress(CaseError):  # a `let` that `where` guards
-            scope = case.scope({**stimulus.example.params, **dict(zip(choices, combination, strict=True))})
-            is_admitted = all(each.holds(scope) for each in conditions)
-            if is_admitted and tuple(fill(option, scope) for option in target.options) == options:
-                calls[_call_for(spec, scope)] = None
-    return tuple(calls) if len(calls) <= _MOST_TOGETHER else ()
-
-
-def _call_for(spec: CallSpec, scope: Mapping[str, Value]) -> Call:
-    return Call(fill(spec.function, scope), tuple(_shape(argument, scope) for argument in spec.args))
-
-
-def _shape(argument: Argument | Array, scope: Mapping[str, Value]) -> Shape:
-    match argument:
-        case Cxx():
-            return fill(argument.text, scope)
-        case NamedStruct():
-            return Members(tuple(argument.members), tuple(_shape(each, scope) for each in argument.members.values()))
-        case Array():
-            return Members(None, tuple(_shape(each, scope) for each in argument.items))
-    return None
-
 
 def _leaves(argument: Argument | Array) -> Iterator[Expr | Pointers | MapSpec]:
-    """What `_shape` leaves to each call, in the same order."""
+    """What a `Call` leaves to each execution, in the same order."""
     if isinstance(argument, NamedStruct | Array):
         for each in argument.members.values() if isinstance(argument, NamedStruct) else argument.items:
             yield from _leaves(each)

@@ -11,6 +11,7 @@ from kerncheck.case.expressions import fill
 from kerncheck.case.model import CudaTarget, LaunchSpec
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.compile.limits import DEFAULT_ARCH
+from kerncheck.examples.instantiations import Instantiations
 from kerncheck.examples.tensors import upstream_layout
 from kerncheck.execution.arguments import Evaluator
 from kerncheck.execution.binding import Bound
@@ -28,7 +29,7 @@ _LARGEST_IN_BETWEEN = 2**14  # elements: that fault needs no size, and the call 
 
 def runner_for(target: Bound | CudaTarget) -> Runner:
     if isinstance(target, CudaTarget):
-        return HostCall(target) if target.call else partial(_run_launches, target)
+        return HostCall(target) if target.call else partial(_run_launches, target, Instantiations(target))
     return target.scope.entered()(partial(_run_python, target))
 
 
@@ -76,12 +77,11 @@ def _call_in_between(target: Bound, stimulus: Stimulus, buffers: Buffers) -> Non
 
 
 def _run_launches(
-    target: CudaTarget, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend
+    target: CudaTarget, known: Instantiations, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend
 ) -> Results:
     case, tensors = stimulus.case, {**inputs, **buffers.declared(stimulus)}
     scope = {"sm_count": backend.sm_count, **stimulus.scope, **tensors}
-    options = tuple(fill(option, stimulus.scope) for option in target.options)
-    source = Source(target.path, options, target.compiler, target.form, target.folder)
+    source = known.source(case, stimulus.scope)
     specs = [spec for spec in target.launches if spec.when is None or spec.when.holds(scope)]
     evaluator = Evaluator(scope, buffers, source, (backend.arch, DEFAULT_ARCH, *case.archs))
     backend.launch(*(_request(spec, source, scope, evaluator) for spec in specs))

@@ -37,8 +37,12 @@ def entry_name(index: int) -> str:
 
 
 def entry_text(calls: Sequence[Call]) -> str:
-    """The text that follows the file which defines the launcher."""
-    entries = [f'#line 1 "{FILE}"\n{_entry(call, index)}\n' for index, call in enumerate(calls)]
+    """The text that follows the file which defines the launcher, with the n-th call on line n."""
+    entries = [
+        f'#line {index + 1} "{FILE}"\n{line}\n'
+        for index, call in enumerate(calls)
+        for line in _entry(call, index).split("\n")
+    ]
     return probe.type_headers(repr(calls)) + _without_macros(header_text("entry.hpp")) + "".join(entries)
 
 

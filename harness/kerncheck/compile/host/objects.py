@@ -6,9 +6,11 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 
-from kerncheck.compile import cache, includes, names, nvcc, output, overlay, toolkit
+from kerncheck.compile import cache, includes, names, nvcc, output, overlay, toolkit, translation
+from kerncheck.compile.batches import built_with_others
 from kerncheck.compile.host.entry import FILE, Call, entry_text, header_text
 from kerncheck.compile.includes import Unit
 from kerncheck.compile.kernel import Kernel, Source
@@ -30,6 +32,7 @@ class HostSource(Source):
     """Files that are linked together, and the calls to make. A kernel's `path` is the one of them that holds it."""
 
     files: tuple[Path, ...]
+    file_options: tuple[tuple[str, ...], ...] = ()  # those of each file, which come before `options`
     calls: tuple[Call, ...]
 
 
@@ -69,14 +72,17 @@ class Objects:
 
     def __init__(self, source: HostSource, arch: str) -> None:
         self.source, self.arch = source, arch
-        options = parse_options(source)
-        units = [Unit(path, options) for path in source.files]
+        units = [
+            Unit(path, parse_options(replace(source, options=(*own, *source.options))))
+            for path, own in zip(source.files, source.file_options or repeat(()), strict=False)
+        ]
         with_torch = [unit for unit in units if includes.torch_folders(unit.external)]
         self.uses_torch = bool(with_torch)
         if toolkit.find_nvcc() is None:
             raise SetupError("`call` needs nvcc. Install the CUDA toolkit, or name its folder with --cuda-home")
         appended = dict.fromkeys(units, "")
-        appended[_home_of(source.calls[0].function, units)] += entry_text(source.calls)
+        if source.calls:
+            appended[_home_of(source.calls[0].function, units)] += entry_text(source.calls)
         for unit in with_torch[:1]:
             appended[unit] += header_text("torch_guard.hpp")
         self.parts = [
@@ -135,6 +141,13 @@ def objects_of(source: HostSource, arch: str) -> Objects:
     return built
 
 
+def objects_with(source: HostSource, call: Call, arch: str) -> tuple[Objects, int]:
+    """A build of `call` with as many of the source's `calls` as compile, and its position among that build's."""
+    return built_with_others(
+        call, source.calls, lambda calls: objects_of(replace(source, calls=calls), arch), CompileError, FILE
+    )
+
+
 def _home_of(function: str, units: list[Unit]) -> Unit:
     """The file that seems to define the function, or else one that mentions it. Only there are its templates whole."""
     stem = re.escape(names.qualified(function)[1])
@@ -167,20 +180,10 @@ def _compiled(source: HostSource, unit: Unit, entry: str, arch: str) -> Object:
             log = re.sub(rf"^({FILE}\(\d+\): .*)\n.*\n *\^\n", r"\1", log, flags=re.MULTILINE)  # not the user's code
             advice = _NAMING_ADVICE if first and first[1] == FILE else ""
             raise output.compile_error(display_path(source.path), arch, f"{advice}nvcc:\n{log}") from None
-        computed = {str(path): _digest(path) for path in unit.texts.keys() - scanned}
         record = {"ptx": made.ptx, "log": made.log, "imports": made.imports, "stamps": made.stamps}
-        return record | {"computed": computed}, made.binary
+        return record | {"computed": unit.computed_digests}, made.binary
 
-    def is_current(record: cache.Record) -> bool:
-        stamps, computed = record["stamps"].items(), record["computed"].items()
-        return all(toolkit.file_stamp(Path(path)) == stamp for path, stamp in stamps) and all(
-            Path(path).is_file() and _digest(Path(path)) == digest for path, digest in computed
-        )
-
-    record, binary = cache.fetch(("object", unit.digest, unit.options, nvcc.stamp(unit), entry, arch), make, is_current)
+    inputs = ("object", unit.digest, unit.options, nvcc.stamp(unit), entry, arch)
+    record, binary = cache.fetch(inputs, make, translation.is_current)
     files = frozenset(scanned | set(map(Path, record["computed"])))
     return Object(source, binary, record["ptx"], record["log"], tuple(record["imports"]), files)
-
-
-def _digest(path: Path) -> str:
-    return cache.digest(overlay.read_text(path).encode())

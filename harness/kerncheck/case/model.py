@@ -100,7 +100,9 @@ class Case(Model):
     deterministic: Annotated[
         Mapping[str, bool], expectations.DETERMINISTIC, "`false` if bits may vary. For all outputs, or by name."
     ] = {}
-    graph: Annotated[bool, FLAG, "`true` also captures a `call` in a CUDA graph, and replays it on new values."] = False
+    graph: Annotated[bool, FLAG, "`true` also captures the target in a CUDA graph, and replays it on new values."] = (
+        False
+    )
     rejects: Annotated[Expr | None, EXPRESSION, "A condition under which the target must raise."] = None
     examples: Annotated[tuple[GivenExample, ...], listed(EXAMPLE), "These run before any that are drawn."] = ()
     draw: Annotated[bool, FLAG, "`false` runs the listed examples alone."] = True
@@ -108,7 +110,7 @@ class Case(Model):
     requires: Annotated[Names, "Module names, or `cuda` for a GPU. The case is skipped where one is absent."] = ()
     known: Annotated[tuple[Known, ...], listed(Known.syntax()), "Findings that are listed, and fail no run."] = ()
     faults: Annotated[Mapping[str, Fault], expectations.FAULTS, "Bugs to put back, which this case must catch."] = {}
-    project_defaults: Annotated[bool, FLAG, "`false` ignores pyproject.toml's archs, compiler and options."] = True
+    project_defaults: Annotated[bool, FLAG, "`false` ignores pyproject.toml's archs and compile settings."] = True
     file: Path
     document: pydantic.InstanceOf[Written] = pydantic.Field(default=Written({}), repr=False)
 

@@ -3,8 +3,7 @@
 import ctypes
 import numbers
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import IntEnum
 from pathlib import Path
@@ -53,9 +52,16 @@ class Ending(IntEnum):
 class Ended:
     how: Ending
     status: int  # the cudaError_t that it returned
-    what: str  # if it did not return
+    what: str  # how it ended; or what it returned, if that is false, or another number than 0 and no cudaError_t
     narrowed: dict[float, float]  # the numbers that it received rounded
     tensors: Returned
+
+    @property
+    def notes(self) -> list[str]:
+        if self.how is not Ending.RETURNED or not self.what:
+            return []
+        value = self.what if self.what == "false" else "a number other than 0"
+        return [f"The launcher returns {value} in some examples. Only a `cudaError_t` is taken for a failure."]
 
 
 class _Value(ctypes.Structure):
@@ -88,16 +94,6 @@ class Library:
 
     def close(self) -> None:
         ctypes.CDLL(None).dlclose(ctypes.c_void_p(self.symbols._handle))
-
-    @contextmanager
-    def lending_guard(self) -> Iterator[None]:
-        """For a launcher that uses torch with no GPU. One that is stopped cannot undo its own guards, so this does."""
-        self.symbols.kerncheck_swap_guard()
-        try:
-            with torch._C._PreserveDispatchKeyGuard(), torch.set_grad_enabled(torch.is_grad_enabled()):
-                yield
-        finally:
-            self.symbols.kerncheck_swap_guard()
 
     def call(self, index: int, supplied: Sequence[Supplied]) -> Ended:
         """Makes the call of that number. Raises ArgumentError if a value does not fit its parameter."""

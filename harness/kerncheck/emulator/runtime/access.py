@@ -21,7 +21,7 @@ from kerncheck.emulator.native.translate import inline, rare
 from kerncheck.emulator.runtime.clusters import visit
 from kerncheck.emulator.runtime.order import fence
 from kerncheck.emulator.runtime.proxies import check_stores
-from kerncheck.emulator.runtime.races import check_read, check_write, make_room, note_quiet_reads
+from kerncheck.emulator.runtime.races import check_read, check_write, make_room, note_quiet_reads, note_quiet_writes
 from kerncheck.emulator.runtime.state import (
     GENERIC,
     LAST_HOME,
@@ -235,11 +235,13 @@ def _read(warp: Warp, step: Step, lanes: int, size: int) -> None:
 def _write(warp: Warp, step: Step, lanes: int, size: int) -> None:
     machine = warp.machine
     shift = machine.shift
-    if not machine.shadow and not step.strength and size == step.size and _is_contiguous(warp, lanes, size):
-        copy(warp.addresses[lowest(lanes)] + shift, warp.data.at + lowest(lanes) * size, population(lanes) * size)
-        return
     if step.route and machine.shadow:
         check_stores(warp, step, lanes, size)
+    if not step.strength and size == step.size and _is_contiguous(warp, lanes, size):
+        for lane in each(note_quiet_writes(warp, step, lanes, size) if machine.shadow else 0):
+            check_write(warp, step, lane, warp.addresses[lane] + shift, size)
+        copy(warp.addresses[lowest(lanes)] + shift, warp.data.at + lowest(lanes) * size, population(lanes) * size)
+        return
     for turn in range(32):
         lane = turn ^ machine.lane_order
         if lanes >> lane & 1:

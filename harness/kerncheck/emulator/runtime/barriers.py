@@ -141,9 +141,10 @@ def arrive(warp: Warp) -> None:
     barrier.arrived |= 1 << warp.index
     barrier.tally += population(warp.votes & warp.live)
     barrier.voters += population(warp.live)
-    barrier.released = join(machine, barrier.released, warp.released)
-    barrier.acquired = join(machine, barrier.acquired, warp.acquired)
-    barrier.seen = join(machine, barrier.seen, warp.seen)
+    if warp.released | warp.acquired | warp.seen:
+        barrier.released = join(machine, barrier.released, warp.released)
+        barrier.acquired = join(machine, barrier.acquired, warp.acquired)
+        barrier.seen = join(machine, barrier.seen, warp.seen)
     if path.step.control == Control.ARRIVE:
         resume(warp, Wait.BARRIER, ALL_LANES)
     else:

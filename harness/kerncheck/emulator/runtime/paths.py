@@ -1,6 +1,7 @@
 """The lanes of a warp that have gone different ways, and the warp operations at which they wait for each other."""
 
 from kerncheck.emulator.native.memory import copy, each, invoke, sizeof, view
+from kerncheck.emulator.native.translate import inline
 from kerncheck.emulator.runtime.state import Path, Step, Wait, Warp
 
 
@@ -8,6 +9,7 @@ def following(step: Step) -> Step:
     return view(Step, step.at + sizeof(Step))
 
 
+@inline
 def park(warp: Warp, step: Step, lanes: int, wait: int) -> None:
     """Sets lanes aside. They merge with any that wait at the same step in the same way."""
     if not lanes:
@@ -24,12 +26,14 @@ def park(warp: Warp, step: Step, lanes: int, wait: int) -> None:
     path.wait = wait
 
 
+@inline
 def _drop(warp: Warp, path: Path) -> None:
     warp.path_count -= 1
     if path.at != warp.paths[warp.path_count].at:
         copy(path.at, warp.paths[warp.path_count].at, sizeof(Path))
 
 
+@inline
 def next_step(warp: Warp) -> Step:
     """Activates the ready lanes that are furthest behind, so that paths join again. Null if none is ready."""
     best = view(Path, 0)
@@ -45,6 +49,7 @@ def next_step(warp: Warp) -> Step:
     return step
 
 
+@inline
 def waiting(warp: Warp, wait: int) -> int:
     lanes = 0
     for index in range(warp.path_count):

@@ -266,21 +266,19 @@ def check_read(warp: Warp, step: Step, lane: int, host: int, size: int) -> None:
 
 
 def note_quiet_reads(warp: Warp, step: Step, lanes: int, size: int) -> int:
-    """Does `check_read`'s work for plain reads of shared memory that was written before the last barrier.
+    """Does `check_read`'s work for plain reads that are the first of global memory, or follow a barrier in shared memory.
 
-    Tiled kernels spend their time here. Returns the lanes that need more.
+    Most kernels spend their time here. Returns the lanes that need more.
     """
     machine = warp.machine
     shadow = machine.shadow
-    if machine.space != AddressSpace.SHARED or step.strength or shadow.updates or size != 1 << shadow.shift:
-        return lanes
-    if machine.operation:
+    if step.strength or shadow.updates or machine.operation or size != 1 << shadow.shift:
         return lanes
     writes = shadow.writes
     reads = shadow.reads
     shift = shadow.shift
     origin = machine.shift - shadow.start
-    oldest = warp.block.started << TIME_SHIFT
+    oldest = warp.block.started << TIME_SHIFT if machine.space == AddressSpace.SHARED else 0
     settled = _settled(warp)
     record = record_of(warp, step, 0)
     own = warp.index
@@ -293,12 +291,38 @@ def note_quiet_reads(warp: Warp, step: Step, lanes: int, size: int) -> int:
             others |= 1 << lane
         elif first < settled:
             reads[2 * cell] = record | lane << THREAD_SHIFT
-        elif first >> TIME_SHIFT < warp.warp_clocks[reader]:
+        elif not oldest or first >> TIME_SHIFT < warp.warp_clocks[reader]:
             others |= 1 << lane
         elif reader != own or (reads[2 * cell + 1] < settled and thread_of(first) & 31 != lane):
             reads[2 * cell + 1] = record | lane << THREAD_SHIFT
         elif first >> TIME_SHIFT != record >> TIME_SHIFT or reads[2 * cell + 1] >> TIME_SHIFT != record >> TIME_SHIFT:
             others |= 1 << lane
+    return others
+
+
+def note_quiet_writes(warp: Warp, step: Step, lanes: int, size: int) -> int:
+    """Does `check_write`'s work for plain writes, each to a cell of its own, that follow no recent access.
+
+    Returns the lanes that need more.
+    """
+    machine = warp.machine
+    shadow = machine.shadow
+    if shadow.updates or shadow.flags or machine.operation or size != 1 << shadow.shift:
+        return lanes
+    writes = shadow.writes
+    reads = shadow.reads
+    shift = shadow.shift
+    origin = machine.shift - shadow.start
+    settled = _settled(warp)
+    record = record_of(warp, step, 0)
+    others = 0
+    for lane in each(lanes):
+        cell = warp.addresses[lane] + origin >> shift
+        if writes[cell] >= settled or (reads and max(reads[2 * cell], reads[2 * cell + 1]) >= settled):
+            others |= 1 << lane
+        else:
+            writes[cell] = record | lane << THREAD_SHIFT
+            _forget(reads, cell)
     return others
 
 

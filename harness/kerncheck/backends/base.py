@@ -44,7 +44,9 @@ class Trial:
     detached: list[str] = field(default_factory=list)  # floating results through which no gradient flows
     unchecked: dict[Kind, str] = field(default_factory=dict)
     checked: set[Kind] = field(default_factory=set)  # what was looked for in kernels that are not among `launches`
-    triton_kernels: set[str] = field(default_factory=set)  # the names of those that ran
+    triton_kernels: set[str] = field(
+        default_factory=set
+    )  # the names of those that ran, or of a played extension's
     triton_launches: list[tuple[Kernel, list[float]]] = field(default_factory=list)  # on a GPU, with their numbers
     follows_stream: bool = True  # on a GPU: no raw launcher or other framework counts on the default stream
     has_other_streams: bool = False  # than the caller's; known only while one is late
@@ -90,6 +92,7 @@ class Backend(ABC):
     name: ClassVar[str]
     sees_races: ClassVar[bool]  # directly, so that results which vary with the schedule are not a race
     watching: ClassVar["Backend | None"] = None  # not thread-local: autograd runs a backward pass on its own thread
+    is_cpus_process: ClassVar[bool] = False  # nothing in this process will use a real GPU
     played: ClassVar[Played | None] = None  # while torch's CUDA device is the CPU back end
 
     device: torch.device
@@ -97,7 +100,6 @@ class Backend(ABC):
     sm_count: int
     trial: Trial | None = None
     waits_at_each_launch = False  # which tells the kernel that ruins a GPU's context from the others, and is slow
-    has_the_process = False  # nothing in it will use a real GPU
     was_asked = False  # the case's code has asked for the properties of a GPU that is only played
     example_seed = 0  # of the example in hand, which chooses among an autotuned kernel's configs
 

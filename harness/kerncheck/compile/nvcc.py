@@ -104,6 +104,8 @@ def _compile(unit: Unit, appended: str, flags: list[str], arch: str, stage: Path
     """Runs nvcc on the unit, followed by `appended`. Gives its log."""
     options, torch_flags = unit.options, includes.torch_flags(unit.external)
     standard = options.standard or (20 if torch_flags else 17)
+    defined = tuple(f"{flag.partition('=')[0]}=" for flag in options.flags if flag.startswith("-D"))
+    torch_flags = [flag for flag in torch_flags if not flag.startswith(defined)]
     flags = [*flags, f"-std=c++{standard}", f"-I{_BY_NAME}", *(f"-I{each}" for each in unit.libraries), *torch_flags]
     flags += [*wheel_flags(), "-Xcompiler=-idirafterstand-ins"]
     half_flags = includes.half_flags(unit.external, options.flags)

@@ -81,7 +81,7 @@ def header_folders() -> tuple[Path, ...]:
         for home in (*homes, Path("/usr/local/cuda"))
         for folder in (home / "include", *home.glob("targets/*/include"))
     )
-    whole = (each for each in toolkits if not missing_headers(each) and _major(each[0]) == wheels.release()[0])
+    whole = (each for each in toolkits if not missing_headers(each) and major_of(each[0]) == wheels.release()[0])
     return next(whole, tuple(dict.fromkeys(folders + _with_cccl(root / "include" for root in wheels.roots(13)))))
 
 
@@ -110,6 +110,6 @@ def _with_cccl(folders: Iterable[Path]) -> tuple[Path, ...]:
     return tuple(each for folder in folders for each in (folder, folder / "cccl") if each.is_dir())
 
 
-def _major(folder: Path) -> int | None:
+def major_of(folder: Path) -> int | None:
     match = re.search(rb"#define\s+CUDART_VERSION\s+(\d+)", (folder / "cuda_runtime_api.h").read_bytes())
     return int(match[1]) // 1000 if match else None

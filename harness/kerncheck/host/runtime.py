@@ -115,6 +115,10 @@ class Runtime:
     def handle_count(self) -> int:
         return len(self._handles)
 
+    def with_cause(self, failure: Failure) -> str:
+        """A launch often fails because an earlier call did."""
+        return "\n".join(map(str, dict.fromkeys([failure, *self.failures[:1]])))
+
     def inside(self) -> AbstractContextManager[None]:
         """Surrounds what torch asks for."""
         return nullcontext()

@@ -1,11 +1,10 @@
 """Calls a launcher against the stand-in runtime, and says what went wrong on the host's side."""
 
 import ctypes
-import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from functools import cache, partial
+from functools import partial
 
 import torch
 
@@ -14,16 +13,14 @@ from kerncheck.backends.cpu.backend import CANARY
 from kerncheck.compile.arguments import Pointer
 from kerncheck.compile.host.linking import link_for_stand_in
 from kerncheck.compile.host.objects import Objects
-from kerncheck.compile.names import demangle
 from kerncheck.errors import KerncheckError, UnsupportedError, own_failure
 from kerncheck.host import tensors
 from kerncheck.host.api import FUNCTIONS
 from kerncheck.host.api.devices import properties
-from kerncheck.host.api.driver import lacking
-from kerncheck.host.api.kernels import LaunchRefusedError
+from kerncheck.host.api.serving import plain_name, serve
 from kerncheck.host.api.torch_cuda import GUARD_FUNCTIONS
 from kerncheck.host.library import Ended, Ending, Library, Returned, StreamHandle, Supplied
-from kerncheck.host.runtime import AFTER, BEFORE, Failure, Runtime
+from kerncheck.host.runtime import AFTER, BEFORE, Runtime
 from kerncheck.host.statuses import RefusedError, Status, name_of
 from kerncheck.host.streams import Capture, Stream
 from kerncheck.host.torch_device import as_torchs_device
@@ -202,9 +199,9 @@ class StandIn:
         """No exception can get out of a callback, so the shim is told to leave the launcher."""
         try:
             # Torch's guards are undone while an op's exception passes, which must not be cut short.
-            is_guard = self._stopped is not None and _plain_name(symbol.decode())[0] in GUARD_FUNCTIONS
+            is_guard = self._stopped is not None and plain_name(symbol.decode())[0] in GUARD_FUNCTIONS
             with nullcontext() if is_guard else self._serving():
-                answer = self._serve(symbol.decode(), iter(words[:_WORDS]))
+                answer = serve(self.runtime, symbol.decode(), iter(words[:_WORDS]))
             words[_WORDS + 1], words[_WORDS] = divmod(answer, 2**64)
         except Exception:
             words[_WORDS], words[_WORDS + 2] = Status.Unknown, not self._depth  # never out of Python's own frames
@@ -236,23 +233,6 @@ class StandIn:
             self._stopped = own_failure()
             raise
 
-    def _serve(self, symbol: str, words: Iterator[int]) -> int:
-        runtime = self.runtime
-        name, runtime.default_is_per_thread = _plain_name(symbol)
-        runtime.serving = name
-        if name not in FUNCTIONS:
-            raise lacking(name)
-        try:
-            return FUNCTIONS[name](runtime, words)
-        except RefusedError as error:
-            failure = Failure(name, error.status, error.why, isinstance(error, LaunchRefusedError))
-            runtime.failures.append(failure)
-            if name.lstrip("_").startswith("cuda"):  # the driver's functions leave no error behind
-                runtime.last_error = failure
-            if failure.is_launch:
-                runtime.failed_launch = failure
-            return error.status
-
     def _give_to_host(self) -> None:
         runtime = self.runtime
         for writer in runtime.memory.give_to_host(runtime.timeline.unfinished(), runtime.poison):
@@ -271,12 +251,12 @@ class StandIn:
         if ended.how is Ending.RETURNED and not ended.status:
             if failure:
                 then = f"then returns {ended.what}" if ended.what else "ignores that"
-                raise KernelError(Kind.LAUNCH, f"{_with_cause(failure, runtime)}\nThe launcher {then}.")
+                raise KernelError(Kind.LAUNCH, f"{runtime.with_cause(failure)}\nThe launcher {then}.")
             return
         how = {Ending.RETURNED: f"returns {name_of(ended.status)}", Ending.THREW: f"throws {ended.what}"}
         ending = how.get(ended.how, f"ends the process with {ended.what}")
         if runtime.failures:
-            cause = _with_cause(failure or runtime.failures[-1], runtime)
+            cause = runtime.with_cause(failure or runtime.failures[-1])
             raise KernelError(Kind.LAUNCH, f"{cause}\nThe launcher then {ending}.")
         if ended.how is Ending.RETURNED and not runtime.is_planning:  # it may be turning down an architecture
             raise KernelError(Kind.LAUNCH, f"the launcher {ending}")
@@ -306,15 +286,3 @@ def _on_device(supplied: Supplied) -> torch.Tensor | None:
         return None
     storage = tensors.storage_at(supplied.value.address, tensors.extent(supplied.tensor), tensors.CUDA, supplied.tensor)
     return tensors.over(storage, supplied.tensor, 0)
-
-
-def _with_cause(failure: Failure, runtime: Runtime) -> str:
-    """A launch often fails because an earlier call did."""
-    return "\n".join(map(str, dict.fromkeys([failure, runtime.failures[0]])))
-
-
-@cache
-def _plain_name(symbol: str) -> tuple[str, bool]:
-    """The function's name in the manual, and whether this form of it takes stream 0 for the thread's own."""
-    name = demangle(symbol)[0] if symbol.startswith("_Z") else symbol
-    return re.sub(r"(?:_v\d)?(?:_ptsz|_ptds)?$", "", name), name.endswith(("_ptsz", "_ptds"))

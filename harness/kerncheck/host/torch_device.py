@@ -63,7 +63,7 @@ def as_torchs_device(runtime: Runtime) -> Iterator[None]:
             yield
     finally:
         Runtime.active = earlier
-        if earlier is None and not runtime.backend.has_the_process:
+        if earlier is None and not runtime.backend.is_cpus_process:
             _uninstall()
 
 

@@ -38,6 +38,7 @@ from kerncheck.execution.compilers import adapt_compilers, skip_timing_configs
 from kerncheck.execution.needs import played_gpu
 from kerncheck.execution.signs import ask_about_devices, defines_kernels, notice_kernels, signs
 from kerncheck.execution.targets import PythonCall
+from kerncheck.host.played.building import take_over_building
 from kerncheck.workers.capacity import require_room_for_huge
 from kerncheck.workers.protocol import (
     Assign,
@@ -81,6 +82,7 @@ class WorkerSetup:
         if not on_gpu:
             skip_timing_configs()  # in a library's own subclass of the autotuner
             notice_kernels()
+            take_over_building()
         backend.instrument(self._give_up)
         return backend
 

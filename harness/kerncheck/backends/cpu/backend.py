@@ -162,7 +162,7 @@ class CpuBackend(Backend):
         self.arch, self.sm_count = arch, limits_of(arch).sm_count
 
     def instrument(self, give_up: Callable[[str], NoReturn]) -> None:
-        self.has_the_process = True
+        Backend.is_cpus_process = True
         self.emulate_triton()
         answer_device_queries(self)
 

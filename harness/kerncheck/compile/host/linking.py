@@ -19,22 +19,18 @@ _WRAPPED = ("exit", "_exit", "abort", "__assert_fail", "__cxa_atexit", "__cxa_th
 _OF_NVIDIA = re.compile(
     r"(?:__)?cuda[A-Z]\w*|(?:cu|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvml)[A-Z]\w*"
 )
-# Torch's ways to reach CUDA, and what TORCH_LIBRARY registers its ops with.
-_OF_TORCH = re.compile(
-    r"_ZNK?(?:3c104cuda|2at4cuda|5torch4cuda|2at6detail12getCUDAHooks)|_ZNR?5torch7Library(?:C[12]|4_def|5_impl|9_fallback)"
-    r"|(?:aoti_)?torch_(?:\w+_)?cuda_"
-)
-_ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
+_OF_TORCH_CUDA = re.compile(r"_ZNK?(?:3c104cuda|2at4cuda|5torch4cuda)|(?:aoti_)?torch_(?:\w+_)?cuda_")
+_REGISTERS_OPS = re.compile(r"_ZNR?5torch7Library(?:C[12]|4_def|5_impl|9_fallback)")
+ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 _NVIDIAS_LIBRARY = re.compile(r"-l(?:cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvidia-ml)\w*")
 
 
 def link_for_stand_in(objects: Objects, functions: Collection[str], properties: Collection[str]) -> Path:
     """Every function of NVIDIA's that the objects use, and each of `functions`, is handed to Python."""
-    used = {name for part in objects.parts for name in part.imports if _OF_NVIDIA.fullmatch(name)}
-    of_torch = {name for part in objects.parts for name in part.imports if _OF_TORCH.match(name)}
+    used = {name for part in objects.parts for name in part.imports if needs_a_gpu(name) or _REGISTERS_OPS.match(name)}
     lists = {
-        "FUNCTIONS": sorted({*used, *functions, *of_torch} - {_ALLOCATOR}),
-        "VARIABLES": [_ALLOCATOR],
+        "FUNCTIONS": sorted({*used, *functions} - {ALLOCATOR}),
+        "VARIABLES": [ALLOCATOR],
         "PROPERTIES": sorted(properties),
     }
     head = "".join(f"#define KERNCHECK_{key}(F) {' '.join(f'F({name})' for name in lists[key])}\n" for key in lists)
@@ -56,6 +52,17 @@ def link_for_gpu(objects: Objects, functions: Collection[str]) -> Path:
     return _link(objects, head, ["-cudart=static", *own])
 
 
+def link_extension(objects: Objects) -> Path:
+    """As torch would link it, but what it uses of NVIDIA's libraries and of torch's CUDA ones is left undefined."""
+    own = [flag for flag in _library_flags(objects) if not _NVIDIAS_LIBRARY.fullmatch(flag)]
+    return _link(objects, None, ["-cudart=none", *own, *_torch_flags(objects, "torch_python")])
+
+
+def needs_a_gpu(symbol: str) -> bool:
+    """Whether the symbol is of NVIDIA's libraries, or of torch's for CUDA."""
+    return bool(_OF_NVIDIA.fullmatch(symbol) or _OF_TORCH_CUDA.match(symbol))
+
+
 def _torch_flags(objects: Objects, *more: str) -> list[str]:
     if not objects.uses_torch or (torch := wheels.torch_folder()) is None:
         return []
@@ -75,8 +82,9 @@ def _library_flags(objects: Objects) -> list[str]:
     return flags
 
 
-def _link(objects: Objects, head: str, flags: list[str]) -> Path:
-    shim, tool = head + _SHIM.read_text(encoding="utf-8"), nvcc.program()
+def _link(objects: Objects, head: str | None, flags: list[str]) -> Path:
+    """`head` comes before the shim's text. With None, the library is the objects' alone."""
+    shim, tool = "" if head is None else head + _SHIM.read_text(encoding="utf-8"), nvcc.program()
     flags = [*parse_options(objects.source).host_flags, *flags]
 
     def make() -> tuple[cache.Record, bytes]:
@@ -92,7 +100,8 @@ def _link(objects: Objects, head: str, flags: list[str]) -> Path:
             linker = ["--version-script=exports", "--gc-sections", "--no-undefined"]
             linker += [f"--wrap={name}" for name in _WRAPPED]
             command = ["-shared", "--no-device-link", "--cudadevrt=none", "-w", "-Xcompiler=-fPIC", "-o", "library.so"]
-            command += [*nvcc.wheel_flags(), "shim.cpp", *inputs, *(f"-Xlinker={each}" for each in linker), *flags]
+            own = ["shim.cpp", *(f"-Xlinker={each}" for each in linker)] if shim else []
+            command += [*nvcc.wheel_flags(), *own, *inputs, *flags]
             try:
                 toolkit.run(tool, command, stage)
             except RejectedError as error:

@@ -9,13 +9,20 @@ import torch
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
 from kerncheck.backends.cpu.backend import CpuBackend
+from kerncheck.compile import wheels
+from kerncheck.errors import KerncheckError
 from kerncheck.host import tensors
+from kerncheck.host.played.building import take_over_building
+from kerncheck.host.played.extensions import Extensions
 from kerncheck.host.played.queries import answering
-from kerncheck.host.runtime import AFTER, BEFORE, Runtime
+from kerncheck.host.runtime import AFTER, BEFORE, Failure, Runtime
 from kerncheck.host.statuses import RefusedError, name_of
+from kerncheck.host.streams import Stream
 from kerncheck.host.torch_device import as_torchs_device
 from kerncheck.kinds import Kind
-from kerncheck.launch import Footprint, KernelError, Region
+from kerncheck.launch import Footprint, KernelError, Launch, Region
+
+_MOST_FAILURES = 8
 
 
 class PlayedGpu(Runtime):
@@ -24,7 +31,15 @@ class PlayedGpu(Runtime):
     backend: CpuBackend
 
     def __init__(self, backend: CpuBackend) -> None:
-        super().__init__(None, backend)
+        self.extensions = Extensions(self)
+        self._stopped: KernelError | KerncheckError | None = None
+        super().__init__(self.extensions, backend)
+        take_over_building()
+
+    @property
+    def version(self) -> int:
+        major, minor = wheels.release()
+        return 1000 * major + 10 * (minor or 0)
 
     @property
     def trial(self) -> Trial:
@@ -37,19 +52,36 @@ class PlayedGpu(Runtime):
 
     @contextmanager
     def inside(self) -> Iterator[None]:
+        if self.failed_launch and self.last_error is self.failed_launch:  # torch's next check would find it
+            raise self._ignored(self.failed_launch)
         try:
             yield
         except RefusedError as error:
             raise RuntimeError(f"CUDA error: {name_of(error.status)}: {error.why}") from None
         finally:
-            if self.timeline.conflicts:
-                self._report_race()
+            self.report_race()
 
-    def _report_race(self) -> None:
-        observations, conflict = self.trial.observations, self.timeline.conflicts[0]
-        self.timeline.conflicts = []
-        if all(each.kind != Kind.RACE for each in observations):
-            observations.append(self.race(conflict))
+    def report_race(self) -> None:
+        conflicts, self.timeline.conflicts = self.timeline.conflicts, []
+        if conflicts and all(each.kind != Kind.RACE for each in self.trial.observations):
+            self.trial.observations.append(self.race(conflicts[0]))
+
+    def stop(self, error: KernelError | KerncheckError) -> None:
+        """Keeps what has stopped an extension, through which no exception of Python's can pass."""
+        if self.trial.error is None and not Backend.is_planning():  # what follows from such an error means nothing
+            self.trial.record(error)
+            self._stopped, self.last_error, self.failed_launch = self._stopped or error, None, None
+
+    def _ignored(self, failure: Failure) -> KernelError:
+        self.stop(error := KernelError(Kind.LAUNCH, self.with_cause(failure)))
+        return error
+
+    def note_launch(self, launch: Launch) -> None:
+        """An extension is not built again for the audit, so its launches count as Triton's do."""
+        trial = self.trial
+        trial.triton_kernels.add(launch.kernel.name)
+        trial.checked |= {Kind.LAUNCH, Kind.MISALIGNED, *[Kind.RACE] * trial.conditions.thorough}
+        del self.failures[:-_MOST_FAILURES]
 
     def on_host(self, tensor: torch.Tensor) -> torch.Tensor:
         return tensors.on_host(tensor)
@@ -66,18 +98,23 @@ class PlayedGpu(Runtime):
 
     @contextmanager
     def called(self, *, on_side_stream: bool) -> Iterator[None]:
-        """Surrounds one call of a target. Its caller uses all that it gave, straight afterwards and on its own stream."""
+        """Surrounds one call of a target. Straight afterwards, its caller uses all that it gave on its own stream."""
         self.timeline.finish_all()
         self.current_stream = self.side_stream if on_side_stream else 0
-        self.caller, self.last_error = self.stream(self.current_stream), None
+        self.caller, self.failures = self.stream(self.current_stream), []
+        self.last_error = self.failed_launch = self._stopped = None
         try:
-            yield
+            try:
+                yield
+            finally:  # Python got these from an extension as other errors, if at all
+                if stopped := self._stopped or (self.failed_launch and self._ignored(self.failed_launch)):
+                    raise stopped
             if self.timeline.captures:
                 self.trial.record(
                     KernelError(Kind.LAUNCH, "the target begins to capture a stream, and never ends that")
                 )
             else:
-                self._touch(AFTER, *self.trial.regions.values())
+                self._touch(self.caller, AFTER, *self.trial.regions.values())
         finally:
             for capture in list(self.timeline.captures):
                 self.timeline.drop(capture)
@@ -85,9 +122,9 @@ class PlayedGpu(Runtime):
             self.current_stream, self.caller = 0, self.timeline.legacy
 
     def given(self, tensor: torch.Tensor, region: Region) -> torch.Tensor:
-        """The caller's CPU tensor as one on the device, which the caller has just written on its stream."""
+        """The caller's CPU tensor as one on the device, which the caller has just written on the current stream."""
         made = tensors.on_device(self, tensor, region)
-        self._touch(BEFORE, region)
+        self._touch(self.stream(self.current_stream), BEFORE, region)
         return made
 
     def taken(self, tensor: torch.Tensor) -> torch.Tensor:
@@ -97,10 +134,10 @@ class PlayedGpu(Runtime):
                 self.timeline.submit(self.caller, AFTER, lambda: Footprint(read=tensors.spans_of([tensor])))
         return tensors.on_host(tensor)
 
-    def _touch(self, what: str, *regions: Region) -> None:
+    def _touch(self, stream: Stream, what: str, *regions: Region) -> None:
         written = sorted((each.address, each.address + each.size) for each in regions if each.size)
         with self.inside():
-            self.timeline.submit(self.caller, what, lambda: Footprint(written=written))
+            self.timeline.submit(stream, what, lambda: Footprint(written=written))
 
 
 _gpu_of = cache(PlayedGpu)
@@ -118,7 +155,7 @@ def playing(backend: CpuBackend, *, keeps_devices_apart: bool = True) -> Iterato
         return
     gpu.keeps_devices_apart, Backend.played = keeps_devices_apart, gpu
     try:
-        with as_torchs_device(gpu), answering(gpu):
+        with as_torchs_device(gpu), answering(gpu, gpu.extensions.load):
             yield gpu
     finally:
         Backend.played = None

@@ -1,6 +1,5 @@
 """Answers for `torch.cuda`. Most replace what its functions call, so one that was imported by name is answered too."""
 
-import ctypes
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,7 +15,7 @@ from kerncheck.host import tensors
 from kerncheck.host.api.streams import wait_for_device
 from kerncheck.host.memory import TOTAL
 from kerncheck.host.played import streams
-from kerncheck.host.python_driver import Library
+from kerncheck.host.played.loaders import Load, loaders
 from kerncheck.host.runtime import Runtime
 
 Patches = dict[tuple[Any, str], object]
@@ -31,9 +30,9 @@ _IDLE = (
 
 
 @contextmanager
-def answering(runtime: Runtime) -> Iterator[None]:
+def answering(runtime: Runtime, load: Load) -> Iterator[None]:
     """It must be left in the same scope of isolation in which it was entered."""
-    patches = _patches(runtime)
+    patches = _patches(runtime, load)
     saved = [(owner, name, vars(owner).get(name, _ABSENT)) for owner, name in patches]
     for (owner, name), value in patches.items():
         setattr(owner, name, value)
@@ -50,7 +49,7 @@ def answering(runtime: Runtime) -> Iterator[None]:
 
 
 @cache
-def _patches(runtime: Runtime) -> Patches:
+def _patches(runtime: Runtime, load: Load) -> Patches:
     def current_stream(_device: object = None) -> tuple[int, int, int]:
         return runtime.current_stream, 0, 1
 
@@ -111,7 +110,7 @@ def _patches(runtime: Runtime) -> Patches:
         (torch.backends.cuda, "is_built"): lambda: True,
         (torch.version, "cuda"): torch.version.cuda or f"{major}.{minor or 0}",
         (torch.UntypedStorage, "__new__"): staticmethod(new_storage),
-        (ctypes, "CDLL"): Library,
+        **loaders(load),
     }
 
 

@@ -6,11 +6,12 @@ from typing import Any, Self
 
 import torch
 
-from kerncheck.errors import NoGpuError
+from kerncheck.errors import KerncheckError, NoGpuError
 from kerncheck.host import streams
 from kerncheck.host.api.torch_cuda import get_pooled_stream
 from kerncheck.host.runtime import Runtime
 from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError
 
 _CUDA = 1  # a c10::DeviceType
 _pools = count(1)
@@ -104,7 +105,11 @@ class CUDAGraph:
         runtime = _runtime()
         runtime.trial.unchecked |= {Kind.GRAPH: self._graph.doubt} if self._graph.doubt else {}
         with runtime.inside():
-            runtime.timeline.replay(self._graph, runtime.stream(runtime.current_stream))
+            try:
+                runtime.timeline.replay(self._graph, runtime.stream(runtime.current_stream))
+            except (KernelError, KerncheckError) as error:
+                runtime.trial.record(error)
+                raise
 
     def reset(self) -> None:
         self._graph = None

@@ -220,7 +220,7 @@ class CpuBackend(Backend):
     ) -> None:
         """The kernel may touch the trial's buffers and these tensors. `run` stands in for the emulator's `emulate`."""
         # The emulator's code generator is slow to import, and torch targets never need it.
-        from kerncheck.emulator.emulator import EmulatorSettings, emulate, prepare
+        from kerncheck.emulator.emulator import EmulatorSettings, emulate
 
         if problems := violations(launch.kernel, launch.geometry):
             raise KernelError(Kind.LAUNCH, f"{launch.kernel.name} cannot launch: {'; '.join(problems)}")
@@ -235,13 +235,20 @@ class CpuBackend(Backend):
         if trial is None:
             emulate(launch, list(regions.values()), EmulatorSettings(find_races=False, sm_count=self.sm_count))
             return
-        with during(Phase.COMPILE):
-            prepare(launch.kernel, trial.conditions.probes)
-        settings = self.settings_for(trial.conditions)
-        outcome = (run or emulate)(launch, list(regions.values()), settings)
+        outcome = self.run(launch, list(regions.values()), self.settings_for(trial.conditions), run)
         trial.observations += outcome.observations
         trial.unwritten_reads += outcome.unwritten_reads
         trial.origins += outcome.origins
+
+    def run(
+        self, launch: Launch, regions: Sequence[Region], settings: "EmulatorSettings", run: Emulate | None = None
+    ) -> "Outcome":
+        """Every launch of a trial reaches the emulator here."""
+        from kerncheck.emulator.emulator import emulate, prepare
+
+        with during(Phase.COMPILE):
+            prepare(launch.kernel, settings.probes)
+        return (run or emulate)(launch, regions, settings)
 
     @contextmanager
     def _watch(self, trial: Trial) -> Iterator[None]:

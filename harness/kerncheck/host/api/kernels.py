@@ -21,7 +21,6 @@ from kerncheck.host.statuses import RefusedError, Status
 from kerncheck.host.streams import Stream
 from kerncheck.kinds import Kind
 from kerncheck.launch import Footprint, KernelError, Launch
-from kerncheck.phases import Phase, during
 
 # Of cudaFuncAttribute.
 _MOST_SHARED, _CARVEOUT, _CLUSTER_WIDTH, _LARGE_CLUSTERS, _CLUSTER_POLICY = 8, 9, 11, 14, 15
@@ -226,15 +225,11 @@ def _status_of(kernel: Kernel, geometry: Geometry) -> Status:
 def _run(runtime: Runtime, function: Function, launch: Launch, stream: Stream) -> Footprint:
     if not isinstance(runtime.backend, CpuBackend):
         return Footprint()
-    from kerncheck.emulator.emulator import emulate, prepare  # slow to import, and the audit does not need it
-
     trial, settings = runtime.trial, runtime.backend.settings_for(runtime.trial.conditions)
-    with during(Phase.COMPILE):
-        prepare(launch.kernel, settings.probes)
     is_alone = stream is runtime.caller and not runtime.timeline.may_overtake(stream)
     if settings.find_races or not is_alone or runtime.memory.is_shared_with_host:
         settings = replace(settings, find_races=True, footprint=True)
-    outcome = emulate(launch, [block.region for block in runtime.memory.blocks], settings)
+    outcome = runtime.backend.run(launch, [block.region for block in runtime.memory.blocks], settings)
     trial.observations += outcome.observations
     trial.unwritten_reads += outcome.unwritten_reads
     trial.origins += outcome.origins

@@ -23,12 +23,13 @@ from kerncheck.emulator.ptx.parser import parse
 from kerncheck.emulator.ptx.syntax import FloatLiteral, PtxVariable
 from kerncheck.emulator.runtime.scheduler import PATIENCE
 from kerncheck.emulator.runtime.state import TENSOR_ELEMENTS, Control, Path, Status, TensorMap, Warp
-from kerncheck.errors import UnsupportedError
+from kerncheck.errors import TooLargeError, UnsupportedError
 from kerncheck.launch import SWIZZLES, Footprint, Launch, Observation, Region, TiledTensor
 
 SLICE = 1 << 22  # steps between two checks by the watchdog
 BUDGET = 1 << 30  # steps that may pass with no block finishing
 _BUDGET_A_BYTE = 256  # steps that each byte of the buffers adds to that
+_SAMPLED = 30  # once a launch has had this part of its time, its pace so far is taken to hold
 _PROOF_ATTEMPTS = 64  # slices after which the watchdog stops looking for a repeated state
 
 __all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare", "reset_variables", "tensor_map", "variable"]
@@ -151,7 +152,7 @@ def _run_to_end(run: NativeLaunch, messages: Messages, seconds: float | None) ->
 class _Watchdog:
     def __init__(self, run: NativeLaunch, messages: Messages, seconds: float | None) -> None:
         self.run, self.messages, self.seconds = run, messages, seconds
-        self.start = time.monotonic()
+        self.start = time.thread_time()  # so that a busy machine makes no difference
         self.budget = BUDGET + _BUDGET_A_BYTE * sum(region.size for region in run.regions)
         self.finished = -1
         self.slices = 0
@@ -160,8 +161,8 @@ class _Watchdog:
     def check(self) -> None:
         """Raises if the launch has run out of time or is stuck. Call it after each slice."""
         machine = self.run.machine
-        if self.seconds is not None and time.monotonic() - self.start > self.seconds:
-            raise self.messages.hang(f"it passed the time limit of {self.seconds:g} s")
+        if self.seconds is not None:
+            self._check_time(self.seconds, time.thread_time() - self.start)
         if machine.finished != self.finished:
             self.finished, self.slices = machine.finished, 0
             self.states.clear()
@@ -171,6 +172,18 @@ class _Watchdog:
             raise self._stuck("a loop has come back to the same state")
         if self.slices * SLICE > self.budget * min(machine.resident, 4):
             raise self._stuck(f"no block has finished in {self.slices * SLICE:,} warp instructions")
+
+    def _check_time(self, limit: float, spent: float) -> None:
+        """A launch whose blocks do finish is only too large, and its first few tell that."""
+        machine = self.run.machine
+        if not machine.finished:
+            if spent > limit:
+                raise self.messages.hang(f"it passed the time limit of {limit:g} s")
+            return
+        needed = spent * machine.cluster_count / machine.finished
+        if spent > limit or (spent > limit / _SAMPLED and needed > 2 * limit):
+            size = f"its {machine.block_count:,} blocks would take about {needed:,.0f} s"
+            raise TooLargeError(f"it is too large to emulate: {size}, and the time limit is {limit:g} s")
 
     def _stuck(self, why: str) -> Exception:
         machine = self.run.machine

@@ -12,7 +12,6 @@ import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
 
-from kerncheck.capturing.schemas import picked, schema_of
 from kerncheck.capturing.steps import (
     Charge,
     Held,
@@ -30,6 +29,7 @@ from kerncheck.capturing.steps import (
     is_freed,
     is_stamped,
 )
+from kerncheck.execution.op_schemas import picked, schema_of
 from kerncheck.structure import leaves
 
 _FLOORS = [torch.finfo(dtype).min for dtype in (torch.float16, torch.bfloat16, torch.float32, torch.float64)]

@@ -14,7 +14,6 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from kerncheck.backends.tensor_maps import map_in
 from kerncheck.capturing.judging import StepJudge
-from kerncheck.capturing.schemas import Gives, picked, schema_of
 from kerncheck.capturing.steps import (
     CallSites,
     Held,
@@ -29,6 +28,7 @@ from kerncheck.capturing.steps import (
     is_freed,
     stamp,
 )
+from kerncheck.execution.op_schemas import Gives, picked, schema_of
 from kerncheck.module import Module, interceptors
 from kerncheck.structure import leaves
 

@@ -1,4 +1,4 @@
-"""What an op does with its arguments and results, as far as a capture must know."""
+"""What one of torch's ops does with its arguments and results."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

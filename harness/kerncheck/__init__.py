@@ -1,4 +1,7 @@
-"""kerncheck: a numerical-correctness regression harness for GPU kernels."""
+"""kerncheck: a numerical-correctness regression harness for GPU kernels.
+
+PYTEST_DONT_REWRITE: `kerncheck watch` imports this before pytest starts, which would warn of that.
+"""
 
 import importlib
 from typing import TYPE_CHECKING

@@ -60,8 +60,9 @@ class _ForgivingStream:
 
 
 class Terminal:
-    def __init__(self, shows_kernels: bool = False) -> None:
-        outlet = cast(TextIO, _ForgivingStream(sys.stdout)) if sys.stdout else None
+    def __init__(self, shows_kernels: bool = False, stream: TextIO | None = None) -> None:
+        stream = stream or sys.stdout
+        outlet = cast(TextIO, _ForgivingStream(stream)) if stream else None
         self.console = Console(file=outlet, highlight=False, markup=False, emoji=False)
         if not self.console.is_terminal:
             self.console.width = _LOG_WIDTH
@@ -88,6 +89,12 @@ class Terminal:
         """Prints one line for a finding as soon as `fuzz` has it. The summary has the rest."""
         title = f"{case}: {summary.describe_kind(finding)} ({summary.describe_params(finding.params)})"
         self._headline("found", f"{title.removesuffix(' ()')}, kept in {display_path(reproducer)}")
+
+    def seen(self, case: str, finding: StoredFinding) -> None:
+        """Prints one line for a finding as soon as `watch` has it, among the program's own output."""
+        title = f"{case}: {summary.describe_kind(finding)} ({summary.describe_params(finding.params)})"
+        self._print("")
+        self._headline("found", title.removesuffix(" ()"))
 
     def cases(self, results: Results, folder: Path | None) -> None:
         """With no folder, there are no reproducers to name."""

@@ -33,7 +33,8 @@ def start_fork_server(few_workers: bool = False) -> None:
         CONTEXT.set_forkserver_preload(["kerncheck.workers.preload"])
         # glibc reads this when a program starts. Memory from its per-thread cache would escape the poison.
         tunables = ":".join(filter(None, (os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.tcache_count=0")))
-        with _variables(GLIBC_TUNABLES=tunables, KERNCHECK_FEW_WORKERS="1" if few_workers else ""):
+        # Under `kerncheck watch`, workers make their own checks.
+        with _variables(GLIBC_TUNABLES=tunables, KERNCHECK_FEW_WORKERS="1" if few_workers else "", KERNCHECK_WATCH=""):
             forkserver.ensure_running()
         _server_runs = True
 

@@ -1,0 +1,1 @@
+"""What runs in the watched program's own processes."""

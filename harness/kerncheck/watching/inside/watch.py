@@ -1,0 +1,191 @@
+"""What a watched process does on both back ends: it keeps one trial open, and empties it after each launch."""
+
+import sys
+import threading
+import time
+import traceback
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from types import ModuleType
+from typing import Any, NoReturn
+
+from torch._ops import OpOverload
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from kerncheck.backends.base import Backend, Trial
+from kerncheck.compile import toolkit
+from kerncheck.compile.kernel import Kernel
+from kerncheck.compile.names import qualified
+from kerncheck.errors import KerncheckError, TooLargeError, UnsupportedError
+from kerncheck.execution.triton_errors import compile_error, out_of_resources
+from kerncheck.imports import after_import
+from kerncheck.kinds import Kind
+from kerncheck.launch import KernelError
+from kerncheck.watching.inside.garbage import Garbage
+from kerncheck.watching.inside.places import here
+from kerncheck.watching.inside.reporter import reporter
+from kerncheck.watching.protocol import Began, Ended, Found, LeftOut, Noted, Place, Plan, Subject, Tuned
+
+OF_GARBAGE = (Kind.UNWRITTEN, Kind.UNINITIALIZED)
+
+
+@dataclass
+class Checked:
+    """How far one launch was checked."""
+
+    began: Began
+    ran: set[Kind] = field(default_factory=set)
+    limited: dict[Kind, str] = field(default_factory=dict)
+
+
+def subject_of(kernel: Kernel) -> Subject:
+    name = "::".join(filter(None, qualified(kernel.name)))
+    return Subject(name, kernel.source.path, kernel.files | {kernel.source.path})
+
+
+class Watch:
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.garbage = Garbage(may_vary=plan.backend == "cuda")
+        self.backend: Backend | None = None  # on a GPU, not until the program opens it
+        self.lasting = ExitStack()  # it is never closed: tensors outlive Python's own end
+        self.lock = threading.RLock()
+        self.is_lost = False  # nothing more can run in this process
+        self._latest: Subject | None = None
+        self._said: BaseException | None = None
+        if plan.cuda_home is not None:
+            toolkit.use_cuda_home(Path(plan.cuda_home))
+
+    def begin(self) -> None:
+        reporter.watch = self
+        self.garbage.watch_exits()
+        self.lasting.enter_context(_Ops(self))
+        after_import("torch._dynamo", _hide_from_dynamo)
+        shown = sys.excepthook
+
+        def explain_and_show(kind: type[BaseException], error: BaseException, trace: Any) -> None:
+            self.explain(error)
+            shown(kind, error, trace)
+
+        sys.excepthook = explain_and_show
+
+    def give_up(self, reason: str) -> NoReturn:
+        """Ends the process, where no exception can get out."""
+        reporter.give_up(reason, here())
+
+    def call(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
+        """Every op of torch's comes through here."""
+        return self.garbage.through(op, args, kwargs)
+
+    def begin_test(self, name: str) -> None:
+        """Each test takes its own config of an autotuned kernel, whichever others run."""
+        if self.backend is not None:
+            self.backend.example_seed = zlib.crc32(name.encode(errors="replace"))
+
+    def settle(self) -> None:
+        """Reports what has happened since the last launch."""
+        with self.lock:
+            self.drain(self._latest)
+
+    @contextmanager
+    def launching(self, subject: Subject) -> Iterator[Checked]:
+        """Surrounds a launch. What it raises is reported, and goes on to the program, as a GPU's error would."""
+        with self.lock:
+            self.settle()
+            checked, started = Checked(Began(subject, here())), time.monotonic()
+            self._latest = subject
+            reporter.send(checked.began)
+            try:
+                yield checked
+            except (KernelError, KerncheckError) as error:
+                self.say(error, subject)
+                raise
+            finally:
+                reporter.send(Ended(frozenset(checked.ran), tuple(checked.limited.items()), time.monotonic() - started))
+
+    def say(self, error: KernelError | KerncheckError, subject: Subject | None, place: Place | None = None) -> None:
+        """Each error once, although a launch raises it, its trial keeps it and a test ends with it."""
+        if error is self._said:
+            return
+        self._said = error
+        if isinstance(error, KernelError):
+            reporter.send(Found(subject, place or here(), error.observation))
+        else:
+            topic = "size" if isinstance(error, TooLargeError) else ""
+            reporter.send(LeftOut(subject, place or here(), str(error), not isinstance(error, UnsupportedError), topic))
+
+    def drain(self, subject: Subject | None) -> None:
+        """Reports what the trial holds, and empties it, since it lasts as long as the program."""
+        if self.backend is None or (trial := self.backend.trial) is None:
+            return
+        said = getattr(self._said, "observation", None)
+        for observation in trial.observations:
+            if observation is not said:
+                reporter.send(Found(subject, here(), observation))
+        if trial.error is not None:
+            self.say(trial.error, subject)
+        for note in trial.notes:
+            reporter.send(Noted(subject, note))
+        for turn in trial.turns if subject else ():
+            assert subject is not None
+            reporter.send(Tuned(subject, turn))
+        vars(trial).update(vars(Trial(trial.conditions, trial.regions)))
+
+    def explain(self, error: BaseException) -> str | None:
+        """Reports an exception that ends a test or the program, if it is about a kernel or about kerncheck.
+
+        Gives the reason if the code is sound, and cannot run here.
+        """
+        self.settle()
+        place = here(error)
+        if self.backend is not None:
+            if shortage := out_of_resources(error, self.backend.arch):
+                reporter.send(Found(_triton_kernel_in(error), place, shortage))
+            elif (failure := compile_error(error, self.backend.arch)) and (subject := _triton_kernel_in(error)):
+                reporter.send(Noted(subject, f"A launch was not checked: {failure}"))
+        cause: BaseException | None = error
+        while cause is not None and not isinstance(cause, KerncheckError):
+            cause = cause.__cause__ or cause.__context__
+        cause = cause or self.excuse(error)
+        if cause is not None:
+            self.say(cause, None, place)
+        return str(cause) if isinstance(cause, UnsupportedError) else None
+
+    def excuse(self, error: BaseException) -> UnsupportedError | None:
+        """What the program's exception amounts to, if the back end caused it."""
+        return None
+
+
+def _triton_kernel_in(error: BaseException) -> Subject | None:
+    kind = sys.modules["triton"].JITFunction
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_tb(error.__traceback__))
+    kernel = next((each for each in owners if isinstance(each, kind)), None)
+    return kernel and Subject(kernel.fn.__name__, file := Path(kernel.fn.__code__.co_filename), frozenset({file}))
+
+
+class _Ops(TorchDispatchMode):
+    supports_higher_order_operators = True
+
+    def __init__(self, watch: Watch) -> None:
+        super().__init__()
+        self._watch = watch
+
+    @classmethod
+    def ignore_compile_internals(cls) -> bool:
+        return True  # compiled code stays compiled
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # Dynamo is slow to import, so that waits until the program does
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if not isinstance(func, OpOverload):
+            return func(*args, **kwargs or {})
+        return self._watch.call(func, args, kwargs or {})
+
+
+def _hide_from_dynamo(dynamo: ModuleType) -> None:
+    _Ops.__torch_dispatch__ = dynamo.disable(_Ops.__torch_dispatch__)  # type: ignore[method-assign]

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from kerncheck.checks.verdict import Verdict
@@ -56,7 +56,7 @@ class _Account:
     ran: Counter[Kind] = field(default_factory=Counter)
     limited: dict[Kind, str] = field(default_factory=dict)
     findings: dict[Key, tuple[Found, int, _Places]] = field(default_factory=dict)  # the first, and its launch's number
-    left_out: dict[str, tuple[LeftOut, _Places]] = field(default_factory=dict)
+    left_out: dict[tuple[bool, str], tuple[LeftOut, _Places]] = field(default_factory=dict)
     notes: dict[Noted, None] = field(default_factory=dict)
     turns: set[Turn] = field(default_factory=set)
 
@@ -89,13 +89,16 @@ class Ledger:
             case Noted() if len(notes := self._account(message.subject).notes) < _MOST_TEXTS:
                 notes[message] = None
             case LeftOut():
-                left_out = self._account(message.subject).left_out
-                key = message.reason if len(left_out) < _MOST_TEXTS or message.reason in left_out else ""
-                left_out.setdefault(f"{message.is_error}{message.topic or key}", (message, _Places()))[1].add(
-                    message.place
-                )
+                self._add_left_out(message)
             case Found():
                 self._add_finding(message)
+
+    def _add_left_out(self, message: LeftOut) -> None:
+        known = self._account(message.subject).left_out
+        key = message.is_error, message.topic or message.reason
+        if key not in known and len(known) >= _MOST_TEXTS:
+            key, message = (message.is_error, ""), replace(message, reason="There were other reasons too.")
+        known.setdefault(key, (message, _Places()))[1].add(message.place)
 
     def _add_finding(self, found: Found) -> None:
         account, seen = self._account(found.subject), found.observation

@@ -126,16 +126,14 @@ class Relaunch:
             return
         earlier = self._origins[source]
         self._passed_on |= {buffer, source}
-        if not garbage.pass_on(earlier or own, buffer.values, marks) and (earlier or not marks.all()):
-            if not earlier:
-                note = (
-                    f"Some of its {buffer.name} depends on {_words_for(source)}. The program was not seen to use that."
-                )
-                reporter.send(Noted(subject, note, unless=kind))
-        elif earlier:
+        is_used = garbage.pass_on(earlier or own, buffer.values, marks)
+        if earlier and is_used:
             garbage.report(earlier, f"{subject.name} uses that{self._began.place.at}.")
-        else:
+        elif not earlier and (is_used or marks.all()):
             garbage.report(own, "")
+        elif not earlier:
+            note = f"Part of {buffer.name} depends on {_words_for(source)}. The program was not seen to use it."
+            reporter.send(Noted(subject, note, unless=kind))
 
     def _blame_failure(self, source: Source, error: KernelError, hints: Sequence[str]) -> None:
         name = self._began.subject.name

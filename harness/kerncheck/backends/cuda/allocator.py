@@ -210,7 +210,7 @@ class Allocator:
         self._graph: Callable[[], object] | None = None  # the one that torch is capturing
         self._in_graphs: list[_Block] = []  # freed, but a replay may use them
         self._given: set[int] = set()  # to launchers
-        self._slabs = SlabPool(device)
+        self._device, self._slabs = device, SlabPool(device)
         self._lock = threading.RLock()
         self._trial: Trial | None = None
         self._has_side_streams = False
@@ -240,6 +240,13 @@ class Allocator:
                 self._settle()
             finally:
                 self._trial, self._unscanned, self._native.watched.value = None, [], False
+
+    def scan(self) -> None:
+        """As `end` and then `begin`, but the blocks that live stay watched: for a trial as long as a program."""
+        with self._lock:
+            self._settle()
+            assert self._trial is not None
+            self.begin(self._trial)
 
     def allocate_for(self, graph: object) -> None:
         """Until it is called with None, what is allocated stays mapped for as long as that graph lives."""
@@ -275,11 +282,13 @@ class Allocator:
     def repad(self, address: int, byte: int) -> None:
         """Gives one block other canaries than the rest, and stops watching them."""
         with self._lock:
-            if block := self._live.get(address):
-                for start, size in block.canaries():
-                    if size:
-                        ok(cu.cuMemsetD8Async(start, byte, size, 0))
-                self._unscanned = [each for each in self._unscanned if each is not block]
+            self.fill_canaries(address, byte)
+            self._unscanned = [each for each in self._unscanned if each is not self._live.get(address)]
+
+    def fill_canaries(self, address: int, byte: int) -> None:
+        for start, size in self._live[address].canaries() if address in self._live else ():
+            if size:
+                ok(cu.cuMemsetD8Async(start, byte, size, 0))
 
     def note_stream(self, stream: int) -> None:
         """torch's streams do not wait for each other, and a poison must not land after a write from another one.
@@ -297,7 +306,11 @@ class Allocator:
     def _conditions(self) -> Conditions:
         return self._trial.conditions if self._trial else Conditions()
 
-    def _malloc(self, size: int, _device: int, stream: int | None) -> int:
+    def _malloc(self, size: int, device: int, stream: int | None) -> int:
+        if device != self._device:
+            self._give_up(
+                f"it allocates on cuda:{device}, and kerncheck guards only cuda:{self._device} in this process"
+            )
         with self._lock:
             cu.cuCtxSetCurrent(self._context)  # autograd's thread has none
             try:

@@ -103,6 +103,7 @@ class _Supervisor:
         self._signals = signals
         self._interrupted: float | None = None  # when the first signal to stop came
         self._processes: dict[Connection, _Process] = {}
+        self._greeted: set[int] = set()
         self._strangers: dict[int, str] = {}  # processes that use torch and have not said hello, with their commands
         self._next_look = 0.0
         self._last_place = Place()
@@ -147,6 +148,7 @@ class _Supervisor:
             return
         if isinstance(message, Hello):
             process.pid = message.pid
+            self._greeted.add(message.pid)
             self._strangers.pop(message.pid, None)
         elif isinstance(message, Began):
             process.launch, process.since, self._last_place = message, time.monotonic(), message.place
@@ -187,10 +189,11 @@ class _Supervisor:
                 _kill(process.pid)
 
     def _look_for_strangers(self) -> None:
-        known = {process.pid for process in self._processes.values()} | self._strangers.keys()
-        for each in _family(self._program.pid):
+        family = _family(self._program.pid)
+        self._greeted &= {each.pid for each in family}
+        for each in family:
             with suppress(psutil.Error, OSError):
-                if each.pid in known or each.environ().get(VARIABLE) == "":
+                if each.pid in self._greeted or each.pid in self._strangers or each.environ().get(VARIABLE) == "":
                     continue
                 # A child that has yet to start its own program still looks like its parent.
                 is_settled = time.time() - each.create_time() > _LOOK_EVERY and each.cmdline() != _parents(each)

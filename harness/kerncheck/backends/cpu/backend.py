@@ -4,7 +4,7 @@ import ctypes
 import gc
 import importlib
 import platform
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache, partial
 from types import SimpleNamespace
@@ -64,16 +64,24 @@ def poison_reaches_torch() -> bool:
 
 def pointed_to(launch: Launch, tensors: Sequence[torch.Tensor], known: Sequence[Region]) -> list[torch.UntypedStorage]:
     """The live storages, beyond `known`, into which a word of the arguments or of a small integer tensor points."""
+    words = addresses_in(launch.arguments, tensors, known)
+    return storages_holding(words) if words.size else []
+
+
+def addresses_in(
+    arguments: Sequence[bytes], tensors: Iterable[torch.Tensor], known: Sequence[Region]
+) -> npt.NDArray[np.uint64]:
+    """The words of the arguments and of small integer tensors that may be addresses, beyond those in `known`."""
     tables = [tensor for tensor in tensors if tensor.dtype in _TABLE_TYPES and 0 < tensor.nbytes <= _LARGEST_TABLE]
     chunks = [
-        *launch.arguments,
-        *(table.flatten().contiguous().view(torch.uint8).numpy().tobytes() for table in tables),
+        *arguments,
+        *(table.flatten().contiguous().view(torch.uint8).cpu().numpy().tobytes() for table in tables),
     ]
     words = np.frombuffer(b"".join(chunk[: len(chunk) // 8 * 8] for chunk in chunks), np.uint64)
     words = words[(words >= _LOWEST) & (words < _HIGHEST)]
     for region in known:
         words = words[~_inside(words, region.address, region.size)]
-    return storages_holding(words) if words.size else []
+    return words
 
 
 def storages_holding(words: npt.NDArray[np.uint64]) -> list[torch.UntypedStorage]:

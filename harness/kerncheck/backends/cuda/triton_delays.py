@@ -33,7 +33,7 @@ class _Launcher:
 
     def __call__(self, x: int, y: int, z: int, stream: int, function: int, *rest: object, **named: object) -> object:
         if (trial := self._backend.trial) is not None and x * y * z:
-            kernel = _kernel(self._compiled, self._backend.arch)
+            kernel = kernel_for(self._compiled, self._backend.arch)
             trial.triton_kernels.add(kernel.name)
             trial.triton_launches.append((kernel, [each for each in rest if isinstance(each, int | float)]))
             trial.checked |= {Kind.LAUNCH, Kind.MISALIGNED}
@@ -45,6 +45,6 @@ class _Launcher:
 
 
 @functools.cache
-def _kernel(compiled: Any, arch: str) -> Kernel:
+def kernel_for(compiled: Any, arch: str) -> Kernel:
     kernel = kernel_of(compiled.src, compiled.metadata, compiled.asm["ptx"], arch)
     return replace(kernel, ptx=compiled.asm["ptx"], resources=replace(kernel.resources, registers=compiled.n_regs))

@@ -2,6 +2,7 @@
 
 import importlib
 import os
+import sys
 from types import ModuleType
 
 from kerncheck.errors import KerncheckError, own_failure
@@ -10,15 +11,27 @@ from kerncheck.watching.inside.reporter import reporter
 from kerncheck.watching.protocol import Place, Plan
 
 _PLUGIN = "kerncheck.watching.inside.under_pytest"
-_USING_TORCH = ("backends", "checks", "examples", "execution", "host", "oracle")
+# `_start` needs these whole, and any of them may be what imports torch.
+_MODULES = ("torch", "triton", "kerncheck.module")
+_PACKAGES = ("backends", "checks", "examples", "execution", "host", "oracle")  # and so may their modules
 
 
 def join() -> None:
-    plan = Plan.inherited()
+    plan, unfinished = Plan.inherited(), set(_MODULES)
     reporter.connect(plan.address)
+
+    def start_if_ready(module: ModuleType) -> None:
+        nonlocal is_started
+        unfinished.discard(module.__name__)
+        if not is_started and "torch" in sys.modules and unfinished.isdisjoint(sys.modules):
+            is_started = True
+            _start(plan)
+
+    is_started = False
     after_import("pytest", _add_plugin)
-    after_import("torch", lambda _: _start(plan))
-    for package in _USING_TORCH:  # `_start` needs their modules whole, so none of them may be the one to import torch
+    for name in _MODULES:
+        after_import(name, start_if_ready)
+    for package in _PACKAGES:
         after_import(f"kerncheck.{package}", _import_torch)
 
 

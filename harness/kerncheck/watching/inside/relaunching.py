@@ -1,6 +1,7 @@
 """Finds the garbage that one launch leaves, by launching it again with other bytes in place of the poison."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kerncheck.backends.conditions import LARGE, Poison
-from kerncheck.checks.bits import as_bits, holds_byte
+from kerncheck.checks.bits import as_bits, describe_difference, holds_byte, same_bits
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Observation
 from kerncheck.oracle.where import describe
@@ -18,6 +19,7 @@ from kerncheck.watching.inside.poison import POISON, dependent, fill, poison_in
 from kerncheck.watching.inside.reporter import reporter
 from kerncheck.watching.protocol import Began, Found, Noted
 
+_ADVICE = "`--backend cpu` names the source lines."
 _MOST_HINTS = 3
 _OWN_BYTES = 11  # large ones, so that a copy of one buffer's poison is not taken for another's own
 
@@ -41,6 +43,10 @@ class Buffer:
 Source = Buffer | str  # of garbage. A string is the field of `Poison` for memory that is no buffer
 
 
+class LostError(KernelError):
+    """A launch has ruined a GPU's context, so memory cannot be put back."""
+
+
 class Relaunch:
     """Make it before the launch. All its methods must be called where they are `unseen`."""
 
@@ -55,14 +61,11 @@ class Relaunch:
     def look_for_dependence(self, again: Callable[[Poison], None], others: Sequence[str], hints: Sequence[str]) -> None:
         """`again` makes the launch. Memory is left as the real launch left it, but that garbage is marked."""
         sources: list[Source] = [*self._poisoned, *others]
-        after = [each.values.clone() for each in self._buffers]
         found: dict[Source, list[Tensor] | KernelError] = {}
-        try:
+        with self._keeping_results() as after:
             together = self._follows(sources, after, again)
             if isinstance(together, KernelError) or any(each.any() for each in together):
                 found = {source: self._follows([source], after, again) for source in sources}
-        finally:
-            self._put_back(after)
         for source, marks in found.items():
             if isinstance(marks, KernelError):
                 self._blame_failure(source, marks, hints)
@@ -70,6 +73,34 @@ class Relaunch:
             for buffer, mark in zip(self._buffers, marks, strict=True):
                 if mark.any():
                     self._blame(source, buffer, mark, hints)
+
+    def look_for_race(self, launches: Sequence[Callable[[], None]]) -> bool:
+        """Whether the launches, which differ only in timing, leave other bits. It reports that."""
+        first: list[Tensor] = []
+        with self._keeping_results():
+            for launch in launches:
+                self._put_back(self._before)
+                launch()
+                first = first or [each.values.clone() for each in self._buffers]
+                for buffer, steady in zip(self._buffers, first, strict=True):
+                    if not same_bits(steady, buffer.values):
+                        head = f"{self._began.subject.name} makes {buffer.name} change with the timing of threads"
+                        lines = [f"{head}: {describe_difference(steady, buffer.values)}", _ADVICE]
+                        reporter.send(self._found(Kind.RACE, lines, None))
+                        return True
+        return False
+
+    @contextmanager
+    def _keeping_results(self) -> Iterator[list[Tensor]]:
+        after, is_lost = [each.values.clone() for each in self._buffers], False
+        try:
+            yield after
+        except LostError:
+            is_lost = True
+            raise
+        finally:
+            if not is_lost:
+                self._put_back(after)
 
     def note_unwritten(self) -> None:
         """A buffer is this kernel's to fill if it wrote some of it, or if nobody has written any."""
@@ -102,6 +133,8 @@ class Relaunch:
 
         try:
             return dependent(after, attempt, self._garbage.may_vary)
+        except LostError:
+            raise
         except KernelError as error:
             return error
 

@@ -77,6 +77,7 @@ class OnGpu:
         finally:
             self._trial = None
         trial.narrowed |= ended.narrowed
+        trial.notes += ended.notes
         left = int(self._library.symbols.kerncheck_last_error())
         has_failed = self._error or ended.status or left or ended.how is not Ending.RETURNED
         if has_failed and not self._is_capturing() and self._backend.is_ruined():  # the back end reports the fault

@@ -1,6 +1,7 @@
 """Problems that are not findings: they say that something could not be checked."""
 
 import difflib
+import errno
 import re
 import traceback
 from collections.abc import Iterable
@@ -95,6 +96,8 @@ def is_out_of_memory(error: BaseException) -> bool:
     import torch
 
     if isinstance(error, MemoryLimitError | MemoryError | torch.OutOfMemoryError):
+        return True
+    if isinstance(error, OSError) and error.errno == errno.ENOMEM:
         return True
     if isinstance(error, KerncheckError):
         return error.__context__ is not None and is_out_of_memory(error.__context__)

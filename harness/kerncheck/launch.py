@@ -103,6 +103,7 @@ class Observation:
     kind: Kind
     message: str
     buffer: str | None = None  # for a stray access: the buffer that it strayed from, if that is known
+    between: tuple[str, ...] = ()  # for a race between streams: the two kernels or other pieces of work
 
 
 class KernelError(RuntimeError):

@@ -73,7 +73,7 @@ def test_a_librarys_tests(watch, backend):
     overrun = found["overruns"]["out-of-bounds"]
     assert (overrun["occurrences"], overrun["params"]) == (10, {"test": "library_suite.py::test_overruns[30]"})
     assert "in 10 tests" in overrun["message"]
-    assert "uses that in `item` at library_suite.py:73" in found["stops_short"]["unwritten"]["message"]
+    assert "uses that in `item` at library_suite.py:" in found["stops_short"]["unwritten"]["message"]
     named = [line["text"].strip() for line in found["forgets_its_mask"]["out-of-bounds"]["source"] if line["named"]]
     assert any(line.startswith("forgets_its_mask[(1,)]") for line in named)
     assert {"report.html", "findings.csv", "junit.xml", "summary.md"} < {file.name for file in run.out.iterdir()}

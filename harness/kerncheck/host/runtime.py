@@ -134,7 +134,7 @@ class Runtime:
             for work, verb in zip(works, conflict.verbs, strict=True)
         ]
         head = f"nothing orders {works[1].what} after {works[0].what}, and both touch {place}"
-        return Observation(Kind.RACE, "\n".join([head, *lines]))
+        return Observation(Kind.RACE, "\n".join([head, *lines]), between=(works[0].what, works[1].what))
 
     def keep(self, thing: Stream | Event | Capture) -> int:
         self._handles[handle := next(self._numbers)] = thing

@@ -21,6 +21,7 @@ from torch._ops import OpOverload
 from torch.utils._pytree import tree_map_only
 
 import kerncheck
+from kerncheck.backends.base import Backend
 from kerncheck.execution.op_schemas import picked, schema_of
 from kerncheck.structure import leaves
 from kerncheck.watching.inside.places import here
@@ -74,6 +75,11 @@ def is_plain(value: object) -> bool:
 
 def address_of(tensor: Tensor) -> int:
     return tensor.untyped_storage().data_ptr()
+
+
+def _near(tensor: Tensor) -> Tensor:
+    """To look at a played GPU's tensor, without waiting for a stream that the program has not waited for."""
+    return Backend.played.on_host(tensor) if Backend.played else tensor
 
 
 def _remember(table: OrderedDict[int, T], address: int, value: T) -> None:
@@ -144,10 +150,10 @@ class Garbage:
     def _spoiled(self, values: Sequence[Any]) -> dict[int, tuple[Found, Tensor]]:
         """By the tensor's id: its origin, and which of its elements are garbage."""
         suspects = [each for each in values if is_plain(each) and address_of(each) in self.origins]
-        if not suspects or _is_called_by_kerncheck() or (self.may_vary and torch.cuda.is_current_stream_capturing()):
+        if not suspects or _is_called_by_kerncheck() or torch.cuda.is_current_stream_capturing():
             return {}
         with unseen():
-            masks = [(each, poison_in(each)) for each in suspects if each.nbytes <= LARGEST]
+            masks = [(each, poison_in(_near(each))) for each in suspects if each.nbytes <= LARGEST]
             found = [(each, self.origins.get(address_of(each)), mask) for each, mask in masks if mask.any()]
         return {id(each): (origin, mask) for each, origin, mask in found if origin}
 
@@ -163,7 +169,7 @@ class Garbage:
         except IndexError:
             self._report_use(origin, name)
             raise
-        real = [each for each in (*leaves([result]), *written) if is_plain(each)]
+        real = [_near(each) for each in (*leaves([result]), *written) if is_plain(each)]
 
         def attempt(byte: int | None) -> list[Tensor]:
             @functools.cache
@@ -171,11 +177,13 @@ class Garbage:
                 if id(tensor) not in spoiled and id(tensor) not in before:
                     return tensor
                 copy = before.get(id(tensor), tensor).clone()
-                return copy if byte is None or id(tensor) not in spoiled else fill(copy, spoiled[id(tensor)][1], byte)
+                if byte is not None and id(tensor) in spoiled:
+                    fill(_near(copy), spoiled[id(tensor)][1], byte)
+                return copy
 
             other_args, other_kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
             results = [*leaves([op(*other_args, **other_kwargs)]), *map(stand_in, written)]
-            results = list(filter(is_plain, results))
+            results = [_near(each) for each in results if is_plain(each)]
             if [each.shape for each in results] != [each.shape for each in real]:
                 raise IndexError
             return results

@@ -5,24 +5,28 @@ import resource
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch._ops import OpOverload
 
-from kerncheck.backends.base import Trial
+from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions, Poison
 from kerncheck.backends.cpu.backend import CpuBackend, Emulate
-from kerncheck.errors import TooLargeError, UnsupportedError, is_out_of_memory
+from kerncheck.errors import NoGpuError, TooLargeError, UnsupportedError, is_out_of_memory
 from kerncheck.execution.compilers import skip_timing_configs
-from kerncheck.execution.pretence import pretending
+from kerncheck.execution.needs import refuse_if_it_needs_a_gpu
+from kerncheck.execution.signs import signs
+from kerncheck.host.played.gpu import playing
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Launch, Region
 from kerncheck.watching.inside.garbage import LARGEST, is_plain, unseen
 from kerncheck.watching.inside.poison import POISON
 from kerncheck.watching.inside.relaunching import Buffer, Relaunch
 from kerncheck.watching.inside.reporter import reporter
-from kerncheck.watching.inside.watch import OF_GARBAGE, Checked, Watch, subject_of
+from kerncheck.watching.inside.watch import HAS_FINDING, OF_GARBAGE, TOO_LARGE, Watch, subject_of
 from kerncheck.watching.protocol import Found, Plan
 
 if TYPE_CHECKING:
@@ -30,7 +34,7 @@ if TYPE_CHECKING:
 
 _CONDITIONS = Conditions(POISON, thorough=True, survive_strays=True)
 _OF_EVERY_LAUNCH = {Kind.OUT_OF_BOUNDS, Kind.MISALIGNED, Kind.RACE, Kind.LAUNCH, Kind.CRASH, Kind.HANG}
-_NOT_FOLLOWED = f"not in tensors of over {LARGEST >> 20} MiB"
+_CELL = 32  # the most bytes by which a footprint is rounded down
 
 
 def start(plan: Plan) -> None:
@@ -44,7 +48,8 @@ def start(plan: Plan) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (plan.max_memory, hard))
     skip_timing_configs()
     backend.instrument(watch.give_up)
-    watch.lasting.enter_context(pretending())
+    signs.is_claimed = True
+    watch.lasting.enter_context(playing(backend))
     watch.lasting.enter_context(backend.watch(_CONDITIONS))
     watch.begin()
 
@@ -67,10 +72,14 @@ class CpuWatch(Watch):
         self._spent += time.thread_time() - started
         return result
 
-    def excuse(self, error: BaseException) -> UnsupportedError | None:
+    def excuse(self, error: Exception) -> UnsupportedError | None:
         if is_out_of_memory(error):
             limit = f"the {self.plan.max_memory / 2**20:,.0f} MiB of --max-memory"
             return TooLargeError(f"it is too large to emulate: it needs more than {limit}")
+        try:
+            refuse_if_it_needs_a_gpu(error, lambda _: None, is_played=True)
+        except NoGpuError as refusal:
+            return refusal
         return None
 
     def _require_time(self) -> None:
@@ -82,59 +91,73 @@ class CpuWatch(Watch):
         from kerncheck.emulator.emulator import prepare
 
         self._require_time()
-        with self.launching(subject_of(launch.kernel)) as checked:
+        with self.launching(launch.kernel) as checked:
             variables = prepare(launch.kernel).layout.globals
-            reached = [*regions, *(Region(each.name, each.memory.ctypes.data, each.memory.size) for each in variables)]
+            regions, reached = _reached(launch, regions)
+            reached += [Region(each.name, each.memory.ctypes.data, each.memory.size) for each in variables]
             started, settings = time.thread_time(), replace(settings, seconds=self.plan.timeout)
             try:
                 with unseen():
-                    outcome = self._check(checked, launch, regions, reached, settings, run)
+                    relaunch = None
+                    if all(each.size <= LARGEST for each in reached):
+                        buffers = [self._buffer(each) for each in reached if each.size]
+                        relaunch = Relaunch(self.garbage, checked.began, buffers)
+                    outcome = run(launch, regions, settings)
+                    checked.ran |= _OF_EVERY_LAUNCH
+                    for observation in outcome.observations:
+                        reporter.send(Found(checked.began.subject, checked.began.place, observation))
+                    if relaunch is None or (obstacle := _obstacle(outcome, reached)):
+                        checked.limited |= dict.fromkeys(OF_GARBAGE, obstacle if relaunch else TOO_LARGE)
+                    else:
+                        if hints := outcome.unwritten_reads:
+                            relaunch.look_for_dependence(partial(_again, launch, regions, settings), ["shared"], hints)
+                        relaunch.note_unwritten()
+                        checked.ran.update(OF_GARBAGE)
             finally:
                 self._spent += time.thread_time() - started
         return replace(outcome, observations=())
 
-    def _check(
-        self,
-        checked: Checked,
-        launch: Launch,
-        regions: Sequence[Region],
-        reached: Sequence[Region],
-        settings: "EmulatorSettings",
-        run: Emulate,
-    ) -> "Outcome":
-        from kerncheck.emulator.emulator import emulate
-
-        relaunch = None
-        if all(each.size <= LARGEST for each in reached):
-            relaunch = Relaunch(self.garbage, checked.began, [self._buffer(each) for each in reached if each.size])
-        try:
-            outcome = run(launch, regions, settings)
-        except KernelError as error:
-            checked.ran.add(error.observation.kind)
-            raise
-        checked.ran |= _OF_EVERY_LAUNCH
-        for observation in outcome.observations:
-            reporter.send(Found(checked.began.subject, checked.began.place, observation))
-        if relaunch is None:
-            checked.limited |= dict.fromkeys(OF_GARBAGE, _NOT_FOLLOWED)
-        elif outcome.observations:
-            checked.limited |= dict.fromkeys(OF_GARBAGE, "not in a launch that has another finding")
-        else:
-
-            def again(poison: Poison) -> None:
-                emulate(
-                    launch, regions, replace(settings, shared_poison=poison.shared, find_races=False, footprint=False)
-                )
-
-            if outcome.unwritten_reads:
-                relaunch.look_for_dependence(again, ["shared"], outcome.unwritten_reads)
-            relaunch.note_unwritten()
-            checked.ran.update(OF_GARBAGE)
-        return outcome
-
     def _buffer(self, region: Region) -> Buffer:
         memory = torch.frombuffer((ctypes.c_char * region.size).from_address(region.address), dtype=torch.uint8)
         return Buffer(region.name, memory, self.garbage.forms.get(region.address))
+
+
+def _reached(launch: Launch, regions: Sequence[Region]) -> tuple[list[Region], list[Region]]:
+    """All the regions, and those that the arguments point to.
+
+    An extension's kernel is given all of the device's memory, and there an argument makes the best name for a region.
+    """
+    gpu: Any = Backend.played
+    places = [(int(word), place) for place, each in enumerate(launch.arguments, 1) for word in _words(each)]
+    named, reached = [], []
+    for region in regions:
+        block = gpu.memory.allocated.get(region.address)
+        is_nameless = block is not None and block.region is region
+        place = next((at for word, at in places if 0 <= word - region.address < region.size), None)
+        named.append(replace(region, name=f"argument {place}") if is_nameless and place else region)
+        reached += named[-1:] if place or not is_nameless else []
+    return named, reached
+
+
+def _words(argument: bytes) -> Sequence[int]:
+    return memoryview(argument[: len(argument) // 8 * 8]).cast("Q")
+
+
+def _obstacle(outcome: "Outcome", reached: Sequence[Region]) -> str:
+    """Why the launch is not made again."""
+    if outcome.observations:
+        return HAS_FINDING
+    starts = [span[0] for span in (*outcome.footprint.written, *outcome.footprint.updated)] if outcome.footprint else []
+    strays = np.array(starts, np.int64)
+    for region in reached:
+        strays = strays[(strays <= region.address - _CELL) | (strays >= region.address + region.size)]
+    return "not in a launch that writes through pointers which it loads from memory" if strays.size else ""
+
+
+def _again(launch: Launch, regions: Sequence[Region], settings: "EmulatorSettings", poison: Poison) -> None:
+    from kerncheck.emulator.emulator import emulate
+
+    emulate(launch, regions, replace(settings, shared_poison=poison.shared, find_races=False, footprint=False))
 
 
 class _Backend(CpuBackend):
@@ -152,6 +175,7 @@ class _Backend(CpuBackend):
         except KernelError as error:  # it may have been refused before it ran
             self._owner.say(error, subject_of(launch.kernel))
             raise
+        self._owner.settle()  # a race between streams is known only now
 
     def run(
         self, launch: Launch, regions: Sequence[Region], settings: "EmulatorSettings", run: Emulate | None = None

@@ -29,7 +29,7 @@ from kerncheck.watching.inside.places import here
 from kerncheck.watching.inside.poison import POISON
 from kerncheck.watching.inside.relaunching import Buffer, LostError, Relaunch
 from kerncheck.watching.inside.reporter import reporter
-from kerncheck.watching.inside.watch import OF_GARBAGE, Checked, Watch, subject_of
+from kerncheck.watching.inside.watch import HAS_FINDING, OF_GARBAGE, TOO_LARGE, Checked, Watch
 from kerncheck.watching.protocol import Found, LeftOut, Noted, Plan, UsesGpu
 
 _CONDITIONS = Conditions(POISON)
@@ -145,7 +145,7 @@ class GpuWatch(Watch):
     ) -> None:
         """Makes the launch."""
         assert self.backend is not None
-        with self.launching(subject_of(kernel)) as checked, unseen():
+        with self.launching(kernel) as checked, unseen():
             if not self._may_wait():
                 launch()
                 checked.ran.add(Kind.LAUNCH)
@@ -160,7 +160,7 @@ class GpuWatch(Watch):
             for observation in (seen := self._scan(checked.began.subject.name)):
                 reporter.send(Found(checked.began.subject, checked.began.place, observation))
             if seen or relaunch is None:
-                checked.limited |= dict.fromkeys(_OF_RELAUNCHES, obstacle or "not in a launch that has another finding")
+                checked.limited |= dict.fromkeys(_OF_RELAUNCHES, obstacle or HAS_FINDING)
                 return
             self._launch_again(kernel, checked, relaunch, partial(self._again, launch, buffers))
 
@@ -187,7 +187,7 @@ class GpuWatch(Watch):
         if self._counts[key].bit_count() > 1 and not has_garbage:
             return "on a GPU only the 1st, 2nd, 4th, 8th… of like launches is repeated to look for that"
         if any(each.memory.numel() > LARGEST for each in buffers):
-            return f"not in tensors of over {LARGEST >> 20} MiB"
+            return TOO_LARGE
         known = [Region(each.name, each.memory.data_ptr(), each.memory.numel()) for each in buffers]
         is_all_known = all(is_plain(each) and each.is_cuda for each in tensors.values())
         if variables_used(kernel) or not is_all_known or (addresses_in(arguments, tensors.values(), known) >> 40).any():
@@ -199,7 +199,7 @@ class GpuWatch(Watch):
         if depends_on_order(kernel):
             checked.limited[Kind.RACE] = "on a GPU its atomics may change its results by right: use --backend cpu"
         elif relaunch.look_for_race([partial(again, POISON, schedule) for schedule in (0, *_SCHEDULES)]):
-            checked.limited |= dict.fromkeys(OF_GARBAGE, "not in a launch that has another finding")
+            checked.limited |= dict.fromkeys(OF_GARBAGE, HAS_FINDING)
             return
         elif why := self.backend.trial.unchecked.get(Kind.RACE):
             checked.limited[Kind.RACE] = why

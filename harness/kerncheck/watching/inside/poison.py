@@ -39,11 +39,10 @@ def poison_in(tensor: Tensor) -> Tensor:
     return torch.cat([runs, flat[whole:] & runs[-1:].any()]).view(tensor.shape)
 
 
-def fill(tensor: Tensor, where: Tensor, byte: int) -> Tensor:
+def fill(tensor: Tensor, where: Tensor, byte: int) -> None:
     """Sets each byte of those elements."""
     size = tensor.itemsize
     as_bits(tensor).masked_fill_(where, int.from_bytes(bytes([byte] * size), "little", signed=size > 1))
-    return tensor
 
 
 def dependent(real: Sequence[Tensor], attempt: Attempt, may_vary: bool) -> list[Tensor]:

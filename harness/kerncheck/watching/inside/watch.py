@@ -19,17 +19,20 @@ from kerncheck.backends.base import Backend, Trial
 from kerncheck.compile import toolkit
 from kerncheck.compile.kernel import Kernel
 from kerncheck.compile.names import qualified
-from kerncheck.errors import KerncheckError, TooLargeError, UnsupportedError
+from kerncheck.errors import KerncheckError, MemoryLimitError, TooLargeError, UnsupportedError
 from kerncheck.execution.triton_errors import compile_error, out_of_resources
 from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError
-from kerncheck.watching.inside.garbage import Garbage
+from kerncheck.watching.inside.garbage import LARGEST, Garbage
 from kerncheck.watching.inside.places import here
 from kerncheck.watching.inside.reporter import reporter
 from kerncheck.watching.protocol import Began, Ended, Found, LeftOut, Noted, Place, Plan, Subject, Tuned
 
 OF_GARBAGE = (Kind.UNWRITTEN, Kind.UNINITIALIZED)
+# Why those are not looked for.
+HAS_FINDING = "not in a launch that has another finding"
+TOO_LARGE = f"not in a launch on a tensor of over {LARGEST >> 20} MiB"
 
 
 @dataclass
@@ -54,6 +57,7 @@ class Watch:
         self.lasting = ExitStack()  # it is never closed: tensors outlive Python's own end
         self.lock = threading.RLock()
         self.is_lost = False  # nothing more can run in this process
+        self._subjects: dict[str, Subject] = {}  # by the name of each instantiation
         self._latest: Subject | None = None
         self._said: BaseException | None = None
         if plan.cuda_home is not None:
@@ -78,7 +82,10 @@ class Watch:
 
     def call(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         """Every op of torch's comes through here."""
-        return self.garbage.through(op, args, kwargs)
+        result = self.garbage.through(op, args, kwargs)
+        if self.backend is not None and self.backend.trial is not None and self.backend.trial.observations:
+            self.settle()  # while the line is still the one that raced
+        return result
 
     def begin_test(self, name: str) -> None:
         """Each test takes its own config of an autotuned kernel, whichever others run."""
@@ -91,16 +98,17 @@ class Watch:
             self.drain(self._latest)
 
     @contextmanager
-    def launching(self, subject: Subject) -> Iterator[Checked]:
+    def launching(self, kernel: Kernel) -> Iterator[Checked]:
         """Surrounds a launch. What it raises is reported, and goes on to the program, as a GPU's error would."""
         with self.lock:
             self.settle()
+            self._latest = self._subjects[kernel.name] = subject = subject_of(kernel)
             checked, started = Checked(Began(subject, here())), time.monotonic()
-            self._latest = subject
             reporter.send(checked.began)
             try:
                 yield checked
             except (KernelError, KerncheckError) as error:
+                checked.ran |= {error.observation.kind} if isinstance(error, KernelError) else set()
                 self.say(error, subject)
                 raise
             finally:
@@ -124,14 +132,15 @@ class Watch:
         said = getattr(self._said, "observation", None)
         for observation in trial.observations:
             if observation is not said:
-                reporter.send(Found(subject, here(), observation))
+                racing = next(filter(None, map(self._subjects.get, observation.between)), None)
+                reporter.send(Found(racing if observation.between else subject, here(), observation))
         if trial.error is not None:
             self.say(trial.error, subject)
         for note in trial.notes:
             reporter.send(Noted(subject, note))
-        for turn in trial.turns if subject else ():
-            assert subject is not None
-            reporter.send(Tuned(subject, turn))
+        for turn in trial.turns:
+            if tuned := self._subjects.get(turn.kernel):
+                reporter.send(Tuned(tuned, turn))
         vars(trial).update(vars(Trial(trial.conditions, trial.regions)))
 
     def explain(self, error: BaseException) -> str | None:
@@ -140,6 +149,8 @@ class Watch:
         Gives the reason if the code is sound, and cannot run here.
         """
         self.settle()
+        if not isinstance(error, Exception):
+            return None
         place = here(error)
         if self.backend is not None:
             if shortage := out_of_resources(error, self.backend.arch):
@@ -149,12 +160,13 @@ class Watch:
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, KerncheckError):
             cause = cause.__cause__ or cause.__context__
-        cause = cause or self.excuse(error)
+        if cause is None or isinstance(cause, MemoryLimitError):
+            cause = self.excuse(error) or cause
         if cause is not None:
             self.say(cause, None, place)
         return str(cause) if isinstance(cause, UnsupportedError) else None
 
-    def excuse(self, error: BaseException) -> UnsupportedError | None:
+    def excuse(self, error: Exception) -> UnsupportedError | None:
         """What the program's exception amounts to, if the back end caused it."""
         return None
 

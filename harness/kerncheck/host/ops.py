@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from kerncheck.errors import NoGpuError, UnsupportedError
-from kerncheck.host import tensors
+from kerncheck.host import like_a_gpu, tensors
 from kerncheck.host.runtime import Runtime, UnplannableError
 from kerncheck.launch import Footprint
 
@@ -121,7 +121,7 @@ class _Call:
         if kwargs.get("device") is not None:
             kwargs["device"] = device
         try:
-            return _ON_CPU.get(self._op._opname, _call)(self._op, *args, **kwargs)
+            return like_a_gpu.OPS.get(self._op._opname, _call)(self._op, *args, **kwargs)
         except NotImplementedError:
             if device is _META:
                 raise
@@ -241,21 +241,6 @@ def _call(op: Any, /, *args: Any, **kwargs: Any) -> Any:
             other = next(_tensors_in(args))
             given[at] = torch.scalar_tensor(given[at], dtype=torch.result_type(other, given[at]), device=other.device)
     return op(*given, **kwargs)
-
-
-def _softmax(op: Any, values: Tensor, dim: int, to_float: bool, **out: Tensor) -> Any:
-    return op(values.float() if to_float else values, dim, False, **out)
-
-
-def _softmax_backward(op: Any, upstream: Tensor, output: Tensor, dim: int, dtype: torch.dtype, **out: Tensor) -> Any:
-    return op(upstream, output, dim, dtype, **out) if out else op(upstream, output, dim, upstream.dtype).to(dtype)
-
-
-# What torch asks of these ops only on a GPU.
-_ON_CPU: dict[str, Kernel] = {
-    **dict.fromkeys(("_softmax", "_log_softmax"), _softmax),
-    **dict.fromkeys(("_softmax_backward_data", "_log_softmax_backward_data"), _softmax_backward),
-}
 
 
 def _resize(tensor: Tensor, size: list[int], *, memory_format: torch.memory_format | None = None) -> Tensor:

@@ -46,6 +46,8 @@ extern "C" __global__ void counts(const volatile float* x, float* y, int n) {
   if (threadIdx.x == 0) *y = ++calls;
 }
 
+extern "C" __global__ void copies(const float* x, float* y, int n) { y[threadIdx.x] = x[threadIdx.x]; }
+
 extern "C" __global__ void too_wide(const float* x, float* y, int n) {}
 
 extern "C" __global__ void waits(const volatile float* x, float* y, int n) {

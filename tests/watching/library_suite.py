@@ -1,5 +1,7 @@
 """The tests of a library that has a GPU, which `test_watch.py` watches."""
 
+import math
+
 import pytest
 import torch
 import triton
@@ -90,6 +92,29 @@ def test_garbage_that_nothing_uses():
     assert [launch("counts", room)[0].item() for _ in range(3)] == [1, 2, 3]
     room[40:] = 0
     assert room.sum().item() == pytest.approx(2 * x[:40].sum().item())
+
+
+def test_in_the_emulator_streams():
+    x, side = torch.rand(64, device="cuda"), torch.cuda.Stream()
+    for kernel in ("twice", "copies"):
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            y = launch(kernel, x)
+        if kernel == "twice":
+            torch.cuda.current_stream().wait_stream(side)
+        y.sum().item()
+    torch.cuda.synchronize()
+
+
+def test_in_the_emulator_torch_adds_as_a_gpu_does():
+    x = torch.rand(1024, 8, device="cuda", dtype=torch.bfloat16)
+    norm = torch.nn.LayerNorm(8).to(x)
+    norm(x).backward(torch.ones_like(x))
+    assert norm.bias.grad.tolist() == [1024] * 8
+    assert torch.equal(x.T @ x, (x.T.float() @ x.float()).bfloat16())
+    logits = torch.full((1 << 16,), -38.0, device="cuda", dtype=torch.float64)
+    logits[:64] = 0
+    assert logits.softmax(0)[0].item() == pytest.approx(1 / (64 + 65472 * math.exp(-38)), rel=3e-15, abs=0)
 
 
 def test_in_the_emulator_waits():

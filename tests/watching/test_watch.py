@@ -62,7 +62,7 @@ def test_a_librarys_tests(watch, backend):
         "accumulates": {"uninitialized"},
         "stops_short": {"unwritten"},
         "too_wide": {"launch"},
-        **({"waits": {"hang"}} if backend == "cpu" else {}),
+        **({"waits": {"hang"}, "copies": {"race"}} if backend == "cpu" else {}),
     }, run.text
     assert run.status == 1
     assert {cases[name]["status"] for name in ("add_one", "twice", "selects", "pads", "counts")} == {"passed"}
@@ -82,7 +82,7 @@ def test_a_librarys_tests(watch, backend):
     if backend == "cuda":
         assert tests == "18 passed", run.text
         return
-    assert tests == "20 passed, 2 skipped", run.text
+    assert tests == "22 passed, 2 skipped", run.text
     assert "tl.store(y + at, tl.load(x + at, at < n, 0.0))" in named
     assert "kernels.cu:19" in found["reverses"]["race"]["message"]
     assert (cases["slow"]["status"], cases["slow"]["incomplete"], cases["slow"]["examples"]) == ("skipped", True, 1)

@@ -53,6 +53,12 @@ def start(plan: Plan) -> None:
     watch.lasting.enter_context(backend.watch(_CONDITIONS))
     watch.begin()
 
+    def free_and_total(_device: object = None) -> tuple[int, int]:
+        """For a program that sizes its work by these. An op needs its result's memory twice."""
+        return max(plan.max_memory // 2 - torch.cuda.memory_allocated(), 0), plan.max_memory // 2
+
+    torch.cuda.mem_get_info = free_and_total  # type: ignore[assignment]
+
 
 class CpuWatch(Watch):
     def __init__(self, plan: Plan) -> None:

@@ -1,6 +1,5 @@
 """Watches a process that has a GPU: its memory is poisoned and guarded, and each launch that is seen is waited for."""
 
-import atexit
 import os
 import time
 from collections import Counter
@@ -82,7 +81,6 @@ class GpuWatch(Watch):
         reporter.send(UsesGpu())
         after_import("triton", lambda _: self._see_triton(backend))
         _answer_memory_queries()
-        atexit.register(self.settle)
 
     def call(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
         if time.monotonic() > self._next_scan and self._may_wait():

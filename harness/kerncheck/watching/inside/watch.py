@@ -1,5 +1,6 @@
 """What a watched process does on both back ends: it keeps one trial open, and empties it after each launch."""
 
+import atexit
 import sys
 import threading
 import time
@@ -75,6 +76,7 @@ class Watch:
             shown(kind, error, trace)
 
         sys.excepthook = explain_and_show
+        atexit.register(self.settle)
 
     def give_up(self, reason: str) -> NoReturn:
         """Ends the process, where no exception can get out."""
@@ -135,7 +137,7 @@ class Watch:
                 racing = next(filter(None, map(self._subjects.get, observation.between)), None)
                 reporter.send(Found(racing if observation.between else subject, here(), observation))
         if trial.error is not None:
-            self.say(trial.error, subject)
+            self.say(trial.error, None)
         for note in trial.notes:
             reporter.send(Noted(subject, note))
         for turn in trial.turns:

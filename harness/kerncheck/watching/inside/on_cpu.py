@@ -3,9 +3,9 @@
 import ctypes
 import resource
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +27,7 @@ from kerncheck.watching.inside.poison import POISON
 from kerncheck.watching.inside.relaunching import Buffer, Relaunch
 from kerncheck.watching.inside.reporter import reporter
 from kerncheck.watching.inside.watch import HAS_FINDING, OF_GARBAGE, TOO_LARGE, Watch, subject_of
-from kerncheck.watching.protocol import Found, Plan
+from kerncheck.watching.protocol import Found, Noted, Plan
 
 if TYPE_CHECKING:
     from kerncheck.emulator.emulator import EmulatorSettings, Outcome
@@ -51,13 +51,27 @@ def start(plan: Plan) -> None:
     signs.is_claimed = True
     watch.lasting.enter_context(playing(backend))
     watch.lasting.enter_context(backend.watch(_CONDITIONS))
+    torch.cuda.mem_get_info = partial(_free_and_total, plan.max_memory // 2)  # an op needs its result's memory twice
+    torch.compile = _without_inductor(torch.compile)
     watch.begin()
 
-    def free_and_total(_device: object = None) -> tuple[int, int]:
-        """For a program that sizes its work by these. An op needs its result's memory twice."""
-        return max(plan.max_memory // 2 - torch.cuda.memory_allocated(), 0), plan.max_memory // 2
 
-    torch.cuda.mem_get_info = free_and_total  # type: ignore[assignment]
+def _free_and_total(total: int, device: object = None) -> tuple[int, int]:
+    """For a program that sizes its work by these."""
+    return max(total - torch.cuda.memory_allocated(), 0), total
+
+
+def _without_inductor(compile: Callable[..., Any]) -> Callable[..., Any]:
+    """It needs a real GPU, and its kernels are not the program's own."""
+
+    @wraps(compile)
+    def compile_or_not(*args: object, **kwargs: object) -> Any:
+        if kwargs.get("backend") in (None, "inductor"):
+            reporter.send(Noted(None, "With no GPU, what it gives to `torch.compile` runs uncompiled."))
+            kwargs["disable"] = True
+        return compile(*args, **kwargs)
+
+    return compile_or_not
 
 
 class CpuWatch(Watch):

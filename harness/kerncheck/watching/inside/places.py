@@ -25,8 +25,8 @@ def here(error: BaseException | None = None) -> Place:
             stack += traceback.walk_stack(sys._current_frames().get(main.ident or 0))
     own = [(frame, line) for frame, line in stack if _is_users(frame)]
     outer = [(frame, line) for frame, line in own if _is_tests_or_scripts(frame)]
-    lines = ((_path(frame.f_code.co_filename), line) for frame, line in (*own[:1], *outer[:1]))
-    return Place(reporter.test, tuple(dict.fromkeys(lines)))
+    lines = ((_path(frame.f_code.co_filename), line) for frame, line in (*own[:1], *outer[:2]))
+    return Place(reporter.test, tuple(dict.fromkeys(lines))[:2])
 
 
 def _is_users(frame: FrameType) -> bool:

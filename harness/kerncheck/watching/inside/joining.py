@@ -1,0 +1,53 @@
+"""Makes a process part of the watch. It is changed only once it imports torch, pytest or both."""
+
+import importlib
+import os
+import sys
+from types import ModuleType
+
+from kerncheck.errors import KerncheckError, own_failure
+from kerncheck.imports import after_import
+from kerncheck.watching.inside.reporter import reporter
+from kerncheck.watching.protocol import Place, Plan
+
+_PLUGIN = "kerncheck.watching.inside.under_pytest"
+# `_start` needs these whole, and any of them may be what imports torch.
+_MODULES = ("torch", "triton", "kerncheck.module")
+_PACKAGES = ("backends", "checks", "examples", "execution", "host", "oracle")  # and so may their modules
+
+
+def join() -> None:
+    plan, unfinished = Plan.inherited(), set(_MODULES)
+    reporter.connect(plan.address)
+
+    def start_if_ready(module: ModuleType) -> None:
+        nonlocal is_started
+        unfinished.discard(module.__name__)
+        if not is_started and "torch" in sys.modules and unfinished.isdisjoint(sys.modules):
+            is_started = True
+            _start(plan)
+
+    is_started = False
+    after_import("pytest", _add_plugin)
+    for name in _MODULES:
+        after_import(name, start_if_ready)
+    for package in _PACKAGES:
+        after_import(f"kerncheck.{package}", _import_torch)
+
+
+def _import_torch(_package: ModuleType) -> None:
+    importlib.import_module("torch")
+
+
+def _add_plugin(_pytest: ModuleType) -> None:
+    plugins = [*os.environ.get("PYTEST_PLUGINS", "").split(","), _PLUGIN]
+    os.environ["PYTEST_PLUGINS"] = ",".join(dict.fromkeys(filter(None, plugins)))
+
+
+def _start(plan: Plan) -> None:
+    """A program that would go on unwatched is ended: an exception from its `import torch` might be swallowed."""
+    module = "kerncheck.watching.inside." + ("on_gpu" if plan.backend == "cuda" else "on_cpu")
+    try:
+        importlib.import_module(module).start(plan)
+    except Exception as error:
+        reporter.give_up(str(error if isinstance(error, KerncheckError) else own_failure()), Place())

@@ -71,6 +71,10 @@ class IncompleteInstallError(SetupError):
     """There is a GPU, but a package that it needs is missing. Running on the CPU instead would hide that."""
 
 
+class CheckoutError(SetupError):
+    """A revision's run would take code from outside its checkout, and so might pass for unchanged."""
+
+
 class MemoryLimitError(SetupError):
     """An example does not fit in the memory that its worker has left."""
 

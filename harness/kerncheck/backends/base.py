@@ -44,10 +44,8 @@ class Trial:
     detached: list[str] = field(default_factory=list)  # floating results through which no gradient flows
     unchecked: dict[Kind, str] = field(default_factory=dict)
     checked: set[Kind] = field(default_factory=set)  # what was looked for in kernels that are not among `launches`
-    triton_kernels: set[str] = field(
-        default_factory=set
-    )  # the names of those that ran, or of a played extension's
-    triton_launches: list[tuple[Kernel, list[float]]] = field(default_factory=list)  # on a GPU, with their numbers
+    triton_kernels: set[str] = field(default_factory=set)  # the names of those that ran, or of a played extension's
+    triton_launches: list[tuple[Kernel, list[float]]] = field(default_factory=list)  # with their numbers, on a GPU
     follows_stream: bool = True  # on a GPU: no raw launcher or other framework counts on the default stream
     has_other_streams: bool = False  # than the caller's; known only while one is late
     is_played: bool = False  # with no GPU, the target got tensors that say `cuda`

@@ -14,6 +14,7 @@ from kerncheck.checks.bits import differing, digests, same_form
 from kerncheck.checks.known import accepted_by, applying
 from kerncheck.checks.verdict import Finding, LaunchRecord, Outcome, Refusal, Verdict
 from kerncheck.compile.host.objects import HostSource
+from kerncheck.compile.kernel import Kernel
 from kerncheck.compile.output import unset_constants, uses_grid_workspace
 from kerncheck.examples.budget import Huge
 from kerncheck.execution.binding import Bound, bind_case
@@ -47,6 +48,7 @@ class Subject:
     parameter_gradients: frozenset[str]  # the results that are gradients of a module's parameters
     notes: tuple[str, ...]  # that hold for every example
     mostly_nan: dict[str, set[str]] = field(default_factory=dict)  # what the check for NaN has learned so far
+    counted: set[Kernel] = field(default_factory=set)  # those whose arithmetic a verdict has given
 
     @staticmethod
     def load(case: Case, backend: Backend) -> "Subject":

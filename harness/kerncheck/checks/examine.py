@@ -19,9 +19,11 @@ from kerncheck.checks import (
 )
 from kerncheck.checks.examination import Examination, StoppedError, Subject
 from kerncheck.checks.huge import judging, repeats
+from kerncheck.checks.movement import packed
 from kerncheck.checks.prebuilt import refuse_if_nothing_could_launch
 from kerncheck.checks.refusals import attempt_allowing_refusal, check_rejection
 from kerncheck.checks.verdict import Verdict
+from kerncheck.compile.arithmetic import arithmetic_of
 from kerncheck.errors import is_out_of_memory
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
@@ -98,9 +100,25 @@ def examine(subject: Subject, example: Example, is_listed: bool = False, huge: H
             exam.take_digests()
         if judge := exam.judge or exam.sliced_judge:
             verdict = judge.added_to(verdict)
+        fresh = [each for each in dict.fromkeys(exam.first.trial.kernels) if each.ptx and each not in subject.counted]
+        subject.counted.update(fresh)
+        verdict = replace(verdict, arithmetic=tuple(map(arithmetic_of, fresh)))
         return replace(verdict, input_digest=exam.input_digest, output_digests=exam.output_digests)
     finally:  # These refer back to the examination, and a cycle would keep its tensors until the collector runs.
         exam.judge = exam.sliced_judge = exam.stability = None
+
+
+def take_values(subject: Subject, example: Example) -> Verdict:
+    """Makes the first execution and no check. The verdict has its digests and `values`, unless it did not finish."""
+    exam = begin(subject, example)
+    exam.first = attempt_allowing_refusal(exam, subject.target)
+    try:
+        values = packed(exam.accept(exam.first))
+    except StoppedError:
+        return exam.verdict("failed")
+    exam.take_digests()
+    verdict = replace(exam.verdict("passed"), values=values)
+    return replace(verdict, input_digest=exam.input_digest, output_digests=exam.output_digests)
 
 
 def begin(subject: Subject, example: Example) -> Examination:

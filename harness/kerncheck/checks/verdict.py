@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from kerncheck.compile.arithmetic import Arithmetic
 from kerncheck.compile.audit import AuditRow
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.kinds import Kind
@@ -41,6 +42,17 @@ class Refusal:
 
 
 @dataclass(frozen=True)
+class Movement:
+    """How one result differs between two revisions."""
+
+    elements: int
+    moved: int
+    farthest: float  # in ulps, if it `is_float`
+    is_float: bool
+    map: ErrorMap | None
+
+
+@dataclass(frozen=True)
 class Verdict:
     outcome: Outcome
     findings: tuple[Finding, ...] = ()
@@ -68,6 +80,8 @@ class Verdict:
     arch: str | None = None  # the GPU that the CPU back end played, unless that was the default one
     is_fallback: bool = False  # nobody asked for `arch`: the case does not build for the default one
     asks_about_device: bool = False  # the case's code has asked which GPU it runs on
+    arithmetic: tuple[Arithmetic, ...] = ()  # of the kernels that its process launched for the first time
+    values: bytes = b""  # the first execution's results, if only those were asked for
 
 
 @dataclass(frozen=True)

@@ -15,7 +15,7 @@ from typing import Annotated
 import typer
 
 import kerncheck
-from kerncheck.cli import checking, doctor, init, mutate, stored, watch
+from kerncheck.cli import checking, doctor, init, mutate, revisions, stored, watch
 from kerncheck.errors import KerncheckError, own_failure
 
 
@@ -30,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     result_callback=_exit,
 )
-for _module in (checking, watch, mutate, stored, init, doctor):
+for _module in (checking, watch, mutate, revisions, stored, init, doctor):
     app.add_typer(_module.app)
 
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from contextlib import suppress
 from enum import StrEnum
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -77,7 +78,8 @@ def takes_cases(*names: str, early_fork_server: bool = False, **reworded: Any) -
     """Makes a command of `function(cases, given, …)`, whose further parameters are its own options.
 
     It also gets the arguments that select `cases`, and the options that make up `given`: those for all commands, those
-    in `names`, and the `reworded` ones, which come with a declaration of their own.
+    in `names`, and the `reworded` ones, which come with a declaration of their own. A parameter `selection` gets the
+    way in which the cases were chosen.
     """
     wanted = {*_FOR_ALL, *names, *reworded}
     shared = {name: each for name, each in (_CONFIGURING | reworded).items() if name in wanted}
@@ -94,10 +96,16 @@ def takes_cases(*names: str, early_fork_server: bool = False, **reworded: Any) -
             from kerncheck.config import RunConfig
 
             given = RunConfig(**{name: options.pop(name) for name in shared})
+            if "selection" in declared:
+                from kerncheck.revisions.sides import Selection
+
+                options["selection"] = Selection(_paths(paths, bundled), partial(matches, keyword or ""))
             return function(cases, given, **options)
 
-        own = list(inspect.signature(function).parameters.values())[2:]
-        parameters = [*_parameters(_SELECTING), *own, *_parameters(shared)]
+        declared = inspect.signature(function).parameters
+        own = [each for each in list(declared.values())[2:] if each.name != "selection"]
+        first = [each for each in own if each.default is each.empty]  # the arguments that come before the paths
+        parameters = [*first, *_parameters(_SELECTING), *own[len(first) :], *_parameters(shared)]
         command.__name__, command.__doc__ = function.__name__, function.__doc__
         command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
         command.__annotations__ = {each.name: each.annotation for each in parameters}  # Typer reads both
@@ -114,10 +122,14 @@ def _parameters(options: dict[str, Any]) -> list[inspect.Parameter]:
     ]
 
 
+def _paths(paths: list[Path] | None, bundled: bool) -> list[Path]:
+    return [*(paths or ()), *(bundled_cases() if bundled else ())] or [Path("cases")]
+
+
 def _select(paths: list[Path] | None, bundled: bool, keyword: str | None) -> "Cases":
     from kerncheck.case.loader import load_paths
 
-    paths = [*(paths or ()), *(bundled_cases() if bundled else ())] or [Path("cases")]
+    paths = _paths(paths, bundled)
     cases = load_paths(paths)
     if not cases:
         raise SetupError(f"there is no case in {', '.join(map(display_path, paths))}")

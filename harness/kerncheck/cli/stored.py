@@ -23,6 +23,9 @@ def diff(
         list[str] | None, typer.Option(metavar="GLOB", help="Accept changed bits in these cases. May be repeated.")
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the reports.")] = Path("reports/diff"),
+    across_archs: Annotated[
+        bool, typer.Option("--across-archs", help="Compare two runs on different architectures, such as two of --arch.")
+    ] = False,
 ) -> int:
     """Show what changed between two runs.
 
@@ -36,7 +39,7 @@ def diff(
     from kerncheck.results.json_file import ResultsSource
 
     patterns = allow_bits or RunConfig().over_project().allow_bits or ()
-    changes = compare(ResultsSource.read(base), ResultsSource.read(head), patterns)
+    changes = compare(ResultsSource.read(base), ResultsSource.read(head), patterns, across_archs=across_archs)
     with DiffFolder(out) as folder:
         folder.write(changes)
     Terminal().diff(changes, folder.path / PAGE)

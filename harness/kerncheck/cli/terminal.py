@@ -26,7 +26,7 @@ from kerncheck.results.summary import counted, printable
 
 _STYLES = {"passed": "green", "caught": "green", "failed": "red", "missed": "red", "error": "red", "skipped": "yellow"}
 _STYLES |= {"found": "red", "incomplete": "red"}
-_DIFF_STYLES = {"passed": "green", "failed": "red", "error": "yellow", "skipped": "cyan"}
+_DIFF_STYLES = {"passed": "green", "failed": "red", "error": "yellow", "skipped": "cyan", "moved": "blue"}
 _LOG_WIDTH = 200
 _MOST_ENTRIES = 20  # in a section of a diff
 _MOST_EXAMPLES = 3  # in one of those entries
@@ -168,12 +168,17 @@ class Terminal:
             if entries:
                 self._print(f"\n{heading}:", f"bold {_DIFF_STYLES[tone]}")
             for entry in entries[:_MOST_ENTRIES]:
-                self._print(f"  {entry.title}", _DIFF_STYLES[tone])
+                self._print(f"  {entry.title}", _DIFF_STYLES[entry.tone])
                 self._print(textwrap.indent(entry.text(_MOST_EXAMPLES), "    "))
             if rest := len(entries[_MOST_ENTRIES:]):
                 self._print(f"  and {rest:,} more")
         self._print(f"\n{changes.verdict}. {changes.obstacle or changes.tally}", f"bold {_DIFF_STYLES[changes.tone]}")
+        if changes.answer and not changes.obstacle:
+            self._print(changes.answer, _DIFF_STYLES[changes.tone])
         self._print(f"Report: {display_path(page)}")
+
+    def say(self, text: str) -> None:
+        self._print(text)
 
     def incomplete(self, shortfalls: Sequence[str]) -> None:
         if shortfalls:

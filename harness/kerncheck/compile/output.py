@@ -201,16 +201,21 @@ def uses_grid_workspace(kernel: Kernel) -> bool:
     return "%envreg1" in _words_reached(kernel)
 
 
-def _words_reached(kernel: Kernel) -> set[str]:
-    """The words of the kernel and of all that it reaches, by calls or by addresses in variables' initializers."""
+def reached_code(kernel: Kernel) -> str:
+    """The PTX of the kernel and of all that it reaches, by calls or by addresses in variables' initializers."""
     ptx = re.sub(r"//.*", "", kernel.ptx or "")
     _, *parts = _FUNCTION.split(ptx)
     bodies = dict(_INITIALIZER.findall(ptx))
     bodies |= {name: rest[: closing_brace(rest)] for name, rest in zip(parts[::2], parts[1::2], strict=True)}
-    words = {kernel.symbol}
-    while called := words & bodies.keys():
-        words.update(word for name in called for word in _WORD.findall(bodies.pop(name)))
-    return words
+    words, reached = {kernel.symbol}, []
+    while called := sorted(words & bodies.keys()):
+        reached += map(bodies.pop, called)
+        words.update(_WORD.findall("\n".join(reached[-len(called) :])))
+    return "\n".join(reached)
+
+
+def _words_reached(kernel: Kernel) -> set[str]:
+    return {kernel.symbol, *_WORD.findall(reached_code(kernel))}
 
 
 def closing_brace(ptx: str, start: int = 0) -> int:

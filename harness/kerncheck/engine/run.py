@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from kerncheck.case.model import BadCase, Case
@@ -18,6 +19,7 @@ from kerncheck.engine.storing import bad_case_result, case_result, with_reproduc
 from kerncheck.errors import KerncheckError, display_path
 from kerncheck.events import Listener, Notify, unheard
 from kerncheck.examples.example import Example
+from kerncheck.git import commit_of
 from kerncheck.kinds import Kind
 from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.corpus import Corpus
@@ -95,6 +97,7 @@ def results_of(cases: Sequence[CaseResult], choice: ChosenBackend, demands: Dema
     settings = choice.settings
     return Results(
         backend=settings.backend,
+        commit=commit_of(settings.trees.own if settings.trees else Path.cwd()),
         seed=settings.seed,
         draws=DRAWS,
         skips=demands.skips,

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, fields, replace
 from itertools import chain
 from pathlib import Path
 
-from kerncheck.case.model import Case, CudaTarget, GivenExample
+from kerncheck.case.model import Case, CudaTarget, GivenExample, Target
 from kerncheck.checks.verdict import AuditVerdict, Verdict
 from kerncheck.engine.baseline import CaseBaseline
 from kerncheck.engine.configs import give_turns
@@ -32,6 +32,7 @@ from kerncheck.examples.example import Example
 from kerncheck.examples.largest import huge_examples
 from kerncheck.examples.plan import left_out, plan, survey
 from kerncheck.examples.sizes import is_huge, largest_tensor
+from kerncheck.git import root_of
 from kerncheck.kinds import Kind
 from kerncheck.results.model import CheckStatus
 from kerncheck.workers.capacity import require_room
@@ -51,6 +52,8 @@ class SearchResult:
     """What a search has learned about a case. It pickles, so that a cluster's node can send it back."""
 
     case: Case
+    target: Target  # the one that ran, which is another revision's under `compare`
+    root: Path | None  # of the working tree that holds its code
     edits: Mapping[Path, str]
     baseline: CaseBaseline | None
     tally: Tally
@@ -95,6 +98,14 @@ class Search:
         self.preceding: dict[Key, tuple[Example, ...]] = {}  # what the process had run when each finding first showed
         self._listed: list[tuple[GivenExample, Example]] = []
         self._here: dict[str, str] = {}  # the back end, if there are bits from elsewhere to compare
+
+    @property
+    def target(self) -> Target:
+        return self.case.target
+
+    @property
+    def root(self) -> Path | None:
+        return self.settings.trees.own if self.settings.trees else root_of(self.case.file.parent)
 
     def result(self) -> SearchResult:
         return SearchResult(**{each.name: getattr(self, each.name) for each in fields(SearchResult)})

@@ -1,6 +1,7 @@
 """Turns what a search found into the stored format."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
@@ -8,12 +9,14 @@ from typing import Any
 
 from kerncheck.case.model import BadCase, CudaTarget
 from kerncheck.checks.verdict import Verdict
+from kerncheck.compile.arithmetic import Arithmetic, Place
 from kerncheck.compile.overlay import read_text
 from kerncheck.engine.conclusions import asked_to_skip, checks_of, notes_of, status_of
 from kerncheck.engine.replay import drawn_fields, reproducer_of, rounded, scalars, stored_example
 from kerncheck.engine.search import SearchResult
 from kerncheck.engine.tally import Sighting
 from kerncheck.errors import KerncheckError, display_path
+from kerncheck.git import path_in
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import Ulps
 from kerncheck.reporting.folder import ResultsFolder
@@ -21,10 +24,13 @@ from kerncheck.results.model import (
     CaseResult,
     CheckStatus,
     Clue,
+    StoredArithmetic,
+    StoredCode,
     StoredFinding,
     StoredKernel,
     StoredLine,
     StoredMap,
+    StoredSteps,
     StoredUlps,
     check_fields,
     finding_id,
@@ -41,6 +47,7 @@ class Sources:
 
     files: Collection[Path] = ()
     edits: Mapping[Path, str] = field(default_factory=dict)
+    root: Path | None = None  # of the working tree
 
     def named_in(self, message: str) -> tuple[StoredLine, ...]:
         """Each `file:line` with its neighbours, in the order of the files' names and lines."""
@@ -59,9 +66,38 @@ class Sources:
             for near in range(max(1, number - _AROUND), min(len(texts[file]), number + _AROUND) + 1)
         }
         return tuple(
-            StoredLine(file=file.name, line=number, text=_cut(texts[file][number - 1]), named=(file, number) in named)
+            StoredLine(
+                file=file.name,
+                line=number,
+                text=_cut(texts[file][number - 1]),
+                named=(file, number) in named,
+                path=path_in(self.root, file),
+            )
             for file, number in sorted(shown, key=lambda place: (place[0].name, place[1]))
         )
+
+    def stored(self, kernels: Iterable[Arithmetic]) -> StoredArithmetic | None:
+        """Builds that share a name, as Triton's do, are numbered in the order in which they first ran."""
+        codes, names = list[StoredCode](), Counter[str]()
+        steps: dict[Place, dict[str, tuple[int, ...]]] = {}
+        for index, each in enumerate({(each.kernel, each.ptx): each for each in kernels}.values()):
+            names[each.kernel] += 1
+            name = each.kernel + (f" #{names[each.kernel]}" if names[each.kernel] > 1 else "")
+            codes.append(StoredCode(name=name, ptx=each.ptx, machine_code=each.machine_code))
+            for place, counts in each.lines.items():
+                words = " ".join(f"{opcode}*{count}".removesuffix("*1") for opcode, count in counts.items())
+                steps.setdefault(place, {})[words] = (*steps.get(place, {}).get(words, ()), index)
+        texts = {file: self._lines(file) for file in {file for file, _ in steps}}
+        lines = tuple(
+            StoredSteps(
+                path=path_in(self.root, file) or file.name,
+                line=line,
+                text=_cut("".join(texts[file][max(line - 1, 0) : line]).strip()),
+                steps=steps[file, line],
+            )
+            for file, line in sorted(steps)
+        )
+        return StoredArithmetic(kernels=tuple(codes), lines=lines) if codes else None
 
     def _lines(self, file: Path) -> list[str]:
         try:
@@ -87,8 +123,12 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
     status, reason = status_of(search)
     kernels = {(row.name, row.arch, row.options): row for audit in search.audits for row in audit.rows}
     # A worker that died has not said what it read, but the case names its main files.
-    named = {file.resolve() for file in case.target.files} if isinstance(case.target, CudaTarget) else set()
-    sources = Sources(search.files_read | named, search.edits)
+    named = {file.resolve() for file in search.target.files} if isinstance(search.target, CudaTarget) else set()
+    arithmetic = [
+        each for verdict in tally.verdicts if verdict.arch == tally.verdicts[0].arch for each in verdict.arithmetic
+    ]
+    named |= {file for each in arithmetic for file, _ in each.lines}
+    sources = Sources(search.files_read | named, search.edits, search.root)
     outputs = dict.fromkeys(name for verdict in tally.verdicts for name in verdict.output_digests)
     return CaseResult(
         name=case.name,
@@ -114,6 +154,7 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
         kernels=tuple(StoredKernel(**asdict(row)) for row in kernels.values()),
         other_archs=dict(search.other_archs.examples),
         ulps=_stored_ulps(tally.verdicts),
+        arithmetic=sources.stored(arithmetic),
         runs=tuple(stored_example(example, verdict) for example, verdict in tally.runs),
     )
 

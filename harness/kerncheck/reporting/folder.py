@@ -13,12 +13,13 @@ from kerncheck.errors import CaseError
 from kerncheck.kinds import Kind
 from kerncheck.reporting.junit_report import render_junit
 from kerncheck.reporting.markdown_report import render_markdown
+from kerncheck.reporting.sarif_report import SARIF, remarks_of, render_sarif
 from kerncheck.results.json_file import RESULTS, ResultsSource, render_json, render_packed
 from kerncheck.results.model import REPRODUCER, CaseResult, Results, StoredFinding
 from kerncheck.results.output_lock import ClaimedFolder, digest_of, replace_file
 
 MANIFEST = ".kerncheck-manifest.json"
-REPORTS = (RESULTS, "report.html", "cases.csv", "findings.csv", "junit.xml", "summary.md")
+REPORTS = (RESULTS, "report.html", "cases.csv", "findings.csv", "junit.xml", "summary.md", SARIF)
 
 # A baseline has no timings, so that it changes only when the results do.
 _NOT_OF_A_CASE = ("description", "seconds", "notes", "printed", "ulps")
@@ -74,6 +75,7 @@ class ResultsFolder(ClaimedFolder):
             "findings.csv": render_findings(results, self.path),
             "junit.xml": render_junit(results, self.path),
             "summary.md": render_markdown(results, self.path),
+            SARIF: render_sarif(remarks_of(results)),
             RESULTS: render_json(results),
         }
         files = self._reproducers | {name: text.encode() for name, text in reports.items()}
@@ -158,7 +160,7 @@ class BaselineFolder(ClaimedFolder):
 
     def _check_ownership(self) -> None:
         super()._check_ownership()
-        if all((self.path / name).exists() for name in REPORTS):
+        if all((self.path / name).exists() for name in REPORTS if name != SARIF):
             raise self._refusal("it holds a run's full results, which a baseline would replace")
 
 

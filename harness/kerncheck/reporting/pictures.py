@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -116,3 +116,38 @@ def _height(share: float) -> int:
 def _percent(part: int, whole: int) -> str:
     """Rounded down, so that 100% means all."""
     return f"{1000 * part // whole / 10:g}%"
+
+
+@dataclass(frozen=True)
+class Scatter:
+    """Each example's error in base, to the right, and in head, upwards, over the same decades in a box of 100."""
+
+    better: Markup
+    worse: Markup
+    ticks: tuple[tuple[float, str], ...]
+    bound: float | None  # where an error meets the bound
+
+
+def scatter(errors: Sequence[tuple[float, float]], are_ratios: bool) -> Scatter:
+    """An error of zero, or one far below the rest, lies on the edge."""
+    sizes = [math.log10(each) for pair in errors for each in pair if 0 < each < math.inf] + [0.0] * are_ratios or [0.0]
+    top = math.ceil(max(sizes))
+    bottom = min(max(math.floor(min(sizes)), top - _DECADES), top - 1)
+
+    def place(error: float) -> float:
+        share = (math.log10(error) - bottom) / (top - bottom) if error > 0 else 0
+        return round(100 * min(max(share, 0), 1), 1)
+
+    def dots(pairs: Iterable[tuple[float, float]]) -> Markup:
+        return Markup("".join(dict.fromkeys(f"M{place(old)} {100 - place(new):.1f}h0" for old, new in pairs)))
+
+    decades = range(top, bottom - 1, -1 if top - bottom < 4 else -2)
+    return Scatter(
+        dots(pair for pair in errors if pair[1] <= pair[0]),
+        dots(pair for pair in errors if pair[1] > pair[0]),
+        tuple(
+            (100 * (each - bottom) / (top - bottom), f"{10.0**each:g}" if abs(each) < 4 else f"1e{each}")
+            for each in decades
+        ),
+        place(1) if are_ratios else None,
+    )

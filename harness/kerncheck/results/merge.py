@@ -48,6 +48,7 @@ def merge(sources: Sequence[ResultsSource], carry: Callable[[ResultsSource, Case
         environment["seeds"] = ", ".join(seeds)
     return first.results.model_copy(
         update={
+            "commit": first.results.commit if len({source.results.commit for source in sources}) == 1 else "",
             "draws": min(source.results.draws for source in sources),
             "skips": min((source.results.skips for source in sources), key=get_args(Skips).index),
             "required": tuple(kind for kind in Kind if any(kind in source.results.required for source in sources)),

@@ -104,6 +104,29 @@ class StoredLine(Stored):
     line: Count
     text: str
     named: bool = True
+    path: str | None = None  # from the root of the repository, if the file lies in it
+
+
+class StoredSteps(Stored):
+    """The floating-point instructions of one line. `steps` lists, for a text such as `fma.rn.f32*2`, its kernels."""
+
+    path: str
+    line: Count
+    text: str
+    steps: dict[str, tuple[Count, ...]]
+
+
+class StoredCode(Stored):
+    """A kernel that the target launched, with digests of its instructions."""
+
+    name: str
+    ptx: str
+    machine_code: str = ""
+
+
+class StoredArithmetic(Stored):
+    kernels: tuple[StoredCode, ...]
+    lines: tuple[StoredSteps, ...]
 
 
 class StoredUlps(Stored):
@@ -187,6 +210,7 @@ class CaseResult(Stored):
     kernels: tuple[StoredKernel, ...] = ()
     other_archs: dict[str, Count] = {}  # how many examples ran again as each of these
     ulps: tuple[StoredUlps, ...] = ()
+    arithmetic: StoredArithmetic | None = None
     runs: tuple[StoredExample, ...] = ()
 
     @model_validator(mode="before")
@@ -202,6 +226,7 @@ class CaseResult(Stored):
 class Results(Stored):
     format: int = FORMAT
     backend: str
+    commit: str = ""  # with a `+` if tracked files differed from it
     seed: int = 0
     draws: int = 0  # `DRAWS` of the kerncheck that drew the examples
     skips: Skips = "asked"

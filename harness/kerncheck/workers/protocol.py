@@ -21,6 +21,7 @@ class Assignment:
     settings: Settings
     case: Case | None = None
     edits: Mapping[Path, str] = field(default_factory=dict)
+    only_values: bool = False  # an example is executed once and not checked, and its verdict has the results
     claims_a_gpu: bool = False  # on the CPU, the case's files are told that there is one even as they are imported
 
 
@@ -59,6 +60,14 @@ class VariantsRequest:
     of_all: bool
 
 
+@dataclass(frozen=True)
+class Measure:
+    """Asks how far the results in one verdict's `values` are from another's."""
+
+    before: bytes
+    after: bytes
+
+
 SanitizerTool = Literal["racecheck", "memcheck"]
 
 
@@ -71,7 +80,7 @@ class Sanitize:
     examples: Sequence[Example]
 
 
-Request = Describe | Assign | Examine | AuditRequest | VariantsRequest | Sanitize
+Request = Describe | Assign | Examine | AuditRequest | VariantsRequest | Measure | Sanitize
 
 
 @dataclass(frozen=True)

@@ -20,8 +20,9 @@ from kerncheck.backends.base import Backend
 from kerncheck.backends.cpu.backend import CpuBackend
 from kerncheck.backends.select import backend_for, why_no_gpu
 from kerncheck.checks.examination import Subject
-from kerncheck.checks.examine import examine
+from kerncheck.checks.examine import examine, take_values
 from kerncheck.checks.launches import audit_examples, uses_sm_count
+from kerncheck.checks.movement import measure
 from kerncheck.checks.prebuilt import libraries_with_kernels
 from kerncheck.compile import build, overlay, toolkit
 from kerncheck.compile.variants import mentions_arch, variants_of
@@ -36,6 +37,7 @@ from kerncheck.errors import (
 from kerncheck.execution import sources
 from kerncheck.execution.compilers import adapt_compilers, skip_timing_configs
 from kerncheck.execution.needs import played_gpu
+from kerncheck.execution.own_imports import OwnImports
 from kerncheck.execution.signs import ask_about_devices, defines_kernels, notice_kernels, signs
 from kerncheck.execution.targets import PythonCall
 from kerncheck.host.played.building import take_over_building
@@ -45,6 +47,7 @@ from kerncheck.workers.protocol import (
     Assignment,
     AuditRequest,
     Describe,
+    Measure,
     Reply,
     Request,
     Sanitize,
@@ -62,6 +65,7 @@ class WorkerSetup:
     def __init__(self, assignment: Assignment, give_up: Callable[[str], NoReturn]) -> None:
         self.assignment, self._give_up = assignment, give_up
         self._own_modules: set[str] = set()  # those that were imported before the case's
+        self.imports: OwnImports | None = None
         torch.set_num_threads(1)  # so that a CPU kernel splits its sums, and gives its bits, whatever --jobs is
         build.on_compile(lambda begins: phases.enter(phases.Phase.COMPILE) if begins else phases.leave())
         adapt_compilers()
@@ -90,6 +94,8 @@ class WorkerSetup:
     def subject(self) -> Subject:
         case = self.assignment.case
         assert case is not None
+        if trees := self.assignment.settings.trees:
+            self.imports = self.imports or OwnImports(trees)
         for module in case.requires:
             if module != "cuda" and not _is_installed(module):
                 raise UnmetRequirementError(f"it requires {module}, which is not installed")
@@ -137,6 +143,15 @@ class _Server:
         self._host = WorkerSetup(assignment, self._give_up)
 
     def answer(self, request: Request) -> object:
+        try:
+            return self._answer(request)
+        finally:
+            if self._host.imports is not None:
+                self._host.imports.require_own_code(build.files_read())
+
+    def _answer(self, request: Request) -> object:
+        if isinstance(request, Measure):
+            return measure(request.before, request.after)
         if isinstance(request, Describe):
             versions = {
                 "kerncheck": kerncheck.__version__,
@@ -157,7 +172,10 @@ class _Server:
         self._host.backend.waits_at_each_launch = request.stepwise
         self._host.backend.example_seed = request.example.seed
         if request.huge is None:
-            verdict = examine(self._host.subject, request.example, request.is_listed)
+            if self._host.assignment.only_values:
+                verdict = take_values(self._host.subject, request.example)
+            else:
+                verdict = examine(self._host.subject, request.example, request.is_listed)
             asks = self._host.backend.was_asked or uses_sm_count(self._host.subject.case)
             is_idle = not (verdict.launches or verdict.triton_kernels)
             may_hide = is_idle and (defines_kernels() or self._host.may_hide_kernels)

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal
 
 from kerncheck.examples.budget import Budget, Huge
+from kerncheck.trees import Trees
 from kerncheck.workers import process_tree
 
 BackendName = Literal["cuda", "cpu"]
@@ -26,6 +27,7 @@ class Settings:
     max_memory: int | None = None  # bytes for each worker; by default half the machine's
     device: str | None = None  # the worker's GPU, as CUDA_VISIBLE_DEVICES names it
     arch: str | None = None  # the one GPU that the CPU back end plays
+    trees: Trees | None = None  # under `compare` and `bisect`
 
     @property
     def budget(self) -> Budget:

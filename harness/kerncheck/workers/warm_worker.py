@@ -56,4 +56,4 @@ def take(assignment: Assignment) -> Process | None:
 
 def _key(settings: Settings) -> Settings:
     """Leaves out the settings that a process does not read until it has a case."""
-    return replace(settings, seed=0, examples=None, jobs=1)
+    return replace(settings, seed=0, examples=None, jobs=1, trees=None)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Self, cast
 
 from kerncheck.case.model import Case
-from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord, Verdict
+from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord, Movement, Verdict
 from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.compile.output import OtherArchError, UnknownArchError
 from kerncheck.compile.variants import Instantiation, Variants
@@ -38,6 +38,7 @@ from kerncheck.workers.protocol import (
     AuditRequest,
     Describe,
     Examine,
+    Measure,
     Reply,
     Request,
     Sanitize,
@@ -245,6 +246,12 @@ class Worker:
         if isinstance(answer, Death):
             raise self._error(answer)
         return cast(Variants, answer)
+
+    def measure(self, before: bytes, after: bytes) -> dict[str, Movement]:
+        answer = self._ask(Measure(before, after))
+        if isinstance(answer, Death):
+            raise self._error(answer)
+        return cast(dict[str, Movement], answer)
 
     def sanitize(self, request: Sanitize) -> Log:
         answer = self._ask(request)

@@ -47,4 +47,4 @@ class _Launcher:
 @functools.cache
 def kernel_for(compiled: Any, arch: str) -> Kernel:
     kernel = kernel_of(compiled.src, compiled.metadata, compiled.asm["ptx"], arch)
-    return replace(kernel, ptx=compiled.asm["ptx"], resources=replace(kernel.resources, registers=compiled.n_regs))
+    return replace(kernel, resources=replace(kernel.resources, registers=compiled.n_regs))

@@ -266,7 +266,7 @@ def check_read(warp: Warp, step: Step, lane: int, host: int, size: int) -> None:
 
 
 def note_quiet_reads(warp: Warp, step: Step, lanes: int, size: int) -> int:
-    """Does `check_read`'s work for plain reads that are the first of global memory, or follow a barrier in shared memory.
+    """Does `check_read`'s work for plain reads of untouched global memory, or of shared memory after a barrier.
 
     Most kernels spend their time here. Returns the lanes that need more.
     """

@@ -1,7 +1,7 @@
 """What changed in the cases that both runs have: their accuracy, their bits, their kernels and their findings."""
 
 import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from kerncheck.kinds import Kind
+from kerncheck.results.diff.bits import changed_bits, describe_bits
 from kerncheck.results.diff.losses import acceptance
-from kerncheck.results.diff.model import Change, DiffEntry
+from kerncheck.results.diff.model import Change, DiffEntry, Moved
 from kerncheck.results.diff.pairing import ExamplePair
 from kerncheck.results.json_file import ResultsSource
 from kerncheck.results.model import CaseResult, StoredFinding, StoredKernel
@@ -25,6 +26,8 @@ _MOST_DOUBLINGS = 10.0  # the most that one example weighs, as when it had no er
 _UNSTEADY = (Kind.RACE, Kind.NONDETERMINISTIC)
 # An example that fails in one of these ways holds whatever lay in memory.
 _STRAY = (Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.OUT_OF_BOUNDS)
+
+Output = tuple[str, str]  # a case's label, and the output's name
 
 _RESOURCES = {
     "registers": "registers {0.registers} → {1.registers} (limit {1.register_limit})",
@@ -83,8 +86,13 @@ def _describe_accuracy(moved: pd.DataFrame) -> str:
     return " ".join(sentences)
 
 
-def compare_bits(cases: Sequence[SharedCase], outputs: pd.DataFrame) -> Iterator[DiffEntry]:
-    """The outputs whose bits changed, and as UNCOMPARED those that may differ between two runs of the same code."""
+def compare_bits(
+    cases: Sequence[SharedCase], outputs: pd.DataFrame, worse: Collection[Output], moves: Mapping[Output, Moved] | None
+) -> Iterator[DiffEntry]:
+    """The outputs whose bits changed, and as UNCOMPARED those that may differ between two runs of the same code.
+
+    `worse` are those whose accuracy clearly fell. `moves` is None where the values are out of reach.
+    """
     rows = outputs.dropna(subset="digest_base")
     rows = rows.assign(differs=rows.digest_head.notna() & (rows.digest_base != rows.digest_head))
     groups = rows.groupby(["case_index", "output"], sort=False)
@@ -102,10 +110,13 @@ def compare_bits(cases: Sequence[SharedCase], outputs: pd.DataFrame) -> Iterator
         was_wrong = (group.outcome_base == "failed") & bool(before)
         is_repaired = was_wrong & ~((group.outcome_head == "failed") & bool(now))
         is_stray = was_wrong & bool(before.intersection(_STRAY) and now.intersection(_STRAY))
-        if changed := tuple(map(str, group.pair[group.differs & ~is_repaired & ~is_stray])):
-            detail = f"The bits changed in {len(changed):,} of {counted(compared, 'example')}."
+        if changed := list(group.pair[group.differs & ~is_repaired & ~is_stray]):
+            key = case.label, output
+            bits = changed_bits(changed, output, key in worse, (moves or {}).get(key))
+            accepting = acceptance(case.head, case.allowed_by)
+            detail = describe_bits(bits, output, compared, accepting, has_values=moves is not None)
             change = Change.BITS if case.allowed_by is None else Change.ALLOWED
-            yield DiffEntry(change, case.label, output, f"{detail} {acceptance(case.head, case.allowed_by)}", changed)
+            yield DiffEntry(change, case.label, output, detail, tuple(map(str, changed)), bits, head=case.head)
         if repaired := tuple(map(str, group.pair[group.differs & is_repaired])):
             detail = f"The bits changed in {counted(len(repaired), 'example')} that base got wrong and head does not."
             yield DiffEntry(Change.ALLOWED, case.label, output, detail, repaired)
@@ -163,7 +174,7 @@ def compare_findings(
             text += "\nBase accepted it as known."
         elif base and not (finding.against_baseline or _looked_for(finding, head, base, [pair.head for pair in pairs])):
             text += "\nIt may be older than this change: base did not run this check on this example."
-        yield DiffEntry(Change.NEW, label, kind, text)
+        yield DiffEntry(Change.NEW, label, kind, text, head=head, finding=finding)
     if base is None:
         return
     for kind, finding in (accepted_before | before).items():

@@ -2,14 +2,23 @@
 
 import shlex
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from kerncheck.kinds import Kind
-from kerncheck.results.comparability import platform_of, shards_of
-from kerncheck.results.diff.changes import SharedCase, compare_accuracy, compare_bits, compare_findings, compare_kernels
+from kerncheck.results.comparability import platform_keys, platform_of, shards_of
+from kerncheck.results.diff.changes import (
+    Output,
+    SharedCase,
+    compare_accuracy,
+    compare_bits,
+    compare_findings,
+    compare_kernels,
+)
+from kerncheck.results.diff.lines import causes
 from kerncheck.results.diff.losses import Loss, acceptance, lost_bits, spread_findings, why_unlike
-from kerncheck.results.diff.model import FAILING, Change, Compared, Diff, DiffEntry
+from kerncheck.results.diff.model import FAILING, Change, Compared, Diff, DiffEntry, Moved
 from kerncheck.results.diff.pairing import ExamplePair, match_examples, match_kernels, match_outputs, pair_cases
 from kerncheck.results.frames import example_frame, kernel_frame
 from kerncheck.results.json_file import ResultsSource
@@ -17,20 +26,49 @@ from kerncheck.results.model import CaseResult
 from kerncheck.results.summary import counted, describe_kind
 
 _CHECKED = ("passed", "failed")
-_ENVIRONMENT = ("device", "driver", "compiler", "torch", "cupy", "python", "kerncheck")
+_ENVIRONMENT = ("arch", "device", "driver", "compiler", "torch", "cupy", "python", "kerncheck")
 
 
-def compare(base: ResultsSource, head: ResultsSource, allow_bits: Sequence[str] = ()) -> Diff:
+@dataclass(frozen=True)
+class Insights:
+    """What `compare` knows beyond the two results."""
+
+    moves: Mapping[Output, Moved] = field(default_factory=dict)
+    entries: Sequence[DiffEntry] = ()
+
+
+def compare(
+    base: ResultsSource,
+    head: ResultsSource,
+    allow_bits: Sequence[str] = (),
+    insights: Insights | None = None,
+    *,
+    across_archs: bool = False,
+) -> Diff:
     """The diff of two runs. `allow_bits` are patterns for the names of cases whose bits may change."""
-    return _Comparison(base, head, allow_bits).diff()
+    return _Comparison(base, head, allow_bits, insights, across_archs).diff()
+
+
+def allowing(name: str, patterns: Sequence[str]) -> str | None:
+    """The first pattern that matches a case's name."""
+    return next((pattern for pattern in patterns if _matches(name, pattern)), None)
 
 
 class _Comparison:
-    def __init__(self, base: ResultsSource, head: ResultsSource, allow_bits: Sequence[str]) -> None:
-        self._base, self._head, self._allow_bits = base, head, allow_bits
-        self._alike = platform_of(base.results) == platform_of(head.results)
+    def __init__(
+        self,
+        base: ResultsSource,
+        head: ResultsSource,
+        allow_bits: Sequence[str],
+        insights: Insights | None,
+        across_archs: bool,
+    ) -> None:
+        self._base, self._head, self._allow_bits, self._insights = base, head, allow_bits, insights
+        old, new = (platform_keys(source.results) for source in (base, head))
+        self._differ_in_arch = old | {"arch": ""} == new | {"arch": ""}
+        self._alike = old == new or (across_archs and self._differ_in_arch)
         self._head_shards = shards_of(head.results, head.name)
-        self._entries: list[DiffEntry] = []
+        self._entries = list(insights.entries if insights else ())
         self._notes: list[DiffEntry] = []
         replay = f"kerncheck run --baseline {shlex.quote(base.name)}"
         self._replay_advice = f"Make head with `{replay}`, which replays base's examples."
@@ -66,8 +104,7 @@ class _Comparison:
             tuple(sorted(each, key=lambda entry: order.get(entry.case, len(pairs))))
             for each in (self._entries, self._notes)
         )
-        names = [f"{source.name}, on {platform_of(source.results)}" for source in (self._base, self._head)]
-        return Diff(names[0], names[1], compared, entries, notes, self._obstacle(compared))
+        return Diff(_title(self._base), _title(self._head), compared, entries, notes, self._obstacle(compared))
 
     def _compare_examples(self, cases: Sequence[SharedCase]) -> int:
         """Compares all but the kernels. Returns how many examples gave results from equal inputs in both runs."""
@@ -79,8 +116,16 @@ class _Comparison:
         pairs = pairs[pairs.case_index.isin([index for index, case in enumerate(cases) if _was_checked(case)])]
         pairs = pairs[pairs.pair.map(why_unlike) == ""]
         outputs = match_outputs(pairs, base, head)
-        for entry in (*compare_bits(cases, outputs), *compare_accuracy(cases, outputs)):
+        accuracy = list(compare_accuracy(cases, outputs))
+        worse = {(entry.case, entry.subject) for entry in accuracy if entry.change is Change.WORSE}
+        bits = list(compare_bits(cases, outputs, worse, self._insights.moves if self._insights else None))
+        for entry in (*bits, *accuracy):
             (self._notes if entry.change == Change.UNCOMPARED else self._entries).append(entry)
+        moved = {entry.case for entry in bits if entry.bits}
+        for case in (case for case in cases if case.label in moved):
+            lines, rest = causes(case.base, case.head, self._head.results.backend)
+            if detail := "\n".join(filter(None, (*map(str, lines), rest))):
+                self._entries.append(DiffEntry(Change.LINES, case.label, "", detail, lines=tuple(lines)))
         return len(pairs)
 
     def _compare_kernels(self, cases: Sequence[SharedCase]) -> int:
@@ -106,7 +151,8 @@ class _Comparison:
         if not self._alike:
             return (
                 f"Base ran on {platform_of(self._base.results)} and head on {platform_of(self._head.results)}. "
-                "Findings, bits and accuracy can be compared only on one back end and architecture."
+                "Findings, bits and accuracy can be compared only on one back end and architecture"
+                f"{', unless you give --across-archs' if self._differ_in_arch else ''}."
             )
         failing = sum(entry.change in FAILING for entry in self._entries)
         if failing > (0 if compared.examples else self._unpaired):  # with no example in common, that is all to say
@@ -161,7 +207,7 @@ class _Comparison:
                 say(Change.LOST, loss, loss.output or "", self._replay_advice if loss.is_unpaired else "")
 
     def _allowed_by(self, case: CaseResult) -> str | None:
-        return next((pattern for pattern in self._allow_bits if _matches(case.name, pattern)), None)
+        return allowing(case.name, self._allow_bits)
 
     def _lost_checks(self, label: str, base: CaseResult, head: CaseResult) -> None:
         by_reason = defaultdict(list)
@@ -195,6 +241,12 @@ class _Comparison:
 
     def _say(self, change: Change, label: str, detail: str, subject: str = "") -> None:
         self._entries.append(DiffEntry(change, label, subject, detail))
+
+
+def _title(source: ResultsSource) -> str:
+    commit = source.results.commit
+    at = f" at {commit[:10]}{' with changes' if commit.endswith('+') else ''}" if commit else ""
+    return f"{source.name}{at}, on {platform_of(source.results)}"
 
 
 def _was_checked(case: SharedCase) -> bool:

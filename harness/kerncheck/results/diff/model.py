@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Self
+from typing import Literal, Self
 
+from kerncheck.results.diff.lines import ChangedLine
+from kerncheck.results.model import CaseResult, StoredFinding, StoredMap
 from kerncheck.results.summary import counted
 
 
@@ -13,9 +15,11 @@ class Change(StrEnum):
     NEW = "new", "New findings", "failed"
     LOST = "lost", "Lost cases, checks and bits", "failed"
     SPREAD = "spread", "Known findings that spread", "failed"
-    BITS = "bits", "Changed bits", "failed"
-    UNCOMPARED = "not-compared", "Not compared", "error"
+    WEAKENED = "weakened", "Weakened cases", "failed"
     WORSE = "accuracy-worse", "Worse accuracy", "error"
+    BITS = "bits", "Changed bits", "moved"
+    LINES = "lines", "What moved the bits", "moved"
+    UNCOMPARED = "not-compared", "Not compared", "error"
     REMAINING = "remaining", "Remaining findings", "error"
     FIXED = "fixed", "Fixed findings", "passed"
     BETTER = "accuracy-better", "Better accuracy", "passed"
@@ -33,7 +37,27 @@ class Change(StrEnum):
         return change
 
 
-FAILING = (Change.NEW, Change.LOST, Change.SPREAD, Change.BITS)
+FAILING = (Change.NEW, Change.LOST, Change.SPREAD, Change.WEAKENED, Change.BITS)
+
+
+@dataclass(frozen=True)
+class Moved:
+    """How far an output moved, over some of the examples in which it did. Only `compare` has the values for that."""
+
+    examples: int
+    share: float  # of their elements
+    farthest: float
+    unit: str
+    map: StoredMap | None
+
+
+@dataclass(frozen=True)
+class ChangedBits:
+    standing: Literal["correct", "less accurate", "wrong", "unjudged"]  # head's, in those examples
+    numbers: tuple[int, ...]  # their places among head's examples, from 1
+    errors: tuple[tuple[float, float], ...]  # base's and head's
+    are_ratios: bool  # to the bound. If not, they are RMS errors
+    moved: Moved | None = None
 
 
 @dataclass(frozen=True)
@@ -43,6 +67,17 @@ class DiffEntry:
     subject: str  # a finding, an output, a kernel or a check; empty if it is about the whole case
     detail: str
     examples: tuple[str, ...] = ()
+    bits: ChangedBits | None = None
+    lines: tuple[ChangedLine, ...] = ()
+    head: CaseResult | None = None  # for new findings and changed bits
+    finding: StoredFinding | None = None
+
+    @property
+    def tone(self) -> str:
+        """The status whose colour it takes."""
+        if self.change is Change.BITS and self.bits is not None:
+            return {"wrong": "failed", "less accurate": "error"}.get(self.bits.standing, self.change.tone)
+        return self.change.tone
 
     @property
     def title(self) -> str:
@@ -79,19 +114,42 @@ class Diff:
 
     @property
     def verdict(self) -> str:
-        changes = {entry.change for entry in self.entries}
-        if self.exit_status:
-            return "Cannot compare" if self.obstacle else "Regressed"
-        if Change.UNCOMPARED in changes:
-            return "No regression in the part that could be compared"
-        return "No regression" if changes - {Change.REMAINING} else "No change"
+        return self._outcome[0]
 
     @property
     def tone(self) -> str:
         """The status whose colour the verdict takes."""
-        if self.exit_status == 1:
-            return "failed"
-        return "error" if self.obstacle or Change.UNCOMPARED in self.sections else "passed"
+        return self._outcome[1]
+
+    @property
+    def answer(self) -> str:
+        """The first line of the entry that decides the verdict, if one does."""
+        entry = self._outcome[2]
+        if entry is None:
+            return self.obstacle
+        line = entry.detail.partition("\n")[0]
+        return f"{entry.case}: {line}" if entry.bits else f"{entry.title}: {line}"
+
+    @property
+    def _outcome(self) -> tuple[str, str, DiffEntry | None]:
+        if self.obstacle:
+            return "Cannot compare", "error", None
+        sections = self.sections
+        bits = {entry.bits.standing: entry for entry in reversed(sections.get(Change.BITS, ())) if entry.bits}
+        first = {change: entries[0] for change, entries in sections.items()}
+        for words, tone, entry in (
+            ("Broken", "failed", first.get(Change.NEW) or first.get(Change.SPREAD)),
+            ("Bits changed, still wrong", "failed", bits.get("wrong")),
+            ("Checks less", "failed", first.get(Change.WEAKENED) or first.get(Change.LOST)),
+            ("Less accurate", "error", bits.get("less accurate") or first.get(Change.WORSE)),
+            ("Bits changed", "moved", bits.get("unjudged")),
+            ("Bits changed, still correct", "moved", bits.get("correct")),
+        ):
+            if entry is not None:
+                return words, tone, entry
+        if Change.UNCOMPARED in sections:
+            return "No regression in the part that could be compared", "error", None
+        return "No regression" if sections.keys() - {Change.REMAINING} else "No change", "passed", None
 
     @property
     def tally(self) -> str:

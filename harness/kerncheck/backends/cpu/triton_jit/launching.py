@@ -76,6 +76,7 @@ class Launcher:
         if trial is not None:
             trial.narrowed = arguments.narrowed(flat) | trial.narrowed
             trial.triton_kernels.add(kernel.name)
+            trial.triton_launches.append((kernel, []))
             trial.checked |= {Kind.LAUNCH, Kind.MISALIGNED}
         self._backend.emulate(launch, tensors, trial, with_races_that_matter)
         if trial is not None and trial.conditions.thorough:

@@ -1,0 +1,141 @@
+"""`compare` and `bisect`, on repositories that the tests make."""
+
+import json
+import re
+
+import pandas as pd
+import pytest
+
+from kerncheck.errors import SetupError
+from kerncheck.revisions.checkout import Repository, checkout_of
+
+KERNEL = """
+__global__ void axpy(const float* x, const float* b, float* y, int n) {
+  int i = blockIdx.x * blockDim.x + threadIdx.x;
+  if (i < n)
+    y[i] = 0.3f * x[i] + b[i];
+}
+"""
+UNFUSED = KERNEL.replace("0.3f * x[i]", "__fmul_rn(0.3f, x[i])")
+AXPY = """
+params: {n: {min: 200, max: 400}}
+inputs: {x: {shape: [n], values: normal}, b: {shape: [n], values: normal}}
+outputs: {y: {shape: [n]}}
+target: {cuda: ../axpy.cu, kernel: axpy, grid: "cdiv(n, 64)", block: 64, args: [x, b, y, n]}
+reference: {expr: 0.3 * x + b}
+archs: []
+"""
+THIRD = """
+inputs: {x: {shape: [256], layout: contiguous, values: normal}}
+reference: {expr: x / 3}
+draw: false
+examples: [{seed: 1}]
+"""
+
+
+def rows(run):
+    return pd.read_csv(run.out / "diff.csv", keep_default_na=False)
+
+
+def test_it_says_how_far_the_bits_moved_and_which_line_did_it(repository, backend):
+    commit = repository.commit({"axpy.cu": KERNEL, "cases/axpy.yaml": AXPY})
+    repository.project.write("axpy.cu", f"// A line above.{UNFUSED}")
+    repository.project.write("cases/axpy.yaml", f"{AXPY}deterministic: false")  # which must not hide that
+    before = repository.state()
+    run = repository.run("compare", "main", backend=backend)
+    assert repository.state() == before
+    answer = r"Bits changed, still correct: \d+% of y by at most \d+ ulps?; error [\d.]+ → [\d.]+ of the bound. To accept"
+    assert run.status == 1 and re.search(answer, " ".join(run.text.split())), run.text
+    assert "axpy.cu:5: one `fma` became `mul` and `add`" in run.text
+    assert set(rows(run).change) == {"weakened", "bits", "lines"}
+    assert "Where the bits moved in y" in (run.out / "diff.html").read_text()
+    (remark,) = json.loads((run.out / "findings.sarif").read_text())["runs"][0]["results"]
+    assert remark["locations"][0]["physicalLocation"]["artifactLocation"]["uri"] == "axpy.cu"
+    commits = [json.loads((run.out / side / "results.json").read_text())["commit"] for side in ("base", "head")]
+    assert commits == [commit, f"{commit}+"]
+
+
+def test_each_side_has_its_own_code_and_cases_may_come_and_go(repository, monkeypatch):
+    def case(name, target):
+        return {f"cases/{name}.yaml": f"{THIRD}target: {target}"}
+
+    repository.commit(
+        {"src/ops/__init__.py": "", "src/ops/impl.py": "def third(x): return x / 3"}
+        | case("editable", "{python: 'ops.impl:third'}")
+        | case("inline", "{expr: x / 3}")
+        | case("same", "{expr: x / 3}")
+        | case("gone", "{expr: x / 3}")
+    )
+    monkeypatch.syspath_prepend(repository.root / "src")
+    (repository.root / "cases/gone.yaml").unlink()
+    repository.commit(
+        {"src/ops/impl.py": "def third(x): return x * (1 / 3)", "src/ops/more.py": "def third(x): return x / 3"}
+        | case("inline", "{expr: x * (1 / 3)}")
+        | case("added", "{python: 'ops.more:third'}")
+    )
+    run = repository.run("compare", "HEAD~")
+    changes = {("bits", "editable"), ("bits", "inline"), ("added", "added"), ("weakened", "gone")}
+    assert set(zip(rows(run).change, rows(run).case, strict=True)) == changes, run.text
+
+
+def test_code_that_only_the_working_tree_has_is_an_error_until_it_is_built(repository):
+    ops = "try: from generated import third\nexcept Exception: third = lambda x: x / 3"
+    repository.commit({"ops.py": ops, "cases/a.yaml": THIRD + "target: {python: '../ops.py:third'}"})
+    repository.commit({"template.txt": "def third(x): return x / 3"})
+    repository.project.write("template.txt", "def third(x): return x * (1 / 3)")
+    repository.project.write("generated.py", "def third(x): return x * (1 / 3)")
+    run = repository.run("compare", "HEAD")
+    assert run.status == 2 and "which git ignores" in " ".join(run.text.split()), run.text
+    before = repository.state()
+    run = repository.run("compare", "HEAD", "--build", "cp template.txt generated.py")
+    assert (run.status, set(rows(run).change), repository.state()) == (1, {"bits"}, before), run.text
+
+
+@pytest.mark.parametrize("faulty", [UNFUSED, KERNEL.replace("i < n", "i <= n")], ids=["bits", "finding"])
+def test_bisect_names_the_commit_and_passes_over_one_that_does_not_build(repository, backend, faulty):
+    first = repository.commit({"axpy.cu": KERNEL, "cases/axpy.yaml": AXPY})
+    texts = [KERNEL, KERNEL, "no CUDA", KERNEL, faulty, faulty]
+    commits = [repository.commit({"axpy.cu": text}) for text in texts]
+    before = repository.state()
+    run = repository.run("bisect", first, "main", backend=backend, examples=3)
+    assert run.status == 0 and f"The first bad commit: {commits[4]}" in run.text, run.text
+    assert f"skip {commits[2][:7]}" in run.text and repository.state() == before
+
+
+def test_what_git_cannot_give_is_named(repository, tmp_path_factory, monkeypatch):
+    first = repository.commit({"cases/a.yaml": THIRD + "target: {expr: x / 3}"})
+    repository.commit({})
+    assert "has no revision 'mian'" in repository.run("compare", "mian").text
+    assert "is no ancestor of" in repository.run("bisect", "main", first).text
+    shallow = tmp_path_factory.mktemp("shallow")
+    repository.git("clone", "-q", "--depth=1", f"file://{repository.root}", shallow)
+    monkeypatch.chdir(shallow)
+    assert "This clone is shallow" in repository.run("compare", "HEAD~").text
+    with checkout_of(Repository(shallow)) as checkout:
+        checkout.switch(repository.git("rev-parse", "HEAD"))
+        assert (checkout.root / "cases/a.yaml").is_file()
+    (shallow / ".git").rename(shallow / "elsewhere")
+    run = repository.run("compare", "HEAD")
+    assert run.status == 2 and "must be in a git repository" in run.text
+
+
+def test_a_submodule_is_checked_out_at_each_revisions_commit(repository, tmp_path_factory):
+    library = tmp_path_factory.mktemp("library")
+    repository.git("init", "-q", folder=library)
+    for text in ("old", "new"):
+        (library / "k.cuh").write_text(text)
+        repository.git("add", "-A", folder=library)
+        repository.git("commit", "-qm", text, folder=library)
+    repository.git("submodule", "add", "-q", library, "vendor")
+    new = repository.commit({})
+    repository.git("checkout", "-q", "HEAD~", folder=repository.root / "vendor")
+    old = repository.commit({})
+    repository.git("update-index", "--cacheinfo", f"160000,{'1' * 40},vendor")
+    repository.git("commit", "-qm", "A commit that the submodule lacks")
+    with checkout_of(Repository(repository.root)) as checkout:
+        for commit, text in ((new, "new"), (old, "old")):
+            checkout.switch(commit)
+            assert (checkout.root / "vendor/k.cuh").read_text() == text
+        with pytest.raises(SetupError, match="cannot check out 1111111111 of vendor"):
+            checkout.switch(repository.git("rev-parse", "HEAD"))
+    assert not checkout.root.exists()

@@ -8,7 +8,7 @@ import pytest
 
 from kerncheck.case.loader import load_file
 from kerncheck.case.model import Layout, Regime
-from kerncheck.errors import CompileError, UnsupportedError
+from kerncheck.errors import CompileError
 from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
 from kerncheck.workers.children import start_fork_server
@@ -69,7 +69,7 @@ def test_a_right_kernel_passes_every_check(examine, how):
     verdict = examine(how)
     assert not verdict.findings and verdict.outcome == "passed"
     assert verdict.ran >= {Kind.ACCURACY, Kind.RACE, Kind.MISALIGNED, Kind.LAUNCH, Kind.OUT_OF_BOUNDS, Kind.UNWRITTEN}
-    assert len(verdict.notes) == 1 and "was told that its tensors are on a GPU" in verdict.notes[0]
+    assert len(verdict.notes) == 1 and "got tensors that say `cuda`" in verdict.notes[0]
 
 
 @pytest.mark.gpu
@@ -91,6 +91,7 @@ def test_on_a_gpu_its_kernels_get_the_delays(examine_on_gpu):
         ("plain/early", "unwritten", []),
         ("described/long", "out-of-bounds", ["reads past the end of x"]),
         ("in_place/swapped", "race", ["between warps on y", line_of('== "swapped"'), "tl.debug_barrier"]),
+        ("streaming", "race", ["_plain, on a stream of torch's pool"]),
         ("adding", "race", ["between blocks on y"]),
         ("adding/atomic", "nondeterministic", []),
         ("hinted/falsely", "misaligned", ["misaligned access to x"]),
@@ -135,15 +136,11 @@ def test_a_kernel_that_does_not_compile_is_an_error(examine, how, pattern):
         examine(how)
 
 
-def test_what_only_a_gpu_can_run_is_skipped(examine):
-    with pytest.raises(UnsupportedError, match="it needs a GPU"):
-        examine("streaming")
-
 
 def test_a_target_that_launches_none_of_its_kernels_gets_a_note(project):
     run = project.check(case("idle"), examples=1)
     run.passes("accuracy")
-    assert "In 1 of 1 examples the target launched none of the Triton kernels" in run.text
+    assert "In 1 of 1 examples the target launched none of the kernels" in run.text
     assert run.case["checks"]["race"] != "ran"
 
 

@@ -3,12 +3,14 @@
 import shutil
 import subprocess
 import textwrap
+from contextlib import nullcontext
 
 import pytest
 import torch
 
+from kerncheck.backends.cpu.backend import CpuBackend
 from kerncheck.errors import UnsupportedError
-from kerncheck.execution.needs import refuse_if_it_needs_a_gpu
+from kerncheck.execution.needs import played_gpu, refuse_if_it_needs_a_gpu
 from kerncheck.execution.tracebacks import is_deliberate
 from tests.checks.test_python_targets import case
 
@@ -34,8 +36,9 @@ def failure(body):
     names = {}
     exec(compile(PRELUDE + textwrap.indent(body, "    "), "ops.py", "exec"), names)
 
-    def call():
-        return names["op"](torch.ones(2, 3).T)
+    def call(as_on_a_gpu=False):
+        with played_gpu(CpuBackend()) if as_on_a_gpu else nullcontext():
+            return names["op"](torch.ones(2, 3, device="cuda" if as_on_a_gpu else "cpu").T)
 
     with pytest.raises(Exception) as caught:
         call()
@@ -141,7 +144,7 @@ def test_a_crash_near_such_words_does_not(body):
         ("if not x.is_contiguous(): x.contigous()", "", "failed"),
         ("if cols == 1: x.shape[2]", "rejects: cols == 1", "failed"),
         ("if cols == 1: x.size(2)", "rejects: cols == 1", "passed"),
-        ("if not x.is_cuda: raise ValueError('no')", "", "skipped"),
+        ("if not x.is_cuda: raise ValueError('no')", "", "passed"),
     ],
 )
 def test_the_verdict_follows(project, body, more, status):
@@ -150,9 +153,9 @@ def test_the_verdict_follows(project, body, more, status):
 
 
 @without_gpu
-def test_a_guard_at_import_is_a_skip(project):
-    project.write("ops.py", "import torch\nif not torch.cuda.device_count(): raise ImportError('no')")
-    assert project.check(case("ops.py:op"), examples=1).case["status"] == "skipped"
+def test_a_guard_at_import_is_passed(project):
+    project.write("ops.py", "import torch\nif not torch.cuda.device_count(): raise ImportError\nop = lambda x: 2 * x")
+    assert project.check(case("ops.py:op"), examples=1).case["status"] == "passed"
 
 
 LIBRARY = """

@@ -91,8 +91,8 @@ def test_other_compilers_are_timed_apart(project, module, name, arguments):
 @pytest.mark.parametrize(
     ("body", "status"),
     [
-        ("x.cuda()", "skipped"),
-        ("assert x.is_cuda", "skipped"),
+        ("x.cuda()", "passed"),
+        ("assert x.is_cuda", "passed"),
         ("assert x.is_sparse", "failed"),
         ("with torch.cuda.device(x.device): torch.cuda.synchronize(x.device)", "passed"),
         ("with torch.cuda.device(x.device.index): torch.cuda.synchronize(x.get_device())", "passed"),
@@ -101,8 +101,6 @@ def test_other_compilers_are_timed_apart(project, module, name, arguments):
         ("torch.cuda.get_device_properties(x.device).uuid", "skipped"),
     ],
 )
-def test_code_that_needs_a_gpu_is_skipped_and_other_failures_are_not(project, body, status):
-    if body == "x.cuda()" and importlib.import_module("torch").cuda.is_available():
-        pytest.skip("there is a GPU to move it to")
+def test_code_that_needs_a_real_gpu_is_skipped_and_other_failures_are_not(project, body, status):
     project.write("ops.py", f"import torch\ndef twice(x):\n    {body}\n    return 2 * x\n")
     assert project.check(CASE, examples=2).case["status"] == status

@@ -127,7 +127,6 @@ def test_files_are_linked_and_compiled_once_for_all_their_arguments(tmp_path, mo
         ("mix<{dtype}>", "mix<{type}>", "unknown name 'type'"),
         ("warps: [1, 2]", "warps: [1, 2], stream: 1", "`stream` is the caller's stream"),
         ("- stream", "- {struct: [{int32: n}]}", "its members by name"),
-        ("target:", "graph: true\ntarget: {expr: a}\nsame_bits_as:", "only a target with `call`"),
     ],
 )
 def test_a_malformed_call_is_refused_with_its_line(tmp_path, old, new, words):

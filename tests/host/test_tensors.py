@@ -35,6 +35,7 @@ FINDINGS = {
     "pooled_stream": ("race", "scale, on a stream of torch's pool"),
     "empty_grid": ("launch", r"grid.x is 0.*\nTorch's check at tensors.cpp:\d+ throws"),
     "refuses": ("crash", "c10::Error: expected a CUDA tensor$"),
+    "reshapes": ("signature", "1, 10, 8"),
     "kept_output": ("clobbered", "a later call overwrites the y"),
     "dangling": ("out-of-bounds", "scale reads"),
     "returns_two": ("signature", "returns 2 tensors, but the outputs that are not among its `args` are y"),
@@ -55,17 +56,16 @@ def test_a_launcher_on_torchs_tensors(tmp_path):
         found = {each.kind: each.message for each in examine(subject, example(way)).findings}
         assert (way, set(found)) == (way, {kind} - {None}), found
         assert all(re.search(words, message) for message in found.values()), found
-    for way, words in {"reshapes": "at::unsqueeze_", "uses_allocator": "CUDACachingAllocator"}.items():
-        with pytest.raises(UnsupportedError, match=words):
-            examine(subject, example(way))
+    with pytest.raises(UnsupportedError, match="CUDACachingAllocator"):
+        examine(subject, example("uses_allocator"))
 
     audit = audit_examples(subject, [example("with_ops"), example("empty_grid")], {})
     assert ([row.name for row in audit.rows], list(audit.findings), audit.unplanned) == (["scale"], [1], None)
 
     captured = load(CASE + "graph: true")
-    verdict = examine(captured, example("plain", Layout.CONTIGUOUS))
+    verdict = examine(captured, example("with_ops"))
     assert verdict.outcome == "passed" and Kind.GRAPH in verdict.ran
-    assert "cannot capture at::clone" in examine(captured, example("plain")).unchecked[Kind.GRAPH]
+    assert [each.kind for each in examine(captured, example("reads_value")).findings] == [Kind.GRAPH]
 
 
 @pytest.mark.skipif(torch.__version__ < (2, 10), reason="the stable interface was smaller before torch 2.10")

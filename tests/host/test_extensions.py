@@ -77,7 +77,7 @@ def test_a_fallback_hides_no_library_and_what_cannot_run_says_why(tmp_path):
 
         for name in ("zstd", "lz4", "jit"):
             verdict = examine(name)
-            assert (verdict.outcome, verdict.triton_kernels, verdict.is_played) == ("passed", {"scale"}, True)
+            assert (verdict.outcome, verdict.triton_kernels, verdict.tensors) == ("passed", {"scale"}, "cuda")
         for way, kind, words in (
             (1, "out-of-bounds", "extension.cu:7"),
             (2, "race", "scale, on the default stream"),

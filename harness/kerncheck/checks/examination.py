@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import torch
 
@@ -60,6 +60,13 @@ class Subject:
         return Subject(case, backend, target, twin, code.reference, trained, (*notes, *code.notes))
 
     @property
+    def tensors(self) -> Literal["cpu", "cuda"] | None:
+        """With no GPU, the device that a Python target's tensors say in the example in hand."""
+        if not isinstance(self.target, PythonCall) or self.backend.device.type != "cpu":
+            return None
+        return "cuda" if self.target.is_played else "cpu"
+
+    @property
     def gradients(self) -> set[str]:
         """The names of the results that are gradients."""
         return {*map(gradient_name, self.case.grad_inputs), *self.parameter_gradients}
@@ -87,7 +94,6 @@ class Examination:
     notes: list[str] = field(default_factory=list)
     launches: dict[LaunchRecord, None] = field(default_factory=dict)
     triton_kernels: set[str] = field(default_factory=set)
-    is_played: bool = False
     turns: dict[Turn, None] = field(default_factory=dict)
     # Elements whose values a finding already accounts for. Later checks leave them out, so as not to report symptoms.
     explained: dict[str, torch.Tensor] = field(default_factory=dict)
@@ -215,7 +221,7 @@ class Examination:
             notes=tuple(dict.fromkeys([*self.notes, *(f"{kind}: {why}." for kind, why in self.impaired.items())])),
             launches=tuple(self.launches),
             triton_kernels=frozenset(self.triton_kernels),
-            is_played=self.is_played,
+            tensors=self.subject.tensors,
             turns=tuple(self.turns),
             fatal=self.subject.backend.is_ruined(),
             refusal=self.refusal,
@@ -231,7 +237,6 @@ class Examination:
         self.impaired |= trial.unchecked
         self.ran |= trial.checked
         self.triton_kernels |= trial.triton_kernels
-        self.is_played |= trial.is_played
         self.turns |= dict.fromkeys(trial.turns)
         self.notes += trial.notes
         self.notes += [

@@ -57,7 +57,7 @@ class Verdict:
     triton_kernels: frozenset[str] = frozenset()  # the names of those that ran
     defines_kernels: bool = False  # on the CPU: the case's code has defined a Triton kernel, or made a `Module`
     may_hide_kernels: bool = False  # it has some, or may have some that it launches only on a GPU
-    is_played: bool = False  # the target got tensors that say `cuda`
+    tensors: Literal["cpu", "cuda"] | None = None  # on the CPU: the device that a Python target's tensors said
     turns: tuple[Turn, ...] = ()
     fatal: bool = False  # the worker cannot be used again
     rms_error: Mapping[str, float] = field(default_factory=dict)  # by output, relative to the reference

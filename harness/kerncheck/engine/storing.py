@@ -113,6 +113,7 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
         nondeterministic=tuple(name for name in outputs if not case.is_deterministic(name)),
         kernels=tuple(StoredKernel(**asdict(row)) for row in kernels.values()),
         other_archs=dict(search.other_archs.examples),
+        tensors=next((each.tensors for each in reversed(tally.verdicts) if each.tensors), None),
         ulps=_stored_ulps(tally.verdicts),
         runs=tuple(stored_example(example, verdict) for example, verdict in tally.runs),
     )

@@ -3,6 +3,7 @@
 from bisect import bisect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -13,6 +14,7 @@ from kerncheck.launch import Footprint, Spans
 Action = Callable[[], Footprint]  # does the work
 Clock = dict["Stream", int]  # how much of each stream's work is known to be done
 
+_CHUNK, _MOST_CHUNKS = 4096, 4096
 _MOST_UNFINISHED = 1024  # of a stream's work. A GPU's queue holds no more, so the host has waited for what came before
 
 
@@ -66,6 +68,14 @@ class Work:
     tick: int
     footprint: Footprint
     is_earlier: bool = False  # it is left from the call before this one
+
+    @cached_property
+    def chunks(self) -> frozenset[int] | None:
+        """Roughly where it touches memory, which rules out most conflicts at once. None if that is too much."""
+        spans = (*self.footprint.read, *self.footprint.written, *self.footprint.updated)
+        if len(spans) > _MOST_CHUNKS or sum(end - start for start, end in spans) > _MOST_CHUNKS * _CHUNK:
+            return None
+        return frozenset(chunk for start, end in spans for chunk in range(start // _CHUNK, (end - 1) // _CHUNK + 1))
 
 
 @dataclass(frozen=True)
@@ -121,6 +131,7 @@ class Timeline:
                 touched = work.footprint
                 kept = Footprint(left(touched.read), left(touched.written), left(touched.updated))
                 works[place] = replace(work, footprint=kept)
+            works[:-1] = (each for each in works[:-1] if each.footprint != Footprint([], [], []))
 
     def record(self, event: Event, stream: Stream) -> None:
         event.capture, event.after = self._capture_of(stream), stream.after
@@ -268,6 +279,9 @@ def _join(clock: Clock, other: Clock) -> None:
 
 
 def _conflict(earlier: Work, later: Work) -> Conflict | None:
+    if earlier.chunks is not None and later.chunks is not None and earlier.chunks.isdisjoint(later.chunks):
+        return None
+
     def by_verb(each: Footprint) -> dict[str, Spans]:
         return {"writes": each.written, "updates": each.updated, "reads": each.read}
 

@@ -186,6 +186,7 @@ class CaseResult(Stored):
     nondeterministic: tuple[str, ...] = ()  # outputs whose bits the case does not promise
     kernels: tuple[StoredKernel, ...] = ()
     other_archs: dict[str, Count] = {}  # how many examples ran again as each of these
+    tensors: Literal["cpu", "cuda"] | None = None  # with no GPU, the device that a Python target's tensors said
     ulps: tuple[StoredUlps, ...] = ()
     runs: tuple[StoredExample, ...] = ()
 

@@ -84,7 +84,8 @@ def _patches(runtime: Runtime, load: Load) -> Patches:
     }
     public: dict[str, object] = {
         **classes,
-        **dict.fromkeys(("_exchange_device", "_maybe_exchange_device"), lambda index: _set_device(index) or 0),
+        # Dynamo wants these to be two functions.
+        **{name: lambda index: _set_device(index) or 0 for name in ("_exchange_device", "_maybe_exchange_device")},
         **dict.fromkeys(("memory_allocated", "memory_reserved"), lambda device=None: in_use()),
         **dict.fromkeys(("max_memory_allocated", "max_memory_reserved"), lambda device=None: in_use()),
         "memory_stats": lambda device=None: defaultdict(int),

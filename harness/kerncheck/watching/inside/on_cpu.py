@@ -4,6 +4,7 @@ import ctypes
 import resource
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any
@@ -19,14 +20,14 @@ from kerncheck.errors import NoGpuError, TooLargeError, UnsupportedError, is_out
 from kerncheck.execution.compilers import skip_timing_configs
 from kerncheck.execution.needs import refuse_if_it_needs_a_gpu
 from kerncheck.execution.signs import signs
-from kerncheck.host.played.gpu import playing
+from kerncheck.host.played.gpu import PlayedGpu, playing
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Launch, Region
 from kerncheck.watching.inside.garbage import LARGEST, is_plain, unseen
 from kerncheck.watching.inside.poison import POISON
 from kerncheck.watching.inside.relaunching import Buffer, Relaunch
 from kerncheck.watching.inside.reporter import reporter
-from kerncheck.watching.inside.watch import HAS_FINDING, OF_GARBAGE, TOO_LARGE, Watch, subject_of
+from kerncheck.watching.inside.watch import HAS_FINDING, OF_GARBAGE, TOO_LARGE, Watch
 from kerncheck.watching.protocol import Found, Noted, Plan
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def start(plan: Plan) -> None:
     skip_timing_configs()
     backend.instrument(watch.give_up)
     signs.is_claimed = True
-    watch.lasting.enter_context(playing(backend))
+    watch.follow(watch.lasting.enter_context(playing(backend)))
     watch.lasting.enter_context(backend.watch(_CONDITIONS))
     torch.cuda.mem_get_info = partial(_free_and_total, plan.max_memory // 2)  # an op needs its result's memory twice
     torch.compile = _without_inductor(torch.compile)
@@ -78,6 +79,22 @@ class CpuWatch(Watch):
     def __init__(self, plan: Plan) -> None:
         super().__init__(plan)
         self._spent = 0.0  # seconds of this test's work that a GPU would have done
+
+    def follow(self, gpu: PlayedGpu) -> None:
+        """An extension's launch may be refused before it reaches the back end, but not before it names its kernel."""
+        find = gpu.kernel
+
+        def find_and_turn_to(address: int) -> Any:
+            found = find(address)
+            self.turn_to(found[1])
+            return found
+
+        self._gpu, vars(gpu)["kernel"] = gpu, find_and_turn_to
+
+    def end_test(self) -> None:
+        with suppress(KernelError), self._gpu.inside():  # which finds a failed launch that an extension ignores
+            pass
+        super().end_test()
 
     def begin_test(self, name: str) -> None:
         super().begin_test(name)
@@ -193,7 +210,7 @@ class _Backend(CpuBackend):
         try:
             super().emulate(launch, tensors, trial, run)
         except KernelError as error:  # it may have been refused before it ran
-            self._owner.say(error, subject_of(launch.kernel))
+            self._owner.say(error.observation, self._owner.turn_to(launch.kernel))
             raise
         self._owner.settle()  # a race between streams is known only now
 

@@ -16,7 +16,7 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
         reporter.watch.begin_test(item.nodeid)
     yield
     if reporter.watch is not None:
-        reporter.watch.settle()
+        reporter.watch.end_test()
         if reporter.watch.is_lost:
             item.session.shouldstop = "kerncheck: a kernel has ruined the CUDA context, so no later test could run"
     reporter.test = reporter.test_file = None

@@ -6,6 +6,7 @@ import threading
 import time
 import traceback
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
@@ -60,7 +61,8 @@ class Watch:
         self.is_lost = False  # nothing more can run in this process
         self._subjects: dict[str, Subject] = {}  # by the name of each instantiation
         self._latest: Subject | None = None
-        self._said: BaseException | None = None
+        self._said: deque[Observation | KerncheckError] = deque(maxlen=4)
+        self._refusal: str | None = None  # why a part of this test could not run
         if plan.cuda_home is not None:
             toolkit.use_cuda_home(Path(plan.cuda_home))
 
@@ -76,7 +78,7 @@ class Watch:
             shown(kind, error, trace)
 
         sys.excepthook = explain_and_show
-        atexit.register(self.settle)
+        atexit.register(self.end_test)
 
     def give_up(self, reason: str) -> NoReturn:
         """Ends the process, where no exception can get out."""
@@ -94,56 +96,65 @@ class Watch:
         if self.backend is not None:
             self.backend.example_seed = zlib.crc32(name.encode(errors="replace"))
 
+    def end_test(self) -> None:
+        """Also at the end of the program."""
+        self.settle()
+        self._said.clear()
+        self._refusal = None
+
     def settle(self) -> None:
-        """Reports what has happened since the last launch."""
+        """Reports what the trial holds, and empties it, since it lasts as long as the program."""
         with self.lock:
-            self.drain(self._latest)
+            if self.backend is None or (trial := self.backend.trial) is None:
+                return
+            for seen in trial.observations:
+                racing = next(filter(None, map(self._subjects.get, seen.between)), None)
+                self.say(seen, racing if seen.between else self._latest)
+            if trial.error is not None:
+                self.say(trial.error, None)
+            for note in trial.notes:
+                reporter.send(Noted(self._latest, note))
+            for turn in trial.turns:
+                if tuned := self._subjects.get(turn.kernel):
+                    reporter.send(Tuned(tuned, turn))
+            vars(trial).update(vars(Trial(trial.conditions, trial.regions)))
+
+    def turn_to(self, kernel: Kernel) -> Subject:
+        """What the trial gets from now on is about this kernel."""
+        self.settle()
+        self._latest = self._subjects[kernel.name] = subject_of(kernel)
+        return self._latest
 
     @contextmanager
     def launching(self, kernel: Kernel) -> Iterator[Checked]:
         """Surrounds a launch. What it raises is reported, and goes on to the program, as a GPU's error would."""
         with self.lock:
-            self.settle()
-            self._latest = self._subjects[kernel.name] = subject = subject_of(kernel)
+            subject = self.turn_to(kernel)
             checked, started = Checked(Began(subject, here())), time.monotonic()
             reporter.send(checked.began)
             try:
                 yield checked
-            except (KernelError, KerncheckError) as error:
-                checked.ran |= {error.observation.kind} if isinstance(error, KernelError) else set()
+            except KernelError as error:
+                checked.ran.add(error.observation.kind)
+                self.say(error.observation, subject)
+                raise
+            except KerncheckError as error:
                 self.say(error, subject)
                 raise
             finally:
                 reporter.send(Ended(frozenset(checked.ran), tuple(checked.limited.items()), time.monotonic() - started))
 
-    def say(self, error: KernelError | KerncheckError, subject: Subject | None, place: Place | None = None) -> None:
-        """Each error once, although a launch raises it, its trial keeps it and a test ends with it."""
-        if error is self._said:
+    def say(self, what: Observation | KerncheckError, subject: Subject | None, place: Place | None = None) -> None:
+        """Each thing once, although a launch raises it, its trial keeps it and a test ends with it."""
+        if any(what is each for each in self._said):
             return
-        self._said = error
-        if isinstance(error, KernelError):
-            reporter.send(Found(subject, place or here(), error.observation))
-        else:
-            topic = "size" if isinstance(error, TooLargeError) else ""
-            reporter.send(LeftOut(subject, place or here(), str(error), not isinstance(error, UnsupportedError), topic))
-
-    def drain(self, subject: Subject | None) -> None:
-        """Reports what the trial holds, and empties it, since it lasts as long as the program."""
-        if self.backend is None or (trial := self.backend.trial) is None:
+        self._said.append(what)
+        if isinstance(what, Observation):
+            reporter.send(Found(subject, place or here(), what))
             return
-        said = getattr(self._said, "observation", None)
-        for observation in trial.observations:
-            if observation is not said:
-                racing = next(filter(None, map(self._subjects.get, observation.between)), None)
-                reporter.send(Found(racing if observation.between else subject, here(), observation))
-        if trial.error is not None:
-            self.say(trial.error, None)
-        for note in trial.notes:
-            reporter.send(Noted(subject, note))
-        for turn in trial.turns:
-            if tuned := self._subjects.get(turn.kernel):
-                reporter.send(Tuned(tuned, turn))
-        vars(trial).update(vars(Trial(trial.conditions, trial.regions)))
+        is_limit, topic = isinstance(what, UnsupportedError), "size" if isinstance(what, TooLargeError) else ""
+        self._refusal = str(what) if is_limit else self._refusal
+        reporter.send(LeftOut(subject, place or here(), str(what), not is_limit, topic))
 
     def explain(self, error: BaseException) -> str | None:
         """Reports an exception that ends a test or the program, if it is about a kernel or about kerncheck.
@@ -162,11 +173,11 @@ class Watch:
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, KerncheckError):
             cause = cause.__cause__ or cause.__context__
-        if cause is None or isinstance(cause, MemoryLimitError):
+        if (cause is None and self._refusal is None) or isinstance(cause, MemoryLimitError):
             cause = self.excuse(error) or cause
         if cause is not None:
             self.say(cause, None, place)
-        return str(cause) if isinstance(cause, UnsupportedError) else None
+        return self._refusal  # which may have reached the test as another error, through an extension
 
     def excuse(self, error: Exception) -> UnsupportedError | None:
         """What the program's exception amounts to, if the back end caused it."""

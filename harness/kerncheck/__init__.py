@@ -4,6 +4,7 @@ PYTEST_DONT_REWRITE: `kerncheck watch` imports this before pytest starts, which 
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -66,6 +67,8 @@ if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
 
     def __getattr__(name: str) -> object:
         # torch takes seconds to import, and neither `kerncheck --help` nor a pytest session must wait for that.
+        if name in (*__all__, "strategies") and os.environ.get("KERNCHECK_WATCH"):
+            importlib.import_module("torch")  # that starts the watch, which no half-imported module of ours must do
         if name == "strategies":
             return importlib.import_module("kerncheck.strategies")
         for module, names in _EXPORTS.items():

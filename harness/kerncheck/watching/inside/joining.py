@@ -11,13 +11,11 @@ from kerncheck.watching.inside.reporter import reporter
 from kerncheck.watching.protocol import Place, Plan
 
 _PLUGIN = "kerncheck.watching.inside.under_pytest"
-# `_start` needs these whole, and any of them may be what imports torch.
-_MODULES = ("torch", "triton", "kerncheck.module")
-_PACKAGES = ("backends", "checks", "examples", "execution", "host", "oracle")  # and so may their modules
+_NEEDED_WHOLE = ("torch", "triton")  # by `_start`, and one may import the other
 
 
 def join() -> None:
-    plan, unfinished = Plan.inherited(), set(_MODULES)
+    plan, unfinished = Plan.inherited(), set(_NEEDED_WHOLE)
     reporter.connect(plan.address)
 
     def start_if_ready(module: ModuleType) -> None:
@@ -29,14 +27,8 @@ def join() -> None:
 
     is_started = False
     after_import("pytest", _add_plugin)
-    for name in _MODULES:
+    for name in _NEEDED_WHOLE:
         after_import(name, start_if_ready)
-    for package in _PACKAGES:
-        after_import(f"kerncheck.{package}", _import_torch)
-
-
-def _import_torch(_package: ModuleType) -> None:
-    importlib.import_module("torch")
 
 
 def _add_plugin(_pytest: ModuleType) -> None:

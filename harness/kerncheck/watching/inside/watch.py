@@ -25,7 +25,7 @@ from kerncheck.errors import KerncheckError, MemoryLimitError, TooLargeError, Un
 from kerncheck.execution.triton_errors import compile_error, out_of_resources
 from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError
+from kerncheck.launch import KernelError, Observation
 from kerncheck.watching.inside.garbage import LARGEST, Garbage
 from kerncheck.watching.inside.places import here
 from kerncheck.watching.inside.reporter import reporter

@@ -177,8 +177,8 @@ def _stored(identity: str, account: _Account, found: Found, launch: int, places:
     seen, place = found.observation, found.place
     lines = [seen.message.strip()]
     if place.lines or place.test:
-        verb = "Launched" if found.subject else "Noticed"
-        lines.append(f"{verb}{place.at}{f', in {place.test}' if place.test else ''}.")
+        parts = (place.at, f" in {place.test}" if place.test else "")
+        lines.append(f"{'Launched' if found.subject else 'Noticed'}{','.join(filter(None, parts))}.")
     if places.count > 1:
         lines.append(f"Seen {counted(places.count, 'time')}{f', {places}' if len(places.names) > 1 else ''}.")
     message = "\n".join(lines)

@@ -48,6 +48,9 @@ extern "C" __global__ void counts(const volatile float* x, float* y, int n) {
 
 extern "C" __global__ void copies(const float* x, float* y, int n) { y[threadIdx.x] = x[threadIdx.x]; }
 
+// It moves two halves at a time.
+extern "C" __global__ void pairs(const unsigned* x, unsigned* y, int n) { y[threadIdx.x] = x[threadIdx.x]; }
+
 extern "C" __global__ void too_wide(const float* x, float* y, int n) {}
 
 extern "C" __global__ void waits(const volatile float* x, float* y, int n) {

@@ -74,6 +74,12 @@ def test_stops_short():
     passed_on.sum().item()
 
 
+def test_a_lone_half():
+    x = torch.empty(128, device="cuda", dtype=torch.float16)
+    x[:127] = 1
+    launch("pairs", x).cpu().numpy()
+
+
 def test_too_wide():
     with pytest.raises(RuntimeError):
         launch("too_wide", block=2048)

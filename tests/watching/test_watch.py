@@ -61,6 +61,7 @@ def test_a_librarys_tests(watch, backend):
         "half_a_tile": {"uninitialized"},
         "accumulates": {"uninitialized"},
         "stops_short": {"unwritten"},
+        "pairs": {"uninitialized"},
         "too_wide": {"launch"},
         **({"waits": {"hang"}, "copies": {"race"}} if backend == "cpu" else {}),
     }, run.text
@@ -80,9 +81,9 @@ def test_a_librarys_tests(watch, backend):
 
     tests = json.loads((run.out / "results.json").read_text())["environment"]["tests"]
     if backend == "cuda":
-        assert tests == "18 passed", run.text
+        assert tests == "19 passed", run.text
         return
-    assert tests == "22 passed, 2 skipped", run.text
+    assert tests == "23 passed, 2 skipped", run.text
     assert "tl.store(y + at, tl.load(x + at, at < n, 0.0))" in named
     assert "kernels.cu:19" in found["reverses"]["race"]["message"]
     assert (cases["slow"]["status"], cases["slow"]["incomplete"], cases["slow"]["examples"]) == ("skipped", True, 1)

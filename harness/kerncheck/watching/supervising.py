@@ -58,8 +58,7 @@ def supervise(arguments: Sequence[str], settings: Settings, ledger: Ledger) -> i
 
 def _environment(plan: Plan) -> dict[str, str]:
     path = os.pathsep.join(filter(None, (str(Path(__file__).with_name("startup")), os.environ.get("PYTHONPATH"))))
-    hidden = {"CUDA_VISIBLE_DEVICES": ""} if plan.backend == "cpu" and Path("/dev/nvidiactl").exists() else {}
-    return os.environ | hidden | {"PYTHONPATH": path, VARIABLE: str(plan), f"{VARIABLE}_PREFIX": sys.prefix}
+    return os.environ | {"PYTHONPATH": path, VARIABLE: str(plan), f"{VARIABLE}_PREFIX": sys.prefix}
 
 
 def _end_with_parent(prctl: Any = ctypes.CDLL(None).prctl) -> None:  # noqa: B008

@@ -8,12 +8,13 @@ whatever is computed from it. It is *used* when it decides a comparison or an in
 import functools
 import sys
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeGuard, TypeVar
 
 import torch
 from torch import Tensor
@@ -40,6 +41,7 @@ _PACKAGE = str(Path(kerncheck.__file__).parent)
 class Form:
     dtype: torch.dtype
     shape: tuple[int, ...]
+    storage: Callable[[], object]  # gives None once that is freed
 
 
 class _Own(threading.local):
@@ -60,7 +62,7 @@ def unseen() -> Iterator[None]:
         _own.is_at_work = was
 
 
-def is_plain(value: object) -> bool:
+def is_plain(value: object) -> TypeGuard[Tensor]:
     """Whether it is a tensor whose memory holds its values."""
     return (
         type(value) in (Tensor, torch.nn.Parameter)
@@ -90,21 +92,42 @@ def _remember(table: OrderedDict[int, T], address: int, value: T) -> None:
 
 
 class Garbage:
-    """Knows tensors by the address of their storage. `may_vary` is for a real GPU, where atomics move bits."""
+    """Knows tensors by the address of their storage."""
 
-    def __init__(self, may_vary: bool) -> None:
-        self.may_vary = may_vary
+    def __init__(self, confirmations: int) -> None:
+        self.confirmations = confirmations
         self.origins: OrderedDict[int, Found] = OrderedDict()  # the finding that each tensor's garbage would be
-        self.forms: OrderedDict[int, Form] = OrderedDict()  # for kernels whose arguments are bare pointers
+        self._forms: OrderedDict[int, Form] = OrderedDict()  # for kernels whose arguments are bare pointers
 
     def note_origin(self, address: int, origin: Found) -> None:
         _remember(self.origins, address, origin)
 
     def note_form(self, tensor: Tensor) -> None:
-        size = tensor.untyped_storage().nbytes()
+        storage = tensor.untyped_storage()
+        size, address = storage.nbytes(), storage.data_ptr()
         is_whole = tensor.is_contiguous() and tensor.nbytes == size
         shape = tuple(tensor.shape) if is_whole else (size // tensor.itemsize,)
-        _remember(self.forms, address_of(tensor), Form(tensor.dtype, shape))
+        self.form_at(address)
+        _remember(self._forms, address, Form(tensor.dtype, shape, weakref.ref(storage)))
+
+    def form_at(self, address: int) -> Form | None:
+        """It first forgets a tensor that was there and is gone: what a custom op allocates is not seen."""
+        if (form := self._forms.get(address)) and form.storage() is None:
+            self._forget(address)
+        return self._forms.get(address)
+
+    def _forget(self, address: int) -> None:
+        self.origins.pop(address, None)
+        self._forms.pop(address, None)
+
+    def _note_results(self, op: OpOverload, result: object) -> None:
+        """Their memory may have been another tensor's."""
+        schema = schema_of(op)
+        for each in () if schema.written or op.is_view else leaves([result]):
+            if is_plain(each):
+                self._forget(address_of(each))
+                if schema.allocates:
+                    self.note_form(each)
 
     def report(self, origin: Found, use: str) -> None:
         """Once is enough for one launch's garbage, so it is followed no further."""
@@ -140,11 +163,7 @@ class Garbage:
         if torch.Tag.nondeterministic_seeded not in op.tags and (spoiled := self._spoiled(read)):
             return self._follow(op, args, kwargs, spoiled)
         result = op(*args, **kwargs)
-        if not schema.written and not op.is_view:
-            for each in filter(is_plain, leaves([result])):  # its memory may have been another tensor's
-                self.origins.pop(address_of(each), None)
-                if schema.allocates:
-                    self.note_form(each)
+        self._note_results(op, result)
         return result
 
     def _spoiled(self, values: Sequence[Any]) -> dict[int, tuple[Found, Tensor]]:
@@ -169,6 +188,7 @@ class Garbage:
         except IndexError:
             self._report_use(origin, name)
             raise
+        self._note_results(op, result)
         real = [_near(each) for each in (*leaves([result]), *written) if is_plain(each)]
 
         def attempt(byte: int | None) -> list[Tensor]:
@@ -195,7 +215,7 @@ class Garbage:
             return result
         with unseen():
             try:
-                marks = dependent(real, attempt, self.may_vary)
+                marks = dependent(real, attempt, self.confirmations)
             except (IndexError, RuntimeError):  # the garbage decides a shape, or whether the op works
                 self._report_use(origin, name)
                 return result

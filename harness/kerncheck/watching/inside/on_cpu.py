@@ -22,12 +22,12 @@ from kerncheck.execution.needs import refuse_if_it_needs_a_gpu
 from kerncheck.execution.signs import signs
 from kerncheck.host.played.gpu import PlayedGpu, playing
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Launch, Region
+from kerncheck.launch import Footprint, KernelError, Launch, Region, Spans
 from kerncheck.watching.inside.garbage import LARGEST, is_plain, unseen
 from kerncheck.watching.inside.poison import POISON
 from kerncheck.watching.inside.relaunching import Buffer, Relaunch
 from kerncheck.watching.inside.reporter import reporter
-from kerncheck.watching.inside.watch import HAS_FINDING, OF_GARBAGE, TOO_LARGE, Watch
+from kerncheck.watching.inside.watch import HAS_FINDING, OF_GARBAGE, TOO_LARGE, Checked, Watch
 from kerncheck.watching.protocol import Found, Noted, Plan
 
 if TYPE_CHECKING:
@@ -135,28 +135,18 @@ class CpuWatch(Watch):
             started, settings = time.thread_time(), replace(settings, seconds=self.plan.timeout)
             try:
                 with unseen():
-                    relaunch = None
-                    if all(each.size <= LARGEST for each in reached):
-                        buffers = [self._buffer(each) for each in reached if each.size]
-                        relaunch = Relaunch(self.garbage, checked.began, buffers)
+                    buffers = [self._buffer(each) for each in reached if each.size]
+                    is_small = all(each.size <= LARGEST for each in reached)
+                    relaunch = Relaunch(self.garbage, checked.began, buffers) if is_small else None
                     outcome = run(launch, regions, settings)
-                    checked.ran |= _OF_EVERY_LAUNCH
-                    for observation in outcome.observations:
-                        reporter.send(Found(checked.began.subject, checked.began.place, observation))
-                    if relaunch is None or (obstacle := _obstacle(outcome, reached)):
-                        checked.limited |= dict.fromkeys(OF_GARBAGE, obstacle if relaunch else TOO_LARGE)
-                    else:
-                        if hints := outcome.unwritten_reads:
-                            relaunch.look_for_dependence(partial(_again, launch, regions, settings), ["shared"], hints)
-                        relaunch.note_unwritten()
-                        checked.ran.update(OF_GARBAGE)
+                    _judge(checked, outcome, reached, relaunch, partial(_again, launch, regions, settings))
             finally:
                 self._spent += time.thread_time() - started
         return replace(outcome, observations=())
 
     def _buffer(self, region: Region) -> Buffer:
         memory = torch.frombuffer((ctypes.c_char * region.size).from_address(region.address), dtype=torch.uint8)
-        return Buffer(region.name, memory, self.garbage.forms.get(region.address))
+        return Buffer(region.name, memory, self.garbage.form_at(region.address))
 
 
 def _reached(launch: Launch, regions: Sequence[Region]) -> tuple[list[Region], list[Region]]:
@@ -180,15 +170,34 @@ def _words(argument: bytes) -> Sequence[int]:
     return memoryview(argument[: len(argument) // 8 * 8]).cast("Q")
 
 
-def _obstacle(outcome: "Outcome", reached: Sequence[Region]) -> str:
-    """Why the launch is not made again."""
-    if outcome.observations:
-        return HAS_FINDING
-    starts = [span[0] for span in (*outcome.footprint.written, *outcome.footprint.updated)] if outcome.footprint else []
-    strays = np.array(starts, np.int64)
-    for region in reached:
-        strays = strays[(strays <= region.address - _CELL) | (strays >= region.address + region.size)]
-    return "not in a launch that writes through pointers which it loads from memory" if strays.size else ""
+def _judge(
+    checked: Checked,
+    outcome: "Outcome",
+    reached: Sequence[Region],
+    relaunch: Relaunch | None,
+    again: Callable[[Poison], None],
+) -> None:
+    checked.ran |= _OF_EVERY_LAUNCH
+    for observation in outcome.observations:
+        reporter.send(Found(checked.began.subject, checked.began.place, observation))
+    touched = outcome.footprint or Footprint()
+    if outcome.observations or relaunch is None:
+        checked.limited |= dict.fromkeys(OF_GARBAGE, HAS_FINDING if outcome.observations else TOO_LARGE)
+    elif not _lie_in(reached, [*touched.written, *touched.updated]):
+        checked.limited |= dict.fromkeys(OF_GARBAGE, "not in a launch that writes through a table of pointers")
+    else:
+        # The emulator's hints miss what a copy brings in, and a lone half in a wider load.
+        if outcome.unwritten_reads or relaunch.has_poison_in(touched.read):
+            relaunch.look_for_dependence(again, ["shared"], outcome.unwritten_reads)
+        relaunch.note_unwritten()
+        checked.ran.update(OF_GARBAGE)
+
+
+def _lie_in(regions: Sequence[Region], spans: Spans) -> bool:
+    starts = np.array([start for start, _ in spans], np.int64)
+    for region in regions:
+        starts = starts[(starts <= region.address - _CELL) | (starts >= region.address + region.size)]
+    return not starts.size
 
 
 def _again(launch: Launch, regions: Sequence[Region], settings: "EmulatorSettings", poison: Poison) -> None:

@@ -93,7 +93,8 @@ class GpuWatch(Watch):
             if self._may_wait():
                 for observation in self._scan("a kernel"):
                     reporter.send(Found(None, here(), observation))
-            super().settle()
+            if not self.is_lost:
+                super().settle()
 
     def _may_wait(self) -> bool:
         """Kernels on side streams may wait for each other, and a capture must not be waited for."""
@@ -142,7 +143,9 @@ class GpuWatch(Watch):
         self, kernel: Kernel, tensors: Mapping[str, Tensor], arguments: Sequence[bytes], launch: Callable[[], object]
     ) -> None:
         """Makes the launch."""
-        assert self.backend is not None
+        if self.is_lost:  # it fails, through no fault of its own
+            launch()
+            return
         with self.launching(kernel) as checked, unseen():
             if not self._may_wait():
                 launch()
@@ -170,7 +173,7 @@ class GpuWatch(Watch):
                 self.backend.allocator.name(address, name)
                 self.garbage.note_form(tensor)
                 memory = torch.empty(0, dtype=torch.uint8, device=tensor.device).set_(tensor.untyped_storage())
-                buffers[address] = Buffer(name, memory, self.garbage.forms.get(address))
+                buffers[address] = Buffer(name, memory, self.garbage.form_at(address))
         return list(buffers.values())
 
     def _obstacle(

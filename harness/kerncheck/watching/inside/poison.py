@@ -18,7 +18,6 @@ POISON = Poison(output=BYTE, scratch=BYTE, padding=NAN.padding, shared=NAN.share
 OTHER_BYTES = (NAN.scratch, LARGE.scratch, ZERO.scratch)
 
 _RUN = 16  # bytes
-_CONFIRMATIONS = 6
 
 Attempt = Callable[[int | None], Sequence[Tensor]]  # the results with that byte for the poison, or with none
 
@@ -45,16 +44,16 @@ def fill(tensor: Tensor, where: Tensor, byte: int) -> None:
     as_bits(tensor).masked_fill_(where, int.from_bytes(bytes([byte] * size), "little", signed=size > 1))
 
 
-def dependent(real: Sequence[Tensor], attempt: Attempt, may_vary: bool) -> list[Tensor]:
+def dependent(real: Sequence[Tensor], attempt: Attempt, confirmations: int) -> list[Tensor]:
     """For each of the real results, the elements that follow the poison.
 
-    Where results `may_vary` by themselves, a change must come each time. If they do vary, only a new NaN counts.
+    A change must come again in each confirmation. If results vary by themselves, only a new NaN counts.
     """
     marks = [torch.zeros_like(each, dtype=torch.bool) for each in real]
     for byte in OTHER_BYTES:
         results = attempt(byte)
         found = list(map(differing, real, results))
-        for _ in range(_CONFIRMATIONS if may_vary and _any(found) else 0):
+        for _ in range(confirmations if _any(found) else 0):
             if _any(list(map(differing, real, attempt(None)))):
                 found = [(each != each) & (own == own) for own, each in zip(real, results, strict=True)]
                 break

@@ -12,7 +12,7 @@ from torch import Tensor
 from kerncheck.backends.conditions import LARGE, Poison
 from kerncheck.checks.bits import as_bits, describe_difference, holds_byte, same_bits
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Observation
+from kerncheck.launch import KernelError, Observation, Spans
 from kerncheck.oracle.where import describe
 from kerncheck.watching.inside.garbage import Form, Garbage
 from kerncheck.watching.inside.poison import POISON, dependent, fill, poison_in
@@ -57,6 +57,17 @@ class Relaunch:
         self._poisoned = {each: mask for each, mask in masks.items() if mask.any()}
         self._origins = {each: garbage.origins.get(each.memory.data_ptr()) for each in self._poisoned}
         self._passed_on: set[Buffer] = set()
+
+    def has_poison_in(self, spans: Spans) -> bool:
+        """Whether those addresses held any before the launch. The buffers must be in host memory."""
+        edges = torch.tensor(spans, dtype=torch.int64, device="cpu").view(-1, 2)
+        for buffer, mask in self._poisoned.items():
+            places = ((edges - buffer.memory.data_ptr()) // buffer.values.itemsize).clamp(0, mask.numel())
+            if (places := places[places[:, 0] < places[:, 1]]).numel():
+                poisoned_before = torch.searchsorted(mask.flatten().nonzero().flatten(), places)
+                if (poisoned_before[:, 0] < poisoned_before[:, 1]).any():
+                    return True
+        return False
 
     def look_for_dependence(self, again: Callable[[Poison], None], others: Sequence[str], hints: Sequence[str]) -> None:
         """`again` makes the launch. Memory is left as the real launch left it, but that garbage is marked."""
@@ -132,7 +143,7 @@ class Relaunch:
             return results
 
         try:
-            return dependent(after, attempt, self._garbage.may_vary)
+            return dependent(after, attempt, self._garbage.confirmations)
         except LostError:
             raise
         except KernelError as error:

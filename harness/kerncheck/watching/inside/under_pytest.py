@@ -22,15 +22,17 @@ def pytest_runtest_protocol(item: pytest.Item) -> Generator[None, Any, None]:
     reporter.test = reporter.test_file = None
 
 
-@pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_makereport(item: pytest.Item, call: pytest.CallInfo[None]) -> Generator[None, Any, None]:
+def pytest_runtest_makereport(call: pytest.CallInfo[None]) -> None:
+    """It comes after the hook that finds a `unittest` test's exception, and before the one that reports it."""
     reason = reporter.watch.explain(call.excinfo.value) if reporter.watch and call.excinfo else None
-    if reason is not None:  # before pytest describes the failure, which takes long for large tensors
+    if reason is not None:
         try:
-            pytest.skip(f"kerncheck: {reason}")
-        except pytest.skip.Exception as skipped:
-            skipped._use_item_location = True
+            raise pytest.skip.Exception(f"kerncheck: {reason}", _use_item_location=True)
+        except pytest.skip.Exception:
             call.excinfo = pytest.ExceptionInfo.from_current()
-    report = (yield).get_result()
-    if report.when == "call" or (report.when == "setup" and not report.passed):
+
+
+def pytest_runtest_logreport(report: pytest.TestReport) -> None:
+    """pytest-xdist's controller hears of each test again, and runs none."""
+    if reporter.test is not None and (report.when == "call" or (report.when == "setup" and not report.passed)):
         reporter.send(Tested(report.outcome))

@@ -54,7 +54,7 @@ def subject_of(kernel: Kernel) -> Subject:
 class Watch:
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.garbage = Garbage(may_vary=plan.backend == "cuda")
+        self.garbage = Garbage(confirmations=6 if plan.backend == "cuda" else 1)  # there atomics move bits at random
         self.backend: Backend | None = None  # on a GPU, not until the program opens it
         self.lasting = ExitStack()  # it is never closed: tensors outlive Python's own end
         self.lock = threading.RLock()
@@ -168,8 +168,8 @@ class Watch:
         if self.backend is not None:
             if shortage := out_of_resources(error, self.backend.arch):
                 reporter.send(Found(_triton_kernel_in(error), place, shortage))
-            elif (failure := compile_error(error, self.backend.arch)) and (subject := _triton_kernel_in(error)):
-                reporter.send(Noted(subject, f"A launch was not checked: {failure}"))
+            elif failure := compile_error(error, self.backend.arch):
+                self.say(failure, _triton_kernel_in(error), place)
         cause: BaseException | None = error
         while cause is not None and not isinstance(cause, KerncheckError):
             cause = cause.__cause__ or cause.__context__

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from kerncheck.compile.kernel import Geometry, Kernel
 from kerncheck.compile.options import split_arch
@@ -103,6 +104,13 @@ class Observation:
     kind: Kind
     message: str
     buffer: str | None = None  # for a stray access: the buffer that it strayed from, if that is known
+
+
+@dataclass(frozen=True, kw_only=True)
+class Race(Observation):
+    """A data race between two accesses. `threads` are of one block, and an `operation` is an asynchronous one."""
+
+    between: Literal["threads", "blocks", "operation"]
 
 
 class KernelError(RuntimeError):

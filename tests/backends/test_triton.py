@@ -60,7 +60,16 @@ def examine_on_gpu(tmp_path_factory):
 
 RIGHT = [
     *("plain", "guarded", "in_place", "hinted", "adding/locked", "adding/waiting", "indirect", "described", "product"),
-    *("product/retried", "odd", "tuned/restored", "tuned/zeroed", "tuned/alone", "compiled/op", "compiled"),
+    *(
+        "product/retried",
+        "odd",
+        "tuned/restored",
+        "tuned/zeroed",
+        "tuned/alone",
+        "tuned/own",
+        "compiled/op",
+        "compiled",
+    ),
 ]
 
 
@@ -86,17 +95,28 @@ def test_it_passes_on_a_gpu_too(examine_on_gpu, how):
         ("plain/early", "unwritten", []),
         ("described/long", "out-of-bounds", ["reads past the end of x"]),
         ("in_place/swapped", "race", ["between warps on y", line_of('== "swapped"'), "tl.debug_barrier"]),
-        ("adding", "race", ["between blocks on y"]),
+        ("adding", "race", ["between blocks on y", "one of the kernel's programs"]),
         ("adding/atomic", "nondeterministic", []),
         ("hinted/falsely", "misaligned", ["misaligned access to x"]),
         ("along_y", "launch", ["grid.y = 65,536 > 65,535"]),
         ("product/too_deep", "launch", ["out of shared memory", "> 232,448 on sm_90", line_of("_product[(1,)]")]),
+        ("tuned/cleared", "nondeterministic", ["changes y again", "if it starts as zeros"]),
         ("tuned/unrestored", "nondeterministic", ["changes y again", "restore_value", "BLOCK=128"]),
     ],
 )
 def test_a_fault_is_found_and_placed(examine, how, kind, words):
     (finding,) = examine(how).findings
     assert finding.kind == kind and all(each in finding.message for each in words), finding.message
+
+
+def test_a_race_with_a_copy_gets_no_advice_about_threads_or_programs(examine):
+    (finding,) = examine("overtaken").findings
+    assert "a bulk copy" in finding.message and "program" not in finding.message, finding.message
+
+
+def test_an_autotuner_gets_no_made_up_time(examine):
+    with pytest.raises(UnsupportedError, match="makes up no times"):
+        examine("tuned/timing")
 
 
 def test_the_gaps_of_a_view_are_out_of_bounds(examine):

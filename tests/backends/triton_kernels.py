@@ -31,7 +31,7 @@ def along_y(x, _):
 
 
 def guarded(x, _):
-    if not (x.is_cuda and torch.cuda.is_available()):
+    if not (x.is_cuda and torch.cuda.is_available() and triton.backends.backends["nvidia"].driver.is_active()):
         return 3 * x
     assert x.device == torch.device("cuda", torch.cuda.current_device())
     with torch.cuda.device(x.device):
@@ -123,6 +123,19 @@ def described(x, bug):
 
 
 @triton.jit
+def _overtaken(result, y, x):
+    i = tl.arange(0, 128)
+    tl.store(y + i, tl.load(x + i))
+    result.store([0, 0], 2 * tl.load(x + i).reshape(16, 8))
+
+
+def overtaken(x, _):
+    y = torch.empty_like(x)
+    _overtaken[(1,)](TensorDescriptor(y, [16, 8], [8, 1], [16, 8]), y, x)
+    return y
+
+
+@triton.jit
 def _product(a, b, c, k, STEP: tl.constexpr):
     rows, columns, sums = tl.arange(0, 64)[:, None], tl.arange(0, 16)[None, :], tl.zeros((64, 16), tl.float32)
     for start in range(0, k, STEP):
@@ -165,20 +178,34 @@ def _add_to(x, y, calls, BUG: tl.constexpr, BLOCK: tl.constexpr):
     tl.atomic_add(calls, 1)
 
 
+class Storing(triton.runtime.Autotuner):
+    """A library's own autotuner, which would store what it timed."""
+
+    def run(self, *args, **kwargs):
+        self.nargs = dict(zip(self.arg_names, args, strict=False))
+        if len(self.configs) > 1 or self.keys:
+            raise AssertionError(f"stored {self._bench(*args, config=self.configs[0], **kwargs)}")
+        return self.fn.run(*args, **kwargs, **self.configs[0].all_kwargs())
+
+
 _BLOCKS = [triton.Config({"BLOCK": block}) for block in (128, 256, 64, 32)]
 _TUNED = {
     "unrestored": triton.autotune(_BLOCKS, [])(_add_to),
     "restored": triton.autotune(_BLOCKS, [], restore_value=["y", "calls"])(_add_to),
     "zeroed": triton.autotune(_BLOCKS, [], reset_to_zero=["y", "calls"])(_add_to),
     "counting": triton.autotune(_BLOCKS, [], restore_value=["y"])(_add_to),
+    "cleared": triton.autotune(_BLOCKS, [], reset_to_zero=["y", "calls"])(_add_to),
+    "own": Storing(_add_to, _add_to.arg_names, _BLOCKS, [], None, ["y", "calls"]),
+    "timing": Storing(_add_to, _add_to.arg_names, _BLOCKS, ["always"], None, ["y", "calls"]),
     "alone": triton.autotune(_BLOCKS[:1], [])(_add_to),
 }
 
 
 def tuned(x, how):
     y, calls = torch.zeros_like(x), x.new_zeros((), dtype=torch.int32)
+    y += (start := float(how == "cleared"))
     _TUNED.get(how, _TUNED["restored"])[lambda named: (len(x) // named["BLOCK"],)](x, y, calls, how == "wrong_at_32")
-    return y
+    return y - start
 
 
 @torch.library.triton_op("kerncheck_tests::twice", mutates_args=())

@@ -36,7 +36,8 @@ CASES = {
     "rows": "fill(); __syncthreads(); LOAD(t < 8 ? s + n % 100 + 32 * t : s + 9999);",
     "rows unsynced": "fill(); if (n % 100) __syncthreads(); LOAD(s + t % 8 * 8);",
     "rows unwritten": "if (t < n % 100) s[t] = s[t + 32] = 0; __syncthreads(); LOAD(s + t % 8 * 8);",
-    "rows stored": "STORE(s + 8 * t); if (n % 100) __syncwarp(); r = ((unsigned*)s)[t];",
+    "rows stored": "if (t < 32) STORE(s + 8 * t); if (n % 100) __syncthreads(); r = ((unsigned*)s)[t % 32];",
+    "rows replaced": "fill(); __syncthreads(); y[t] = s[63 - t]; STORE(s + 8 * t); r = ((unsigned*)s)[t];",
     "rows reused": "fill(); __syncthreads(); LOAD(s + t % 8 * 8); if (n % 100) __syncthreads(); s[t] = 0;",
     "stride": "load_matrix_sync(a, x, n % 100); MMA;",
     "own address": "load_matrix_sync(a, x + (t == n % 100) * 16, 0); MMA;",
@@ -117,7 +118,7 @@ def test_lanes_that_come_late_are_waited_for(run):
 
 @pytest.mark.parametrize(
     ("case", "threads"),
-    [("rows unsynced", 64), ("rows unsynced", 32), ("rows stored", 32), ("rows reused", 64), ("sums", 32)],
+    [("rows unsynced", 64), ("rows unsynced", 32), ("rows stored", 64), ("rows reused", 64), ("sums", 32)],
 )
 def test_a_missing_barrier_is_a_race(run, case, threads):
     assert_silent(run(case, 1, threads))
@@ -126,7 +127,7 @@ def test_a_missing_barrier_is_a_race(run, case, threads):
     assert line_of(case) in races[0].message
 
 
-@pytest.mark.parametrize("case", ["rows reused", "own warp"])
+@pytest.mark.parametrize("case", ["rows reused", "rows replaced", "own warp"])
 def test_a_warp_may_overwrite_what_it_has_loaded(run, case):
     assert_silent(run(case, 0))
 

@@ -3,7 +3,7 @@
 import ctypes
 import hashlib
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from weakref import WeakKeyDictionary
@@ -67,15 +67,22 @@ def prepare(kernel: Kernel, probes: bool = False) -> StepProgram:
     return programs[probes]
 
 
-def emulate(launch: Launch, regions: Sequence[Region], settings: EmulatorSettings) -> Outcome:
+def emulate(
+    launch: Launch,
+    regions: Sequence[Region],
+    settings: EmulatorSettings,
+    on_start: Callable[[Sequence[Region]], None] | None = None,
+) -> Outcome:
     """Runs a launch whose pointers are host addresses. `regions` is all the global memory that it may touch.
 
     Raises `KernelError` if the kernel cannot go on. A data race is returned instead, and the kernel runs to its end.
-    So is a stray access, if `settings` gives a padding.
+    So is a stray access, if `settings` gives a padding. `on_start` is told which memory the kernel may write.
     """
     run = NativeLaunch(prepare(launch.kernel, settings.probes), launch, regions, settings)
     messages = Messages(run, _lines(launch.kernel))
     try:
+        if on_start is not None:
+            on_start(run.written)
         _run_to_end(run, messages, settings.seconds)
         origins = first_nonfinite(messages) if settings.probes else ()
         touched = footprint_of(run) if settings.footprint else None

@@ -24,7 +24,7 @@ from kerncheck.emulator.runtime.state import (
 )
 from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
-from kerncheck.launch import KernelError, Observation, Region
+from kerncheck.launch import KernelError, Observation, Race, Region
 
 _TOOLKIT_FOLDERS = frozenset({"cccl", "cub", "thrust", "crt", "cooperative_groups", "targets", "nvidia"})
 _MAX_RACES = 4
@@ -109,10 +109,12 @@ class Messages:
         self.kernel, self.geometry = run.launch.kernel.name, run.launch.geometry
 
     def line(self, step: int) -> str:
-        """The step's source line. An instruction that only a wrapper can hold also gets the lines that call that."""
+        """The step's source line. One in a header also gets the kernel's own, and one in a wrapper a few callers."""
         source = self.ops[step].source
-        callers = self.lines.callers(source) if source.opcode.startswith(_WRAPPED) else []
-        return self.lines.of(source) + (f" (from {', '.join(callers)})" if callers else "")
+        own, callers = self.lines.of(source), self.lines.callers(source)
+        if not source.opcode.startswith(_WRAPPED):
+            callers = [line for line in callers[-1:] if line.rpartition(":")[0] != own.rpartition(":")[0]]
+        return own + (f" (from {', '.join(callers)})" if callers else "")
 
     def thread(self, thread: int, block: int | None = None, with_warp: bool = False) -> str:
         text = f"thread {_coordinates(thread, self.geometry.block)}"
@@ -178,9 +180,8 @@ class Messages:
         lines = [f"{self.kernel} has a race on the registers of a wgmma"]
         if event.other_step:  # else nothing has set the register
             lines.append(f"{self.line(event.other_step)}  warp {event.thread // 32} {earlier}")
-        return Observation(
-            Kind.RACE, "\n".join([*lines, f"{self.line(event.step)}  warp {event.thread // 32} {later}"])
-        )
+        lines.append(f"{self.line(event.step)}  warp {event.thread // 32} {later}")
+        return Race(Kind.RACE, "\n".join(lines), between="operation")
 
     def _race(self, event: Event) -> Observation:
         if event.cause in _REGISTER_HAZARDS:
@@ -221,11 +222,12 @@ class Messages:
         # The source shows a barrier between them.
         if is_unordered and one_block and stands_higher and event.other_step > event.step:
             missing += f"; {first} has run ahead, into a later call"
-        return Observation(
+        return Race(
             Kind.RACE,
             f"{self.kernel} has a race {between} on {region.name}, in {space.name.lower()} memory\n"
             f"{self.line(event.other_step)}  {first} {self.verb(event.other_step)} {self.element(event)}\n"
             f"{self.line(event.step)}  {second} {self.verb(event.step)} it, {missing}",
+            between="operation" if event.cause != Hazard.UNORDERED else "threads" if one_block else "blocks",
         )
 
     def hints(self) -> tuple[str, ...]:

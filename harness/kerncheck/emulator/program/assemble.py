@@ -188,6 +188,7 @@ def _connect(table: npt.NDArray[np.int64], flow: Flow, uses: Uses) -> None:
         if op.traits.access:
             if op.traits.whole_warp and op.traits.access == Access.READ:  # it hands what it reads to other lanes itself
                 row[COLUMNS["exchanged"]] = index[op]
+            row[COLUMNS["joint"]] = op.name == "stmatrix"
             used = is_used(op, uses)
             row[COLUMNS["observes"]] = used and row[COLUMNS["strength"]] > 0
             row[COLUMNS["hinted"]] = op.traits.access == Access.READ and bool(op.writes) and not used

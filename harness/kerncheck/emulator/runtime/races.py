@@ -148,7 +148,8 @@ def _conflict(warp: Warp, step: Step, lane: int, record: int) -> None:
             return
     if ours and not machine.races_within_blocks:
         return
-    if ours and thread >> 5 == warp.index and not machine.races_within_warps and other.index != step.index:
+    in_step = not machine.races_within_warps or step.joint != 0 or other.joint != 0
+    if ours and thread >> 5 == warp.index and in_step and other.index != step.index:
         return
     if ours and thread >> 5 == warp.index and _was_exchanged(warp, step, lane, other, record):
         return

@@ -199,6 +199,7 @@ class Step(NativeStruct):
     remote: int  # it may access another block's shared memory
     route: int  # the `Hazard` by which it may miss an earlier store, or 0
     exchanged: int  # the first shuffle or vote that takes a value computed from this read, or 0
+    joint: int  # this is one store by its whole warp, which every lane waits for
     observes: int  # this is an atomic or volatile access, and the value that it reads is used
     home: int  # the buffers that its pointer can come from, a bit each
     buffer: int  # the one that it touched last

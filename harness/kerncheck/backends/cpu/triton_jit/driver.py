@@ -18,6 +18,7 @@ from kerncheck.errors import UnsupportedError
 from kerncheck.launch import ELEMENT_SIZES, SWIZZLES, TiledTensor
 
 _OLDEST = (3, 6)
+_SPEEDS = {"sm_clock_rate": 1_980_000, "mem_clock_rate": 2_619_000, "mem_bus_width": 5120}  # for performance models
 
 
 def install(backend: CpuBackend) -> None:
@@ -30,6 +31,7 @@ def install(backend: CpuBackend) -> None:
         compiling.end_at_ptx()
         tuning.take_turns(backend)
         triton.runtime.driver.set_active(_Driver(backend, functools.partial(launching.Launcher, backend)))
+        triton.backends.backends["nvidia"].driver.is_active = staticmethod(lambda: True)  # some libraries ask it
         triton.JITFunction.run = _unless_planning(triton.JITFunction.run)
     except (ImportError, AttributeError, TypeError) as error:
         reason = f"the CPU back end cannot drive Triton {triton.__version__}: {error}"
@@ -72,6 +74,7 @@ class _Utils:
             "max_num_regs": limits.registers_per_block,
             "multiprocessor_count": limits.sm_count,
             "warpSize": 32,
+            **_SPEEDS,
         }
 
     def load_binary(self, _name: str, ptx: bytes, _shared: int, _device: object) -> tuple[object, ...]:
@@ -135,11 +138,14 @@ class _Driver(DriverBase):  # type: ignore[misc]
     def get_active_torch_device(self) -> str:
         return PLAYED_DEVICE
 
-    def get_benchmarker(self) -> Callable[..., list[float]]:
-        """For a library's own autotuner. No time here is a GPU's, so all configs tie."""
+    def get_device_interface(self) -> Any:
+        return torch.cuda
 
-        def launch_once(launch: Callable[[], object], quantiles: Sequence[float], **_: object) -> list[float]:
-            launch()
-            return [1.0] * len(quantiles)
+    def get_benchmarker(self) -> Callable[..., NoReturn]:
+        from kerncheck.backends.cpu.triton_jit.tuning import refuse_timing
 
-        return launch_once
+        return refuse_timing
+
+    def get_empty_cache_for_benchmark(self) -> None:
+        """`do_bench` asks for it before it times anything."""
+        self.get_benchmarker()()

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import torch
 from triton.compiler.errors import CompileTimeAssertionFailure
@@ -11,6 +11,7 @@ from triton.runtime.errors import OutOfResources, PTXASError
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.cpu.triton_jit.arguments import tensors_in
+from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
 from kerncheck.launch import Observation, Turn
 
@@ -18,8 +19,23 @@ _PASSED_OVER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # as T
 
 
 def take_turns(backend: Backend) -> None:
-    """From now on an example takes the config that its seed counts to, or the next that can run."""
-    run, bench = Autotuner.run, Autotuner._bench
+    """From now on every autotuner, also a library's subclass, is left one config at a time, so it times none."""
+
+    def adopt(kind: Any, **_: object) -> None:
+        if "run" in vars(kind):
+            kind.run = _in_turns(kind.run, backend)
+
+    adopt(Autotuner)
+    Autotuner.__init_subclass__, Autotuner._bench = classmethod(adopt), refuse_timing
+
+
+def refuse_timing(*_args: object, **_kwargs: object) -> NoReturn:
+    """A library may store a made-up time, or the config that won by it, and use that on a GPU later."""
+    raise UnsupportedError("it times a Triton kernel, and the CPU back end makes up no times. It needs a GPU")
+
+
+def _in_turns(run: Callable[..., object], backend: Backend) -> Callable[..., object]:
+    """An example takes the config that its seed counts to, or the next that can run."""
 
     @functools.wraps(run)
     def run_one(tuner: Any, *args: object, **kwargs: object) -> object:
@@ -49,13 +65,7 @@ def take_turns(backend: Backend) -> None:
             if trial is not None:
                 trial.turns.append(Turn(tuner.base_fn.__name__, tuple(map(_describe_config, queue)), position))
 
-    def bench_and_note(tuner: Any, *args: object, **kwargs: object) -> object:
-        if backend.trial is not None:  # only a subclass with its own `run` gets here
-            note = "has an autotuner of its own, so only the config that it chose had its results checked"
-            backend.trial.notes.append(f"{tuner.base_fn.__name__} {note}.")
-        return bench(tuner, *args, **kwargs)
-
-    Autotuner.run, Autotuner._bench = run_one, bench_and_note
+    return run_one
 
 
 def _describe_config(config: Any) -> str:
@@ -71,11 +81,18 @@ def _launch_twice(launch: Callable[[], object], tuner: Any, arguments: Mapping[s
         return launch()
     memory = {name: _bytes_of(tensor) for name, tensor in tensors.items()}
     before = {name: memory[name].clone() for name in (*tuner.restore_value, *tuner.reset_to_zero) if name in memory}
+    zeroed = [name for name in tuner.reset_to_zero if name in memory]
     result = launch()
     once = {name: each.clone() for name, each in memory.items()}
     try:
         _put_back(memory, before)
+        for name in zeroed:
+            tensors[name].data.zero_()
+        start = {name: memory[name].clone() for name in zeroed}
         launch()
+        for name in zeroed:  # what neither launch has changed may be spare
+            idle = (memory[name] == start[name]) & (once[name] == before[name])
+            memory[name].copy_(torch.where(idle, once[name], memory[name]))
         changed = [name for name, each in memory.items() if not torch.equal(each, once[name])]
     finally:
         _put_back(memory, once)
@@ -100,5 +117,5 @@ def _describe(tuner: Any, names: list[str]) -> str:
     return (
         f"{tuner.base_fn.__name__} is autotuned, and a second launch changes {', '.join(names)} again\n"
         "On a GPU, the call that tunes it launches it many times on the same tensors. "
-        "List what it updates in the autotuner's `restore_value` or `reset_to_zero`."
+        "List what it updates in the autotuner's `restore_value`, or in `reset_to_zero` if it starts as zeros."
     )

@@ -5,6 +5,7 @@
 HAS_NVIDIA := $(shell sh scripts/has-nvidia-gpu && echo yes)
 BACKEND ?= $(if $(HAS_NVIDIA),cuda,cpu)
 ARGS ?=
+LIBRARIES ?= causal_conv1d cutlass deepspeed flag_gems flashinfer vllm
 TIME ?= 10m
 BASE ?= reports/baseline
 HEAD ?= reports/latest
@@ -18,13 +19,20 @@ endif
 export PYTHONPATH := $(CURDIR)/harness$(if $(PYTHONPATH),:$(PYTHONPATH))
 KERNCHECK = $(PYTHON) -m kerncheck
 
-.PHONY: check faults fuzz diff test test-quick lint lock bench setup
+.PHONY: check faults libraries fuzz diff test test-quick lint lock bench setup
 
 check: $(READY)
 	$(KERNCHECK) run --bundled --backend $(BACKEND) --fail-on-skip $(ARGS)
 
 faults: $(READY)
 	$(KERNCHECK) faults --bundled --backend $(BACKEND) --fail-on-skip $(ARGS)
+
+# A race that is known leaves nothing else to judge in two of CuTe's cases, which therefore count as skipped.
+libraries: SOURCES := $(CURDIR)/cases/libraries/.sources
+libraries: $(READY)
+	$(PYTHON) scripts/fetch_sources.py cases/libraries/sources.toml
+	PYTHONPATH="$(SOURCES)/python:$$PYTHONPATH" GEMS_VENDOR=nvidia FLAGGEMS_CACHE_DIR="$(SOURCES)/cache" \
+		$(KERNCHECK) run $(addprefix cases/libraries/,$(LIBRARIES)) --backend $(BACKEND) --allow-skip $(ARGS)
 
 fuzz: $(READY)
 	$(KERNCHECK) fuzz --bundled --backend $(BACKEND) --time $(TIME) $(ARGS)

@@ -50,7 +50,8 @@ CUresult encode(Encode function, CUtensorMap* map, const float* x, unsigned box)
 }
 
 enum Way {
-  plain, launches_nothing, scratch, scratch_too_small, scratch_unwritten, scratch_freed_early, freed_twice, copy_too_long,
+  plain, by_driver, by_driver_aside,
+  launches_nothing, scratch, scratch_too_small, scratch_unwritten, scratch_freed_early, freed_twice, copy_too_long,
   fill_too_long, rows_copied, symbols, symbol_on_another_stream, statics_last, block_too_large, block_too_large_returned,
   block_too_large_exits, falls_back, shared_not_allowed, shared_allowed, shared_by_device, shared_of_hopper, properties,
   cluster, cluster_uneven, cluster_not_portable, maps, map_refused, throws, exits, asserts, returns_error, lacking,
@@ -154,6 +155,21 @@ cudaError_t twice(Way way, const float* x, float* y, int n, cudaStream_t s) {
       encode(asked, &map, x, way == maps ? 8 : 512);
       mapped<<<1, 1, 0, s>>>(map);
       times(2, x, y, n, s);
+      break;
+    }
+    case by_driver: case by_driver_aside: {
+      CUcontext context;
+      CUfunction function;
+      float by = 2;
+      void* arguments[] = {&x, &y, &n, &by};
+      assert(!cuCtxGetCurrent(&context) && context && !cudaGetFuncBySymbol(&function, (void*)scale));
+      cuFuncSetAttribute(function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 64 << 10);
+      cuLaunchKernel(function, 2, 1, 1, 64, 1, 1, 64 << 10, way == by_driver ? s : nullptr, arguments, nullptr);
+      cudaGetSymbolAddress((void**)&t, factor);
+      cuStreamWriteValue32(s, CUdeviceptr(t), 0x40000000, 0);  // 2.0f
+      CUlaunchConfig config = {1, 1, 1, 32, 1, 1, 0, s};
+      by = 0;
+      cuLaunchKernelEx(&config, function, arguments, nullptr);
       break;
     }
     case throws: throw std::invalid_argument("expected CUDA tensors");

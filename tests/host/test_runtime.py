@@ -29,7 +29,7 @@ reference: {{expr: 2 * x}}
 RIGHT = [
     *("plain", "scratch", "rows_copied", "symbols", "falls_back", "shared_allowed", "shared_by_device", "properties"),
     *("cluster", "maps", "forked", "halves", "host_waits", "pinned", "managed", "own_graph", "mallocs", "stack_copied"),
-    *("skips_the_capture", "caches_a_value", "staged", "symbol_once"),
+    *("skips_the_capture", "caches_a_value", "staged", "symbol_once", "by_driver"),
 ]
 WRONG = {
     "launches_nothing": ("unwritten", "leaves y unwritten"),
@@ -52,6 +52,7 @@ WRONG = {
     "exits": ("crash", r"exit\(3\)"),
     "asserts": ("crash", r"assert\(n < 0\) at launchers.cu:\d+"),
     "returns_error": ("launch", "returns cudaErrorNotSupported"),
+    "by_driver_aside": ("race", "scale, on the default stream"),
     "default_stream": ("race", "scale, on the default stream"),
     "keeps_the_stream": ("race", "earlier work, on the default stream"),
     "fork_missing": ("race", "nothing orders scale after the caller's earlier work"),

@@ -68,7 +68,7 @@ def require_device(device: int) -> None:
         raise RefusedError(Status.InvalidDevice, f"there is no device {device}")
 
 
-@serves("cudaGetDevice")
+@serves("cudaGetDevice", "cuCtxGetDevice")
 def get_device(runtime: Runtime, out: int) -> None:
     put(out, "i", 0)
 

@@ -11,6 +11,7 @@ from kerncheck.launch import ELEMENT_SIZES, SWIZZLES, TensorMapError, TiledTenso
 
 REFUSED_MAP = b"a map that the driver refused: "  # fills it, so that a launch that takes it anyway is noticed
 
+_CONTEXT = 0xC0
 _NAMES = {0: "CUDA_SUCCESS", 1: "CUDA_ERROR_INVALID_VALUE", 101: "CUDA_ERROR_INVALID_DEVICE"}
 
 
@@ -63,6 +64,22 @@ def encode_tiled(
 def get_device(runtime: Runtime, out: int, ordinal: Int) -> None:
     require_device(ordinal)
     put(out, "i", 0)
+
+
+@serves("cuCtxGetCurrent", "cuDevicePrimaryCtxRetain", "cuCtxPopCurrent")
+def get_context(runtime: Runtime, out: int) -> None:
+    if out:
+        put(out, "Q", _CONTEXT)
+
+
+@serves("cuCtxGetId", "cuStreamGetCtx")
+def get_context_of(runtime: Runtime, handle: int, out: int) -> None:
+    put(out, "Q", _CONTEXT)
+
+
+@serves("cuCtxSetCurrent", "cuCtxPushCurrent", "cuDevicePrimaryCtxRelease")
+def keep_context(runtime: Runtime) -> None:
+    """There is only the primary one."""
 
 
 @serves("cuGetErrorName", "cuGetErrorString")

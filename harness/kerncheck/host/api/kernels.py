@@ -56,12 +56,18 @@ def register_function(runtime: Runtime, module: int, stub: int, _: int, symbol: 
     runtime.functions.setdefault(stub, Function(runtime.modules[module - 1], text_at(symbol)))
 
 
-@serves("__cudaGetKernel", "cudaGetKernel")
+@serves("__cudaGetKernel", "cudaGetKernel", "cudaGetFuncBySymbol", "cuKernelGetFunction")
 def get_kernel(runtime: Runtime, out: int, stub: int) -> None:
+    """The stub's address is every kind of handle to its kernel."""
     put(out, "Q", stub)
 
 
-@serves("cudaFuncSetAttribute")
+@serves("cuKernelSetAttribute")
+def set_kernel_attribute(runtime: Runtime, attribute: Int, value: Int, stub: int) -> None:
+    set_attribute(runtime, stub, attribute, value)
+
+
+@serves("cudaFuncSetAttribute", "cudaKernelSetAttributeForDevice", "cuFuncSetAttribute")
 def set_attribute(runtime: Runtime, stub: int, attribute: Int, value: Int) -> None:
     function, kernel = runtime.kernel(stub)
     if attribute == _MOST_SHARED:
@@ -96,13 +102,14 @@ def get_attributes(runtime: Runtime, out: int, stub: int) -> None:
 
 
 @serves("cudaOccupancyMaxActiveBlocksPerMultiprocessor", "cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags")
+@serves("cuOccupancyMaxActiveBlocksPerMultiprocessor")
 def count_resident_blocks(runtime: Runtime, out: int, stub: int, threads: Int, shared: int) -> None:
     if threads < 1:
         raise RefusedError(Status.InvalidValue, f"a block has {threads} threads")
     put(out, "i", _resident(runtime, stub, threads, shared))
 
 
-@serves("cudaOccupancyMaxActiveClusters")
+@serves("cudaOccupancyMaxActiveClusters", "cuOccupancyMaxActiveClusters")
 def count_resident_clusters(runtime: Runtime, out: int, stub: int, config: int) -> None:
     """A real device has fewer where its groups of multiprocessors do not divide evenly."""
     geometry = _configured(runtime, config, stub)[0]
@@ -147,7 +154,14 @@ def launch_together(runtime: Runtime, stub: int, grid: Dim3, block: Dim3, argume
     _launch(runtime, stub, Geometry(grid, block, shared, cooperative=True), arguments, on)
 
 
-@serves("cudaLaunchKernelExC")
+@serves("cuLaunchKernel")
+def launch_by_driver(
+    runtime: Runtime, stub: int, x: Int, y: Int, z: Int, bx: Int, by: Int, bz: Int, shared: Int, on: int, arguments: int
+) -> None:
+    _launch(runtime, stub, Geometry((x, y, z), (bx, by, bz), shared), arguments, on)
+
+
+@serves("cudaLaunchKernelExC", "cuLaunchKernelEx")
 def launch_configured(runtime: Runtime, config: int, stub: int, arguments: int) -> None:
     geometry, stream = _configured(runtime, config, stub)
     _launch(runtime, stub, geometry, arguments, stream)
@@ -163,9 +177,9 @@ def _configured(runtime: Runtime, config: int, stub: int) -> tuple[Geometry, int
 
 
 def read_configuration(config: int) -> tuple[Geometry, int, dict[int, int]]:
-    """Reads a cudaLaunchConfig_t. Gives the stream too, and the first word of each attribute that is no geometry."""
+    """Reads a launch's configuration. Also gives its stream, and the first word of each other attribute."""
     others = {}
-    words = get(config, "6IQQQI")
+    words = get(config, "7I4xQQI")  # the driver's has padding where the runtime's has the size's high half
     (shared, stream, attributes, count), geometry = words[6:], Geometry(words[:3], words[3:6])
     for index in range(count):
         name, x, y, z = get(attributes + index * _ATTRIBUTE_SIZE, "i4x3I")
@@ -185,6 +199,8 @@ def _launch(runtime: Runtime, stub: int, geometry: Geometry, table: int, handle:
         name, sizes = kernel.name, [parameter.size for parameter in kernel.parameters]
         if geometry.cluster is None and all(function.cluster):
             geometry = replace(geometry, cluster=(function.cluster[0], function.cluster[1], function.cluster[2]))
+        if sizes and not table and runtime.serving.startswith("cuLaunch"):
+            raise UnsupportedError("the CPU back end cannot take a kernel's arguments from `extra`")
         pointers = get(table, f"{len(sizes)}Q") if sizes else ()
         launch = Launch(kernel, geometry, tuple(map(ctypes.string_at, pointers, sizes)))
         if not (runtime.is_planning and clusters.lacks_clusters(kernel.arch, geometry)):  # the audit may excuse that

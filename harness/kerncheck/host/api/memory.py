@@ -253,9 +253,19 @@ def fill(runtime: Runtime, address: int, byte: Int, size: int) -> None:
     _fill(runtime, _Rows(address, size, size, 1), byte, None)
 
 
-@serves("cudaMemsetAsync")
+@serves("cudaMemsetAsync", "cuMemsetD8Async")
 def fill_in_order(runtime: Runtime, address: int, byte: Int, size: int, stream: int) -> None:
     _fill(runtime, _Rows(address, size, size, 1), byte, stream)
+
+
+@serves("cuMemsetD32Async")
+def fill_words(runtime: Runtime, address: int, word: Int, count: int, stream: int) -> None:
+    _fill(runtime, _Rows(address, 4 * count, 4 * count, 1), word, stream, np.uint32)
+
+
+@serves("cuStreamWriteValue32")
+def write_word(runtime: Runtime, stream: int, address: int, word: Int) -> None:
+    fill_words(runtime, address, word, 1, stream)
 
 
 @serves("cudaMemset2D")
@@ -268,7 +278,7 @@ def fill_rows_in_order(runtime: Runtime, address: int, pitch: int, byte: Int, wi
     _fill(runtime, _Rows(address, pitch, width, rows), byte, on)
 
 
-def _fill(runtime: Runtime, rows: _Rows, byte: int, handle: int | None) -> None:
+def _fill(runtime: Runtime, rows: _Rows, value: int, handle: int | None, unit: type = np.uint8) -> None:
     stream, what = runtime.stream(handle or 0), runtime.serving
     if not rows.width or not rows.height:
         return
@@ -277,7 +287,7 @@ def _fill(runtime: Runtime, rows: _Rows, byte: int, handle: int | None) -> None:
     def act() -> Footprint:
         if not runtime.is_planning:
             _space_of(runtime, rows, what, "writes", must_be_known=True)
-            rows.view()[:] = byte & 0xFF
+            rows.view().view(unit)[:] = np.array(value).astype(unit)
         return Footprint(written=rows.spans)
 
     runtime.timeline.submit(stream, what, act)

@@ -57,7 +57,7 @@ def wait_for_stream(runtime: Runtime, handle: int) -> None:
     runtime.has_waited()
 
 
-@serves("cudaDeviceSynchronize")
+@serves("cudaDeviceSynchronize", "cuCtxSynchronize")
 def wait_for_device(runtime: Runtime) -> None:
     runtime.timeline.forbid_in_capture("it waits for a stream that is captured", unless_relaxed=False)
     runtime.timeline.finish_all()
@@ -115,7 +115,7 @@ def end_capture(runtime: Runtime, stream: int, out: int) -> None:
     put(out, "Q", runtime.keep(runtime.timeline.end_capture(runtime.stream(stream))))
 
 
-@serves("cudaStreamIsCapturing")
+@serves("cudaStreamIsCapturing", "cuStreamIsCapturing")
 def is_capturing(runtime: Runtime, stream: int, out: int) -> None:
     capture = runtime.stream(stream).capture
     put(out, "i", 0 if capture is None else 2 if capture.failure else 1)

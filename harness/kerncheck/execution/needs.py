@@ -49,7 +49,7 @@ _WRONG_DEVICE = re.compile(
     r"|(?i:\b(?:cuda|gpu) (?:tensor|device)|(?:be|on|supports?) (?:an? |the )?(?:cuda|gpu)\b)"
 )
 _NOT_ON_HOST = re.compile(r"can't convert cuda:0 device type tensor to numpy|Unsupported device in DLTensor")
-_OWN_ALLOCATOR = re.compile(r"CUDAPluggableAllocator|stream is capturing|error during capture")
+_OWN_ALLOCATOR = "CUDAPluggableAllocator"
 _FOR_GPUS = re.compile(r"(?:torch\.cuda|torch\.accelerator|cupy|cupy_backends)(?:\.|$)")  # modules
 
 
@@ -143,7 +143,7 @@ def refuse_if_it_needs_a_gpu(error: BaseException, again: Again, *, is_played: b
 
 
 def refuse_if_it_needs_torchs_allocator(error: BaseException) -> None:
-    if _OWN_ALLOCATOR.search(str(error)):
+    if _OWN_ALLOCATOR in str(error):
         cause = Raised.of(error).text
         raise UnsupportedError(f"the target needs torch's own allocator, which kerncheck replaces: {cause}")
 

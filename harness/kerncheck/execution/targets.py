@@ -12,6 +12,7 @@ from kerncheck.case.expressions import fill
 from kerncheck.case.model import CudaTarget, LaunchSpec
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.compile.limits import DEFAULT_ARCH
+from kerncheck.examples.instantiations import Instantiations
 from kerncheck.examples.tensors import upstream_layout
 from kerncheck.execution.arguments import Evaluator
 from kerncheck.execution.binding import Bound
@@ -38,7 +39,7 @@ class Step:
 
 def runner_for(target: Bound | CudaTarget) -> "HostCall | Launches | PythonCall":
     if isinstance(target, CudaTarget):
-        return HostCall(target) if target.call else Launches(target)
+        return HostCall(target) if target.call else Launches(target, Instantiations(target))
     return PythonCall(target)
 
 
@@ -132,6 +133,7 @@ class Launches:
     """A runner of the launches that a case writes out."""
 
     target: CudaTarget
+    known: Instantiations
 
     def __call__(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
         with self.prepared(stimulus, inputs, buffers, backend) as step:
@@ -141,8 +143,7 @@ class Launches:
     def prepared(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Iterator[Step]:
         target, case, tensors = self.target, stimulus.case, {**inputs, **buffers.declared(stimulus)}
         scope = {"sm_count": backend.sm_count, **stimulus.scope, **tensors}
-        options = tuple(fill(option, stimulus.scope) for option in target.options)
-        source = Source(target.path, options, target.compiler, target.form, target.folder)
+        source = self.known.source(case, stimulus.scope)
         specs = [spec for spec in target.launches if spec.when is None or spec.when.holds(scope)]
         evaluator = Evaluator(scope, buffers, source, (backend.arch, DEFAULT_ARCH, *case.archs))
         requests = [_request(spec, source, scope, evaluator) for spec in specs]

@@ -167,6 +167,7 @@ def test_a_case_is_one_however_it_was_saved_or_mistyped(tmp_path, content):
 
 def test_the_suite_and_the_samples_look_like_cases():
     files = [*ROOT.glob("cases/**/*.yaml"), *ROOT.glob("tests/samples/**/*.yaml")]
+    files = [file for file in files if ".sources" not in file.parts]
     assert len(files) > 20
     assert [file for file in files if not looks_like_a_case(file)] == []
 

@@ -185,7 +185,22 @@ class Storing(triton.runtime.Autotuner):
         self.nargs = dict(zip(self.arg_names, args, strict=False))
         if len(self.configs) > 1 or self.keys:
             raise AssertionError(f"stored {self._bench(*args, config=self.configs[0], **kwargs)}")
-        return self.fn.run(*args, **kwargs, **self.configs[0].all_kwargs())
+        self.best_config = self.configs[0]
+        return self.fn.run(*args, **kwargs, **self.best_config.all_kwargs())
+
+
+class Keeping(triton.KernelInterface):
+    """A library's wrapper, which asks the autotuner only once."""
+
+    def __init__(self, fn):
+        self.fn, self.kept = fn, ({},)
+
+    def run(self, *args, **kwargs):
+        if self.kept[0]:
+            return self.fn.fn.run(*args, **kwargs, **self.kept[0])
+        kernel = self.fn.run(*args, **kwargs)
+        self.kept[0].update(self.fn.best_config.all_kwargs())
+        return kernel
 
 
 _BLOCKS = [triton.Config({"BLOCK": block}) for block in (128, 256, 64, 32)]
@@ -195,7 +210,7 @@ _TUNED = {
     "zeroed": triton.autotune(_BLOCKS, [], reset_to_zero=["y", "calls"])(_add_to),
     "counting": triton.autotune(_BLOCKS, [], restore_value=["y"])(_add_to),
     "cleared": triton.autotune(_BLOCKS, [], reset_to_zero=["y", "calls"])(_add_to),
-    "own": Storing(_add_to, _add_to.arg_names, _BLOCKS, [], None, ["y", "calls"]),
+    "own": Keeping(Storing(_add_to, _add_to.arg_names, _BLOCKS, [], None, ["y", "calls"])),
     "timing": Storing(_add_to, _add_to.arg_names, _BLOCKS, ["always"], None, ["y", "calls"]),
     "alone": triton.autotune(_BLOCKS[:1], [])(_add_to),
 }
@@ -204,7 +219,7 @@ _TUNED = {
 def tuned(x, how):
     y, calls = torch.zeros_like(x), x.new_zeros((), dtype=torch.int32)
     y += (start := float(how == "cleared"))
-    _TUNED.get(how, _TUNED["restored"])[lambda named: (len(x) // named["BLOCK"],)](x, y, calls, how == "wrong_at_32")
+    _TUNED.get(how, _TUNED["own"])[lambda named: (len(x) // named["BLOCK"],)](x, y, calls, how == "wrong_at_32")
     return y - start
 
 

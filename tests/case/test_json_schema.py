@@ -15,6 +15,7 @@ ROOT = Path(__file__).parents[2]
 SCHEMA = case_schema()
 VALIDATOR = jsonschema.Draft7Validator(SCHEMA)
 FILES = sorted(path for folder in ("cases", "tests/samples") for path in (ROOT / folder).rglob("*.yaml"))
+FILES = [path for path in FILES if ".sources" not in path.parts]  # what `make libraries` downloads
 
 WIDE = """
 params: {n: {min: 1, max: 1e3, multiple_of: 2, also: [4]}, eps: 1e-5}

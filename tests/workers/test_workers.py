@@ -110,6 +110,12 @@ def test_a_child_that_the_target_forks_does_not_answer_for_it(project):
     project.check(case("fork")).passes("accuracy")
 
 
+def test_a_target_does_not_inherit_the_way_that_workers_are_started(project):
+    is_unset = "__import__('multiprocessing').get_start_method(allow_none=True) is None"
+    text = f'inputs: {{x: {{shape: [4]}}}}\ntarget: {{expr: "x * ({is_unset})"}}\nreference: {{expr: x}}'
+    project.check(text, examples=1).passes("accuracy")
+
+
 def test_a_crash_is_shrunk_across_workers(project):
     project.write("big.py", "import os\ndef f(x, n):\n    return os.abort() if n >= 37 else x + x\n")
     text = case("none", 'python: "big.py:f"', rest="").replace("max: 9", "max: 5000")

@@ -16,9 +16,9 @@ reference: {expr: "F.rms_norm(x, [cols], w, 1e-5)"}
 name: gems_cumsum
 requires: [flag_gems, triton]
 params: {outer: {min: 1, max: 3}, size: {min: 1, max: 20000}, inner: [1, 3], dtype: [float32, float16]}
-inputs: {x: {shape: [outer, size, inner], dtype: dtype}}
+inputs: {inp: {shape: [outer, size, inner], dtype: dtype}}
 target: {python: "flag_gems:cumsum"}
-reference: {expr: x.cumsum(1)}
+reference: {expr: inp.cumsum(1)}
 ---
 name: gems_topk
 requires: [flag_gems, triton]
@@ -26,6 +26,10 @@ params: {rows: {min: 1, max: 4}, cols: [9, 300, 1500], k: [1, 5]}
 inputs: {x: {shape: [rows, cols]}}
 target: {python: "gems.py:topk"}
 reference: {expr: "(x.topk(k).values,) * 2"}
+known:
+  - &strides {kind: accuracy, layout: [strided, transposed], reason: The kernel takes every input for contiguous}
+  - {<<: *strides, kind: out-of-bounds}
+  - {<<: *strides, kind: nonfinite}
 ---
 name: gems_rotary
 requires: [flag_gems, triton]

@@ -20,12 +20,11 @@ let: {heads: kv_heads * group, keys: past + queries}
 inputs: {q: {shape: [queries, heads, 64], dtype: half}, k: &cache {shape: [keys, kv_heads, 64], dtype: half}, v: *cache}
 outputs: {o: {shape: [queries, heads, 64], dtype: half}}
 workspace: {partial: {shape: [4, queries, heads, 66], dtype: half, when: split}}
-target:
-  cuda: prefill.cu
-  options: [-I../.sources/flashinfer/include, -I../.sources/flashinfer/cccl/libcudacxx/include]
-  call: causal_prefill
+target: {cuda: prefill.cu, call: causal_prefill, options: [-I../.sources/flashinfer/include, -I../.sources/flashinfer/cccl/libcudacxx/include],
   args: [{struct: {q: q, k: k, v: v, o: o, qo_len: queries, kv_len: keys, num_qo_heads: heads, num_kv_heads: kv_heads,
     group_size: group, head_dim: 64, window_left: -1, sm_scale: 0.125, q_stride_n: q.stride(0), q_stride_h: 64,
-    k_stride_n: k.stride(0), k_stride_h: 64, v_stride_n: v.stride(0), v_stride_h: 64}}, partial, stream]
+    k_stride_n: k.stride(0), k_stride_h: 64, v_stride_n: v.stride(0), v_stride_h: 64}}, partial, stream]}
 archs: [sm_90]
 reference: {python: "attention.py:causal"}
+known:
+  - {kind: race, when: queries * group <= 16, reason: One warp stages the output over partial sums that the others still read and then drop}

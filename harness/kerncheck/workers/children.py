@@ -97,4 +97,6 @@ def _begin(main: Callable[[], None], environment: dict[str, str], folder: Path) 
     os.environ.clear()
     os.environ.update(environment)
     os.chdir(folder)
+    # As in any other program. Under the server's method, each lock of a target's would outlive a killed worker.
+    multiprocessing.set_start_method(None, force=True)
     main()

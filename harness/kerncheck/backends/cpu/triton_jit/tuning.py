@@ -1,5 +1,6 @@
 """Stands in for the timing of an autotuned kernel's configs, any of which may win on some GPU."""
 
+import copy
 import functools
 from collections.abc import Callable, Mapping
 from typing import Any, NoReturn
@@ -8,6 +9,7 @@ import torch
 from triton.compiler.errors import CompileTimeAssertionFailure
 from triton.runtime.autotuner import Autotuner
 from triton.runtime.errors import OutOfResources, PTXASError
+from triton.runtime.jit import KernelInterface
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.cpu.triton_jit.arguments import tensors_in
@@ -15,18 +17,23 @@ from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
 from kerncheck.launch import Observation, Turn
 
+_MADE = "_kerncheck_made"
 _PASSED_OVER = (OutOfResources, CompileTimeAssertionFailure, PTXASError)  # as Triton's autotuner does
 
 
 def take_turns(backend: Backend) -> None:
     """From now on every autotuner, also a library's subclass, is left one config at a time, so it times none."""
 
-    def adopt(kind: Any, **_: object) -> None:
+    def adopt(kind: Any) -> None:
         if "run" in vars(kind):
-            kind.run = _in_turns(kind.run, backend)
+            kind.run = (_in_turns if issubclass(kind, Autotuner) else _forgetting)(kind.run, backend)
+
+    def adopt_subclass(kind: Any, **options: object) -> None:
+        super(KernelInterface, kind).__init_subclass__(**options)
+        adopt(kind)
 
     adopt(Autotuner)
-    Autotuner.__init_subclass__, Autotuner._bench = classmethod(adopt), refuse_timing
+    KernelInterface.__init_subclass__, Autotuner._bench = classmethod(adopt_subclass), refuse_timing
 
 
 def refuse_timing(*_args: object, **_kwargs: object) -> NoReturn:
@@ -66,6 +73,37 @@ def _in_turns(run: Callable[..., object], backend: Backend) -> Callable[..., obj
                 trial.turns.append(Turn(tuner.base_fn.__name__, tuple(map(_describe_config, queue)), position))
 
     return run_one
+
+
+def _forgetting(run: Callable[..., object], backend: Backend) -> Callable[..., object]:
+    """A library's wrapper may keep the kernel that its autotuner chose. For each seed it starts as it was made."""
+
+    @functools.wraps(run)
+    def run_afresh(wrapper: Any, *args: object, **kwargs: object) -> object:
+        if _wraps_a_choice(wrapper):
+            state = vars(wrapper)
+            seed, made = state.get(_MADE) or (backend.example_seed, _copied(state))
+            if seed != backend.example_seed:
+                state.update(_copied(made))
+            state[_MADE] = backend.example_seed, made
+        return run(wrapper, *args, **kwargs)
+
+    return run_afresh
+
+
+def _wraps_a_choice(wrapper: object) -> bool:
+    while isinstance(wrapper := getattr(wrapper, "fn", None), KernelInterface):
+        if isinstance(wrapper, Autotuner) and len(wrapper.configs) > 1:
+            return True
+    return False
+
+
+def _copied(value: Any) -> Any:
+    """New containers around the same objects."""
+    if isinstance(value, dict):
+        (fresh := copy.copy(value)).update({key: _copied(each) for key, each in value.items()})
+        return fresh
+    return type(value)(map(_copied, value)) if type(value) in (list, tuple, set) else value
 
 
 def _describe_config(config: Any) -> str:

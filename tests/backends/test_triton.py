@@ -121,7 +121,7 @@ def test_a_race_with_a_copy_gets_no_advice_about_threads_or_programs(examine):
 
 
 def test_an_autotuner_gets_no_made_up_time(examine):
-    with pytest.raises(UnsupportedError, match="makes up no times"):
+    with pytest.raises(UnsupportedError, match="might store that time"):
         examine("tuned/timing")
 
 

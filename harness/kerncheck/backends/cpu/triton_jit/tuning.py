@@ -37,8 +37,8 @@ def take_turns(backend: Backend) -> None:
 
 
 def refuse_timing(*_args: object, **_kwargs: object) -> NoReturn:
-    """A library may store a made-up time, or the config that won by it, and use that on a GPU later."""
-    raise UnsupportedError("it times a Triton kernel, and the CPU back end makes up no times. It needs a GPU")
+    """A library may keep an emulated or delayed kernel's time, or the config that won by it, for later programs."""
+    raise UnsupportedError("it times a Triton kernel, and might store that time, which is false under these checks")
 
 
 def _in_turns(run: Callable[..., object], backend: Backend) -> Callable[..., object]:

@@ -19,6 +19,10 @@ _SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 _OF_A_SHARED_LIBRARY = re.compile(r"-D\w+_EXPORTS|-Xcompiler=-f(PIC|PIE|pic|pie)")
 
 
+class NotListedError(CaseError):
+    """The database says nothing about a file."""
+
+
 @dataclass(frozen=True)
 class _Entry:
     file: Path
@@ -44,7 +48,7 @@ def options_for(file: Path, database: Path, cure: str) -> tuple[str, ...]:
     origin = file if file in listed else _related(file, listed)
     if origin is None:
         cause = f"{display_path(database)} lists neither {display_path(file)} nor a file that shares a header with it"
-        raise CaseError(f"{cause}. Make the database again, or {cure}")
+        raise NotListedError(f"{cause}. Make the database again, or {cure}")
     (first, options), *others = ((entry, entry.options()) for entry in listed[origin])
     for other, different in others:
         if apart := sorted(each for each in {*options} ^ {*different} if not _OF_A_SHARED_LIBRARY.fullmatch(each)):

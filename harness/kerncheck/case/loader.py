@@ -27,6 +27,11 @@ def load_file(path: Path) -> list[Case | BadCase]:
         text = read_text(path)
     except CaseError as error:
         return [BadCase(path.stem, path.absolute(), error)]
+    return load_text(text, path)
+
+
+def load_text(text: str, path: Path) -> list[Case | BadCase]:
+    """The cases of a file that has, or would have, this text."""
     file = path.resolve()
     documents = read_documents(text, file)
     loaded: list[Case | BadCase] = []

@@ -28,19 +28,20 @@ Nothing has been checked yet.
 def init(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="CUDA source, or a Python file.")],
     kernel: Annotated[
-        str | None, typer.Option(metavar="NAME", help="The kernel or function.", show_default="every kernel")
+        str | None, typer.Option(metavar="NAME", help="The launcher, kernel or function.", show_default="all")
     ] = None,
     out: Annotated[
         Path | None, typer.Option(metavar="PATH", help="The new case file, or its folder.", show_default="NAME.yaml")
     ] = None,
     cuda_home: options.CudaHome = None,
 ) -> int:
-    """Draft a case from a kernel or a Python function, marking what had to be guessed."""
-    from kerncheck.case.loader import SUFFIXES
+    """Draft a case from a launcher, a kernel or a Python function, marking what had to be guessed."""
+    from kerncheck.case.loader import SUFFIXES, load_file
+    from kerncheck.case.model import BadCase
     from kerncheck.case.project import project_defaults, relative_path
     from kerncheck.compile.toolkit import use_cuda_home
     from kerncheck.drafting.draft import render
-    from kerncheck.drafting.from_cuda import MOST_BYTES, draft_kernels, problems_of
+    from kerncheck.drafting.from_cuda import MOST_BYTES, draft_cuda
     from kerncheck.drafting.from_python import draft_function
 
     _check_source(file, (*SUFFIXES, ".ptx", ".cubin"), MOST_BYTES)
@@ -53,15 +54,16 @@ def init(
     folder = path.absolute().parent
     try:
         is_python = file.suffix.lower() == ".py"
-        drafts = [draft_function(file, kernel, folder)] if is_python else draft_kernels(file, kernel, folder)
+        drafts = [draft_function(file, kernel, folder)] if is_python else draft_cuda(file, kernel, path)
     except RecursionError:
         raise SetupError(f"{display_path(file)} is nested too deeply to draft a case from") from None
     nearby = (each / _SCHEMA_FILE for each in (folder.resolve(), *folder.resolve().parents))
     schema_file = next((relative_path(each, folder) for each in nearby if os.access(each, os.R_OK)), None)
     _save(path, render(drafts, schema_file))
-    problems = problems_of(path)
-    _print_summary(path, drafts, problems)
-    return 2 if any(problems) else 0
+    for draft, case in zip(drafts, load_file(path), strict=False):
+        draft.problem = case.error.cause if isinstance(case, BadCase) else draft.problem
+    _print_summary(path, drafts)
+    return 2 if any(draft.problem for draft in drafts) else 0
 
 
 @app.command()
@@ -101,16 +103,18 @@ def _save(path: Path, text: str) -> None:
         raise SetupError(f"cannot write {display_path(path)}: {error.strerror}") from None
 
 
-def _print_summary(path: Path, drafts: list["Draft"], problems: list[str | None]) -> None:
+def _print_summary(path: Path, drafts: list["Draft"]) -> None:
     from kerncheck.results.summary import counted, printable
 
     shown = display_path(path)
     lines = [f"Wrote {shown}:"]
-    for draft, problem in zip(drafts, problems, strict=False):
+    for draft in drafts:
         lines.append(f"  {draft.name}: {counted(draft.guesses, 'line')} marked GUESS")
-        if problem:
-            lines.append(textwrap.indent(f"It will not run as it is: {problem}", "    "))
+        if draft.problem:
+            lines.append(textwrap.indent(f"It will not run as it is: {draft.problem}", "    "))
         elif draft.unknown:
             lines.append(f"    The source does not show the shape of {', '.join(draft.unknown)}. Check those first.")
+        if not draft.is_compiled:
+            lines.append("    It was not compiled, since its headers take long.")
     command = shlex.join(["kerncheck", "run", f"./{shown}" if shown.startswith("-") else shown])
     print(printable("\n".join([*lines, _NEXT.format(command=command)])))

@@ -74,6 +74,10 @@ class Unit:
         """The digests of what `add_computed` has added, by path."""
         return {str(path): text_digest(text) for path, text in self.texts.items() if path not in self._scanned}
 
+    def header(self, includer: Path, name: str) -> Path | None:
+        """The user's header that `includer` includes by that name."""
+        return self._links[includer].get(f'"{name}"') or self._links[includer].get(f"<{name}>")
+
     def add_computed(self, name: str) -> bool:
         """Adds the header that a compiler missed because a macro names it. False if that changes nothing."""
         beside = [path.parent for path, text in self.texts.items() if _COMPUTED_INCLUDE.search(text)]

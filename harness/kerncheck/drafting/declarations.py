@@ -1,20 +1,18 @@
-"""Finds the kernels of a CUDA file and its headers, with the types and constants that they may use."""
+"""Finds the functions of a CUDA file and its headers, with the types and constants that they may use."""
 
 import itertools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 
 from kerncheck.mutation.tokens import Macro, Token, TokenList, tokenize
-
-ROUNDS_UP = re.compile(r"c(eil(ing)?)?_?div(ide)?|div(ide)?_?(round_?)?(up|ceil)", re.IGNORECASE)
-ASSERTIONS = {"assert", "TORCH_CHECK", "TORCH_INTERNAL_ASSERT", "CHECK"}
 
 _MOST_EXPANDED = 200  # tokens that one use of a macro may add
 _DEEPEST = 16  # macros within macros
 
 _ATTRIBUTES = {"__launch_bounds__", "__attribute__", "__maxnreg__", "__cluster_dims__", "__align__", "alignas"}
+_ATTRIBUTES |= {"noexcept", "throw", "decltype", "requires"}
 
 
 class _TooLongError(Exception):
@@ -73,15 +71,11 @@ class _Macros:
 
 
 def _arguments(macro: Macro, code: TokenList, opening: int) -> Mapping[str, list[Token]] | None:
-    """The macro's arguments. None if it is understood by its name, is variadic, or quotes or pastes them."""
+    """The macro's arguments. None if it is variadic, or quotes or pastes them."""
     parameters = macro.parameters or ()
     if code[opening].text != "(" or opening not in code.partners or "..." in parameters:
         return None
-    if (
-        ROUNDS_UP.fullmatch(macro.name)
-        or macro.name in ASSERTIONS
-        or any("#" in each.text for each in macro.body.tokens)
-    ):
+    if any("#" in each.text for each in macro.body.tokens):
         return None
     arguments: list[list[Token]] = [[]]
     at = opening + 1
@@ -95,17 +89,19 @@ def _arguments(macro: Macro, code: TokenList, opening: int) -> Mapping[str, list
     return dict(zip(parameters, arguments, strict=False)) if len(arguments) == max(len(parameters), 1) else None
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CudaFunction:
     name: str  # with its namespaces
     file: Path
     code: TokenList
     is_kernel: bool
+    is_host: bool
+    is_defined: bool  # here, with a body
+    is_instance: bool  # a specialization or an explicit instantiation
     template: range  # each span is without its brackets
     parameters: range
-    bounds: range  # of __launch_bounds__
+    returns: range
     body: range
-    line: int  # where its declaration begins
 
     @property
     def short_name(self) -> str:
@@ -127,25 +123,22 @@ class Record:
 class Declarations:
     """What the files declare. All but functions go by their last name, whatever their namespace."""
 
-    texts: Mapping[Path, str]
+    macros: list[Macro]
     files: list[TokenList] = field(default_factory=list)
     functions: list[CudaFunction] = field(default_factory=list)
     records: dict[str, Record] = field(default_factory=dict)
     aliases: dict[str, tuple[TokenList, range]] = field(default_factory=dict)
-    enums: dict[str, tuple[TokenList, range]] = field(default_factory=dict)  # the underlying type, if one is named
     enumerators: dict[str, list[str]] = field(default_factory=dict)  # by enum, each as the global scope names it
     constants: dict[str, tuple[TokenList, range]] = field(default_factory=dict)
 
-    def comment(self, function: CudaFunction) -> str:
-        """The `//` lines just above it."""
-        above = reversed(self.texts[function.file].split("\n")[: function.line - 1])
-        return "\n".join(itertools.takewhile(lambda line: line.lstrip().startswith("//"), above))
+
+_tokenized = lru_cache(maxsize=256)(tokenize)
 
 
 def scan(texts: Mapping[Path, str]) -> Declarations:
-    read = {path: tokenize(text) for path, text in texts.items()}
+    read = {path: _tokenized(text) for path, text in texts.items()}
     macros = [each for _, own in read.values() for each in own]
-    found = Declarations(texts)
+    found = Declarations(macros)
     for path, (written, own) in read.items():
         code = _Macros(own, macros).expanded(written)
         found.files.append(code)
@@ -193,16 +186,12 @@ def _scan(found: Declarations, path: Path, code: TokenList, span: range, prefix:
         if texts[-1] == "{" and ("namespace" in texts or texts[-2:] == ['"C"', "{"]):
             name = "".join(texts[texts.index("namespace") + 1 : -1]) if "namespace" in texts else ""
             _scan(found, path, code, code.inside(head[-1]), f"{prefix}{name}::" if name else prefix)
-        elif "enum" in texts:
-            after = head[texts.index(":")] + 1 if ":" in texts else head[-1]
-            names = [text for text in texts if text.isidentifier() and text not in ("enum", "class", "typedef")]
-            found.enums.setdefault(names[0] if names else "", (code, range(after, head[-1])))
+        elif "enum" in texts and "(" not in texts:
             _add_enumerators(found, code, head, prefix)
         elif {"struct", "class"} & set(texts) and "{" in texts and "(" not in _without_attributes(code, head):
             _add_record(found, code, head, template, prefix)
-        elif texts[-1] == "{" and "(" in texts and "=" not in texts:
-            if opening is None or template:  # a specialization is one more instance of its template
-                found.functions += _function(path, code, head, template, prefix)
+        elif "(" in texts and not {"=", "typedef", "using", "operator", "static_assert"} & set(texts):
+            found.functions += _function(path, code, head, template, prefix)
         else:
             add_names(found, code, head)
 
@@ -244,15 +233,22 @@ def _add_record(found: Declarations, code: TokenList, head: list[int], template:
 
 
 def _function(path: Path, code: TokenList, head: list[int], template: range, prefix: str) -> list[CudaFunction]:
-    brackets = [at for at in head if code[at].text == "("]
-    own = [at for at in brackets if code[at - 1].kind == "word" and code[at - 1].text not in _ATTRIBUTES]
+    named = [at for at in head if code[at].text != "<"]  # without the arguments of `launch<float>(...)`
+    pairs = [(name, at) for name, at in itertools.pairwise(named) if code[at].text == "(" and code[name].kind == "word"]
+    own = [(name, at) for name, at in pairs if code[name].text not in _ATTRIBUTES]
     if not own:
         return []
-    first = own[-1] - 1
+    first, opening = own[-1]
+    name = code[first].text
     while code[first - 1].text == "::" and code[first - 2].kind == "word":
         first -= 2
-    bounds = next((code.inside(at) for at in brackets if code[at - 1].text == "__launch_bounds__"), range(0))
-    name = prefix + "".join(code.texts(range(first, own[-1])))
-    is_kernel = any(code[at].text == "__global__" for at in head)
-    spans = template, code.inside(own[-1]), bounds, code.inside(head[-1])
-    return [CudaFunction(name, path, code, is_kernel, *spans, code[head[0]].line)]
+        name = f"{code[first].text}::{name}"
+    words, is_defined = {code[at].text for at in head}, code[head[-1]].text == "{"
+    if not is_defined and first == head[0]:  # the use of a macro
+        return []
+    is_kernel = "__global__" in words
+    is_host = not is_kernel and ("__host__" in words or "__device__" not in words)
+    returns = range(code.past(opening), head[-1]) if "->" in words else range(template.stop or head[0], first)
+    kinds = is_kernel, is_host, is_defined, "template" in words and not template
+    body = code.inside(head[-1]) if is_defined else range(0)
+    return [CudaFunction(prefix + name, path, code, *kinds, template, code.inside(opening), returns, body)]

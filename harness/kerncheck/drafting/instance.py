@@ -1,213 +1,167 @@
-"""Chooses a kernel's template arguments, and lists the pointers and scalars that a launch must then give."""
+"""Chooses the template arguments of a launcher or a kernel."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from kerncheck.drafting import naming
 from kerncheck.drafting.declarations import CudaFunction, Declarations, split
-from kerncheck.drafting.draft import free_name, scalar
-from kerncheck.drafting.launchers import instantiations, launched_types, launched_values
-from kerncheck.drafting.signature import CppType, TemplateParameter, TypeReader, Variable, template_parameters
+from kerncheck.drafting.draft import Line, free_name, scalar
+from kerncheck.drafting.signature import CppType, TemplateParameter, TypeReader, template_parameters
 from kerncheck.dtypes import DType
 from kerncheck.mutation.tokens import TokenList
 
-_BOTH = "AT_DISPATCH_REDUCED_FLOATING_TYPES"
-_HALF = "AT_DISPATCH_FLOATING_TYPES_AND_HALF"
-_MENTIONS = {
-    "float16": {"half", "__half", "Half", "half2", "__half2", "kHalf", "kFloat16", _HALF, _BOTH},
-    "bfloat16": {"__nv_bfloat16", "nv_bfloat16", "BFloat16", "__nv_bfloat162", "kBFloat16", _BOTH},
-}
+_Use = tuple[TokenList, range]
+
 _USUAL = {"block": "128", "threads": "128", "tile": "32", "dim": "64", "warps": "4"}
+_DEEPEST = 4  # templates that pass an argument on
+_CLASSES = ("Half", "BFloat16", "half_t", "bfloat16_t")  # a library's own types for a dtype
 
 
 @dataclass
 class TemplateParam:
-    """A param that stands in the kernel's name."""
+    """A param that stands in the function's name."""
 
     name: str
     values: list[str]
     guess: str = ""
-    is_enum: bool = False  # its values are text, so no size can be worked out from it
+    is_text: bool = False
+
+    def line(self) -> Line:
+        values = [scalar(value) if self.is_text else value for value in self.values]
+        return Line(self.name, f"[{', '.join(values)}]" if values[1:] else values[0], self.guess)
 
 
 @dataclass
 class Instance:
-    kernel: CudaFunction
+    function: CudaFunction
     reader: TypeReader
-    arguments: list[TemplateParam | str] = field(default_factory=list)  # text names a function or a struct
+    floats: list[str]  # the floating types that its code mentions
+    is_overloaded: bool
+    written: dict[str, str] = field(default_factory=dict)  # each template argument, with `{param}` in it
+    choices: list[TemplateParam] = field(default_factory=list)
+    spellings: dict[str, str] = field(default_factory=dict)  # `let` values that name a library's class for a dtype
     guess: str = ""
-    is_overloaded: bool = False
-
-    @property
-    def choices(self) -> list[TemplateParam]:
-        return [each for each in self.arguments if isinstance(each, TemplateParam)]
 
     @property
     def name(self) -> str:
-        """The kernel's name for the case, with `{param}` in it."""
-        kernel = self.kernel
-        written = [each if isinstance(each, str) else f"{{{each.name}}}" for each in self.arguments]
-        name = kernel.name + (f"<{', '.join(written)}>" if kernel.template else "")
+        """The function's name for the case."""
+        function, code = self.function, self.function.code
+        name = function.name + (f"<{', '.join(self.written.values())}>" if function.template else "")
         if not self.is_overloaded:
             return name
-        names = (each.name for each in template_parameters(kernel.code, kernel.template))
-        meanings = dict(zip(names, written, strict=True)) | {"__grid_constant__": "", "__restrict__": ""}
+        meanings = self.written | {"__grid_constant__": "", "__restrict__": ""}
         parameters = (
-            " ".join(filter(None, (meanings.get(kernel.code[at].text, kernel.code[at].text) for at in part)))
-            for part in split(kernel.code, kernel.parameters)
+            " ".join(filter(None, (meanings.get(text, text) for text in code.texts(part)))).partition(" = ")[0]
+            for part in split(code, function.parameters)
         )
-        return f"{name}({', '.join(each.partition(' = ')[0].replace(' *', '*') for each in parameters)})"
+        return f"{name}({', '.join(parameters)})".replace(" *", "*").replace(" &", "&").replace(" :: ", "::")
+
+    def param(self, wanted: str, values: list[str], guess: str = "", *, is_text: bool = False) -> str:
+        """Adds a param, and gives its name."""
+        name = free_name(wanted, [*(choice.name for choice in self.choices), *self.spellings])
+        self.choices.append(TemplateParam(name, list(dict.fromkeys(values)), guess, is_text))
+        return name
 
 
-def overloads(functions: Iterable[CudaFunction], name: str) -> list[CudaFunction]:
-    """The kernels of this name. Of those with the same parameters, as in two branches of an `#if`, only the last."""
-    named = (each for each in functions if each.is_kernel and each.name == name)
-    return list({tuple(each.code[at].text for at in each.parameters): each for each in named}.values())
-
-
-def instance_of(kernel: CudaFunction, found: Declarations, narrow_types: Collection[str] = ()) -> Instance:
-    """Chooses the template arguments. `narrow_types` are the 16-bit types whose headers the file includes."""
+def instance_of(function: CudaFunction, found: Declarations, floats: list[str], is_overloaded: bool) -> Instance:
+    """Takes the template arguments from the function's uses and instantiations, and else guesses."""
     types: dict[str, CppType] = {}
-    values: dict[str, str] = {}
-    instance = Instance(kernel, TypeReader(found, types, values))
-    instance.is_overloaded = len(overloads(found.functions, kernel.name)) > 1
-    outside = TypeReader(found, {}, {})
-    written = list(instantiations(found, kernel.short_name))
-    mentioned = {token.text for code in found.files for token in code.tokens}
-    floats = ["float32", *(name for name, words in _MENTIONS.items() if words & mentioned or name in narrow_types)]
-    for position, parameter in enumerate(template_parameters(kernel.code, kernel.template)):
-        uses = [(code, spans[position]) for code, spans in written if position < len(spans)]
-        taken = [choice.name for choice in instance.choices]
-        argument: TemplateParam | str
+    instance, outside = Instance(function, TypeReader(found, types), floats, is_overloaded), TypeReader(found, {})
+    parameters = template_parameters(function.code, function.template)
+    earlier: dict[tuple[CppType, ...], str] = {}
+    for position, parameter in enumerate(parameters):
+        uses = list(_uses(function, position, found, _DEEPEST))
+        if parameter.is_pack or (parameter.default and not parameter.name):
+            break
         if parameter.is_type:
-            seen = [*(outside.type(*use) for use in uses), *launched_types(kernel, outside, position)]
-            seen = seen or ([instance.reader.type(kernel.code, parameter.default)] if parameter.default else [])
-            argument, types[parameter.name] = _type(parameter, seen, floats, instance)
+            seen = tuple(each for use in uses if (each := outside.type(*use)).dtype or each.members is not None)
+            if not seen and parameter.default:
+                seen = (instance.reader.type(function.code, parameter.default),)
+            if len(set(seen)) > 1 and (twin := earlier.get(seen)):
+                written, types[parameter.name] = instance.written[twin], types[twin]
+            else:
+                written, types[parameter.name] = _type(parameter, seen, instance)
+            earlier.setdefault(seen, parameter.name)
         elif parameter.kind == "function":
-            argument = _function(parameter, position, written, instance)
-        elif parameter.kind in found.enumerators:
-            argument = _enumerator(parameter, free_name(parameter.name, taken), uses, kernel.code, found)
+            written = _function(parameter, uses, instance)
         else:
-            constants = list(launched_values(kernel, outside, position))
-            constants = constants or [value for use in uses if (value := outside.value(*use))]
-            default = instance.reader.value(kernel.code, parameter.default) if parameter.default else None
-            argument = _value(parameter, free_name(parameter.name, taken), constants or ([default] if default else []))
-            values[parameter.name] = argument.name
-        instance.arguments.append(argument)
+            written = f"{{{_value(parameter, uses or [(function.code, parameter.default)], instance)}}}"
+        instance.written[parameter.name or str(position)] = written
     return instance
 
 
-def _type(
-    parameter: TemplateParameter, seen: list[CppType], floats: list[str], instance: Instance
-) -> tuple[TemplateParam | str, CppType]:
-    taken = [choice.name for choice in instance.choices]
-    words = naming.words(parameter.name)
+def _uses(function: CudaFunction, position: int, found: Declarations, depth: int) -> Iterator[_Use]:
+    """What is written for the template parameter at `position`. An argument that a template passes on is followed."""
+    for code in found.files:
+        for at in (at for at, token in enumerate(code.tokens) if token.text == function.short_name):
+            for span in split(code, code.inside(at + 1))[position : position + 1] if code[at + 1].text == "<" else ():
+                host = next((each for each in found.functions if each.code is code and at in each.body), None)
+                own = [each.name for each in template_parameters(code, host.template)] if host else []
+                if not (host and len(span) == 1 and code[span.start].text in own):
+                    yield code, span
+                elif depth:
+                    yield from _uses(host, own.index(code[span.start].text), found, depth - 1)
+    name = template_parameters(function.code, function.template)[position].name
+    general = split(function.code, function.parameters)
+    for other in found.functions:  # as in `template void launch(float*, int);`
+        if other.is_instance and other.name == function.name and other.code[other.parameters.start - 2].text[0] != ">":
+            pairs = zip(general, split(other.code, other.parameters), strict=False)
+            deduced = (part for own, part in pairs if {name, "<"} & {*function.code.texts(own)} == {name})
+            for part in list(deduced)[:1]:
+                texts = other.code.texts(part)
+                end = next((at for at, text in zip(part, texts, strict=True) if text in ("*", "&")), part.stop)
+                yield other.code, range(part.start, end)
+
+
+def _type(parameter: TemplateParameter, seen: tuple[CppType, ...], instance: Instance) -> tuple[str, CppType]:
+    taken, words = [choice.name for choice in instance.choices], naming.words(parameter.name)
     if own := next((each for each in seen if each.members is not None or each.lanes > 1), None):
         return own.spelling, own
-    if copied := next((each for each in seen if each.dtype in taken), None):
-        return f"{{{copied.dtype}}}", copied
-    dtypes = [each.dtype for each in seen if each.dtype]
-    guess = "the source names no type for it"
-    if dtypes:
-        guess = ""
-    elif words & {"index", "idx", "int", "i", "offset", "id"}:
-        dtypes = ["int32", "int64"]
-    elif words & {"acc", "accum", "accumulator", "compute", "accscalar", "opmath"}:
-        dtypes = ["float32"]
-    elif "dtype" in taken:
-        instance.guess = f"{parameter.name} is taken to be the same type as the first"
-        return "{dtype}", CppType(parameter.name, "dtype")
-    else:
-        dtypes = floats
+    dtypes, guess = [each.dtype for each in seen if each.dtype], ""
+    if copied := next((each for each in dtypes if each in taken), None):
+        return f"{{{copied}}}", CppType(parameter.name, dtype=copied)
+    if not dtypes:
+        guess = "the source names no type for it"
+        if words & {"index", "idx", "int", "i", "offset", "id"}:
+            dtypes = ["int32", "int64"]
+        elif words & {"acc", "accum", "accumulator", "compute", "accscalar", "opmath"}:
+            dtypes = ["float32"]
+        elif "dtype" in taken:
+            instance.guess = "types that the source does not name are taken to be the same as the first"
+            return "{dtype}", CppType(parameter.name, dtype="dtype")
+        else:
+            dtypes = instance.floats
     is_main = "dtype" not in taken and DType(dtypes[0]).is_floating and "acc" not in "".join(words)
-    name = free_name("dtype" if is_main else f"{parameter.name.removesuffix('_t').lower()}_dtype", taken)
-    return TemplateParam(name, list(dict.fromkeys(dtypes)), guess), CppType(parameter.name, name)
+    name = instance.param("dtype" if is_main else f"{parameter.name.removesuffix('_t').lower()}_dtype", dtypes, guess)
+    written = name
+    if classes := {each.dtype: each.spelling for each in seen if each.spelling.endswith(_CLASSES)}:
+        written = free_name(parameter.name, [*taken, name, *instance.spellings])
+        branches = (f"'{spelling}' if {name} == {dtype} else " for dtype, spelling in classes.items())
+        instance.spellings[written] = "".join(branches) + name
+    return f"{{{written}}}", CppType(parameter.name, dtype=name)
 
 
-def _function(
-    parameter: TemplateParameter, position: int, written: list[tuple[TokenList, list[range]]], instance: Instance
-) -> str:
-    """The function that the first use names, with the case's params in place of that use's earlier arguments."""
-    for code, spans in (use for use in written if position < len(use[1])):
-        earlier = zip(spans, instance.arguments, strict=False)
-        params = {
-            code[span.start].text: f"{{{each.name}}}" for span, each in earlier if isinstance(each, TemplateParam)
-        }
+def _function(parameter: TemplateParameter, uses: list[_Use], instance: Instance) -> str:
+    """The function that the first use names, with the case's type in place of those that only the host code knows."""
+    for code, span in uses:
         instance.guess = f"{parameter.name} is as at its first use"
-        name = "".join(params.get(text, text) for text in code.texts(spans[position]))
+        first = next(iter(instance.written.values()), "float")
+        inner = range(next((at for at in span if code[at].text == "<"), span.stop), span.stop)
+        name = "".join(first if at in inner and code[at].kind == "word" else code[at].text for at in span)
         return name + ">" * (name.count("<") - name.count(">"))  # a closing `>>` is one token
     instance.guess = f"the source names no function for {parameter.name}"
     return parameter.name
 
 
-def _enumerator(
-    parameter: TemplateParameter, name: str, uses: list[tuple[TokenList, range]], code: TokenList, found: Declarations
-) -> TemplateParam:
-    """The enumerators that the uses name, or else the default. If a use passes on a variable, all of them."""
-    members = {member.rpartition("::")[2]: member for member in found.enumerators[parameter.kind]}
-
-    def named(code: TokenList, span: range) -> list[str]:
-        texts = code.texts(span)
-        if texts and texts[-1] not in members and texts[-1] in found.constants:
-            code, span = found.constants[texts[-1]]
-        return [members[text] for text in code.texts(span) if text in members]
-
-    seen = [named(*use) for use in uses] or [named(code, parameter.default)]
-    if all(seen):
-        return TemplateParam(name, list(dict.fromkeys(member for each in seen for member in each)), is_enum=True)
-    return TemplateParam(name, list(members.values()), f"any {parameter.kind} may be launched", is_enum=True)
-
-
-def _value(parameter: TemplateParameter, name: str, seen: list[str]) -> TemplateParam:
-    if seen:
-        return TemplateParam(name, [value.lower() for value in dict.fromkeys(seen)])
-    if parameter.kind == "bool":
-        return TemplateParam(name, ["false", "true"], "both instances may be launched on any input")
-    usual = next((_USUAL[word] for word in sorted(naming.words(parameter.name)) if word in _USUAL), "4")
-    return TemplateParam(name, [usual], "the source gives it no value")
-
-
-@dataclass(frozen=True)
-class ArgumentSlot:
-    name: str
-    spelled: str  # in the source, with `params.rows` as `params__rows`
-    type: CppType
-    members: tuple["ArgumentSlot", ...] | None = None  # of a struct
-
-    @property
-    def is_tensor(self) -> bool:
-        return self.type.pointers == 1
-
-    def leaves(self) -> Iterator["ArgumentSlot"]:
-        if self.members is None:
-            yield self
-        for member in self.members or ():
-            yield from member.leaves()
-
-    def argument(self, is_member: bool = False) -> str:
-        """Its text in `args`."""
-        if self.members is not None:
-            return f"{{struct: [{', '.join(each.argument(True) for each in self.members) or '{uint8: 0}'}]}}"
-        if self.type.pointers:
-            return scalar(self.name) if self.is_tensor else "null"
-        return f"{{{self.type.dtype or 'int32'}: {self.name}}}" if is_member else self.name
-
-
-def slots_of(instance: Instance, taken: Collection[str]) -> list[ArgumentSlot]:
-    """A slot for each of the kernel's parameters."""
-    code, names = instance.kernel.code, set(taken)
-    parts = [part for part in split(code, instance.kernel.parameters) if code.texts(part) != ["void"]]
-    return [_slot(each, "", names) for part in parts for each in instance.reader.variables(code, part)]
-
-
-def _slot(variable: Variable, within: str, names: set[str]) -> ArgumentSlot:
-    own, spelled = variable.type, f"{within}__{variable.name}" if within else variable.name
-    members = own.members
-    if own.lanes > 1:
-        members = tuple(Variable(lane, CppType(own.spelling, own.dtype)) for lane in "xyzw"[: own.lanes])
-    if members is not None and not own.pointers:
-        return ArgumentSlot("", spelled, own, tuple(_slot(member, spelled, names) for member in members))
-    is_vague = variable.name.isdecimal() or variable.name in names or variable.name in ("data", "ptr")
-    name = free_name("_".join(spelled.split("__")[-2:]) if is_vague else variable.name, names)
-    names.add(name)
-    return ArgumentSlot(name, spelled, own)
+def _value(parameter: TemplateParameter, uses: list[_Use], instance: Instance) -> str:
+    """A param with the constants that the uses give. If one gives a variable, an enum or a bool takes every value."""
+    seen, name = [instance.reader.constant(*use) for use in uses], parameter.name or "value"
+    if members := instance.reader.found.enumerators.get(parameter.kind):
+        named = [next((each for each in members if each.endswith(f"::{last}")), "") for last in seen]
+        guess = "" if all(named) else f"any {parameter.kind} may be launched"
+        return instance.param(name, members if guess else named, guess, is_text=True)
+    values = [each for each in seen if each.isdecimal() or each in ("true", "false")]
+    if parameter.kind == "bool" and len(values) < len(seen):
+        return instance.param(name, ["false", "true"], "both instances may be launched on any input")
+    usual = next((_USUAL[word] for word in sorted(naming.words(name)) if word in _USUAL), "4")
+    return instance.param(name, values or [usual], "" if values else "the source gives it no value")

@@ -1,151 +1,111 @@
-"""Reads how a file's host code launches a kernel."""
+"""Which host functions launch kernels, and what each of them reaches."""
 
-import ast
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Iterable
+from functools import cache
 
-from kerncheck.case.expressions import parse
-from kerncheck.drafting.body import Body, stated
-from kerncheck.drafting.declarations import ASSERTIONS, CudaFunction, Declarations, split
-from kerncheck.drafting.draft import free_name
-from kerncheck.drafting.formulas import names_in, substituted
-from kerncheck.drafting.signature import CppType, TypeReader, template_parameters
-from kerncheck.mutation.tokens import TokenList
+from kerncheck.drafting.declarations import CudaFunction, Declarations, split
 
-_METHOD_CALL = re.compile(r"(?<![\w.])[^\W\d]\w*\.\w+\([-\d]*\)")  # as `x.size(0)`, which becomes a param
+_LAUNCH = re.compile(r"<<<|\bcu(?:da)?Launch\w*Kernel")
+_BINDING = re.compile(r'\b(?:def|impl) \( "(?:\w+::)?(\w+)([^;]*);')
+_MUTATED = re.compile(r"Tensor(?:!|\([^()]*![^()]*\))\??[\s\"]*(\w+)")
 
 
-@dataclass(frozen=True)
-class Launcher:
-    """A launch in host code. Its expressions may use names that the kernel does not take."""
+class CallGraph:
+    """Names lead to the functions, macros and structs that have them, whatever their namespace."""
 
-    place: str
-    grid: list[str] | None
-    block: list[str] | None
-    shared: str | None
-    derived: dict[str, str]  # arguments that it works out from others
-    conditions: list[str]
+    def __init__(self, found: Declarations) -> None:
+        self.functions: defaultdict[str, list[CudaFunction]] = defaultdict(list)
+        self._found = found
+        self._texts: defaultdict[str, list[str]] = defaultdict(list)
+        self._mentions: defaultdict[str, set[str]] = defaultdict(set)
+        for function in found.functions:
+            self.functions[function.short_name].append(function)
+            self._add(function.short_name, _text(function), _parameter_names(function))
+        for name, record in found.records.items():
+            self._add(name, " ".join(record.code.texts(record.body)))
+        for macro in found.macros:
+            self._add(macro.name, " ".join(each.text for each in macro.body.tokens), macro.parameters or ())
+        self.reached = cache(self._reached)
+        self.bound: dict[str, str] = {}  # functions, by the names that Python has for them
+        self.mutated: defaultdict[str, set[str]] = defaultdict(set)  # what an op's schema marks with `!`
+        for name, rest in _BINDING.findall(" ".join(_text(each) for each in found.functions if _is_macro(each))):
+            self.mutated[name].update(_MUTATED.findall(rest))
+            words = re.findall(r"\w+", re.sub(r'"[^"]*"', "", rest))
+            if function_name := next((word for word in words if word in self.functions), None):
+                self.bound[name] = function_name
 
+    def _add(self, name: str, text: str, hidden: Iterable[str] = ()) -> None:
+        self._texts[name].append(text)
+        self._mentions[name] |= set(re.findall(r"(?<!\. )(?<!-> )\b\w+", re.sub(r'"[^"]*"', "", text))) - {*hidden}
 
-def instantiations(found: Declarations, name: str) -> Iterator[tuple[TokenList, list[range]]]:
-    """The template arguments, wherever `name` is written with some."""
-    for code in found.files:
-        for at, token in enumerate(code.tokens):
-            if token.text == name and code[at + 1].text == "<":
-                yield code, split(code, code.inside(at + 1))
+    def _reached(self, name: str) -> list[str]:
+        """The name and all that it leads to, nearest first."""
+        found = [name]
+        for each in found:
+            found += sorted(self._mentions.get(each, set()).intersection(self._texts).difference(found))
+        return found
 
+    def code(self, function: CudaFunction, *, on_host: bool = False) -> str:
+        """The tokens of all that the function reaches, with a space between each two."""
+        names = (name for name in self.reached(function.short_name) if name not in self._found.records or not on_host)
+        hosted = (name for name in names if not on_host or all(each.is_host for each in self.functions.get(name, ())))
+        return " ; ".join(text for name in hosted for text in self._texts[name])
 
-def launched_values(kernel: CudaFunction, reader: TypeReader, position: int) -> Iterator[str]:
-    """The constants that host functions give as the template argument at `position`."""
-    for host in _hosts(reader.found, kernel):
-        body = Body(host, reader, {})
-        for at, token in enumerate(body.code.tokens):
-            if token.text == kernel.short_name and body.code[at + 1].text == "<":
-                spans = split(body.code, body.code.inside(at + 1))[position : position + 1]
-                yield from filter(None, (stated(body.expression(span)) for span in spans))
+    def undefined(self, name: str) -> list[str]:
+        """The host functions that it reaches and that are only declared."""
+        reached = (self.functions.get(each) for each in self.reached(name))
+        return [own[0].short_name for own in reached if own and not any(each.is_defined for each in own)]
 
+    def overloads(self, name: str) -> list[CudaFunction]:
+        """The functions of this full name. Of those with the same parameters, as in two branches of an `#if`, one."""
+        named = [each for each in self.functions.get(name.rpartition("::")[2], ()) if each.name == name]
+        general = [each for each in named if not each.is_instance]
+        own = [each for each in general if each.is_defined] or general[-1:]
+        return list({tuple(each.code.texts(each.parameters)): each for each in own}.values())
 
-def launched_types(kernel: CudaFunction, reader: TypeReader, position: int) -> Iterator[CppType]:
-    """Where a host template passes on a type of its own at `position`, the types that it is instantiated with."""
-    for host in _hosts(reader.found, kernel):
-        own = [each.name for each in template_parameters(host.code, host.template)]
-        for at in host.body:
-            if host.code[at].text == kernel.short_name and host.code[at + 1].text == "<":
-                for span in split(host.code, host.code.inside(at + 1))[position : position + 1]:
-                    if len(span) == 1 and (name := host.code[span.start].text) in own:
-                        uses = instantiations(reader.found, host.short_name)
-                        place = own.index(name)
-                        yield from (reader.type(code, spans[place]) for code, spans in uses if place < len(spans))
+    def is_launcher(self, function: CudaFunction) -> bool:
+        owner = function.name.split("::")[-2:-1]
+        if not function.is_host or _is_macro(function) or function.name == "main" or {*owner} & {*self._found.records}:
+            return False
+        reached = self.reached(function.short_name)
+        return any(each.is_kernel for name in reached for each in self.functions.get(name, ())) or any(
+            _LAUNCH.search(text) for name in reached for text in self._texts[name]
+        )
 
+    def entry_points(
+        self, launchers: list[CudaFunction], is_clear: Callable[[CudaFunction], bool]
+    ) -> list[CudaFunction]:
+        """Those that are bound, declared in a header, or called by none of the others.
 
-def _hosts(found: Declarations, kernel: CudaFunction) -> Iterator[CudaFunction]:
-    """The functions that name the kernel."""
-    others = (function for function in found.functions if not function.is_kernel)
-    return (function for function in others if kernel.short_name in function.code.words(function.body))
+        One whose parameters are not `is_clear` gives way to the launchers that it calls, if theirs are.
+        """
 
+        def calls(caller: CudaFunction, callee: CudaFunction) -> bool:
+            return callee.short_name in self.reached(caller.short_name)[1:]
 
-def launcher_of(
-    kernel: CudaFunction, reader: TypeReader, template: Sequence[str | None], arguments: Sequence[Mapping[str, str]]
-) -> Launcher | None:
-    """The first launch in the source.
+        def outermost(functions: list[CudaFunction]) -> list[CudaFunction]:
+            return [each for each in functions if not any(calls(by, each) and not calls(each, by) for by in functions)]
 
-    `template` has the case's name for each value among the template's parameters. `arguments` has it for the scalars
-    of each of the kernel's parameters, by what follows the parameter's name: nothing, or `__rows` in a struct.
-    """
-    for host in _hosts(reader.found, kernel):
-        body = Body(host, reader, {})
-        code = body.code
-        for at in (at for at, token in enumerate(code.tokens) if token.text == kernel.short_name):
-            end = code.past(at + 1) if code[at + 1].text == "<" else at + 1
-            opening = _through_a_pointer(code, at, end) or end
-            closing = next((each for each in range(opening, len(code.tokens)) if code[each].text == ">>>"), None)
-            if code[opening].text != "<<<" or closing is None:
-                continue
-            passed = split(code, code.inside(closing + 1))
-            given = _scalars(body, passed, arguments, opening)
-            written = split(code, code.inside(at + 1)) if end > at + 1 else []
-            given += [(name, span, None) for name, span in zip(template, written, strict=False) if name]
-            place = f"{host.file.name}:{code[opening - 1 if opening > end else at].line}"
-            return _read(body, place, split(code, range(opening + 1, closing)), given)
-    return None
-
-
-def _through_a_pointer(code: TokenList, at: int, end: int) -> int | None:
-    """The `<<<` of `auto kernel = &name<T>; kernel<<<`, where the name runs from `at` to `end`."""
-    while code[at - 1].text == "::":
-        at -= 2
-    at -= code[at - 1].text == "&"
-    if code[at - 1].text != "=" or code[end].text != ";":
-        return None
-    launches = (each for each in range(end, len(code.tokens)) if code[each].text == "<<<")
-    return next((each for each in launches if code[each - 1].text == code[at - 2].text), None)
-
-
-def _scalars(
-    body: Body, passed: list[range], arguments: Sequence[Mapping[str, str]], at: int
-) -> list[tuple[str, range | None, str | None]]:
-    """Each scalar's name in the case, the expression that the host gives it, and its name in the host's struct."""
-    given: list[tuple[str, range | None, str | None]] = []
-    for span, scalars in zip(passed, arguments, strict=False):
-        for suffix, name in scalars.items():
-            member = body.code[span.start].text + suffix
-            given.append((name, body.definition(member, at), member) if suffix else (name, span, None))
-    return given
+        roots = outermost(launchers)
+        chosen: list[CudaFunction] = []
+        for root in launchers:
+            is_declared = any(each.file != root.file for each in self.functions[root.short_name] if not each.is_defined)
+            if root in roots or is_declared or root.short_name in self.bound.values():
+                inner = [each for each in launchers if calls(root, each) and is_clear(each)]
+                chosen += [root] if is_clear(root) or not inner else outermost(inner)
+        return list(dict.fromkeys(chosen))
 
 
-def _read(body: Body, place: str, sizes: list[range], given: list[tuple[str, range | None, str | None]]) -> Launcher:
-    code = body.code
-    for name, span, member in given:
-        words = [code[at].text for at in span or ()]
-        words = words[words.index("(") + 1 : -1] if words[:1] == ["static_cast"] and "(" in words else words
-        for spelled in filter(None, (member, words[0] if len(words) == 1 and words[0].isidentifier() else None)):
-            body.symbols.setdefault(spelled, name)
-    derived = {}
-    for name, span, _ in given:
-        alone = span and len(span) == 1 and body.symbols.get(code[span.start].text) == name
-        source = body.definition(code[span.start].text, span.start) if span and alone else span
-        text = stated(body.expression(source)) if source else None
-        if text and name not in names_in(ast.parse(text, mode="eval").body):
-            derived[name] = text
-    grid, block, shared = [*(_sizes(body.expression(span)) for span in sizes), None, None, ["0"]][:3]
-    shared = ["0"] if len(sizes) == 2 else shared
-    asserted = (body.until(at + 2) for at, token in enumerate(code.tokens) if token.text in ASSERTIONS)
-    conditions = [text for span in asserted if (text := stated(body.expression(span))) not in (None, "True", "False")]
-    return Launcher(place, grid, block, shared[0] if shared else None, derived, [text for text in conditions if text])
+def _text(function: CudaFunction) -> str:
+    return " ".join(function.code.texts(function.body))
 
 
-def _sizes(tree: ast.expr | None) -> list[str] | None:
-    if tree is None:
-        return None
-    tree = parse(_METHOD_CALL.sub(lambda call: free_name(call[0]), ast.unparse(tree)))
-    tree = substituted(tree, lambda name: ast.Name(_own_name(name)) if "__" in name else None)
-    texts = [stated(each) for each in (tree.elts if isinstance(tree, ast.Tuple) else [tree])]
-    return None if None in texts or len(texts) > 3 else [text for text in texts if text]
+def _parameter_names(function: CudaFunction) -> list[str]:
+    return [function.code[part.stop - 1].text for part in split(function.code, function.parameters) if len(part) > 1]
 
 
-def _own_name(local: str) -> str:
-    """The param that stands for a host variable which the case cannot work out."""
-    parts = [part for part in local.split("__") if part and not part.isdecimal()]
-    name = parts[-1] if parts else "size"
-    return "sm_count" if re.search(r"multiProcessorCount|(?i:\b(num_?sms?|sms|sm_?count)\b)", name) else free_name(name)
+def _is_macro(function: CudaFunction) -> bool:
+    """Whether it is a block such as `PYBIND11_MODULE(name, m) { ... }`, which has no return type."""
+    return function.short_name.isupper() and "_" in function.short_name

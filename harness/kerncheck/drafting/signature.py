@@ -1,39 +1,41 @@
-"""Reads C++ types, down to the pointers and scalars that a launch must give."""
+"""Reads C++ types, down to the tensors and scalars that a case must give."""
 
-import ast
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Literal
 
-from kerncheck.case.expressions import parse
 from kerncheck.drafting.declarations import Declarations, add_names, split, statements
-from kerncheck.drafting.formulas import as_text, substituted, translate
 from kerncheck.dtypes import DType
-from kerncheck.mutation.tokens import TokenList
+from kerncheck.mutation.tokens import TokenList, tokenize
 
 _QUALIFIERS = {"const", "volatile", "struct", "enum", "typename", "class", "mutable", "register", "public"}
 _QUALIFIERS |= {"__restrict__", "__restrict", "restrict", "__grid_constant__"}
 _NAMED = {dtype.cuda: dtype for dtype in DType} | {f"{dtype}_t": dtype for dtype in DType if "int" in dtype}
-_NAMED |= dict.fromkeys(("half", "Half", "__nv_half"), DType.FLOAT16)
-_NAMED |= dict.fromkeys(("nv_bfloat16", "BFloat16"), DType.BFLOAT16)
+_NAMED |= dict.fromkeys(("half", "Half", "__nv_half", "half_t"), DType.FLOAT16)
+_NAMED |= dict.fromkeys(("nv_bfloat16", "BFloat16", "bfloat16_t"), DType.BFLOAT16)
 _NAMED |= {"size_t": DType.UINT64, "ptrdiff_t": DType.INT64, "uint": DType.UINT32, "uchar": DType.UINT8}
 _NAMED |= {"ushort": DType.UINT16, "char": DType.INT8, "long": DType.INT64, "longlong": DType.INT64}
 _INTEGER_WORDS = {"unsigned", "signed", "char", "short", "int", "long"}
 _DEEPEST = 12
-_LONGEST_ARRAY = 64
+
+Kind = Literal["other", "void", "char", "enum", "text", "tensor", "stream"]
+_KINDS: dict[str, Kind] = {"void": "void", "Tensor": "tensor", "TensorBase": "tensor", "cudaStream_t": "stream"}
+_KINDS |= {"CUstream": "stream", "string": "text", "string_view": "text"}
 
 
 @dataclass(frozen=True)
 class CppType:
-    """A C++ type. `dtype` is a dtype's name or a param's. With neither it nor `members`, the type is unknown."""
+    """A C++ type. `dtype` is a dtype's name or a param's. An unknown type has only its `spelling`."""
 
     spelling: str
+    kind: Kind = "other"
     dtype: str | None = None
     lanes: int = 1  # of a float4
     members: tuple["Variable", ...] | None = None
     pointers: int = 0
     is_const: bool = False  # what it points to
-    is_enum: bool = False
+    is_optional: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,11 +46,10 @@ class Variable:
 
 @dataclass(frozen=True)
 class TypeReader:
-    """Reads types and constants where template parameters stand for `types` and `values`."""
+    """Reads types and constants where template parameters stand for `types`."""
 
     found: Declarations
     types: Mapping[str, CppType]
-    values: Mapping[str, str]
     depth: int = 0
 
     def variables(self, code: TokenList, span: range) -> Iterator[Variable]:
@@ -67,44 +68,29 @@ class TypeReader:
             head = head[:-1] if is_named else head
             shared = head[: next((i for i, at in enumerate(head) if code[at].text == "*"), len(head))]
             own = self._type(code, head)
-            for length in reversed(lengths):
-                own = _array(own, self.value(code, length)) if length else replace(own, pointers=own.pointers + 1)
+            if lengths:
+                own = CppType(f"{own.spelling}[]") if any(lengths) else replace(own, pointers=own.pointers + 1)
             yield Variable(last if is_named else "arg", own)
 
     def type(self, code: TokenList, span: range) -> CppType:
         return self._type(code, list(code.outermost(span)))
 
-    def value(self, code: TokenList, span: range) -> str | None:
-        """A constant expression, which may use template parameters."""
-        tree = translate(code, span, self.size_of) if self.depth < _DEEPEST else None
-        if tree is None:
-            return None
-        missing = []
+    def named(self, text: str) -> CppType:
+        code, _ = tokenize(text)
+        return self.type(code, range(len(code.tokens)))
 
-        def meaning(name: str) -> ast.expr | None:
-            text = self.constant(name)
-            if text is None:
-                missing.append(name)
-            return parse(text) if text else None
-
-        tree = substituted(tree, meaning)
-        return None if missing else as_text(tree)
-
-    def constant(self, name: str) -> str | None:
-        if name in self.values or name not in self.found.constants:
-            return self.values.get(name)
-        return replace(self, depth=self.depth + 1).value(*self.found.constants[name])
-
-    def size_of(self, code: TokenList, span: range) -> str | None:
-        own = self.type(code, span)
-        if own.pointers or own.dtype is None:
-            return "8" if own.pointers else None
-        dtype = DType.parse(own.dtype)
-        return str(dtype.size * own.lanes) if dtype else f"sizeof({own.dtype})"
+    def constant(self, code: TokenList, span: range) -> str:
+        """The literal or the enumerator that `span` is or names. It is empty for anything that must be worked out."""
+        *scope, last = code.texts(span) or [""]
+        if any(text != "::" and not text.isidentifier() for text in scope):
+            return ""
+        if last in self.found.constants and self.depth < _DEEPEST:
+            return replace(self, depth=self.depth + 1).constant(*self.found.constants[last])
+        return re.sub(r"^(\d+)[uUlL]+$", r"\1", last)
 
     def _type(self, code: TokenList, head: list[int]) -> CppType:
         texts = [code[at].text for at in head]
-        pointers = texts.count("*") + texts.count("&")
+        pointers = texts.count("*")
         is_const = "const" in texts[: texts.index("*") if "*" in texts else None]
         named = [at for at in head if code[at].kind == "word" and code[at].text not in _QUALIFIERS]
         if not named or self.depth >= _DEEPEST:
@@ -115,34 +101,38 @@ class TypeReader:
 
     def _base(self, code: TokenList, named: list[int]) -> CppType:
         words, name = {code[at].text for at in named}, code[named[-1]].text
+        if words == {"char"}:
+            return CppType(name, "char", "int8")
         if words <= _INTEGER_WORDS:
             bits = 8 if "char" in words else 16 if "short" in words else 64 if "long" in words else 32
-            return CppType(name, f"{'u' if 'unsigned' in words else ''}int{bits}")
+            return CppType(name, dtype=f"{'u' if 'unsigned' in words else ''}int{bits}")
         if name in self.types:
             return self.types[name]
         if name in _NAMED:
-            return CppType(name, str(_NAMED[name]))
+            return CppType("::".join(code[at].text for at in named), dtype=str(_NAMED[name]))
         if (vector := re.fullmatch(r"(\w+?)([234])", name)) and vector[1] in _NAMED:
-            return CppType(name, str(_NAMED[vector[1]]), int(vector[2]))
+            return CppType(name, dtype=str(_NAMED[vector[1]]), lanes=int(vector[2]))
+        if name == "optional" and code[named[-1] + 1].text == "<":
+            return replace(self.type(code, code.inside(named[-1] + 1)), is_optional=True)
+        if name in _KINDS and (len(named) > 1 or name not in self.found.records):
+            return CppType(name, _KINDS[name])
         if name in self.found.records:
             return self._record(name, code, named[-1] + 1)
         if name in self.found.aliases:
             return self.type(*self.found.aliases[name])
-        if name in self.found.enums:
-            return CppType(name, self.type(*self.found.enums[name]).dtype or "int32", is_enum=True)
-        return CppType(name)
+        return CppType(name, "enum" if name in self.found.enumerators else "other")
 
     def _record(self, name: str, code: TokenList, after: int) -> CppType:
         record = self.found.records[name]
-        types, values = dict(self.types), dict(self.values)
+        if {"private", "protected"} & set(record.code.texts(record.body)):
+            return CppType(record.name)
+        types = dict(self.types)
         arguments = split(code, code.inside(after)) if code[after].text == "<" else []
         for parameter, argument in zip(template_parameters(record.code, record.template), arguments, strict=False):
             if parameter.is_type:
                 types[parameter.name] = self.type(code, argument)
-            elif value := self.value(code, argument):
-                values[parameter.name] = value
         found = replace(self.found, aliases=dict(self.found.aliases), constants=dict(self.found.constants))
-        reader = replace(self, found=found, types=types, values=values)
+        reader = replace(self, found=found, types=types)
         bases = (reader.type(record.code, base) for base in split(record.code, record.bases))
         members = [member for base in bases for member in base.members or ()]
         for head in statements(record.code, record.body):
@@ -159,6 +149,7 @@ class TemplateParameter:
     name: str
     kind: str  # typename, function, or the type of a value
     default: range
+    is_pack: bool
 
     @property
     def is_type(self) -> bool:
@@ -169,19 +160,12 @@ def template_parameters(code: TokenList, span: range) -> list[TemplateParameter]
     found = []
     for part in split(code, span):
         equals = next((at for at in code.outermost(part) if code[at].text == "="), part.stop)
-        name = code[equals - 1].text if equals - part.start > 1 else ""
+        name = code[equals - 1].text if equals - part.start > 1 and code[equals - 1].kind == "word" else ""
         first = part.start + (code[part.start].text == "const")
         while code[first + 1].text == "::":
             first += 2
         kind = code[first].text
         if pointer := next((at for at in code.outermost(part) if code.texts(range(at, at + 2)) == ["(", "*"]), None):
             name, kind = code[pointer + 2].text, "function"
-        found.append(TemplateParameter(name, kind, range(equals + 1, part.stop)))
+        found.append(TemplateParameter(name, kind, range(equals + 1, part.stop), "..." in code.texts(part)))
     return found
-
-
-def _array(element: CppType, length: str | None) -> CppType:
-    """An array is laid out as a struct is."""
-    if length is None or not length.isdecimal() or int(length) > _LONGEST_ARRAY:
-        return CppType(f"{element.spelling}[]")
-    return CppType(f"{element.spelling}[]", members=tuple(Variable(str(i), element) for i in range(int(length))))

@@ -42,6 +42,8 @@ class Module:
     The file gets its options from the `compile_commands` of the calling file's project, and then `options`.
     """
 
+    count = 0  # of those that this process has made
+
     def __init__(
         self,
         path: str | os.PathLike[str],
@@ -51,6 +53,7 @@ class Module:
         kernels: Iterable[str] = (),
         compile_commands: bool = True,
     ) -> None:
+        Module.count += 1
         caller = Path(sys._getframe(1).f_code.co_filename)
         beside = caller.parent / path
         file = (beside if not os.path.exists(path) and os.path.exists(beside) else Path(path)).resolve()  # noqa: PTH110
@@ -143,6 +146,8 @@ def _backend_of(kernel: str, tensors: Sequence[torch.Tensor]) -> Backend:
     watching = Backend.watching
     if watching is not None and watching.device.type == "meta":  # nothing runs, so no tensor can be in the wrong place
         return watching
+    if Backend.played is not None:  # all memory is the host's
+        return Backend.played.backend
     devices = {tensor.device for tensor in tensors}
     if watching is not None:
         devices.add(watching.device)

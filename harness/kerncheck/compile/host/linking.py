@@ -6,6 +6,8 @@ import tempfile
 from collections.abc import Collection
 from pathlib import Path
 
+import psutil
+
 from kerncheck.compile import cache, nvcc, toolkit, wheels
 from kerncheck.compile.host.objects import Objects
 from kerncheck.compile.options import parse_options
@@ -20,6 +22,7 @@ _OF_NVIDIA = re.compile(
 # Torch's ways to reach CUDA, and what TORCH_LIBRARY registers its ops with.
 _OF_TORCH = re.compile(
     r"_ZNK?(?:3c104cuda|2at4cuda|5torch4cuda|2at6detail12getCUDAHooks)|_ZNR?5torch7Library(?:C[12]|4_def|5_impl|9_fallback)"
+    r"|(?:aoti_)?torch_(?:\w+_)?cuda_"
 )
 _ALLOCATOR = "_ZN3c104cuda20CUDACachingAllocator9allocatorE"
 _NVIDIAS_LIBRARY = re.compile(r"-l(?:cuda|cublas|cudnn|cufft|curand|cusolver|cusparse|nccl|nvrtc|nvidia-ml)\w*")
@@ -40,12 +43,17 @@ def link_for_stand_in(objects: Objects, functions: Collection[str], properties: 
     return _link(objects, head, ["-cudart=none", "-ldl", "-lpthread", *wraps, *own, *_torch_flags(objects)])
 
 
-def link_for_gpu(objects: Objects) -> Path:
-    """With the static runtime, which cannot clash with the release that torch has loaded."""
+def link_for_gpu(objects: Objects, functions: Collection[str]) -> Path:
+    """With the static runtime, which cannot clash with the release that torch has loaded. Python sees `functions`."""
     uses_driver = any(re.match(r"cu[A-Z]", name) for part in objects.parts for name in part.imports)
     own = [flag for flag in _library_flags(objects) if flag not in ("-lcuda", "-lcudart")]
     own += _torch_flags(objects, "c10_cuda", "torch_cuda")
-    return _link(objects, "", ["-cudart=static", *(["-l:libcuda.so.1"] if uses_driver else []), *own])
+    own += [f"-Xlinker=--wrap={name}" for name in functions]
+    head = f"#define KERNCHECK_WATCHED(F) {' '.join(f'F({name})' for name in functions)}\n"
+    if uses_driver:  # a container may have it where the loader looks and the linker does not
+        loaded = (Path(each.path) for each in psutil.Process().memory_maps())
+        own += [f"-Xlinker={file}" for file in loaded if file.name.startswith("libcuda.so")]
+    return _link(objects, head, ["-cudart=static", *own])
 
 
 def _torch_flags(objects: Objects, *more: str) -> list[str]:

@@ -21,7 +21,6 @@ from kerncheck.host.statuses import RefusedError, Status
 from kerncheck.host.streams import Stream
 from kerncheck.kinds import Kind
 from kerncheck.launch import Footprint, KernelError, Launch
-from kerncheck.phases import Phase, during
 
 # Of cudaFuncAttribute.
 _MOST_SHARED, _CARVEOUT, _CLUSTER_WIDTH, _LARGE_CLUSTERS, _CLUSTER_POLICY = 8, 9, 11, 14, 15
@@ -155,7 +154,17 @@ def launch_configured(runtime: Runtime, config: int, stub: int, arguments: int) 
 
 
 def _configured(runtime: Runtime, config: int, stub: int) -> tuple[Geometry, int]:
-    """Reads a cudaLaunchConfig_t. Gives the stream too."""
+    geometry, stream, others = read_configuration(config)
+    if others.pop(_MAY_OVERLAP, 0):
+        runtime.trial.notes.append(_OVERLAP_NOTE.format(runtime.kernel(stub)[1].name))
+    for name in sorted(others.keys() - _HARMLESS):
+        raise UnsupportedError(f"a launch has cudaLaunchAttributeID {name}, which the CPU back end does not have")
+    return geometry, stream
+
+
+def read_configuration(config: int) -> tuple[Geometry, int, dict[int, int]]:
+    """Reads a cudaLaunchConfig_t. Gives the stream too, and the first word of each attribute that is no geometry."""
+    others = {}
     words = get(config, "6IQQQI")
     (shared, stream, attributes, count), geometry = words[6:], Geometry(words[:3], words[3:6])
     for index in range(count):
@@ -164,11 +173,9 @@ def _configured(runtime: Runtime, config: int, stub: int) -> tuple[Geometry, int
             geometry = replace(geometry, cooperative=bool(x))
         elif name == _CLUSTER:
             geometry = replace(geometry, cluster=(x, y, z))
-        elif name == _MAY_OVERLAP:
-            runtime.trial.notes += [_OVERLAP_NOTE.format(runtime.kernel(stub)[1].name)] if x else []
-        elif name not in _HARMLESS:
-            raise UnsupportedError(f"a launch has cudaLaunchAttributeID {name}, which the CPU back end does not have")
-    return replace(geometry, shared=shared), stream
+        else:
+            others[name] = x
+    return replace(geometry, shared=shared), stream, others
 
 
 def _launch(runtime: Runtime, stub: int, geometry: Geometry, table: int, handle: int) -> None:
@@ -226,15 +233,11 @@ def _status_of(kernel: Kernel, geometry: Geometry) -> Status:
 def _run(runtime: Runtime, function: Function, launch: Launch, stream: Stream) -> Footprint:
     if not isinstance(runtime.backend, CpuBackend):
         return Footprint()
-    from kerncheck.emulator.emulator import emulate, prepare  # slow to import, and the audit does not need it
-
     trial, settings = runtime.trial, runtime.backend.settings_for(runtime.trial.conditions)
-    with during(Phase.COMPILE):
-        prepare(launch.kernel, settings.probes)
     is_alone = stream is runtime.caller and not runtime.timeline.may_overtake(stream)
     if settings.find_races or not is_alone or runtime.memory.is_shared_with_host:
         settings = replace(settings, find_races=True, footprint=True)
-    outcome = emulate(launch, [block.region for block in runtime.memory.blocks], settings)
+    outcome = runtime.backend.run(launch, [block.region for block in runtime.memory.blocks], settings)
     trial.observations += outcome.observations
     trial.unwritten_reads += outcome.unwritten_reads
     trial.origins += outcome.origins

@@ -114,6 +114,8 @@ def _print_summary(path: Path, drafts: list["Draft"]) -> None:
             lines.append(textwrap.indent(f"It will not run as it is: {draft.problem}", "    "))
         elif draft.unknown:
             lines.append(f"    The source does not show the shape of {', '.join(draft.unknown)}. Check those first.")
+        if draft.lacking:
+            lines.append(f"    It has no value for {', '.join(draft.lacking)}. Use `cxx`, or call it from a wrapper.")
         if not draft.is_compiled:
             lines.append("    It was not compiled, since its headers take long.")
     command = shlex.join(["kerncheck", "run", f"./{shown}" if shown.startswith("-") else shown])

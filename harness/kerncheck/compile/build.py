@@ -21,10 +21,13 @@ from kerncheck.errors import CompileError, display_path
 
 __all__ = ["assemble", "build", "build_missing", "files_read", "on_compile"]
 
+_DYNAMIC = ".extern .shared"
 _KERNEL = re.compile(r"__global__\b(?:[^;{}()]|\((?:[^()]|\([^()]*\))*\))*?\b(?!__\w+__\b)(\w+)\s*\(")
 
 _built: dict[tuple[Source, str, str], Kernel] = {}
 _failed: dict[tuple[Source, str, str], CompileError] = {}
+_scanned: dict[tuple[Source, tuple[str, ...]], Unit] = {}
+overlay.on_change(_scanned.clear)
 overlay.on_change(_built.clear)
 overlay.on_change(_failed.clear)
 
@@ -80,9 +83,13 @@ def _with_needed_features(source: Source, name: str, arch: str) -> Kernel:
 
 
 def _unit(source: Source) -> Unit:
-    unit = Unit(source.path, parse_options(source))
-    unit.texts[unit.main] += source.appended
-    return unit
+    """Kernels that are built together share one scan of the headers, which takes a second for a large library."""
+    if not (unit := _scanned.get((source, source.kernels))):
+        unit = Unit(source.path, parse_options(source))
+        unit.texts[unit.main] += source.appended
+        if len(source.kernels) > 1:
+            _scanned[source, source.kernels] = unit
+    return unit.copy()
 
 
 def _inputs(unit: Unit, source: Source, name: str, arch: str) -> object:
@@ -162,13 +169,14 @@ def _compile_with(compiler: str, unit: Unit, source: Source, name: str, arch: st
     built, symbol = whole.output, whole.output.symbols[index]
     if not symbol:
         raise RejectedError(f"{probe.FILE}(1): error: {name} is not a __global__ function")
-    ptx = built.ptx if built.cubin else whole.ptx.kernel(symbol)
+    ptx = whole.ptx.kernel(symbol)
     if (entry := output.entries(ptx).get(symbol)) is None:
         raise RejectedError(f"{demangle(symbol)[0]} is not a __global__ function with a body")
     is_for_arch = split_arch(target)[0] == split_arch(arch)[0]  # or else the options ask for an older one's PTX
+    is_padded = _DYNAMIC in built.ptx and _DYNAMIC not in ptx  # another kernel's makes ptxas round up this one's static
     if is_for_arch and compiler == "nvcc":
         cubin, log = nvcc.assemble(unit, ptx, target)
-    elif is_for_arch and built.cubin:
+    elif is_for_arch and built.cubin and not (is_padded and nvrtc.can_leave_assembling(unit)):
         cubin, log = built.cubin, built.log
     else:
         cubin, log = assembler.run(ptx, target if is_for_arch else arch, unit.options.assembler_flags)

@@ -5,6 +5,7 @@ reaches every header. A header of the user's that has the name of an installed o
 the installed headers must find it first, as they do with `-I`.
 """
 
+import copy
 import hashlib
 import os
 import re
@@ -73,6 +74,13 @@ class Unit:
     def computed_digests(self) -> dict[str, str]:
         """The digests of what `add_computed` has added, by path."""
         return {str(path): text_digest(text) for path, text in self.texts.items() if path not in self._scanned}
+
+    def copy(self) -> "Unit":
+        """One that `add_computed` changes apart from this."""
+        other = copy.copy(self)
+        other.texts, other.computed, other.digest = dict(self.texts), dict(self.computed), self.digest
+        other._links, other._next = dict(self._links), dict(self._next)
+        return other
 
     def header(self, includer: Path, name: str) -> Path | None:
         """The user's header that `includer` includes by that name."""

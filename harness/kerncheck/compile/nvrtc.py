@@ -47,14 +47,14 @@ def install_command() -> str:
     return wheels.install_command("nvrtc", "runtime", "crt", "cccl")
 
 
-def leaves_assembling(unit: Unit) -> bool:
-    """Whether ptxas would make the same cubins as NVRTC, which can only assemble a whole file at a time."""
+def can_leave_assembling(unit: Unit) -> bool:
+    """Whether ptxas would make the same cubins as NVRTC, so that kernels can be compiled together and then parted."""
     is_separable = all(map(_SEPARABLE.fullmatch, unit.options.flags))
     return is_separable and assembler.version().startswith("{}.{}.".format(*_version(_library())))
 
 
 def compile_kernels(unit: Unit, names: Sequence[str], arch: str) -> CompilerOutput:
-    """The PTX of these instantiations. After a failure that a change of prelude may cure, it tries again."""
+    """Their PTX, and for one its cubin too. After a failure that a change of prelude may cure, it tries again."""
     own: frozenset[str] = frozenset()
     implicit = ""
     extra: tuple[str, ...] = ()
@@ -86,7 +86,7 @@ def _attempt(unit: Unit, kernels: Sequence[str], arch: str, opening: str, extra:
     headers = stand_ins.STAND_INS | headers
     text = opening + probe.type_headers(" ".join(options.flags)) + unit.preamble(_place)
     text += f'#include "{_place(unit.main)}"\n' + probe.probe(kernels, with_symbols=False)
-    assembles = not leaves_assembling(unit)
+    assembles = len(kernels) == 1  # which saves starting ptxas
     flags = [f"-arch={arch}", "-Xptxas=-v"] if assembles else [f"-arch={arch.replace('sm', 'compute')}"]
     flags += [f"-std=c++{options.standard or 17}", *_FLAGS, *extra, *options.flags]
     if _version(nvrtc) >= (12, 9):

@@ -42,7 +42,7 @@ class CompilerOutput:
     """A file's PTX, with a symbol and the probe's `kinds` for each kernel that was asked for.
 
     `stamps` are those of the installed files that the compiler read, and `computed` has the digests of the user's
-    headers that a macro names. There is a `cubin` only if the compiler had to assemble it too.
+    headers that a macro names. There is a `cubin` only if the compiler has assembled it too.
     """
 
     ptx: str

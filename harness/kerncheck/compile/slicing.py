@@ -13,7 +13,8 @@ _ITEM = re.compile(
     re.MULTILINE,
 )
 _BRACE = re.compile(r"//[^\n]*|[{}]\n?")
-_WORD = re.compile(r"[A-Za-z_$][\w$]*")
+_WORD = re.compile(r"(?<![.%\w$])[A-Za-z_$][\w$]*")
+_SHARED = re.compile(r"^\s*(?:\.\w+ )?(\.shared [^;]*;)", re.MULTILINE)
 _STRING = re.compile(r"(\$L__info_string\d+):[^$]*")
 _FILE_NUMBER = re.compile(r"(\.loc\s+|inlined_at\s+|\.file\s+)(\d+)")
 # What the compiler numbers through the whole file.
@@ -74,6 +75,11 @@ class PtxFile:
         if labels := dict.fromkeys(re.findall(r"\$L__info_string\d+", text)):
             text += "\t.section\t.debug_str\n\t{\n" + "".join(self._strings[label] for label in labels) + "\t}\n"
         return _renumbered(text)
+
+
+def comparable(ptx: str) -> str:
+    """The same text for the same code. A shared variable is declared inside a kernel only if no other one uses it."""
+    return " ".join([*sorted(_SHARED.findall(ptx)), *re.sub("//.*", "", _SHARED.sub("", ptx)).split()])
 
 
 def _end_of_body(ptx: str, start: int) -> int:

@@ -50,7 +50,7 @@ def translate(compiler: str, unit: Unit, name: str, others: Sequence[str], arch:
         return outcome
 
     stamp = nvcc.stamp(unit) if compiler == "nvcc" else nvrtc.stamp()
-    is_separable = compiler == "nvcc" or nvrtc.leaves_assembling(unit)
+    is_separable = len(others) > 1 and (compiler == "nvcc" or nvrtc.can_leave_assembling(unit))
     return built_with_others(name, others if is_separable else (), attempt, RejectedError, probe.FILE)
 
 

@@ -8,6 +8,7 @@ from kerncheck.compile import cache, overlay
 from kerncheck.compile.audit import build_all, reason_of
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Kernel, Source
+from kerncheck.compile.slicing import comparable
 
 Instantiation = tuple[Source, str]
 
@@ -47,6 +48,6 @@ def variants_of(kernels: Iterable[Instantiation], archs: Iterable[str]) -> Varia
 
 
 def _variant(kernel: Kernel) -> Variant:
-    code = _HEADER.sub("", kernel.ptx or "")
+    code = comparable(_HEADER.sub("", kernel.ptx or ""))
     gpu = kernel.arch if _FOLLOWS_THE_GPU.search(code) else ""
     return Variant(cache.digest(f"{gpu}{code}".encode()), stores=bool(_STORE.search(code)))

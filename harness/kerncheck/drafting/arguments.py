@@ -200,7 +200,14 @@ class Arguments:
         return Line(tensor.name, f"{{{text}}}", "; ".join(filter(None, guesses)))
 
     def _dtype(self, tensor: _Value) -> str | None:
-        """That of its pointer or, for a torch tensor, the one that the host code takes it for."""
+        """That of its pointer or, for a torch tensor or a `void*`, the one that the code takes it for."""
+        if tensor.type.kind == "void":
+            cast = (
+                rf"(?:_cast <|\() (?:const )?([\w: ]+?) (?:const )?\* (?:> \(|\)) (?:\w+ (?:\.|->) )?{tensor.spelled}\b"
+            )
+            return next(
+                filter(None, (self._instance.reader.named(each).dtype for each in re.findall(cast, self._code))), None
+            )
         if tensor.type.kind != "tensor":
             return tensor.type.dtype
         start = rf"\b{re.escape(tensor.spelled)} (?:\. value \( \) )?(?:\.|->) "
@@ -238,6 +245,8 @@ class Arguments:
         if (choices := self._choices(value)) and (choices[1:] or value.type.kind in ("enum", "text", "char")):
             texts = (f"!!str {each}" if value.type.kind in ("text", "char") else scalar(each) for each in choices)
             return Line(value.name, f"[{', '.join(texts)}]", "the values that the source names")
+        if "bits" in naming.words(value.name):
+            return Line(value.name, "[8, 4]", "usual widths")
         if value.type.kind == "enum" or naming.words(value.name) & {"offset", "start", "padding", "pad"}:
             return Line(value.name, "0", "its meaning is unknown")
         return Line(value.name, "{min: 1, max: 4}", "its meaning is unknown")

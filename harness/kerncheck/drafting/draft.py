@@ -44,6 +44,7 @@ class Draft:
     sections: dict[str, list[Line]]  # the lines under "" stand at the top level
     reference: str  # how one would begin
     unknown: list[str]  # the arguments whose shape or meaning the source does not show
+    lacking: Sequence[str] = ()  # the parameters for which a case has no value
     problem: str = ""  # why it cannot run
     is_compiled: bool = True  # false if that would have taken long
 

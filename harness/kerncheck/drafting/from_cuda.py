@@ -150,7 +150,7 @@ class _Drafter:
         if self._sources.unlisted.intersection(files):
             target.append(Line("file_options", "[]", "the project's compile_commands do not list these files"))
         if self._sources.guessed:
-            target.append(Line("options", listed(self._sources.guessed), "these folders have headers that it includes"))
+            target.append(Line("options", listed(self._sources.guessed), "what its headers seem to need"))
         target.append(Line("kernel" if function.is_kernel else "call", scalar(instance.name), instance.guess))
         if function.is_kernel:
             target += _launch(arguments.sizes, self._graph.code(function))
@@ -160,7 +160,7 @@ class _Drafter:
         results += re.findall(r"\w+", "".join(line.value for line in sections[""] if line.key == "inplace"))
         reference = f"expr: ...  # gives {', '.join(results)} from {', '.join(inputs) or 'params'}"
         unknown = [*inputs, *(line.key for line in sections["outputs"])]
-        return Draft(function.short_name, sections, reference, unknown)
+        return Draft(function.short_name, sections, reference, unknown, arguments.unknown)
 
     def checked_draft(self, function: CudaFunction, path: Path) -> Draft:
         """Drops the template arguments that the compiler refuses. If it refuses the first, all stay."""

@@ -27,6 +27,8 @@ class CallGraph:
             self._add(name, " ".join(record.code.texts(record.body)))
         for macro in found.macros:
             self._add(macro.name, " ".join(each.text for each in macro.body.tokens), macro.parameters or ())
+        self._launching = {each.short_name for each in found.functions if each.is_kernel}
+        self._launching |= {name for name, texts in self._texts.items() if any(map(_LAUNCH.search, texts))}
         self.reached = cache(self._reached)
         self.bound: dict[str, str] = {}  # functions, by the names that Python has for them
         self.mutated: defaultdict[str, set[str]] = defaultdict(set)  # what an op's schema marks with `!`
@@ -44,7 +46,7 @@ class CallGraph:
         """The name and all that it leads to, nearest first."""
         found = [name]
         for each in found:
-            found += sorted(self._mentions.get(each, set()).intersection(self._texts).difference(found))
+            found += sorted((self._mentions.get(each, set()) & self._texts.keys()).difference(found))
         return found
 
     def code(self, function: CudaFunction, *, on_host: bool = False) -> str:
@@ -69,10 +71,7 @@ class CallGraph:
         owner = function.name.split("::")[-2:-1]
         if not function.is_host or _is_macro(function) or function.name == "main" or {*owner} & {*self._found.records}:
             return False
-        reached = self.reached(function.short_name)
-        return any(each.is_kernel for name in reached for each in self.functions.get(name, ())) or any(
-            _LAUNCH.search(text) for name in reached for text in self._texts[name]
-        )
+        return not self._launching.isdisjoint(self.reached(function.short_name))
 
     def entry_points(
         self, launchers: list[CudaFunction], is_clear: Callable[[CudaFunction], bool]

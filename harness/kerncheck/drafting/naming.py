@@ -42,7 +42,7 @@ def is_stride(name: str) -> bool:
 
 
 def is_size(name: str) -> bool:
-    return bool(_counted(name) & _SIZES) and not is_stride(name)
+    return bool(_counted(name) & _SIZES) and not is_stride(name) and "bits" not in words(name)
 
 
 def counts_all(name: str) -> bool:

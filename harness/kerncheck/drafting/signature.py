@@ -95,11 +95,11 @@ class TypeReader:
         named = [at for at in head if code[at].kind == "word" and code[at].text not in _QUALIFIERS]
         if not named or self.depth >= _DEEPEST:
             return CppType(" ".join(texts), pointers=pointers)
-        base = replace(self, depth=self.depth + 1)._base(code, named)
+        base = replace(self, depth=self.depth + 1)._base(code, named, is_pointed_to=pointers > 0)
         is_const = base.is_const or (is_const and not base.pointers)
         return replace(base, pointers=base.pointers + pointers, is_const=is_const)
 
-    def _base(self, code: TokenList, named: list[int]) -> CppType:
+    def _base(self, code: TokenList, named: list[int], *, is_pointed_to: bool) -> CppType:
         words, name = {code[at].text for at in named}, code[named[-1]].text
         if words == {"char"}:
             return CppType(name, "char", "int8")
@@ -117,7 +117,7 @@ class TypeReader:
         if name in _KINDS and (len(named) > 1 or name not in self.found.records):
             return CppType(name, _KINDS[name])
         if name in self.found.records:
-            return self._record(name, code, named[-1] + 1)
+            return CppType(name) if is_pointed_to else self._record(name, code, named[-1] + 1)
         if name in self.found.aliases:
             return self.type(*self.found.aliases[name])
         return CppType(name, "enum" if name in self.found.enumerators else "other")

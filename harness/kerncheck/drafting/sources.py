@@ -75,6 +75,11 @@ class Sources:
             homes = [self._home_of(name) for name in sorted(lacking - searched) if not _is_installed(name, unit)]
             searched |= lacking
             options = dict.fromkeys(f"-I{relative_path(home, self.folder)}" for home in homes if home)
+            if (
+                any(name.startswith("torch/csrc/stable/") for name in lacking)
+                and "-DUSE_CUDA" not in unit.options.flags
+            ):
+                options["-DUSE_CUDA"] = None  # or else torch's stable headers leave out streams and devices
             if not (new := [option for option in options if option not in self.guessed]):
                 break
             self.guessed += new
@@ -114,7 +119,8 @@ def _files_in(root: Path, known: Path, *, deep: bool) -> Iterator[Path]:
 
 
 def _defines(text: str, name: str) -> bool:
-    return bool(re.search(rf"[\w>*&]\s+[*&]?(?:\w+::)*{name}\s*(?:<[^;{{}}()]*>\s*)?\([^;{{}}]*\)\s*\{{", text))
+    parameters = r"\((?:[^;{}()]|\([^;{}()]*\))*\)"
+    return bool(re.search(rf'(?m)^[\w:<>,*&" \t]*\b{name}\s*(?:<[^;{{}}()]*>\s*)?{parameters}[\w\s]*\{{', text))
 
 
 def _is_installed(header: str, unit: Unit) -> bool:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from pathlib import PurePath
 
+from kerncheck.compile.slicing import comparable
 from kerncheck.mutation.mutant import Declaration, Line
 
 PASTES = "##"  # among a declaration's words: it makes up names, so it may lead anywhere
@@ -43,7 +44,7 @@ def compiled_lines(ptx: str) -> frozenset[Line]:
 
 def code_digest(ptx: str) -> str:
     """A digest of the PTX that ignores comments and source lines."""
-    return hashlib.sha256(" ".join(_NO_CODE.sub("", ptx).split()).encode(errors="replace")).hexdigest()
+    return hashlib.sha256(comparable(_NO_CODE.sub("", ptx)).encode(errors="replace")).hexdigest()
 
 
 def reachable(kernel: str, words: Iterable[str], declarations: Collection[Declaration]) -> set[Declaration]:

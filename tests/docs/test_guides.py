@@ -1,4 +1,4 @@
-"""Follows each page of docs/guides: saves its files, runs its commands, and expects the output that it shows."""
+"""Follows the README and each guide: saves its files, runs its commands, and expects the output that it shows."""
 
 import re
 import shlex
@@ -11,15 +11,18 @@ from markdown_it import MarkdownIt
 
 from kerncheck.cli import app
 
-GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))
+README = Path(__file__).parents[2] / "README.md"
+GUIDES = [README, *sorted((README.parent / "docs/guides").glob("*.md"))]
 
 
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
 def test_a_guide(page, project, capsys):
     if "import triton" in page.read_text():
         pytest.importorskip("triton")
-    if "You need nvcc" in page.read_text() and not shutil.which("nvcc"):
+    if (page == README or "You need nvcc" in page.read_text()) and not shutil.which("nvcc"):
         pytest.skip("needs nvcc on PATH")
+    if page == README:
+        project.write("pyproject.toml", '[tool.kerncheck]\nbackend = "cpu"\nexamples = 8\narchs = ["sm_90"]\n')
 
     def run(command, status):
         if command.startswith("kerncheck "):  # in this process, which saves importing torch for each
@@ -30,10 +33,10 @@ def test_a_guide(page, project, capsys):
     ran, status, prose = [], 0, ""
     for token in MarkdownIt().parse(page.read_text()):
         prose = token.content if token.type == "inline" else prose
-        if token.type == "fence" and token.info != "console":
+        if token.type == "fence" and token.info not in ("console", "sh"):
             verb, name = re.search(r"(Save|Add)\s\w+\s(?:as|to)\s`(.+)`:$", prose).groups()
             project.write(name, (Path(name).read_text() if verb == "Add" else "") + token.content)
-        elif token.type == "fence":
+        elif token.type == "fence" and token.info == "console":
             for step in re.split(r"(?m)^\$ ", token.content)[1:]:
                 command, shown = step.split("\n", 1)
                 assert status == 0 or command == "echo $?", f"`{ran[-1]}` exits {status}, and the page does not say so"

@@ -1,4 +1,4 @@
-// Sound kernels in many styles, with no host code. A draft of each must pass as it is.
+// Sound kernels in many styles, with no host code.
 #include <cuda_fp16.h>
 
 #define KERNEL extern "C" __global__

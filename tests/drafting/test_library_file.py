@@ -16,10 +16,8 @@ faults:
 def test_its_draft_and_a_reference_check_it(init, project, backend):
     before = {path: path.read_bytes() for path in LIBRARY.rglob("*.cu*")}
     drafted = init(LIBRARY / "rms_norm.cu")
-    case = drafted.cases["rms_norm_kernel"]
-    assert case["target"]["kernel"] == "tinyops::detail::rms_norm_kernel<{dtype}, {kThreads}>"
-    assert (case["params"]["kThreads"], case["params"]["dtype"]) == (96, ["float32", "float16"])
-    assert (case["target"]["grid"], case["target"]["block"]) == ("rows", "kThreads")
+    case = drafted.cases["rms_norm"]
+    assert (case["target"]["call"], case["params"]["dtype"]) == ("tinyops::rms_norm<{dtype}>", ["float32", "float16"])
     assert case["let"] == {"row_stride": "hidden_size"}
 
     drafted.path.write_text(drafted.path.read_text() + REFERENCE)

@@ -72,7 +72,8 @@ def options_in(words: Sequence[str], directory: Path, file: Path) -> tuple[str, 
             options.append(f"-ccbin={os.path.normpath(directory / value) if '/' in value else value}")
         elif value is not None and key in _FOR_HOST:
             pieces = (piece for part in re.split(r"(?<!\\),", value) for piece in part.split())
-            options += [f"-Xcompiler={each}" for each in pieces if not _DROPPED.fullmatch(each.strip("'\""))]
+            kept = (each for each in pieces if not _DROPPED.fullmatch(each.strip("'\"")))
+            options += [each if re.match(r"-[DU]\w", each) else f"-Xcompiler={each}" for each in kept]
         elif value is not None and key in ("-D", "-U"):
             options.append(key + (value if is_nvcc else _escaped(value)))
         elif key in ("-std", "--std"):

@@ -27,16 +27,22 @@ def built_with_others(
     """
     start = items.index(wanted) // MOST_TOGETHER * MOST_TOGETHER if wanted in items else len(items)
     batch = tuple(items[start : start + MOST_TOGETHER])
-    while len(batch) > 1 and wanted in batch:
+    for _ in range(_PARTS + len(batch) // 8):  # a compiler may name only one item at a time, and many may fail
+        if len(batch) < 2:
+            break
         try:
             return attempt(batch), batch.index(wanted)
         except refusal as error:
             blamed = _lines_named(str(error), file)
-        rest = tuple(item for line, item in enumerate(batch, 1) if line not in blamed)
-        if len(rest) == len(batch):
+        is_blamed = batch.index(wanted) + 1 in blamed
+        alike = tuple(item for line, item in enumerate(batch, 1) if (line in blamed) == is_blamed)
+        if len(alike) < len(batch):
+            batch = alike
+        elif is_blamed:
+            break
+        else:
             attempt(())
-            rest = _part_with(wanted, batch, attempt, refusal)
-        batch = rest
+            batch = _part_with(wanted, batch, attempt, refusal)
     return attempt((wanted,)), 0
 
 

@@ -35,7 +35,7 @@ _INCLUDE = re.compile(
 )
 _COMPUTED_INCLUDE = re.compile(r"#[ \t]*include[ \t]+\w")
 # A folder with one of these belongs to an installed library. nvcc reads it directly, and NVRTC not at all.
-_LIBRARY_MARKS = ("crt/host_config.h", "ATen/ATen.h", "torch/all.h", "Python.h", "features.h")
+_LIBRARY_MARKS = ("crt/host_config.h", "../crt/host_config.h", "ATen/ATen.h", "torch/all.h", "Python.h", "features.h")
 
 
 class Unit:

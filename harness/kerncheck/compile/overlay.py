@@ -27,6 +27,10 @@ def on_change(listener: Callable[[], None]) -> None:
     _listeners.append(listener)
 
 
+def is_installed() -> bool:
+    return bool(_edits)
+
+
 def files_read() -> frozenset[Path]:
     """Every user file that a build in this process has read, failed builds included."""
     return frozenset(_read)

@@ -11,6 +11,8 @@ from kerncheck.compile.includes import Unit, text_digest
 from kerncheck.compile.output import CompilerOutput, RejectedError
 from kerncheck.compile.slicing import PtxFile
 
+_MOST_UNDER_A_FAULT = 16  # a fault or a mutant is mostly caught by its first kernels, and NVRTC starts quickly
+
 
 @dataclass(frozen=True)
 class Translation:
@@ -50,8 +52,10 @@ def translate(compiler: str, unit: Unit, name: str, others: Sequence[str], arch:
         return outcome
 
     stamp = nvcc.stamp(unit) if compiler == "nvcc" else nvrtc.stamp()
-    is_separable = len(others) > 1 and (compiler == "nvcc" or nvrtc.can_leave_assembling(unit))
-    return built_with_others(name, others if is_separable else (), attempt, RejectedError, probe.FILE)
+    if compiler == "nvrtc" and len(others) > 1:
+        is_wasteful = overlay.is_installed() and len(others) > _MOST_UNDER_A_FAULT
+        others = others if not is_wasteful and nvrtc.can_leave_assembling(unit) else ()
+    return built_with_others(name, others, attempt, RejectedError, probe.FILE)
 
 
 def is_current(record: cache.Record) -> bool:

@@ -30,10 +30,9 @@ _BLOCK = 256
 
 _BOTH = "DISPATCH_REDUCED_FLOATING_TYPES"
 _MENTIONS = {
-    "float16": re.compile(rf"\b(?:(?:__)?half2?|k?Half|kFloat16|\w+_AND_HALF|AT_{_BOTH})\b"),
-    "bfloat16": re.compile(rf"\b(?:(?:__)?nv_bfloat162?|k?BFloat16|AT_{_BOTH})\b"),
+    "float16": re.compile(rf"\b(?:(?:__)?half2?|k?Half|kFloat16|cuda_fp16|\w+_AND_HALF|AT_{_BOTH})\b"),
+    "bfloat16": re.compile(rf"\b(?:(?:__)?nv_bfloat162?|k?BFloat16|cuda_bf16|AT_{_BOTH})\b"),
 }
-_HEADERS = {"float16": "cuda_fp16.h", "bfloat16": "cuda_bf16.h"}
 
 
 def draft_cuda(file: Path, wanted: str | None, path: Path) -> list[Draft]:
@@ -41,7 +40,7 @@ def draft_cuda(file: Path, wanted: str | None, path: Path) -> list[Draft]:
     if wanted and "<" in wanted:
         bare = wanted.partition("<")[0]
         raise SetupError(f"--kernel takes a name alone, such as {bare}. Set its arguments in the draft")
-    drafter = _Drafter(Sources(file, path.absolute().parent), wanted and wanted.strip().removeprefix("::"))
+    drafter = Drafter(Sources(file, path.absolute().parent), wanted and wanted.strip().removeprefix("::"))
     drafts: list[Draft] = []
     for function in drafter.chosen():
         draft = drafter.checked_draft(function, path)
@@ -52,7 +51,9 @@ def draft_cuda(file: Path, wanted: str | None, path: Path) -> list[Draft]:
     return drafts
 
 
-class _Drafter:
+class Drafter:
+    """Reads a file, and those that define what it only declares."""
+
     def __init__(self, sources: Sources, wanted: str | None) -> None:
         self._sources, self._wanted, self._shown = sources, wanted, display_path(sources.main)
         self._scan()
@@ -122,12 +123,10 @@ class _Drafter:
         return self._graph.entry_points(fed, is_clear)
 
     def _instance_of(self, function: CudaFunction) -> Instance:
-        code = self._graph.code(function, on_host=function.is_host)
-        headers = self._sources.units[self._sources.main].external if function.template else ()
-        floats = [
-            "float32",
-            *(name for name, words in _MENTIONS.items() if words.search(code) or _HEADERS[name] in headers),
-        ]
+        code = self._graph.own_code(function)
+        if function.template:
+            code = " ".join([code, *re.findall(r"#\s*include\s*<(\w+)", self._sources.texts[function.file])])
+        floats = ["float32", *(name for name, words in _MENTIONS.items() if words.search(code))]
         return instance_of(function, self._found, floats, len(self._graph.overloads(function.name)) > 1)
 
     def _arguments(self, function: CudaFunction) -> Arguments:
@@ -143,7 +142,7 @@ class _Drafter:
         others = (sources.providers.get(name, ()) for name in self._graph.reached(function.short_name))
         return list(dict.fromkeys(chain(homes, *others)))[: 1 if function.is_kernel else None]
 
-    def _draft(self, function: CudaFunction) -> Draft:
+    def draft(self, function: CudaFunction) -> Draft:
         instance, arguments, files = self._instance(function), self._arguments(function), self._files(function)
         paths = [relative_path(file, self._sources.folder) for file in files]
         target = [Line("cuda", listed(paths) if paths[1:] else scalar(paths[0]))]
@@ -164,7 +163,7 @@ class _Drafter:
 
     def checked_draft(self, function: CudaFunction, path: Path) -> Draft:
         """Drops the template arguments that the compiler refuses. If it refuses the first, all stay."""
-        draft = self._draft(function)
+        draft = self.draft(function)
         (case,) = load_text(render([draft]), path)
         units = [self._sources.units[file] for file in self._files(function)]
         size = sum(len(text) for unit in units for text in unit.texts.values())
@@ -175,7 +174,7 @@ class _Drafter:
         else:
             try:
                 _keep_what_compiles(case, self._instance(function))
-                draft = self._draft(function)
+                draft = self.draft(function)
             except KerncheckError as error:
                 draft.problem = error.cause
         return draft

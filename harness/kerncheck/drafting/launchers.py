@@ -34,7 +34,7 @@ class CallGraph:
         self.mutated: defaultdict[str, set[str]] = defaultdict(set)  # what an op's schema marks with `!`
         for name, rest in _BINDING.findall(" ".join(_text(each) for each in found.functions if _is_macro(each))):
             self.mutated[name].update(_MUTATED.findall(rest))
-            words = re.findall(r"\w+", re.sub(r'"[^"]*"', "", rest))
+            words = re.findall(r"\w+", re.sub(r'^[^"]*"|"[^"]*"', "", rest))
             if function_name := next((word for word in words if word in self.functions), None):
                 self.bound[name] = function_name
 
@@ -54,6 +54,15 @@ class CallGraph:
         names = (name for name in self.reached(function.short_name) if name not in self._found.records or not on_host)
         hosted = (name for name in names if not on_host or all(each.is_host for each in self.functions.get(name, ())))
         return " ; ".join(text for name in hosted for text in self._texts[name])
+
+    def own_code(self, function: CudaFunction) -> str:
+        """The function, the host code that it calls in its own file, and their macros: not a library's insides."""
+        own = {each.short_name for each in self._found.functions if each.file == function.file and each.is_host}
+        own |= {macro.name for macro in self._found.macros}
+        names = [function.short_name]
+        for name in names:
+            names += sorted((self._mentions[name] & own).difference(names))
+        return " ; ".join(text for name in names for text in self._texts[name])
 
     def undefined(self, name: str) -> list[str]:
         """The host functions that it reaches and that are only declared."""

@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <cassert>
 #include <memory>
+#include <stdexcept>
 #include <string>
-#include <vector>
 
 #include "include/tinyops/common.cuh"
 
@@ -48,15 +48,8 @@ __global__ void __launch_bounds__(kThreads) rms_norm_kernel(const __grid_constan
 }  // namespace detail
 
 template <typename T>
-void rms_norm(const T* input, const T* weight, T* output, const std::vector<int>& shape, cudaStream_t stream) {
-  if (shape.size() != 2) throw std::invalid_argument("expected 2 sizes, not " + std::to_string(shape.size()));
-  RmsNormParams<T> params{};
-  params.input = input;
-  params.weight = weight;
-  params.output = output;
-  params.rows = shape[0];
-  params.hidden_size = shape[1];
-  params.row_stride = params.hidden_size;
+void rms_norm(const RmsNormParams<T>& params, cudaStream_t stream) {
+  if (params.rows < 0) throw std::invalid_argument("expected a count of rows, not " + std::to_string(params.rows));
   if (params.empty()) return;
 
   constexpr int threads = 96;
@@ -66,7 +59,7 @@ void rms_norm(const T* input, const T* weight, T* output, const std::vector<int>
   TINYOPS_CUDA_CHECK(cudaGetLastError());
 }
 
-template void rms_norm<float>(const float*, const float*, float*, const std::vector<int>&, cudaStream_t);
-template void rms_norm<__half>(const __half*, const __half*, __half*, const std::vector<int>&, cudaStream_t);
+template void rms_norm<float>(const RmsNormParams<float>&, cudaStream_t);
+template void rms_norm<__half>(const RmsNormParams<__half>&, cudaStream_t);
 
 }  // namespace tinyops

@@ -133,7 +133,7 @@ class Launches:
     """A runner of the launches that a case writes out."""
 
     target: CudaTarget
-    instantiations: Instantiations
+    known: Instantiations
 
     def __call__(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
         with self.prepared(stimulus, inputs, buffers, backend) as step:
@@ -143,7 +143,7 @@ class Launches:
     def prepared(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Iterator[Step]:
         target, case, tensors = self.target, stimulus.case, {**inputs, **buffers.declared(stimulus)}
         scope = {"sm_count": backend.sm_count, **stimulus.scope, **tensors}
-        source = self.instantiations.source(case, stimulus.scope)
+        source = self.known.source(case, stimulus.scope)
         specs = [spec for spec in target.launches if spec.when is None or spec.when.holds(scope)]
         evaluator = Evaluator(scope, buffers, source, (backend.arch, DEFAULT_ARCH, *case.archs))
         requests = [_request(spec, source, scope, evaluator) for spec in specs]

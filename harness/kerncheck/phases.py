@@ -55,9 +55,15 @@ class _Clock:
             cells[Cell.PHASE] = Phase.HARNESS  # which has the longest limit, in case the cells are read half written
             cells[Cell.BEGAN], cells[Cell.PHASE] = ended - used, phase
 
+    def allow_compile(self, seconds: float) -> None:
+        """Starts the time limit of the compile in hand afresh, with this much more."""
+        with self.lock:
+            if self.cells[Cell.PHASE] == Phase.COMPILE:
+                self.cells[Cell.BEGAN] = max(self.cells[Cell.BEGAN], now(self.cells) + seconds)
+
 
 _clock = _Clock()
-enter, leave = _clock.enter, _clock.leave
+enter, leave, allow_compile = _clock.enter, _clock.leave, _clock.allow_compile
 
 
 def publish_to(cells: MutableSequence[float]) -> None:

@@ -5,9 +5,10 @@ from dataclasses import replace
 
 import pytest
 
+from kerncheck import phases
 from kerncheck.backends.supplied import sizes
 from kerncheck.case.loader import load_text
-from kerncheck.compile import nvcc, nvrtc, overlay, questions
+from kerncheck.compile import cache, nvcc, nvrtc, overlay, questions
 from kerncheck.compile.audit import audit
 from kerncheck.compile.batches import built_with_others
 from kerncheck.compile.build import build
@@ -151,3 +152,14 @@ target:
     - {{kernel: "k<{{width}}>", {launch}}}
     - {{kernel: "fix<{{dtype}}>", when: dtype == float64, {launch}}}"""
     assert set(listed(tmp_path, ranged).kernels) == {"k<512>", "k<1024>", "k<2048>", "k<4096>", "fix<double>"}
+
+
+def test_a_workers_time_limit_grows_with_the_instantiations(monkeypatch):
+    monkeypatch.setattr(phases._clock, "cells", cells := phases.new_cells())
+    cache.on_compile(lambda begins: phases.enter(phases.Phase.COMPILE) if begins else phases.leave())
+
+    def make():
+        return {"spare": cells[phases.Cell.BEGAN] - phases.now(cells)}, b""
+
+    assert cache.fetch("one", make)[0]["spare"] <= 0 < 900 < cache.fetch("many", make, instantiations=260)[0]["spare"]
+    assert cells[phases.Cell.BEGAN] <= phases.now(cells)

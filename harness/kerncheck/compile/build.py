@@ -104,6 +104,7 @@ def _from_source(source: Source, name: str, arch: str) -> Kernel:
         _inputs(unit, source, name, arch),
         lambda: _compile(unit, source, name, arch),
         lambda record: record["tools"] == _tools(unit, record["by"]) and translation.is_current(record),
+        len(source.kernels),  # another process may be compiling them all
     )
     parameters = tuple(
         Parameter(kind, size, dtype and DType(dtype), align) for kind, size, dtype, align in record["parameters"]

@@ -17,6 +17,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from kerncheck import phases
 from kerncheck.errors import SetupError
 
 Record = dict[str, Any]
@@ -24,6 +25,7 @@ Record = dict[str, Any]
 _DEFAULT_MIB = 1024
 _KEEP_SECONDS = 6 * 3600.0  # seconds after its last use, in which a process may still load a cubin that it was given
 _TRIM_EVERY = 600.0
+_SECONDS_AN_INSTANTIATION = 60.0
 
 _callbacks: list[Callable[[bool], None]] = []
 _compiling: set[int] = set()
@@ -50,13 +52,19 @@ def folder() -> Path:
 
 
 def fetch(
-    inputs: object, make: Callable[[], tuple[Record, bytes]], current: Callable[[Record], bool] = lambda _: True
+    inputs: object,
+    make: Callable[[], tuple[Record, bytes]],
+    current: Callable[[Record], bool] = lambda _: True,
+    instantiations: int = 0,
 ) -> tuple[Record, Path]:
-    """The record and the cubin for `inputs`, from the cache if `current` accepts the record, else from `make`."""
+    """The record and the cubin for `inputs`, from the cache if `current` accepts the record, else from `make`.
+
+    A worker's time limit grows with the `instantiations` that are compiled together.
+    """
     entry = _entry(inputs)
     if (found := _load(entry)) and current(found[0]):
         return found
-    with _announced(), _locked(entry.with_suffix(".lock")):
+    with _announced(instantiations), _locked(entry.with_suffix(".lock")):
         if (found := _load(entry)) and current(found[0]):
             return found
         record, cubin = make()
@@ -203,7 +211,7 @@ def _flocked(path: Path, kind: int, flags: int = os.O_RDONLY) -> Iterator[None]:
 
 
 @contextmanager
-def _announced() -> Iterator[None]:
+def _announced(instantiations: int) -> Iterator[None]:
     """Calls the `on_compile` callbacks around the outermost compile."""
     token = object()
     with _guard:
@@ -211,6 +219,7 @@ def _announced() -> Iterator[None]:
             for callback in _callbacks:
                 callback(True)
         _compiling.add(id(token))
+    phases.allow_compile(_SECONDS_AN_INSTANTIATION * instantiations)
     try:
         yield
     finally:

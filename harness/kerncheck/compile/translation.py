@@ -43,7 +43,7 @@ def translate(compiler: str, unit: Unit, name: str, others: Sequence[str], arch:
         inputs = ("batch", unit.digest, unit.options, compiler, stamp, names, arch)
         if inputs not in _batches:
             try:
-                record, _ = cache.fetch(inputs, lambda: make(names), is_current)
+                record, _ = cache.fetch(inputs, lambda: make(names), is_current, len(names))
                 _batches[inputs] = Translation(CompilerOutput(**record))
             except RejectedError as error:
                 _batches[inputs] = str(error)

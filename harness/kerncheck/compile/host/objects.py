@@ -181,6 +181,6 @@ def _compiled(source: HostSource, unit: Unit, entry: str, arch: str) -> Object:
         return record | {"computed": unit.computed_digests}, made.binary
 
     inputs = ("object", unit.digest, unit.options, nvcc.stamp(unit), entry, arch)
-    record, binary = cache.fetch(inputs, make, translation.is_current)
+    record, binary = cache.fetch(inputs, make, translation.is_current, len(source.calls))
     files = frozenset(scanned | set(map(Path, record["computed"])))
     return Object(source, binary, record["ptx"], record["log"], tuple(record["imports"]), files)

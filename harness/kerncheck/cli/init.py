@@ -117,6 +117,6 @@ def _print_summary(path: Path, drafts: list["Draft"]) -> None:
         if draft.lacking:
             lines.append(f"    It has no value for {', '.join(draft.lacking)}. Use `cxx`, or call it from a wrapper.")
         if not draft.is_compiled:
-            lines.append("    It was not compiled, since its headers take long.")
+            lines.append("    It was not compiled, which would have taken long.")
     command = shlex.join(["kerncheck", "run", f"./{shown}" if shown.startswith("-") else shown])
     print(printable("\n".join([*lines, _NEXT.format(command=command)])))

@@ -26,6 +26,7 @@ _ARCH = "sm_90"  # the CPU back end's, so that a first run there finds these bui
 _MOST_DRAFTS = 32
 _MOST_ROUNDS = 3  # of looking for the files that define what the others declare
 _QUICK_TO_COMPILE = 1 << 19  # characters of source and headers
+_MOST_LAUNCHERS_COMPILED = 4  # each takes a build of the whole file
 _BLOCK = 256
 
 _BOTH = "DISPATCH_REDUCED_FLOATING_TYPES"
@@ -56,6 +57,7 @@ class Drafter:
 
     def __init__(self, sources: Sources, wanted: str | None) -> None:
         self._sources, self._wanted, self._shown = sources, wanted, display_path(sources.main)
+        self._launchers_compiled = 0
         self._scan()
         for _ in range(_MOST_ROUNDS):
             last = (wanted or "").rpartition("::")[2]
@@ -167,11 +169,13 @@ class Drafter:
         (case,) = load_text(render([draft]), path)
         units = [self._sources.units[file] for file in self._files(function)]
         size = sum(len(text) for unit in units for text in unit.texts.values())
+        is_slow = size > _QUICK_TO_COMPILE or any(includes.torch_folders(unit.external) for unit in units)
         if isinstance(case, BadCase):
             draft.problem = case.error.cause
-        elif size > _QUICK_TO_COMPILE or any(includes.torch_folders(unit.external) for unit in units):
+        elif is_slow or (function.is_host and self._launchers_compiled == _MOST_LAUNCHERS_COMPILED):
             draft.is_compiled = False
         else:
+            self._launchers_compiled += function.is_host
             try:
                 _keep_what_compiles(case, self._instance(function))
                 draft = self.draft(function)

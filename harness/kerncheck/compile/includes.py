@@ -5,6 +5,7 @@ reaches every header. A header of the user's that has the name of an installed o
 the installed headers must find it first, as they do with `-I`.
 """
 
+import copy
 import hashlib
 import os
 import re
@@ -34,7 +35,7 @@ _INCLUDE = re.compile(
 )
 _COMPUTED_INCLUDE = re.compile(r"#[ \t]*include[ \t]+\w")
 # A folder with one of these belongs to an installed library. nvcc reads it directly, and NVRTC not at all.
-_LIBRARY_MARKS = ("crt/host_config.h", "ATen/ATen.h", "torch/all.h", "Python.h", "features.h")
+_LIBRARY_MARKS = ("crt/host_config.h", "../crt/host_config.h", "ATen/ATen.h", "torch/all.h", "Python.h", "features.h")
 
 
 class Unit:
@@ -73,6 +74,17 @@ class Unit:
     def computed_digests(self) -> dict[str, str]:
         """The digests of what `add_computed` has added, by path."""
         return {str(path): text_digest(text) for path, text in self.texts.items() if path not in self._scanned}
+
+    def copy(self) -> "Unit":
+        """One that `add_computed` changes apart from this."""
+        other = copy.copy(self)
+        other.texts, other.computed, other.digest = dict(self.texts), dict(self.computed), self.digest
+        other._links, other._next = dict(self._links), dict(self._next)
+        return other
+
+    def header(self, includer: Path, name: str) -> Path | None:
+        """The user's header that `includer` includes by that name."""
+        return self._links[includer].get(f'"{name}"') or self._links[includer].get(f"<{name}>")
 
     def add_computed(self, name: str) -> bool:
         """Adds the header that a compiler missed because a macro names it. False if that changes nothing."""

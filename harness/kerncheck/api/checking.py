@@ -8,7 +8,7 @@ import shlex
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Unpack, cast
@@ -45,6 +45,8 @@ def check(
     target: Target,
     reference: Reference | None = None,
     *,
+    args: Sequence[object] | None = None,
+    kwargs: Mapping[str, object] | None = None,
     backend: Literal["auto", "cuda", "cpu"] | None = None,
     count: int | None = None,
     seed: int | None = None,
@@ -56,6 +58,7 @@ def check(
 ) -> CaseResult:
     """Checks `target` as `kerncheck run` checks a case with these keys, and returns the result if it passed.
 
+    With `args` or `kwargs`, that call is the first example, and the params and inputs are guessed from it.
     `count` is the number of examples. Results go to `out`, or else to a temporary folder that stays only if there are
     findings. Raises CheckFailed on findings, CheckSkipped if something in `requires` is absent, and KerncheckError for
     a bad case, a reference that raises, a check in `require` that did not run, or any other skip without `allow_skip`.
@@ -76,7 +79,14 @@ def check(
     keeps = out is not None
     try:
         with ResultsFolder(path) as folder:
-            (loaded,) = load_file(_write_case({"name": name, **case, "target": target, "reference": reference}, path))
+            keys: dict[str, object] = {"name": name, **case, "target": target, "reference": reference}
+            if args is not None or kwargs is not None:
+                from kerncheck.api.real_call import keys_of_call  # here, since it needs torch
+
+                code = {key: keys[key] for key in _CODE if keys.get(key) is not None}
+                keys, is_on_cpu = keys_of_call(code, () if args is None else args, kwargs or {}, keys)
+                config = replace(config, backend="cpu") if is_on_cpu and config.backend is None else config
+            (loaded,) = load_file(_write_case(keys, path))
             if isinstance(loaded, BadCase):
                 raise loaded.error
             results = run_case(loaded, config, folder)

@@ -72,6 +72,8 @@ class CaseKeys(TypedDict, total=False):
     rejects: str
     examples: Sequence[Mapping[str, object]]
     draw: bool
+    keep: Names
+    guessed: bool
     archs: Names
     requires: Names
     known: Sequence[Mapping[str, Names]]

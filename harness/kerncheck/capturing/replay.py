@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from kerncheck.structure import last_offset, leaves
+from kerncheck.structure import last_offset, leaves, unrepeated
 
 
 def laid_out(values: Tensor, strides: Sequence[int], offset: int) -> Tensor:
@@ -13,7 +13,7 @@ def laid_out(values: Tensor, strides: Sequence[int], offset: int) -> Tensor:
     last = last_offset(values.shape, strides)
     memory = values.new_zeros(offset + (last + 1 if values.numel() else 0))
     view = memory.as_strided(values.shape, tuple(strides), offset)
-    once = tuple(slice(None) if stride else slice(1) for stride in strides)
+    once = unrepeated(strides)
     view[once] = values[once]
     return view
 

@@ -18,13 +18,16 @@ from kerncheck.case.model import (
     Code,
     CudaTarget,
     Function,
+    GivenExample,
     Input,
+    Layout,
     RangeParam,
     Struct,
 )
 from kerncheck.case.targets import STREAM
 from kerncheck.dtypes import SPELLINGS, DType
 from kerncheck.errors import CaseError, Location, suggestion
+from kerncheck.structure import overlaps
 
 SECTIONS = {
     "params": "a param",
@@ -247,11 +250,34 @@ def _check_batch(case: Case) -> None:
         raise CaseError(f"{case.batch!r} must count rows, so its values must be whole numbers", case.locate("batch"))
 
 
+def _check_strides(case: Case, example: GivenExample) -> None:
+    for name, strides in example.strides.items():
+        where = case.locate(f"{example.where.key}.strides.{name}")
+        _require(name, case.inputs, "input", where)
+        sizes = case.inputs[name].shape
+        if sizes is None or len(sizes) != len(strides):
+            raise CaseError(f"give one stride for each size in the `shape` of {name!r}", where)
+        if example.layout[name] is Layout.CONTIGUOUS:
+            raise CaseError(f"{name!r} is `contiguous` here, which leaves no choice of strides", where)
+        scope = dict(example.params)
+        for key, expression in case.let.items():
+            scope |= {key: expression.value(scope)} if expression.names <= scope.keys() else {}
+        if missing := sorted({each for size in sizes for each in size.names} - scope.keys()):
+            raise CaseError(f"strides fit one shape, so this example must also give {missing[0]}", where)
+        if overlaps([size.integer(scope) for size in sizes], strides):
+            raise CaseError("with these strides, elements overlap. Only a stride of 0 may repeat them", where)
+
+
 def _check_examples(case: Case) -> None:
     if not case.draw and not case.examples:
         raise CaseError("with `draw: false` and no `examples`, nothing would run", case.locate("draw"))
+    for name in case.keep:
+        _require(name, case.inputs, "input", case.locate("keep"))
+        if not case.examples or name not in case.examples[0].data:
+            raise CaseError(f"the first entry of `examples` must give the data for {name!r}", case.locate("keep"))
     upstream = [f"grad_{name}" for name in (*case.outputs, *case.inplace, "out")] if case.grad else []
     for example in case.examples:
+        _check_strides(case, example)
         for name in (*example.values, *example.layout, *example.data):
             if not (case.grad and not case.outputs and name.startswith("grad_") and name[5:] not in case.inputs):
                 _require(name, [*case.inputs, *upstream], "input or upstream gradient", example.where)

@@ -72,6 +72,10 @@ def _by_input(enum: type[StrEnum]) -> Syntax:
     return Syntax(read, {})
 
 
+def _read_strides(node: Node) -> dict[str, tuple[int, ...]]:
+    return {name: tuple(each.integer() for each in entry.items()) for name, entry in node.entries().items()}
+
+
 # A param or an input may have the name of any key of an example, so their schemas must allow other values too.
 _GROUP = Syntax(Node.entries, {})
 _EXPECTED = Syntax(Digests.read, any_of(Digests, one_or_list(EXPRESSION.schema)))
@@ -84,6 +88,9 @@ class GivenExample(Model):
     seed: Annotated[int | None, Syntax(_read_seed, {}), "Fixes the values that are drawn."] = None
     values: Annotated[Mapping[str, Regime], _by_input(Regime), "A regime for all inputs, or by name."] = {}
     layout: Annotated[Mapping[str, Layout], _by_input(Layout), "A layout for all inputs, or by name."] = {}
+    strides: Annotated[
+        Mapping[str, tuple[int, ...]], Syntax(_read_strides, {}), "The exact strides of an input's `layout`, by name."
+    ] = {}
     data: Annotated[Mapping[str, object], _GROUP, "The inputs' data, where one of their names is also a key here."] = {}
     requires_cuda: Annotated[bool, Syntax(_requires_cuda, {}), "`cuda` leaves it out where there is no GPU."] = (
         pydantic.Field(default=False, validation_alias="requires")
@@ -116,11 +123,12 @@ def _read_example(node: Node) -> GivenExample:
             raise entry.error(f"{name!r} follows from the params. Give those instead")
         if name not in params and name not in inputs and not name.startswith("grad_"):
             raise entry.error(f"no param or input is named {name!r}.{suggestion(name, [*params, *inputs, *SETTINGS])}")
-    return GivenExample.read(
+    example = GivenExample.read(
         node.only(settings.keys() - {"params", "data"}),
         params={name: read_value(entry) for name, entry in named.items() if name in params},
         data={name: _read_data(entry) for name, entry in named.items() if name not in params},
     )
+    return example.model_copy(update={"layout": dict.fromkeys(example.strides, Layout.STRIDED) | dict(example.layout)})
 
 
 EXAMPLE = Syntax(_read_example, GivenExample)

@@ -106,6 +106,10 @@ class Case(Model):
     rejects: Annotated[Expr | None, EXPRESSION, "A condition under which the target must raise."] = None
     examples: Annotated[tuple[GivenExample, ...], listed(EXAMPLE), "These run before any that are drawn."] = ()
     draw: Annotated[bool, FLAG, "`false` runs the listed examples alone."] = True
+    keep: Annotated[Names, "Inputs that have the first example's data wherever an example gives them none."] = ()
+    guessed: Annotated[bool, FLAG, "`true` leaves out a drawn example that the reference or the target refuses."] = (
+        False
+    )
     archs: Annotated[tuple[str, ...], ARCHS, "Architectures to audit, and to play on the CPU."] = DEFAULT_ARCHS
     requires: Annotated[Names, "Module names, or `cuda` for a GPU. The case is skipped where one is absent."] = ()
     known: Annotated[tuple[Known, ...], listed(Known.syntax()), "Findings that are listed, and fail no run."] = ()
@@ -123,6 +127,19 @@ class Case(Model):
     def call(self) -> CallSpec | None:
         """The target's, if that is a host function."""
         return self.target.call if isinstance(self.target, CudaTarget) else None
+
+    @property
+    def kept_data(self) -> dict[str, object]:
+        """That of the inputs under `keep`."""
+        return {name: self.examples[0].data[name] for name in self.keep}
+
+    def strides_in(self, params: Mapping[str, Value], layout: Mapping[str, Layout]) -> Mapping[str, tuple[int, ...]]:
+        """An entry's `strides` hold wherever an example has its params and those layouts, and so not once it shrinks."""
+        for entry in self.examples:
+            is_alike = all(layout.get(name) == entry.layout[name] for name in entry.strides)
+            if entry.strides and is_alike and entry.params.items() <= params.items():
+                return entry.strides
+        return {}
 
     def may_destroy_upstream(self, output: str) -> bool:
         """Where no outputs are declared, `grad_out` stands for every upstream gradient."""

@@ -78,9 +78,10 @@ def _entry(case: Case, example: ListedExample, folder: Path) -> dict[str, object
     params = {name: example.params[name] for name in case.params if name in example.params}
     data = {
         name: {"file": relative_path(item, folder)} if isinstance(item, Path) else item
-        for name, item in example.data.items()
+        for name, item in {**case.kept_data, **example.data}.items()
     }
-    by_input = (("values", example.values), ("layout", example.layout))
+    strides = case.strides_in(example.params, example.layout)
+    by_input = (("values", example.values), ("layout", example.layout), ("strides", strides))
     settings = {"seed": example.seed, **{key: dict(names) for key, names in by_input if names}}
     settings |= {"arch": example.arch} if example.arch else {}
     if any(name in SETTINGS for name in (*case.params, *case.inputs)):

@@ -10,6 +10,7 @@ from kerncheck.checks import (
     bitwise,
     clobbered,
     graph,
+    guesses,
     origins,
     refill,
     signature,
@@ -21,8 +22,8 @@ from kerncheck.checks.examination import Examination, StoppedError, Subject
 from kerncheck.checks.huge import judging, repeats
 from kerncheck.checks.prebuilt import refuse_if_nothing_could_launch
 from kerncheck.checks.refusals import attempt_allowing_refusal, check_rejection
-from kerncheck.checks.verdict import Verdict
-from kerncheck.errors import is_out_of_memory
+from kerncheck.checks.verdict import Refusal, Verdict
+from kerncheck.errors import CaseError, MemoryLimitError, is_out_of_memory
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.examples.tensors import make_inputs
@@ -89,8 +90,9 @@ def examine(subject: Subject, example: Example, is_listed: bool = False, huge: H
         check_rejection(exam)
         return exam.verdict("rejected")
     exam.is_listed, exam.huge = is_listed, huge
+    is_guess = not is_listed and guesses.is_guess(case, example)
     try:
-        _run_checks(exam)
+        _run_checks(exam, is_guess)
         if huge is None:
             refuse_if_nothing_could_launch(exam)
         verdict = exam.verdict("passed" if exam.stimulus.example == example else "refused")
@@ -99,6 +101,12 @@ def examine(subject: Subject, example: Example, is_listed: bool = False, huge: H
         if judge := exam.judge or exam.sliced_judge:
             verdict = judge.added_to(verdict)
         return replace(verdict, input_digest=exam.input_digest, output_digests=exam.output_digests)
+    except guesses.LeftOutError as error:
+        return Verdict("rejected", refusal=error.refusal, fatal=subject.backend.is_ruined())
+    except (CaseError, MemoryLimitError) as error:  # as when the reference refuses the values of a second call
+        if not is_guess or (isinstance(error, CaseError) and error.where != case.locate("reference")):
+            raise
+        return Verdict("rejected", refusal=Refusal({}, error.cause), fatal=subject.backend.is_ruined())
     finally:  # These refer back to the examination, and a cycle would keep its tensors until the collector runs.
         exam.judge = exam.sliced_judge = exam.stability = None
 
@@ -110,13 +118,17 @@ def begin(subject: Subject, example: Example) -> Examination:
     return Examination(subject, stimulus, ran={Kind.CRASH, Kind.HANG}, notes=[*subject.notes])
 
 
-def _run_checks(exam: Examination) -> None:
+def _run_checks(exam: Examination, is_guess: bool) -> None:
     checks = [check for check in CHECKS if check.applies(exam.subject.case)]
     exam.undeclared = _kinds(*CHECKS) - _kinds(*checks)
     for check in checks:
         if exam.huge and isinstance(check.huge, str):
             exam.skip(check.finds, check.huge)
+    if is_guess:
+        guesses.ask_reference(exam)
     exam.first = attempt_allowing_refusal(exam, exam.subject.target)
+    if is_guess:
+        guesses.ask_target(exam)
     exam.keeps_results = exam.huge is None
     try:
         results = _accept_first(exam)
@@ -129,6 +141,8 @@ def _run_checks(exam: Examination) -> None:
             unaffected = _kinds(*(check for check in CHECKS if check.needs is Needs.RESULTS))
             exam.withdraw(_kinds(*CHECKS) - unaffected, "a race makes the results meaningless")
             exam.judge = None
+        if is_guess:
+            guesses.ask_domain(exam)
     except StoppedError:
         if exam.first.error and not (exam.huge or exam.first.trial.observations or exam.subject.case.given):
             accuracy.run_reference(exam, {})  # if the reference cannot take this example either, the case is at fault

@@ -56,6 +56,7 @@ def _is_ordinary(stimulus: Stimulus) -> bool:
         return False
     # A mask of −inf may come from `from`, or be given as data.
     made = {name for name, spec in stimulus.case.inputs.items() if spec.derived} | stimulus.example.data.keys()
+    made.update(stimulus.case.keep)
     tensors = (stimulus.inputs.get(name) for name in made)
     return all(bool(each.double().isfinite().all()) for each in tensors if each is not None)
 

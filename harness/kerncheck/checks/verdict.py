@@ -33,7 +33,7 @@ class Finding:
 
 @dataclass(frozen=True)
 class Refusal:
-    """The target raised on layouts that the case did not name."""
+    """The target raised on layouts that the case did not name. With no layouts, a guessed example was left out."""
 
     layouts: Mapping[str, str]  # by tensor
     summary: str = ""  # the exception's first line

@@ -98,6 +98,9 @@ def notes_of(search: SearchResult) -> tuple[str, ...]:
         notes.append(f"In {idle} of {total} examples the target launched none of the kernels that its code defines.")
     notes += notes_on_configs(tally.verdicts)
     notes += _refusal_notes(tally.verdicts)
+    if left_out := [each.refusal for each in tally.verdicts if each.outcome == "rejected" and each.refusal]:
+        why = textwrap.shorten(left_out[0].summary, _LONGEST_QUOTE, placeholder=" ...").rstrip(".")
+        notes.append(f"{len(left_out)} of {total} examples were left out, the first because {why}.")
     only_nan = _only_nan_counts(search)
     notes += [
         f"In {count} of {total} examples the reference's {name} held NaN and no number to judge."

@@ -78,6 +78,19 @@ def arrangement(shape: Sequence[int], layout: Layout) -> Arrangement:
     return Arrangement(tuple(strides), offset, 0 if 0 in shape else offset + last + 1, run, pitch)
 
 
+def with_strides(shape: Sequence[int], layout: Layout, strides: Sequence[int]) -> Arrangement:
+    """A view with exactly these strides. Of its gaps, those between the slices with the longest stride are marked."""
+    offset = int(layout is Layout.MISALIGNED)
+    if 0 in shape:
+        return Arrangement(tuple(strides), offset, 0)
+    last = last_offset(shape, strides)
+    pitch, count = max(
+        ((stride, size) for stride, size in zip(strides, shape, strict=True) if size > 1), default=(0, 1)
+    )
+    run = last - pitch * (count - 1) + 1
+    return Arrangement(tuple(strides), offset, offset + last + 1, *((run, pitch) if run < pitch else (0, 0)))
+
+
 def _outer_pairs(shape: Sequence[int]) -> list[tuple[int, int]]:
     """The pairs of dimensions before the last whose swap moves some element."""
     return list(itertools.combinations((axis for axis, size in enumerate(shape[:-1]) if size > 1), 2))

@@ -16,6 +16,7 @@ from kerncheck.examples.formats import CARRIERS, convert, integer_limits
 from kerncheck.examples.generator import Stream, signed
 from kerncheck.examples.options import ANY_UPSTREAM, options_of, upstream_name
 from kerncheck.examples.regimes import Floats, Integers
+from kerncheck.structure import unrepeated
 
 # Elements made at a time, at about 50 bytes each: within a CPU's cache, or enough to hide a GPU's launches.
 _CPU_CHUNK = 1 << 15
@@ -33,7 +34,8 @@ def make_inputs(
     """
     sources = {name for spec in case.inputs.values() if spec.derived for name in spec.derived.names}
     scope = case.scope(example.params)
-    options = options_of(case)
+    options, given = options_of(case), {**case.kept_data, **example.data}
+    strides = case.strides_in(example.params, example.layout)
     inputs: dict[str, torch.Tensor | None] = {}
     for name, spec in case.inputs.items():
         if spec.when is not None and not spec.when.holds(scope):
@@ -42,8 +44,8 @@ def make_inputs(
         dtype = spec.dtype.dtype(scope)
         shape = None if spec.shape is None else tuple(size.integer(scope) for size in spec.shape)
         stream = Stream(example.seed, name)
-        if name in example.data:
-            data = example.data[name]
+        if name in given:
+            data = given[name]
             inputs[name] = _given_tensor(name, data, dtype, shape, _entry_with(case, name, data)).to(device)
         elif spec.derived is not None:
             inputs[name] = _derived_tensor(spec.derived, dtype, stream, scope, inputs).to(device)
@@ -53,6 +55,8 @@ def make_inputs(
             regime = example.values.get(name, options[name].regimes[0])
             where = spec.range[0].where if spec.range else None
             inputs[name] = make_tensor(stream, shape or (), dtype, regime, device, _bounds(spec.range, scope), where)
+        if 0 in (own := strides.get(name, ())) and (drawn := inputs[name]) is not None:
+            inputs[name] = drawn[unrepeated(own)].expand_as(drawn).contiguous()
     return inputs
 
 

@@ -166,7 +166,7 @@ def bind_case(case: Case, device: torch.device) -> Binding:
         reference, function = load(case.reference, case.given)
         tensors = reference.weights.tensors()
         reference = replace(reference, values={name: _copy(tensor) for name, tensor in tensors.items()})
-        scope.protect(function, leaving_out=tensors.values())
+        scope.protect(getattr(function, "adapted", function), leaving_out=tensors.values())
     target = load_target(case.target)
     twin = None if case.same_bits_as is None else load_target(case.same_bits_as)
     if isinstance(target, CudaTarget):

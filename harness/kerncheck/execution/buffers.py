@@ -1,7 +1,7 @@
 """The tensors of one execution, in a back end's guarded memory."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from itertools import compress, count
 from typing import NamedTuple
 
@@ -9,12 +9,13 @@ import torch
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.case.model import Layout
-from kerncheck.examples.layouts import arrangement
+from kerncheck.examples.layouts import arrangement, with_strides
 from kerncheck.examples.pieces import anywhere
 from kerncheck.execution.naming import Results
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.kinds import Kind
 from kerncheck.launch import Observation, Region
+from kerncheck.structure import unrepeated
 
 _BYTES_AT_ONCE = 1 << 28
 _versions = count(1 << 10, 1 << 10)  # far enough apart for a target's own updates
@@ -59,9 +60,10 @@ class Buffers:
                 tensors[name] = form and self.shown(name, self.filled(name, *form, fill))
         return tensors
 
-    def copy(self, name: str, values: torch.Tensor, layout: Layout) -> torch.Tensor:
+    def copy(self, name: str, values: torch.Tensor, layout: Layout, strides: Sequence[int] = ()) -> torch.Tensor:
         """`values` in the given layout, with poison in whatever the view leaves out."""
-        plan, item = arrangement(tuple(values.shape), layout), values.dtype.itemsize
+        shape, item = tuple(values.shape), values.dtype.itemsize
+        plan = with_strides(shape, layout, strides) if strides else arrangement(shape, layout)
         if self.earlier is not None and (old := self.earlier.copies.get(name)) is not None:
             storage, region = self.earlier._storages[name]
             wanted = (values.dtype, values.shape, plan.strides, region.address, plan.extent * item)
@@ -70,13 +72,13 @@ class Buffers:
                 self._keep(storage, region)
                 _forget_graph(tensor)
                 if values is not old.values:
-                    renew_version(tensor.detach().copy_(values))
+                    renew_version(_fill(tensor.detach(), values))
                 self.copies[name] = GuardedCopy(values, tensor)
                 return tensor
         storage = self._backend.allocate(name, plan.extent * item, self._trial.conditions.padding_of(name))
         address, size = self._address(storage) + plan.offset * item, max(0, plan.extent - plan.offset) * item
         self._keep(storage, Region(name, address, size, plan.run * item, plan.pitch * item))
-        tensor = self._empty(values.dtype).set_(storage, plan.offset, values.shape, plan.strides).copy_(values)
+        tensor = _fill(self._empty(values.dtype).set_(storage, plan.offset, values.shape, plan.strides), values)
         self.copies[name] = GuardedCopy(values, renew_version(tensor))
         return tensor
 
@@ -126,6 +128,14 @@ class Buffers:
 
     def _empty(self, dtype: torch.dtype) -> torch.Tensor:
         return torch.empty(0, dtype=dtype, device=self._backend.device)
+
+
+def _fill(tensor: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    if 0 not in tensor.stride():
+        return tensor.copy_(values)
+    once = unrepeated(tensor.stride())
+    tensor[once].copy_(values[once])
+    return tensor
 
 
 def _place(tensor: torch.Tensor) -> tuple[object, ...]:

@@ -183,9 +183,10 @@ def _execute(
 
 
 def _inputs(stimulus: Stimulus, buffers: Buffers) -> Inputs:
-    layout = stimulus.example.layout
+    layout = dict.fromkeys(stimulus.inputs, Layout.CONTIGUOUS) | dict(stimulus.example.layout)
+    strides = stimulus.case.strides_in(stimulus.example.params, layout)
     return {
-        name: values if values is None else buffers.copy(name, values, layout.get(name, Layout.CONTIGUOUS))
+        name: values if values is None else buffers.copy(name, values, layout[name], strides.get(name, ()))
         for name, values in stimulus.inputs.items()
     }
 

@@ -1,0 +1,124 @@
+import shlex
+from dataclasses import dataclass
+
+import pytest
+import torch
+import torch.nn.functional as F
+
+import kerncheck
+from kerncheck.api.real_call import keys_of_call
+
+
+def guessed(reference, *args, target=None, **kwargs):
+    return keys_of_call({"target": target or reference, "reference": reference}, args, kwargs, {})[0]
+
+
+def varying(keys):
+    return {name: each for name, each in keys["params"].items() if isinstance(each, dict)}
+
+
+def test_equal_sizes_vary_together_with_the_integers_that_count_them():
+    x, w = torch.randn(5, 16, requires_grad=True), torch.randn(16)
+    keys = guessed(lambda x, shape, w, eps: F.layer_norm(x, shape, w, None, eps), x, (16,), w, eps=1e-6)
+    assert [each["shape"] for each in keys["inputs"].values()] == [["x_dim0", "x_dim1"], ["x_dim1"]]
+    assert list(varying(keys)) == ["x_dim0", "x_dim1"]
+    assert (keys["let"], keys["params"]["eps"], keys["grad"]) == ({"shape_0": "x_dim1"}, 1e-6, ["x"])
+    with torch.no_grad():
+        assert guessed(torch.tanh, x)["grad"] is None
+    assert guessed(torch.argmax, x)["grad"] is None
+
+
+def test_sizes_keep_to_what_the_reference_and_the_parameters_allow():
+    x, held = torch.randn(6, 12), torch.randn(12)
+    assert list(varying(guessed(lambda x: x * held, x))) == ["x_dim0"]
+    assert varying(guessed(lambda x: x.unflatten(1, (4, -1)), x))["x_dim1"]["multiple_of"] == 4
+    assert list(varying(guessed(lambda x: x, x, target=torch.nn.LayerNorm(12)))) == ["x_dim0"]
+    norm = torch.nn.BatchNorm1d(12)
+    keys = guessed(norm, x)
+    assert (list(varying(keys)), keys["grad"]) == (["input_dim0"], ["*"])
+    assert norm.num_batches_tracked == 0
+
+
+def test_integers_and_masks_are_kept_and_floats_keep_to_their_domain():
+    table, ids = torch.randn(50, 8), torch.tensor([3, 20, 7])
+    keys = guessed(lambda table, ids: table[ids], table, ids)
+    assert (keys["keep"], varying(keys)["table_dim0"]["min"]) == (["ids"], 21)
+    assert "ids_dim0" not in varying(keys)
+    offsets = torch.tensor([0, 20, 50])
+    assert "table_dim0" not in varying(guessed(lambda table, offsets: table, table, offsets))
+
+    mask = torch.full((4, 4), -torch.inf).triu(1)
+    keys = guessed(lambda x, mask, p: x, torch.rand(3, 4) + 2, mask, torch.randn(3, 4).softmax(-1))
+    assert keys["keep"] == ["mask"]
+    assert 1 <= keys["inputs"]["x"]["range"][0] <= 2
+    assert "softmax" in keys["inputs"]["p"]["from"]
+    assert "range" not in guessed(torch.tanh, 3 * torch.randn(40))["inputs"]["arg0"]
+
+
+@dataclass
+class Pair:
+    left: torch.Tensor
+    right: torch.Tensor
+
+
+def test_nested_aliased_and_updated_arguments_pass_with_a_target_that_refuses_sizes(backend):
+    def reference(pair, extras):
+        extras["sum"].add_(pair.left.log())
+        return {"product": pair.left * pair.right}
+
+    def target(pair, extras):
+        assert pair.left is pair.right
+        if len(pair.left) % 8:
+            raise ValueError("the rows must fill a tile")
+        return reference(pair, extras)
+
+    x, total = torch.rand(8, 5) + 0.1, torch.zeros(8, 5)
+    result = kerncheck.check(target, reference, args=(Pair(x, x), {"sum": total}), count=5, backend=backend)
+    assert set(result.runs[0].outputs) == {"product", "extras_sum"}
+    assert any("left out" in note and "must fill a tile" in note for note in result.notes)
+    assert not total.any()
+
+
+class Scale(torch.nn.Module):
+    def __init__(self, rows_that_count=None):
+        super().__init__()
+        self.weight, self.rows = torch.nn.Parameter(torch.linspace(1, 2, 6)), rows_that_count
+
+    def forward(self, x, ids):
+        weight = self.weight.expand_as(x)
+        if self.rows:
+            weight = torch.cat([weight[: self.rows], weight[self.rows :].detach()])
+        return (x * weight)[:, ids]
+
+
+def test_a_parameters_gradient_is_found_wrong_at_another_size_and_reproduced(project, backend):
+    args = (torch.randn(4, 6), torch.tensor([5, 0, 2]))
+    with pytest.raises(kerncheck.CheckFailed, match="accuracy in grad_weight") as raised:
+        kerncheck.check(Scale(4), Scale(), args=args, count=8, backend=backend, out="out")
+    _, *command = shlex.split(str(raised.value).partition("Reproduce: ")[2])
+    assert project.command(*command, "--backend", backend).finding("accuracy")["params"]["x_dim0"] == 5
+
+
+def test_the_given_call_has_its_own_strides_and_may_not_be_refused(project, backend):
+    def target(x, b):
+        assert (x.stride(), b.stride()) != ((30, 2), (0, 1)), "these very strides"
+        return x + b
+
+    args = (torch.randn(4, 30)[:, :10:2], torch.randn(5).expand(4, 5))
+    with pytest.raises(kerncheck.CheckFailed, match="these very strides") as raised:
+        kerncheck.check(target, lambda x, b: x + b, args=args, count=0, backend=backend, out="out")
+    _, *command = shlex.split(str(raised.value).partition("Reproduce: ")[2])
+    assert "these very strides" in project.command(*command, "--backend", backend).finding("crash")["message"]
+
+
+def test_bad_arguments_are_errors_at_the_callers_line():
+    for keys, cause in [
+        ({"args": torch.ones(2)}, r"write `args=\(x,\)`"),
+        ({"args": (1, 2)}, "no dense tensor"),
+        (
+            {"args": (torch.ones(2),), "inputs": {"y": {"range": [0, 1]}}},
+            "no tensor of this call is named 'y'. It has x",
+        ),
+    ]:
+        with pytest.raises(kerncheck.KerncheckError, match=rf"test_real_call.py:\d+: .*{cause}"):
+            kerncheck.check(lambda x: x, lambda x: x, **keys)

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from kerncheck.errors import KerncheckError
     from kerncheck.kinds import Kind
     from kerncheck.module import Module, cuda_type
+    from kerncheck.recording.record import Recording, RecordWarning, record
     from kerncheck.results.frames import ResultFrames, load
     from kerncheck.results.model import CaseResult, StoredFinding
 
@@ -33,6 +34,8 @@ __all__ = [
     "Module",
     "Output",
     "Range",
+    "RecordWarning",
+    "Recording",
     "ResultFrames",
     "StoredFinding",
     "TensorMap",
@@ -40,6 +43,7 @@ __all__ = [
     "check",
     "cuda_type",
     "load",
+    "record",
     "tensor_map",
 ]
 __version__ = "0.1.0.dev0"
@@ -53,6 +57,7 @@ _EXPORTS = {
     "errors": ("KerncheckError",),
     "kinds": ("Kind",),
     "module": ("Module", "cuda_type"),
+    "recording.record": ("Recording", "RecordWarning", "record"),
     "results.frames": ("ResultFrames", "load"),
     "results.model": ("CaseResult", "StoredFinding"),
 }

@@ -3,6 +3,7 @@
 import difflib
 import errno
 import re
+import tempfile
 import traceback
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -107,3 +108,13 @@ def is_out_of_memory(error: BaseException) -> bool:
 def own_failure() -> SetupError:
     """The exception being handled, which nobody foresaw, as an error: it must not pass for a finding."""
     return SetupError(f"kerncheck itself failed; please report this:\n{traceback.format_exc()}")
+
+
+def writable_folder(folder: Path, purpose: str) -> Path:
+    """Makes sure now that the folder can be written, and not once the work is done."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        raise SetupError(f"cannot {purpose} in {display_path(folder)}: {error.strerror}") from None
+    return folder

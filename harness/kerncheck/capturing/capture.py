@@ -1,7 +1,6 @@
 """`kerncheck.capture`, and the message that says which op made a NaN or Inf and why."""
 
 import shlex
-import tempfile
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator
@@ -18,7 +17,7 @@ from kerncheck.capturing.replay import result_at
 from kerncheck.capturing.saving import save
 from kerncheck.capturing.steps import Charge, Held, ModuleLaunch, NonFinite, as_real
 from kerncheck.capturing.watching import Watcher, showing_launches, unobserved
-from kerncheck.errors import SetupError, display_path
+from kerncheck.errors import SetupError, display_path, writable_folder
 
 _IN_THE_INPUTS = "float64 gives no finite value there either: the fault lies in the inputs, not in the kernel."
 _NOT_AGAIN = (
@@ -59,7 +58,7 @@ def capture(folder: str | PathLike[str], *, hold: int | None = None) -> Iterator
     """
     if hold is not None and (not isinstance(hold, int | float) or not hold >= 0):
         raise SetupError(f"hold is a number of bytes, not {hold!r}")
-    path, found, watcher = _writable(Path(folder).absolute()), Capture(), Watcher(hold)
+    path, found, watcher = writable_folder(Path(folder).absolute(), "save a capture"), Capture(), Watcher(hold)
     try:
         with showing_launches(), watcher:
             yield found
@@ -70,16 +69,6 @@ def capture(folder: str | PathLike[str], *, hold: int | None = None) -> Iterator
             error.add_note(f"kerncheck.capture: {second}")
         raise
     _conclude(watcher, found, path)
-
-
-def _writable(folder: Path) -> Path:
-    """Makes sure now that the folder can be written, and not at the step that matters."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=folder).close()
-    except OSError as error:
-        raise SetupError(f"cannot save a capture in {display_path(folder)}: {error.strerror}") from None
-    return folder
 
 
 def _conclude(watcher: Watcher, found: Capture, folder: Path) -> None:

@@ -90,8 +90,8 @@ def _script_of(charge: Charge, names: Mapping[Held, str]) -> dict[str, bytes]:
         values = f"{name}.cpu()" if held.values.is_cpu and stays_on_cpu else name
         values = f"torch.view_as_complex({values})" if held.values.is_complex() else values
         body.append(f"{name} = laid_out({values}, {list(held.strides)}, {held.offset % _ALIGNMENT})")
-    arguments = [_spelled(each, names) for each in step.args]
-    arguments += [f"{key}={_spelled(each, names)}" for key, each in step.kwargs.items()]
+    arguments = [spelled(each, names) for each in step.args]
+    arguments += [f"{key}={spelled(each, names)}" for key, each in step.kwargs.items()]
     if isinstance(step.op, ModuleLaunch):
         arguments.insert(0, repr(step.op.kernel))
     call, key = f"op({', '.join(arguments)})", charge.output.key
@@ -137,7 +137,8 @@ def _definition(op: Op) -> tuple[str, bytes | None]:
     return "\n".join([f"import_source(Path({module.__file__!r}), Path.cwd())", *lines]), None
 
 
-def _spelled(value: object, names: Mapping[Held, str]) -> str:
+def spelled(value: object, names: Mapping[Held, str]) -> str:
+    """An argument as Python code. Raises UnsupportedError if it has none."""
     match value:
         case Held():
             return names[value]
@@ -145,11 +146,15 @@ def _spelled(value: object, names: Mapping[Held, str]) -> str:
             keywords = ", ".join(f"{key}={each!r}" for key, each in options.items())
             return f"kerncheck.tensor_map({names[held]}, {keywords}){'.to_tensor()' if in_memory else ''}"
         case list():
-            return f"[{', '.join(_spelled(each, names) for each in value)}]"
+            return f"[{', '.join(spelled(each, names) for each in value)}]"
+        case tuple():
+            return f"({', '.join(spelled(each, names) for each in value)}{',' * (len(value) == 1)})"
+        case dict():
+            return f"{{{', '.join(f'{key!r}: {spelled(each, names)}' for key, each in value.items())}}}"
         case float():
             return repr(float(value)) if math.isfinite(value) else f'float("{value}")'
         case complex():
-            return f"complex({_spelled(value.real, names)}, {_spelled(value.imag, names)})"
+            return f"complex({spelled(value.real, names)}, {spelled(value.imag, names)})"
         case None | bool() | str() | torch.dtype() | torch.layout() | torch.memory_format():
             return repr(value)
         case SupportsIndex():
@@ -159,7 +164,7 @@ def _spelled(value: object, names: Mapping[Held, str]) -> str:
         case torch.Generator():
             return "None"
         case _ if hasattr(value, "item"):  # a NumPy scalar
-            return _spelled(value.item(), names)
+            return spelled(value.item(), names)
     raise UnsupportedError(f"its argument of type {type(value).__name__} cannot be written down")
 
 

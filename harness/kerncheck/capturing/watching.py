@@ -55,9 +55,9 @@ class _Origins:
             gives = Gives.DATA
         else:
             schema = schema_of(op)
-            unread = _tensors_in(picked(schema.unread, args, kwargs))
+            unread = tensors_in(picked(schema.unread, args, kwargs))
             gives = schema.gives
-        read = _tensors_in((*args, *kwargs.values()))
+        read = tensors_in((*args, *kwargs.values()))
         for tensor in unread:  # once only: exp(x, out=x) does read x
             del read[[id(each) for each in read].index(id(tensor))]
         read = list(filter(can_be_bad, read))
@@ -117,7 +117,7 @@ class Watcher(TorchDispatchMode):
             self.look()
             return call()
         if schema.allocates:
-            if _is_plain(buffer := call()) and not _is_recording_a_graph(buffer):
+            if _is_plain(buffer := call()) and not is_recording_a_graph(buffer):
                 stamp(buffer)
                 self._origins.fresh.add(buffer.untyped_storage())
             return buffer
@@ -133,10 +133,10 @@ class Watcher(TorchDispatchMode):
         judged_results: int | None = None,
     ) -> object:
         """Makes the call, and records it with its tensors as they were before. No dispatch mode may be active."""
-        tensors = _tensors_in((*args, *kwargs.values()))
-        updated = _tensors_in(written)
-        if not all(map(_is_plain, tensors)) or any(map(_is_recording_a_graph, tensors[:1])):
-            if updated and not any(map(_is_recording_a_graph, tensors)):
+        tensors = tensors_in((*args, *kwargs.values()))
+        updated = tensors_in(written)
+        if not all(map(_is_plain, tensors)) or any(map(is_recording_a_graph, tensors[:1])):
+            if updated and not any(map(is_recording_a_graph, tensors)):
                 self.look()
             if not any(each.is_meta for each in tensors):
                 self.unseen[op.kernel if isinstance(op, ModuleLaunch) else str(op)] = None
@@ -153,7 +153,7 @@ class Watcher(TorchDispatchMode):
             results = [
                 (key, each)
                 for key, each in reversed(judged.values())
-                if _is_plain(each) and can_be_bad(each) and not _is_recording_a_graph(each)
+                if _is_plain(each) and can_be_bad(each) and not is_recording_a_graph(each)
             ]
             if outputs := tuple(StepOutput(key, self._held(each), ends_of(each)) for key, each in results):
                 on_data = self._origins.follow(op, args, kwargs, [each for _, each in results])
@@ -184,7 +184,7 @@ class Watcher(TorchDispatchMode):
         return list(map(self._held, value)) if isinstance(value, list | tuple) else value
 
 
-def _tensors_in(values: Sequence[object]) -> list[Tensor]:
+def tensors_in(values: Sequence[object]) -> list[Tensor]:
     return [each for each in leaves(values) if isinstance(each, Tensor)]
 
 
@@ -193,7 +193,7 @@ def _is_plain(tensor: Tensor) -> bool:
     return is_dense and not tensor.is_meta and not tensor._is_zerotensor()
 
 
-def _is_recording_a_graph(tensor: Tensor) -> bool:
+def is_recording_a_graph(tensor: Tensor) -> bool:
     return tensor.is_cuda and torch.cuda.is_current_stream_capturing()
 
 

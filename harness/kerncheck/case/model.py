@@ -134,7 +134,7 @@ class Case(Model):
         return {name: self.examples[0].data[name] for name in self.keep}
 
     def strides_in(self, params: Mapping[str, Value], layout: Mapping[str, Layout]) -> Mapping[str, tuple[int, ...]]:
-        """An entry's `strides` hold wherever an example has its params and those layouts, and so not once it shrinks."""
+        """An entry's `strides` hold for any example with its params and those layouts: not once it shrinks."""
         for entry in self.examples:
             is_alike = all(layout.get(name) == entry.layout[name] for name in entry.strides)
             if entry.strides and is_alike and entry.params.items() <= params.items():

@@ -8,13 +8,14 @@ from typing import Annotated
 import typer
 
 from kerncheck.cli.options import AllowSkip, BackendChoice, CudaHome, option
-from kerncheck.errors import SetupError
+from kerncheck.errors import SetupError, writable_folder
 
 app = typer.Typer()
 
 _Backend = option(BackendChoice, None, "Where to run.", "auto: a GPU if there is one")
 _Arch = option(str, "SM", "The GPU that the CPU back end plays.", "sm_90")
 _Out = option(Path, "DIR", "The folder for the results.", "reports/latest")
+_Record = option(Path, "DIR", "Also write a case file there for each operator that runs.", "none")
 _Timeout = option(float, "SECONDS", "The limit for one launch, and for emulating one test.", "60")
 _MaxMemory = option(str, "SIZE", "With no GPU, the limit for each process.", "half the machine's")
 
@@ -25,6 +26,7 @@ def watch(
         list[str],
         typer.Argument(metavar="SCRIPT [ARG]... | -m MODULE [ARG]...", help="What you would write after `python`."),
     ],
+    record: _Record = None,  # type: ignore[valid-type]
     backend: _Backend = None,  # type: ignore[valid-type]
     arch: _Arch = None,  # type: ignore[valid-type]
     out: _Out = None,  # type: ignore[valid-type]
@@ -47,6 +49,7 @@ def watch(
     from kerncheck.watching.supervising import supervise
 
     name = _name_of(program)
+    cases = None if record is None else writable_folder(Path(record).absolute(), "write cases")
     config = RunConfig(
         backend=backend and backend.value,
         arch=arch,
@@ -62,7 +65,7 @@ def watch(
         choice = choose_backend(config.wanted_backend, settings)
         terminal.backend(choice)
         ledger = Ledger(name, terminal.seen)
-        status = supervise(program, choice.settings, ledger)
+        status = supervise(program, choice.settings, ledger, cases)
         about = {"program": shlex.join(program), "exit status": str(status)}
         if ledger.tests:
             about["tests"] = ", ".join(f"{count:,} {outcome}" for outcome, count in sorted(ledger.tests.items()))

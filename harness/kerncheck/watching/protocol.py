@@ -21,6 +21,7 @@ class Plan:
     timeout: float
     max_memory: int
     cuda_home: str | None
+    record: str | None = None  # the folder for case files
 
     def __str__(self) -> str:
         return json.dumps(asdict(self))

@@ -10,7 +10,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection, wait
 from pathlib import Path
 from typing import Any
@@ -35,7 +35,7 @@ _UNWATCHED = (
 )
 
 
-def supervise(arguments: Sequence[str], settings: Settings, ledger: Ledger) -> int:
+def supervise(arguments: Sequence[str], settings: Settings, ledger: Ledger, record: Path | None = None) -> int:
     """Runs Python with these arguments. Gives its exit status, as a shell has it."""
     parent = None if len(tempfile.gettempdir()) < _LONGEST_FOLDER else "/tmp"
     with (
@@ -47,6 +47,7 @@ def supervise(arguments: Sequence[str], settings: Settings, ledger: Ledger) -> i
         listener.listen(socket.SOMAXCONN)
         cuda_home = settings.cuda_home and str(settings.cuda_home.absolute())
         plan = Plan(address, settings.backend, settings.arch, settings.timeout, settings.memory_limit, cuda_home)
+        plan = replace(plan, record=record and str(record))
         program = subprocess.Popen(
             [sys.executable, *arguments], env=_environment(plan), close_fds=False, preexec_fn=_end_with_parent
         )

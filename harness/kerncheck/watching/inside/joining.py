@@ -3,6 +3,7 @@
 import importlib
 import os
 import sys
+from pathlib import Path
 from types import ModuleType
 
 from kerncheck.errors import KerncheckError, own_failure
@@ -49,5 +50,7 @@ def _start(plan: Plan) -> None:
     module = "kerncheck.watching.inside." + ("on_gpu" if plan.backend == "cuda" else "on_cpu")
     try:
         importlib.import_module(module).start(plan)
+        if plan.record is not None:
+            importlib.import_module("kerncheck.recording.record").record_until_exit(Path(plan.record))
     except Exception as error:
         reporter.give_up(str(error if isinstance(error, KerncheckError) else own_failure()), Place())

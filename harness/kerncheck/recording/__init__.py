@@ -1,0 +1,1 @@
+"""Turns a real run into case files."""

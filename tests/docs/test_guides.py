@@ -1,9 +1,12 @@
 """Follows each page of docs/guides: saves its files, runs its commands, and expects the output that it shows."""
 
+import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -12,6 +15,18 @@ from markdown_it import MarkdownIt
 from kerncheck.cli import app
 
 GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))
+
+
+def python(script, *arguments):
+    """Runs a script, or `-m pytest`, in this process. It then forgets the guide's modules, which may be edited."""
+    try:
+        if script == "-m":
+            return pytest.main([*arguments[1:], "-c", os.devnull, "--rootdir=.", "--capture=no", "-pno:cacheprovider"])
+        runpy.run_path(script, run_name="__main__")
+        return 0
+    finally:
+        for file in Path().glob("*.py"):
+            sys.modules.pop(file.stem, None)
 
 
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
@@ -24,6 +39,8 @@ def test_a_guide(page, project, capsys):
     def run(command, status):
         if command.startswith("kerncheck "):  # in this process, which saves importing torch for each
             return app(shlex.split(command)[1:], standalone_mode=False), capsys.readouterr().out
+        if command.startswith("python "):
+            return python(*shlex.split(command)[1:]), capsys.readouterr().out
         done = subprocess.run(["sh", "-c", f"(exit {status}); {command}"], capture_output=True, text=True)
         return done.returncode, done.stdout
 

@@ -213,16 +213,21 @@ class Search:
         return []
 
     def runnable(self, listed: list[Example]) -> list[Example]:
-        """The entries of `examples` that this back end runs. Each of the others gets a note."""
-        kept = []
+        """The entries of `examples` that this back end runs. A note names the others."""
+        kept, lines = [], []
         for entry, example in zip(self.case.examples, listed, strict=True):
             if entry.requires_cuda and self.settings.backend != "cuda":
-                self.notes.append(
-                    f"The example on line {entry.where.line} was left out: it requires cuda, and this run has no GPU."
-                )
+                lines.append(str(entry.where.line))
             else:
                 kept.append(example)
                 self._listed.append((entry, example))
+        if lines:
+            what = (
+                "examples on lines {} were left out: they require"
+                if lines[1:]
+                else "example on line {} was left out: it requires"
+            )
+            self.notes.append(f"The {what.format(', '.join(lines))} cuda, and this run has no GPU.")
         return kept
 
     def examine(self, worker: Worker, example: Example, is_listed: bool, tops: RangeTops | None = None) -> bool:

@@ -3,7 +3,7 @@
 import keyword
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Any
@@ -55,7 +55,7 @@ class Call:
     data: dict[str, Tensor]  # what may be stored
     device: torch.device
     trained: set[str]  # these require gradients
-    unwritten: set[str]  # these came straight from `empty`
+    unwritten: set[str]  # destinations, whose values mean nothing
     updated: list[str] = field(default_factory=list)
     launches: bool = False  # a kernel or an extension, on the way
     backward: set[str] = field(default_factory=set)  # the operators that computed its gradients
@@ -82,7 +82,7 @@ def call_of(
     callee: Callee,
     args: Sequence[object],
     kwargs: Mapping[str, object],
-    is_unwritten: Callable[[Tensor], bool],
+    unread: Sequence[Tensor],
     *,
     weights: bool,
 ) -> tuple[Call, dict[str, Tensor]]:
@@ -115,7 +115,7 @@ def call_of(
         return None if isinstance(value, torch.Generator) else value
 
     arguments = mapped((tuple(args), dict(kwargs)), slot)
-    unwritten = {name for name, each in tensors.items() if is_unwritten(each)}
+    unwritten = {name for name, each in tensors.items() if any(each is its for its in unread)}
     seen = {name: SeenTensor.of(each, has_values=name not in unwritten) for name, each in tensors.items()}
     data = {
         name: each.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)

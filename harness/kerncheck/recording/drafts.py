@@ -61,6 +61,7 @@ def draft(
         "description": _description(first, probed, backward if gradients else [], unchecked=unchecked),
         "params": shaping.params(),
         "let": {name: spelled_product(each) for name, each in shaping.sizes.products.items()},
+        "where": shaping.conditions(),
         "inputs": {name: shaping.input(name) for name in shaping.inputs},
         "layout": "contiguous",
         "inplace": inplace,

@@ -89,7 +89,8 @@ def _extension(callee: Callee, folder: Path) -> Found:
 
 def _in_module(module: ModuleType | None, name: str, folder: Path) -> Found | None:
     """None if no file defines the name at its top. With no name, the module is only imported."""
-    file = Path(getattr(module, "__file__", None) or "")
+    names = {} if module is None else vars(module)  # a script has lost its `__file__` by the time that Python exits
+    file = Path(names.get("__file__") or getattr(names.get("__loader__"), "path", ""))
     if module is None or not file.is_file():
         return None
     home, alias, first = pickling.home_of(module), _identifier(file.stem), name.partition(".")[0]

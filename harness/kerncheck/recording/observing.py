@@ -16,6 +16,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerncheck.api.adapting import found_in
+from kerncheck.api.seen import can_be_input
 from kerncheck.capturing.steps import is_stamped, stamp
 from kerncheck.capturing.watching import is_recording_a_graph, tensors_in, unobserved
 from kerncheck.checks.bits import same_bits
@@ -97,7 +98,9 @@ class Observer(TorchDispatchMode):
                     self.left_out.setdefault(str(func.overloadpacket), "its forward op was not recorded")
                 return run()
             statistics = tensors_in(aten.updates_statistics(func, args, kwargs))
-            return self._note(aten.callee_of(func), aten.simplified(func, args, kwargs), run, written + statistics)
+            unread = tensors_in(picked(schema.unread, args, kwargs))
+            simplified = aten.simplified(func, args, kwargs)
+            return self._note(aten.callee_of(func), simplified, run, written + statistics, unread)
         finally:
             self._mark_written(written)
 
@@ -115,7 +118,12 @@ class Observer(TorchDispatchMode):
             self._mark_written(tensors_in([*arguments[0], *arguments[1].values()]))
 
     def _note(
-        self, callee: Callee, arguments: Arguments, run: Callable[[], object], written: Sequence[Tensor] | None
+        self,
+        callee: Callee,
+        arguments: Arguments,
+        run: Callable[[], object],
+        written: Sequence[Tensor] | None,
+        unread: Sequence[Tensor] = (),
     ) -> object:
         """Makes the call. Where `written` is None, the tensors are compared with copies."""
         args, kwargs = arguments
@@ -136,8 +144,8 @@ class Observer(TorchDispatchMode):
                 return run()
         call, named, before = None, dict[str, Tensor](), dict[str, Tensor]()
         with self._guarded(callee.name):
-            is_unwritten = (lambda _: False) if callee.sort is Sort.ATEN else self._is_unwritten
-            call, named = call_of(callee, args, kwargs, is_unwritten, weights=self._weights)
+            unread = unread if callee.sort is Sort.ATEN else list(filter(self._is_unwritten, tensors))
+            call, named = call_of(callee, args, kwargs, unread, weights=self._weights)
             call.trained = call.trained if torch.is_grad_enabled() or callee.sort is not Sort.ATEN else set()
             before = {name: each.detach().clone() for name, each in named.items() if written is None}
         self._follow(call)
@@ -202,7 +210,7 @@ class Observer(TorchDispatchMode):
         return buffer
 
     def _is_unwritten(self, tensor: Tensor) -> bool:
-        if tensor.untyped_storage() not in self._fresh or not tensor.numel():
+        if not can_be_input(tensor) or tensor.untyped_storage() not in self._fresh or not tensor.numel():
             return False
         return not (self._stamps and tensor.is_floating_point() and tensor.itemsize > 1) or is_stamped(tensor)
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import partial
 from typing import Any
 
 import torch
@@ -81,8 +82,8 @@ class _Prober:
             return Probed(None, "its index data is too large to keep, so its float64 form was not tried")
         purity = _Purity()
         if body is not None and not (first.launches and body in _kernels_of(self._op)):
-            with self._inside() as inside, purity, _Exits(purity):
-                has_run = self._run(body, shaping.sizes.point(0), first.device) is not None
+            with self._inside() as inside:
+                has_run = self._run(partial(purity.call, body), shaping.sizes.point(0), first.device) is not None
             if has_run and purity.is_pure and not inside.launches:
                 shaping.sizes.probe(lambda point: self._run(body, point, first.device) is not None)
                 if not purity.is_random and self._is_wide(body, first.device, must_agree=False):
@@ -148,6 +149,10 @@ class _Purity(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.is_pure, self.is_random = True, False
+
+    def call(self, function: Callable[..., object], /, *args: object, **kwargs: object) -> object:
+        with self, _Exits(self):
+            return function(*args, **kwargs)
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:

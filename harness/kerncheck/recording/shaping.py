@@ -4,11 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 import torch
 from torch import Tensor
 
-from kerncheck.api.seen import SeenTensor, domain_of, round_outward
+from kerncheck.api.seen import domain_of, round_outward
 from kerncheck.api.sizes import Point, Sizes, spelled_product
 from kerncheck.case.model import Layout
 from kerncheck.recording import aten
@@ -73,7 +74,7 @@ class Shaping:
     def _outputs(self) -> list[str]:
         """What the case's script allocates, so that it starts with poison. One input must be left."""
         names = [name for name in self.first.tensors if name in self.first.unwritten and name in self._updated]
-        names = [name for name in names if self._layouts(name) == [Layout.CONTIGUOUS]]
+        names = [name for name in names if self._layouts(name) == [Layout.CONTIGUOUS] and not self.is_aten]
         return names if len(names) < len(self.first.tensors) else names[1:]
 
     def _bound_of(self, name: str) -> int | str | None:
@@ -114,6 +115,31 @@ class Shaping:
         params = {name: sizes.range(name) if name in free else size for name, size in sizes.point(0).items()}
         return params | {name: each if each[1:] else each[0] for name, each in self.choices.items()}
 
+    def conditions(self) -> list[str]:
+        """Long sizes are not drawn together where a tensor would then be huge."""
+        sizes = self.sizes
+        tops = {name: sizes.range(name)["max"] if name in sizes.free else size for name, size in sizes.point(0).items()}
+        spans = [sizes.named(name) for name in self.first.tensors]
+        if self._multiplies():
+            one, other = (set(sizes.named(name)) for name in self.inputs[-2:])
+            spans.append([name for name in sizes.seen if name in one ^ other])
+        large = [span for span in spans if sizes.value(span, tops) > _FOR_A_GPU and set(span) & set(sizes.free)]
+        return (
+            list(
+                dict.fromkeys(
+                    f"{spelled_product(span)} <= 2**{_BEARABLE.bit_length() - 1}" for span in large if self._fits(span)
+                )
+            )
+            * self.draws
+        )
+
+    def _fits(self, span: Sequence[str]) -> bool:
+        sizes = self.sizes
+        least = {
+            name: sizes.range(name)["min"] if name in sizes.free else size for name, size in sizes.point(0).items()
+        }
+        return sizes.value(span, least) <= _BEARABLE // 4
+
     def input(self, name: str) -> dict[str, object]:
         """Only layouts that the program used are drawn."""
         seen, layouts = self.first.tensors[name], self._layouts(name)
@@ -143,15 +169,15 @@ class Shaping:
         return -reach, reach
 
     def examples(self) -> list[Listed]:
-        """The first calls and the largest, those in other layouts before all."""
+        """The first call, the largest, those in other layouts, and then others while there is room."""
         order = sorted(range(len(self.calls)), key=lambda index: -self._cost(self.sizes.point(index)))
         layouts = {repr([each.layout for each in self.calls[index].tensors.values()]): index for index in order[::-1]}
-        chosen = list(dict.fromkeys([0, order[0], *layouts.values(), *range(len(self.calls))]))[:_MOST_EXAMPLES]
+        chosen = list(dict.fromkeys([0, order[0], *layouts.values(), *range(len(self.calls))]))
         listed: dict[str, Listed] = {}
-        for index in sorted(chosen):
+        for index in takewhile(lambda _: len(listed) < _MOST_EXAMPLES, chosen):
             call, point, cut = self.calls[index], self.sizes.point(index), self.cut(index)
             if self._cost(cut) <= _BEARABLE:
-                entries = [self._entry(call, cut, is_whole=cut == point)]
+                entries = [self._entry(call, cut)]
                 entries += [self._for_a_gpu(call, point)] if cut != point and self._cost(point) <= _FOR_A_GPU else []
             else:
                 entries, self.draws = [self._for_a_gpu(call, point)], self.draws and index > 0
@@ -160,10 +186,10 @@ class Shaping:
         return list(listed.values())
 
     def _for_a_gpu(self, call: Call, point: Point) -> Listed:
-        entry = self._entry(call, point, is_whole=True)
+        entry = self._entry(call, point)
         return Listed(entry.keys | {"requires": "cuda"}, entry.data)
 
-    def _entry(self, call: Call, point: Point, *, is_whole: bool) -> Listed:
+    def _entry(self, call: Call, point: Point) -> Listed:
         seen = {name: call.tensors[name] for name in self.inputs}
         same = [name for name, each in seen.items() if self.sizes.shape(name, point) == each.shape]
         settings = {
@@ -171,25 +197,22 @@ class Shaping:
             "strides": {name: list(strides) for name in same if (strides := seen[name].strides)},
         }
         keys: dict[str, object] = {**point, **{name: call.numbers[name] for name in self.choices}}
-        fits = [
-            name for name in same if name in call.data and (is_whole or self._is_in_bounds(name, seen[name], point))
-        ]
-        return Listed(
-            keys | {key: each for key, each in settings.items() if each}, {name: call.data[name] for name in fits}
-        )
-
-    def _is_in_bounds(self, name: str, seen: SeenTensor, point: Point) -> bool:
-        return name not in self._bounds or max(seen.high + 1, -seen.low) <= self.sizes.value(
-            [self._bounds[name]], point
-        )
+        data = {name: call.data[name] for name in same if name in call.data}
+        for name in data.keys() & self._bounds.keys():  # indices wrap round a size that was cut
+            bound, padding = self.sizes.value([self._bounds[name]], point), call.numbers.get("ignore_index")
+            if bound != self.sizes.value([self._bounds[name]], self.sizes.point(self.calls.index(call))):
+                data[name] = data[name].where(data[name] == padding if padding else data[name] == 0, data[name] % bound)
+        return Listed(keys | {key: each for key, each in settings.items() if each}, data)
 
     def cut(self, index: int) -> dict[str, int]:
-        """A call's sizes, halved until it is quick. The longest goes last, since few draws are as long."""
+        """A call's sizes, halved until it is quick. The longest, which few draws reach, and an index's go last."""
         call, point = self.calls[index], self.sizes.point(index)
         quick = _QUICK_FOR_TORCH if self.is_aten else _QUICK_EMULATED if call.launches else _QUICK
         top = max((call.tensors[name].high for name in self.inputs if self._addresses(name)), default=0)
         free = sorted(self.sizes.free if self.draws else [], key=point.__getitem__)
-        for names in (free[:-1], free):
+        held = {size for name in call.data if call.tensors[name].is_integer for size in self.sizes.named(name)}
+        spare = [name for name in free if name not in held]
+        for names in ([name for name in spare if name != free[-1]], spare, free):
             while self._cost(point) > quick:
                 halves = [{**point, name: self._half(name, point[name], int(top))} for name in names[::-1]]
                 smaller = min(halves, key=lambda each: self._cost(each).bit_length(), default=point)

@@ -10,9 +10,9 @@ if TYPE_CHECKING:
 
 
 class DType(StrEnum):
-    """An element type. Its value is torch's name for it."""
+    """An element type. Its value is torch's name for it, but for a suffix."""
 
-    size: int
+    size: int  # in bytes, of one element on its own: a 4-bit one takes a byte until it is packed
     cuda: str
 
     def __new__(cls, name: str, size: int = 0, cuda: str = "") -> DType:
@@ -35,16 +35,41 @@ class DType(StrEnum):
     UINT16 = "uint16", 2, "unsigned short"
     UINT8 = "uint8", 1, "unsigned char"
     BOOL = "bool", 1, "bool"
+    FLOAT8_E8M0 = "float8_e8m0", 1, "__nv_fp8_e8m0"
+    FLOAT4_E2M1 = "float4_e2m1", 1, "__nv_fp4_e2m1"
+    INT4 = "int4", 1, "int4"
+    UINT4 = "uint4", 1, "uint4"
+    COMPLEX64 = "complex64", 8, "float2"
+    COMPLEX128 = "complex128", 16, "double2"
 
     @property
     def is_floating(self) -> bool:
         return "float" in self.value
 
     @property
+    def is_complex(self) -> bool:
+        return "complex" in self.value
+
+    @property
+    def is_packed(self) -> bool:
+        """Whether two elements go in a byte."""
+        return self in PACKED
+
+    @property
+    def is_scalar(self) -> bool:
+        """Whether a number can be passed or computed in it. The others are for tensors alone."""
+        return self in SCALARS
+
+    @property
+    def held_as(self) -> DType:
+        """The type in which kerncheck keeps its values. A complex number is a last dimension of two."""
+        return _HELD_AS.get(self, self)
+
+    @property
     def as_torch(self) -> torch.dtype:
         import torch
 
-        dtype: torch.dtype = getattr(torch, self.value)
+        dtype: torch.dtype = getattr(torch, _IN_TORCH.get(self, self.value))
         return dtype
 
     @staticmethod
@@ -53,6 +78,13 @@ class DType(StrEnum):
         return SPELLINGS.get(str(spelling).strip().lower().removeprefix("torch."))
 
 
+PACKED = (DType.FLOAT4_E2M1, DType.INT4, DType.UINT4)
+VECTOR_NAMES = (DType.INT4, DType.UINT4)  # CUDA has vector types of these names, so a word alone is no dtype
+SCALARS = tuple(dtype for dtype in DType if dtype not in (*PACKED, DType.FLOAT8_E8M0) and not dtype.is_complex)
+
+_IN_TORCH = {DType.FLOAT8_E8M0: "float8_e8m0fnu", DType.FLOAT4_E2M1: "float4_e2m1fn_x2"}
+_HELD_AS = {DType.FLOAT4_E2M1: DType.FLOAT8_E4M3, DType.INT4: DType.INT8, DType.UINT4: DType.INT8}
+_HELD_AS |= {DType.COMPLEX64: DType.FLOAT32, DType.COMPLEX128: DType.FLOAT64}
 _ALIASES = {
     DType.FLOAT64: "fp64 f64 double",
     DType.FLOAT32: "fp32 f32 float",
@@ -68,7 +100,12 @@ _ALIASES = {
     DType.UINT32: "u32",
     DType.UINT16: "u16",
     DType.UINT8: "u8",
+    DType.FLOAT8_E8M0: "float8_e8m0fnu fp8_e8m0",
+    DType.FLOAT4_E2M1: "float4_e2m1fn fp4_e2m1",
 }
 SPELLINGS: dict[str, DType] = {
-    spelling: dtype for dtype in DType for spelling in (dtype.value, *_ALIASES.get(dtype, "").split())
+    spelling: dtype
+    for dtype in DType
+    if dtype not in VECTOR_NAMES
+    for spelling in (dtype.value, *_ALIASES.get(dtype, "").split())
 }

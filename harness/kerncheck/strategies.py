@@ -43,12 +43,17 @@ class CaseExample(Example):
     case: Case = field(kw_only=True, repr=False, compare=False)
 
     def inputs(self, device: "torch.device | str" = "cpu") -> "dict[str, torch.Tensor | None]":
-        """New tensors by name, in the case's order and their drawn layouts. One whose `when` is false is None."""
-        from kerncheck.examples.tensors import make_inputs  # here, since the supervisor of `fuzz` loads no torch
+        """New tensors by name, in the case's order and their drawn layouts. One whose `when` is false is None.
 
-        inputs = make_inputs(self.case, self, device)
-        for name, values in inputs.items():
-            if values is not None:
+        They are as a target gets them: 4-bit values are packed in uint8. `unused` elements are zero.
+        """
+        from kerncheck.examples.packing import for_target  # here, since the supervisor of `fuzz` loads no torch
+        from kerncheck.examples.tensors import make_inputs
+
+        inputs, scope = make_inputs(self.case, self, device), self.case.scope(self.params)
+        for name, held in inputs.items():
+            if held is not None:
+                values = for_target(held, self.case.inputs[name].dtype.dtype(scope))
                 plan = arrangement(values.shape, self.layout.get(name, Layout.CONTIGUOUS))
                 view = values.new_zeros(plan.extent).as_strided(values.shape, plan.strides, plan.offset)
                 inputs[name] = view.copy_(values).detach()

@@ -30,7 +30,7 @@ from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.model import CaseResult
 
 _CASE_FILE = "check.case"  # not YAML by its name, so that no search for cases finds it
-_CODE = ("target", "reference", "same_bits_as")
+_CODE = ("target", "reference", "same_bits_as", "validate")
 _LOADER = '''"""A function that was given to kerncheck.check."""
 
 from pathlib import Path

@@ -12,13 +12,14 @@ class Poison:
     scratch: int  # its workspace, and whatever a Python target allocates
     padding: int  # around buffers, and in the gaps of strided views
     shared: int
+    unused: int  # the elements of inputs that the case marks so
 
 
 # 0xFF is NaN in every floating type. `fmaxf` swallows that, so the second poison is large and positive; its bytes
 # differ so that a copy of one kind of memory is not taken for another. Zero shows what `fminf` and flags would hide.
-NAN = Poison(0xFF, 0xFF, 0xFF, 0xFF)
-LARGE = Poison(output=0x7A, scratch=0x7B, padding=0x79, shared=0x78)
-ZERO = Poison(0, 0, 0, 0)
+NAN = Poison(0xFF, 0xFF, 0xFF, 0xFF, 0xFF)
+LARGE = Poison(output=0x7A, scratch=0x7B, padding=0x79, shared=0x78, unused=0x77)
+ZERO = Poison(0, 0, 0, 0, 0)
 
 
 class Placement(Enum):

@@ -146,6 +146,8 @@ def _read_field(node: Node) -> Field:
     ((spelling, values),) = entries.items()
     if (dtype := DType.parse(spelling)) is None and spelling != "pointer":
         raise node.error(f"unknown dtype {spelling!r}.{suggestion(spelling, [*SPELLINGS, 'pointer'])}")
+    if dtype is not None and not dtype.is_scalar:
+        raise node.error(f"{dtype} is a type for tensors. Give this member's bits or parts in another type")
     fields = [Field(dtype=dtype, value=item.expression()) for item in values.items()]
     count, least = len(fields) if length is None else length.integer(), max(len(fields), 1)
     if not least <= count <= _LONGEST_ARRAY:

@@ -19,9 +19,11 @@ from kerncheck.case.model import (
     CudaTarget,
     Function,
     Input,
+    Layout,
     RangeParam,
     Struct,
 )
+from kerncheck.case.requirements import possible_dtypes
 from kerncheck.case.targets import STREAM
 from kerncheck.dtypes import SPELLINGS, DType
 from kerncheck.errors import CaseError, Location, suggestion
@@ -40,6 +42,7 @@ _MOST_COMBINATIONS = 256
 def check_consistency(case: Case) -> None:
     """Raises CaseError for the first key that disagrees with another."""
     _check_names(case)
+    _check_tensors(case)
     _check_roles(case)
     _check_targets(case)
     _check_results(case)
@@ -72,6 +75,8 @@ def _check_names(case: Case) -> None:
     for name, drawn in case.inputs.items():
         if drawn.derived:
             _check_code(case, drawn.derived, visible)
+        if drawn.unused:
+            _check_code(case, drawn.unused, [*values, *case.inputs])
         visible.add(name)
     for target in (case.target, case.same_bits_as):
         if isinstance(target, Code):
@@ -80,6 +85,10 @@ def _check_names(case: Case) -> None:
             _check_launches(case, target, values)
     if isinstance(case.reference, Code):
         _check_code(case, case.reference, [*visible, *case.given])
+    if isinstance(test := case.validator, Code):
+        results = [*case.outputs, *(f"grad_{name}" for name in case.grad_inputs)]
+        if case.outputs or isinstance(case.target, CudaTarget):  # or else only a run knows the results' names
+            _check_code(case, test, [*visible, *results])
 
 
 def _check_clashes(case: Case) -> None:
@@ -107,7 +116,7 @@ def _conditions_and_sizes(case: Case) -> Iterator[Expr]:
     for tensor in _tensors(case):
         yield from filter(None, (*(tensor.shape or ()), tensor.when))
     for drawn in case.inputs.values():
-        yield from drawn.range or ()
+        yield from (*(drawn.range or ()), *drawn.index_terms)
     yield from case.grad_range or ()
 
 
@@ -186,6 +195,24 @@ def _require(name: str, known: Collection[str], what: str, where: Location) -> N
         raise CaseError(f"no {what} is named {name!r}.{suggestion(name, known) or listed}", where)
 
 
+def _check_tensors(case: Case) -> None:
+    for name, spec in case.inputs.items():
+        dtypes, where = possible_dtypes(case, spec), case.locate(f"inputs.{name}")
+        certain = dtypes if not spec.dtype.names or spec.dtype.text in case.params else set()
+        for dtype in sorted(certain):
+            if spec.is_index and not (dtype.is_scalar and "int" in dtype):
+                raise CaseError(f"offsets and indices need an integer type of 8 bits or more, not {dtype}", where)
+            if dtype.is_packed and spec.layout and not set(spec.layout) - {Layout.TRANSPOSED, Layout.CHANNELS_LAST}:
+                raise CaseError(
+                    f"{dtype} is packed along the last dimension, so it cannot be {spec.layout[0]}",
+                    where,
+                )
+    for name in case.unordered:
+        tensor = case.outputs.get(name) or case.inputs.get(name)
+        if tensor is not None and any(dtype.is_complex for dtype in possible_dtypes(case, tensor)):
+            raise CaseError(f"{name} is complex, so it cannot be sorted. Use `validate`", case.locate("unordered"))
+
+
 def _check_roles(case: Case) -> None:
     # With a backward pass, `destroys` may also name outputs and their upstream gradients.
     roles = {"inplace": case.inplace, "destroys": () if case.grad else case.destroys, "grad": case.grad_inputs}
@@ -199,7 +226,9 @@ def _check_roles(case: Case) -> None:
         raise CaseError("it bounds upstream gradients, and without `grad` there are none", case.locate("grad_range"))
     for name in case.grad_inputs:
         dtype = case.inputs[name].dtype
-        if not dtype.names and not dtype.dtype({}).is_floating:
+        if not dtype.names and not (
+            dtype.dtype({}).is_complex or (dtype.dtype({}).is_floating and dtype.dtype({}).is_scalar)
+        ):
             raise CaseError(f"{name!r} is {dtype.dtype({})}, which has no gradient", case.locate("grad"))
 
 

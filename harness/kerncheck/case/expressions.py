@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, cast
 
-from kerncheck.dtypes import SPELLINGS, DType
+from kerncheck.dtypes import SPELLINGS, VECTOR_NAMES, DType
 from kerncheck.errors import CaseError, Location, suggestion
 
 _MAX_BITS = 1024
@@ -23,7 +23,9 @@ Value = bool | int | float | DType | str | None
 Scope = Mapping[str, object]
 _Evaluator = Callable[[Scope], Any]
 
-_WORDS = {"true": True, "false": False, "null": None, "nullptr": None, "inf": math.inf, "nan": math.nan}
+_WORDS: dict[str, Value] = {"true": True, "false": False, "null": None, "nullptr": None}
+_WORDS |= {"inf": math.inf, "nan": math.nan}
+_WORDS |= {dtype.value: dtype.value for dtype in VECTOR_NAMES}  # text, until a tensor's `dtype` uses it
 _TOO_LARGE = f"a number would pass the limit of 2**{_MAX_BITS}"
 
 _filters = threading.Lock()  # two threads in `catch_warnings` could leave all warnings off
@@ -87,11 +89,11 @@ def _power(base: Any, exponent: Any) -> Any:
     return base**exponent
 
 
-def _sizeof(dtype: object) -> int:
+def _sizeof(dtype: object) -> float:
     parsed = DType.parse(dtype)
     if parsed is None:
         raise ValueError(f"{_describe(dtype)} is not a dtype")
-    return parsed.size
+    return 0.5 if parsed.is_packed else parsed.size
 
 
 def _numeric(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -302,8 +304,8 @@ class Expr:
 
     def dtype(self, scope: Scope) -> DType:
         value = self.evaluate(scope)
-        if isinstance(value, DType):
-            return value
+        if isinstance(value, DType) or value in VECTOR_NAMES:
+            return DType(str(value))
         raise self._error(f"is {_describe(value)}, which is not a dtype", scope, suggestion(str(value), SPELLINGS))
 
     def holds(self, scope: Scope) -> bool:

@@ -11,6 +11,7 @@ from kerncheck.case.documents import read_documents, read_text
 from kerncheck.case.model import FORMAT, BadCase, Case
 from kerncheck.case.nodes import Context, Node
 from kerncheck.case.project import defaults_in
+from kerncheck.case.requirements import requirements
 from kerncheck.errors import CaseError, Location, SetupError, display_path, suggestion
 
 SUFFIXES = (".yaml", ".yml")
@@ -73,7 +74,7 @@ def _load(root: Node, name: str) -> Case:
         }
         case = case.model_copy(update={"inputs": inputs})
     check_consistency(case)
-    return case
+    return case.model_copy(update={"where": (*case.where, *requirements(case))})
 
 
 def _check_format(root: Node) -> None:

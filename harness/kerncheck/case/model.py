@@ -22,7 +22,7 @@ from kerncheck.case.syntax import EXPRESSION, FLAG, NAME, NAMES, PROSE, TEXT, Mo
 from kerncheck.case.targets import REFERENCE, TARGET, CallSpec, CudaTarget, LaunchSpec, Target
 from kerncheck.case.tensors import BOUNDS, INPUT, LAYOUTS, Buffer, Input, Layout, Regime
 from kerncheck.dtypes import DType
-from kerncheck.errors import KerncheckError, Location
+from kerncheck.errors import CaseError, KerncheckError, Location
 
 __all__ = [
     "BadCase",
@@ -81,6 +81,10 @@ class Case(Model):
     reuses: Annotated[Names, "Results that are valid only until the next call."] = ()
     target: Annotated[Target, TARGET, "The code under test."]
     reference: Annotated[Function | Code | None, REFERENCE, "The right result. Without it, no value is checked."] = None
+    validator: Annotated[
+        Function | Code | None, REFERENCE, "A test of the params, inputs and results, where several answers are right."
+    ] = pydantic.Field(default=None, validation_alias="validate")
+    unordered: Annotated[Names, "Results that are compared after sorting their last dimension."] = ()
     given: Annotated[Names, "Outputs that the target chooses, such as a dropout mask. The reference gets them."] = ()
     grad: Annotated[Names, 'Inputs whose gradients are checked, as `grad_x`. "*" is a module\'s parameters alone.'] = ()
     grad_range: Annotated[tuple[Expr, Expr] | None, BOUNDS, "[low, high] for the upstream gradients."] = None
@@ -179,17 +183,23 @@ class Case(Model):
                 return "tf32"
             case "exact":
                 return "exact"
-        return precision.dtype(scope)
+        if not (dtype := precision.dtype(scope)).is_scalar:
+            raise CaseError(f"nothing computes in {dtype}. Give the type of the intermediate values", precision.where)
+        return dtype
 
     def tolerance_of(self, output: str) -> Tolerance | None:
         return self.tolerance.get(output, self.tolerance.get(EVERY_OUTPUT))
+
+    def says_deterministic(self, output: str) -> bool:
+        """Whether the case asks for that in so many words."""
+        return self.deterministic.get(output, self.deterministic.get(EVERY_OUTPUT, False))
 
     def is_deterministic(self, output: str) -> bool:
         return self.deterministic.get(output, self.deterministic.get(EVERY_OUTPUT, True))
 
     def names_by_output(self) -> dict[str, Location]:
         """Every output that a key such as `tolerance`, `given` or `known` names, with the place that does."""
-        names = {name: self.locate(key) for key in ("given", "reuses") for name in getattr(self, key)}
+        names = {name: self.locate(key) for key in ("given", "reuses", "unordered") for name in getattr(self, key)}
         for name in self.destroys:
             if name not in self.inputs and (self.outputs or name != "grad_out"):
                 names[name if name in self.outputs else name.removeprefix("grad_")] = self.locate("destroys")

@@ -24,7 +24,7 @@ from kerncheck.errors import CaseError, Location
 _UNTAGGED = "untagged"
 _LEFT_OUT = ("name", "faults", "known", "examples", "draw", "archs", "project_defaults")
 
-_TARGETS = ("target", "same_bits_as", "reference")
+_TARGETS = ("target", "same_bits_as", "reference", "validate")
 _LONGEST_PATH = 4096
 _ROOT = "/_" * (_LONGEST_PATH // 3)  # so deep that no run of `..` leaves it
 
@@ -56,8 +56,8 @@ def reproducer_text(
     assert isinstance(case.document.value, dict)
     entries = {"name": _written(case.name)}
     entries |= {key: entry for key, entry in case.document.value.items() if key not in _LEFT_OUT}
-    for key in ("target", "same_bits_as", "reference"):
-        if (target := getattr(case, key)) is not None:
+    for key, target in zip(_TARGETS, (case.target, case.same_bits_as, case.reference, case.validator), strict=True):
+        if target is not None:
             entries[key] = _relocated(entries[key], target, folder)
     listed = [_entry(case, example, folder) for example in examples]
     if digests is not None:

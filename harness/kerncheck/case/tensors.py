@@ -1,6 +1,7 @@
 """`inputs`, `outputs` and `workspace`."""
 
 from collections.abc import Collection
+from dataclasses import replace
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -8,7 +9,7 @@ import pydantic
 
 from kerncheck.case.code import CODE, Code
 from kerncheck.case.expressions import Expr
-from kerncheck.case.nodes import Node
+from kerncheck.case.nodes import FLAGS, Node
 from kerncheck.case.syntax import EXPRESSION, NUMBER, Model, Syntax, any_of, members, one_or_list, word
 from kerncheck.dtypes import DType
 
@@ -77,9 +78,16 @@ def _read_bounds(node: Node) -> tuple[Expr, ...]:
     return bounds
 
 
+def _read_unique(node: Node) -> bool | Literal["rows"]:
+    if (text := node.text().lower()) != "rows" and text not in FLAGS:
+        raise node.expected("true, false or rows")
+    return "rows" if text == "rows" else FLAGS[text]
+
+
 SIZES = Syntax(_read_sizes, one_or_list(EXPRESSION.schema))
 BOUNDS = Syntax(_read_bounds, any_of(SIZES.schema, Bounds))
 DTYPE = Syntax(Node.expression, {"type": "string", "examples": list(DType)}, default="float32")
+_UNIQUE = Syntax(_read_unique, {"enum": [True, False, "rows"]})
 REGIMES, LAYOUTS = members(Regime), members(Layout)
 
 _SHAPE = "A list of sizes, as expressions. [] has no dimensions."
@@ -112,16 +120,60 @@ class Input(Model):
     derived: Annotated[Code | None, CODE, "A torch expression over earlier inputs and params, in place of `shape`."] = (
         pydantic.Field(default=None, validation_alias="from")
     )
+    offsets: Annotated[
+        Expr | None, EXPRESSION, "A number of parts: the input is one more offsets, from 0 to `total`. No `shape`."
+    ] = None
+    total: Annotated[Expr | None, EXPRESSION, "With `offsets`: the last offset."] = None
+    least: Annotated[Expr | None, EXPRESSION, "With `offsets`: the shortest part. Default: 0."] = None
+    indices: Annotated[Expr | None, EXPRESSION, "A count: the values are from 0 to one below it."] = None
+    unique: Annotated[
+        bool | Literal["rows"], _UNIQUE, "With `indices`: none occurs twice in the tensor, or with `rows` in a row."
+    ] = False
+    padding: Annotated[Expr | None, EXPRESSION, "With `indices`: a value, such as -1, that stands for none."] = None
+    unused: Annotated[
+        Code | None, CODE, "A mask of the elements that must not matter. The target gets poison, the reference zeros."
+    ] = None
+
+    @property
+    def is_index(self) -> bool:
+        return self.offsets is not None or self.indices is not None
+
+    @property
+    def index_terms(self) -> tuple[Expr, ...]:
+        """The expressions that say which offsets or indices are valid."""
+        return tuple(filter(None, (self.offsets, self.total, self.least, self.indices, self.padding)))
+
+    @property
+    def sources(self) -> frozenset[str]:
+        """The names that `from` and `unused` read."""
+        return frozenset(name for code in (self.derived, self.unused) if code for name in code.names)
+
+
+# For each way to make an input: what it is called in an error, the keys that need it, and those that it rules out.
+_FORMS = {
+    "from": ("computes this input", (), ("shape", "range", "values", "offsets", "indices")),
+    "offsets": ("gives this input its shape and values", ("total", "least"), ("shape", "range", "indices", "unused")),
+    "indices": ("gives this input its values", ("unique", "padding"), ("range",)),
+}
 
 
 def _read_input(node: Node) -> Input:
     tensor = Input.read(node)
-    if tensor.derived is None and tensor.shape is None:
+    written = {key for key, entry in node.entries().items() if not entry.is_null}
+    for form, (effect, own, excluded) in _FORMS.items():
+        for key in (key for key in (excluded if form in written else own) if key in written):
+            cause = f"`{form}` {effect}, so it takes no `{key}`" if form in written else f"`{key}` needs `{form}`"
+            raise node.error(cause)
+    changes: dict[str, object] = {}
+    if tensor.offsets is not None:
+        if tensor.total is None:
+            raise node.error("`total` is missing: it is the last offset")
+        changes["shape"] = (replace(tensor.offsets, text=f"({tensor.offsets.text}) + 1"),)
+    elif tensor.derived is None and tensor.shape is None:
         raise node.error("`shape` is missing")
-    for key in ("shape", "range", "values"):
-        if tensor.derived is not None and getattr(tensor, key) is not None:
-            raise node.error(f"`from` computes this input, so it takes no `{key}`")
-    return tensor
+    if tensor.is_index and "dtype" not in written:
+        changes["dtype"] = Expr("int64" if tensor.offsets is None else "int32", node.where)
+    return tensor.model_copy(update=changes)
 
 
 INPUT = Syntax(_read_input, Input)

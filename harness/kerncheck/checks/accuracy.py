@@ -19,7 +19,7 @@ from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.execution.reference import Reference
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import Ulps
-from kerncheck.oracle.formats import FLOAT32, Format, format_of
+from kerncheck.oracle.formats import FLOAT4, FLOAT32, Format, format_of
 from kerncheck.oracle.measures import measure_each
 from kerncheck.oracle.oracle import MOST_DRAWS, Draw, Oracle, Precision, ResultType
 from kerncheck.oracle.precision import computed_in, narrowest
@@ -51,7 +51,7 @@ def judge_for(exam: Examination, execution: Execution, results: Results) -> "Jud
     call = exam.subject.reference
     if call is None or any((Kind.SIGNATURE, name) in exam.findings for name in exam.stimulus.case.given):
         return None
-    return Judge(exam, Reference(call, exam.stimulus, results, execution.trial.narrowed))
+    return Judge(exam, Reference(call, exam.stimulus, execution.unsorted, execution.trial.narrowed))
 
 
 def _oracle_for(reference: Reference) -> Oracle:
@@ -59,12 +59,23 @@ def _oracle_for(reference: Reference) -> Oracle:
     case = reference.stimulus.case
     chosen_by_target = reference.results.keys() - {*case.outputs, *case.inplace}
     results = {
-        name: ResultType(tensor.dtype, name not in chosen_by_target or name.startswith(gradient_name("")))
+        name: ResultType(
+            tensor.dtype,
+            name not in chosen_by_target or name.startswith(gradient_name("")),
+            FLOAT4 if reference.stimulus.dtype_of(name) is DType.FLOAT4_E2M1 else None,
+        )
         for name, tensor in reference.results.items()
         if tensor is not None
     }
     seed = reference.stimulus.example.seed
-    oracle = Oracle(reference, reference.inputs, seed=seed, with_numbers=reference.with_numbers, results=results)
+    oracle = Oracle(
+        reference,
+        reference.inputs,
+        seed=seed,
+        with_numbers=reference.with_numbers,
+        results=results,
+        unordered=case.unordered,
+    )
     try:
         _ = oracle.expected
     except KerncheckError:
@@ -100,8 +111,10 @@ class Judge:
     def check(self, results: Results, names: list[str]) -> None:
         exam = self._exam
         for name in names:
-            got, ignore = results[name], exam.explained.get(name)
+            got, ignore = self.arranged(name, results[name]), exam.explained.get(name)
             assert got is not None
+            if ignore is not None and ignore.ndim and name in exam.stimulus.case.unordered:
+                ignore = ignore.any(-1, keepdim=True).expand(ignore.shape)
             if ignore is not None and (ignore.shape != got.shape or bool(ignore.all())):
                 continue
             if self._is_too_narrow(name, got):
@@ -135,13 +148,13 @@ class Judge:
             name: (got, expected, self._exam.explained.get(name))
             for name in names
             if name in self.ratios
-            and (got := results[name]) is not None
+            and (got := self.arranged(name, results[name])) is not None
             and (expected := self.expected[name]) is not None
         }
         for name, measures in zip(outputs, measure_each(list(outputs.values())), strict=True):
             if measures.rms is not None:
                 self.rms_errors[name] = measures.rms
-            if measures.ulps is not None:
+            if measures.ulps is not None and self._reference.stimulus.dtype_of(name) is not DType.FLOAT4_E2M1:
                 self.ulps[name] = measures.ulps
 
     def added_to(self, verdict: Verdict) -> Verdict:
@@ -155,6 +168,10 @@ class Judge:
             only_nan=frozenset(self.only_nan),
         )
 
+    def arranged(self, name: str, got: torch.Tensor | None) -> torch.Tensor | None:
+        """The result with each element where it is held against `expected`."""
+        return got if got is None else self._oracle.arranged(name, got)
+
     def covers(self, name: str, tensor: torch.Tensor | None) -> bool:
         expected = self.expected.get(name)
         return expected is not None and tensor is not None and expected.shape == tensor.shape
@@ -164,7 +181,10 @@ class Judge:
         tolerance = self._exam.stimulus.case.tolerance_of(name)
         precision = self._precision(name)
         return same_form(first, second) and self._oracle.agree(
-            name, first, second, precision=precision, tolerance=tolerance
+            name,
+            *(self._oracle.arranged(name, each) for each in (first, second)),
+            precision=precision,
+            tolerance=tolerance,
         )
 
     def _precision(self, name: str) -> Precision | None:
@@ -204,6 +224,8 @@ class Judge:
                 example = replace(stimulus.example, seed=(stimulus.example.seed + turn + 1) % 2**64)
                 inputs = make_inputs(stimulus.case, example, exam.subject.backend.device)
                 other = replace(stimulus, example=example, inputs=inputs, upstream={})
-                results = exam.run(AGAIN, other, f"This was a run with seed {example.seed}.")
-                self._draws.append((_oracle_for(replace(self._reference, stimulus=other, results=results)), results))
+                execution = exam.attempt(AGAIN, stimulus=other)
+                results = exam.accept(execution, f"This was a run with seed {example.seed}.")
+                reference = replace(self._reference, stimulus=other, results=execution.unsorted)
+                self._draws.append((_oracle_for(reference), results))
             yield self._draws[turn]

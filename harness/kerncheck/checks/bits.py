@@ -9,7 +9,9 @@ from itertools import compress
 
 import torch
 
+from kerncheck.dtypes import DType
 from kerncheck.examples.budget import Huge
+from kerncheck.examples.packing import unpacked
 from kerncheck.examples.pieces import Piece, anywhere, indexed, pieces
 from kerncheck.oracle.figures import ErrorMap
 from kerncheck.oracle.reference import Tensors
@@ -88,6 +90,11 @@ def holds_byte(tensor: torch.Tensor, byte: int) -> torch.Tensor:
     """Which elements have `byte` in each of their bytes."""
     size = tensor.dtype.itemsize
     return as_bits(tensor) == int.from_bytes(bytes([byte] * size), "little", signed=size > 1)
+
+
+def holds_half(packed: torch.Tensor, byte: int) -> torch.Tensor:
+    """Which of the 4-bit values in a tensor of bytes have their half of `byte`."""
+    return unpacked(as_bits(packed) ^ byte, DType.UINT4) == 0
 
 
 @dataclass(frozen=True)

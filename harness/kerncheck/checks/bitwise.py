@@ -7,11 +7,13 @@ from dataclasses import replace
 import torch
 
 from kerncheck.backends.conditions import AGAIN
-from kerncheck.case.model import Choices, CudaTarget
+from kerncheck.case.model import Case, Choices, CudaTarget, Input
 from kerncheck.checks.bits import describe_difference, map_difference, same_bits, same_form
 from kerncheck.checks.examination import Examination
 from kerncheck.checks.refusals import attempt_allowing_refusal, with_named_layouts_only
-from kerncheck.examples.sizes import batch_axes
+from kerncheck.examples.domains import number_of
+from kerncheck.examples.indices import invalidity
+from kerncheck.examples.sizes import batch_axes, behind
 from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.execution.stimulus import Stimulus
@@ -64,14 +66,19 @@ def check_batch(exam: Examination, results: Results) -> None:
     axes = _likely_axes(exam.stimulus, results, rows)
     counts = _smaller_counts(exam.stimulus, batch, rows)
     for count in counts:
-        fewer = _cut(exam, batch, rows, count)
+        fewer = _cut(exam, batch, count)
         if fewer is None:
-            exam.notes.append(f"The inputs cannot be cut along `{batch}`, so fewer rows were not tried.")
+            if not _totals(exam.stimulus, batch):  # whose rest may just be a size that the case does not allow
+                exam.notes.append(f"The inputs cannot be cut along `{batch}`, so fewer rows were not tried.")
             break
         change = f"{batch}={count} instead of {rows}"
         again = _run(exam, fewer, change)
         axes = {name: _axis_between(tensor, again.get(name), rows, count) for name, tensor in results.items()}
         _compare(exam, results, again, axes, range(count), change)
+        for total in _totals(exam.stimulus, batch):  # results with a row for each token of the sequences that are left
+            before, after = (int(number_of(each.scope[total])) for each in (exam.stimulus, fewer))
+            by_token = {name: _axis_between(each, again.get(name), before, after) for name, each in results.items()}
+            _compare(exam, results, again, by_token, range(after), change)
     for kept in (range(rows // 2, rows), range(rows // 2))[: 1 if counts else 2]:
         if (mixed := _among_others(exam, kept)) is not None:
             change = f"other values outside rows {kept[0]} to {kept[-1]}"
@@ -100,11 +107,15 @@ def _smaller_counts(stimulus: Stimulus, batch: str, rows: int) -> list[int]:
     return sorted({next(admitted(counts), 0) for counts in (allowed, shuffled)} - {0})
 
 
-def _cut(exam: Examination, batch: str, rows: int, count: int) -> Stimulus | None:
+def _cut(exam: Examination, batch: str, count: int) -> Stimulus | None:
     """The example's first `count` rows. An input with a few entries more than rows, such as offsets, keeps them."""
     whole, case = exam.stimulus, exam.stimulus.case
-    example = replace(whole.example, params={**whole.example.params, batch: count}, data={})
     inputs = dict(whole.inputs)
+    sizes = {batch: count} | {total: int(offsets[count]) for total, offsets in _totals(whole, batch).items()}
+    example = replace(whole.example, params={**whole.example.params, **sizes}, data={})
+    if not case.admits(example.params) or any(not _allows(case, name, size) for name, size in sizes.items()):
+        return None
+    cuts = {number_of(whole.example.params[name]) - size for name, size in sizes.items()}
     for name, small in make_inputs(case, example, exam.subject.backend.device, wanted=()).items():
         tensor = inputs[name]
         if same_form(tensor, small):
@@ -112,16 +123,42 @@ def _cut(exam: Examination, batch: str, rows: int, count: int) -> Stimulus | Non
         if tensor is None or small is None or tensor.dtype != small.dtype:
             return None
         axis = _changed_axis(tensor, small)
-        if axis is None or tensor.shape[axis] - small.shape[axis] != rows - count:
+        if axis is None or tensor.shape[axis] - small.shape[axis] not in cuts:
             return None
         inputs[name] = tensor.narrow(axis, 0, small.shape[axis])
-    return Stimulus(case, example, case.scope(example.params), inputs, dict(whole.upstream))
+    scope = case.scope(example.params)
+    for name, spec in case.inputs.items():
+        if (tensor := inputs[name]) is not None and behind(
+            case, (n for term in spec.index_terms for n in term.names)
+        ) & sizes.keys():
+            inputs[name] = tensor = tensor.clamp(max=count) if spec.total and spec.total.text == batch else tensor
+            if invalidity(spec, tensor, scope):
+                return None
+    return Stimulus(case, example, scope, inputs, dict(whole.upstream))
+
+
+def _totals(stimulus: Stimulus, batch: str) -> dict[str, torch.Tensor]:
+    """The params that are totals of offsets with a part for each row, and those offsets."""
+    return {
+        spec.total.text: tensor
+        for name, spec in stimulus.case.inputs.items()
+        if spec.offsets and spec.offsets.text == batch and spec.total and spec.total.text in stimulus.case.params
+        if (tensor := stimulus.inputs[name]) is not None and spec.total.text != batch
+    }
+
+
+def _allows(case: Case, name: str, size: int) -> bool:
+    param = case.params[name]
+    if isinstance(param, Choices):
+        return size in param.values
+    return size >= param.min and size % (param.multiple_of or 1) == 0
 
 
 def _among_others(exam: Examination, kept: range) -> Stimulus | None:
     """The rows in `kept` where they are, among rows from another seed."""
     whole, case = exam.stimulus, exam.stimulus.case
     axes = {name: axis for name, axis in batch_axes(case).items() if whole.inputs.get(name) is not None}
+    axes = {name: axis for name, axis in axes.items() if not _would_collide(case.inputs[name], axis)}
     if not axes:
         return None
     others = make_inputs(case, replace(whole.example, seed=whole.example.seed + 1), exam.subject.backend.device, axes)
@@ -132,6 +169,11 @@ def _among_others(exam: Examination, kept: range) -> Stimulus | None:
         other.narrow(axis, kept.start, len(kept)).copy_(tensor.narrow(axis, kept.start, len(kept)))
         inputs[name] = other
     return replace(whole, inputs=inputs)
+
+
+def _would_collide(spec: Input, axis: int) -> bool:
+    """Whether unique indices from two draws would meet."""
+    return spec.unique is True or (spec.unique == "rows" and axis == len(spec.shape or ()) - 1)
 
 
 def _likely_axes(stimulus: Stimulus, results: Results, rows: int) -> dict[str, int | None]:
@@ -170,7 +212,7 @@ def _compare(
         part, axis = again.get(name), axes.get(name)
         if whole is None or part is None or axis is None or name in exam.explained:
             continue
-        if not exam.stimulus.case.is_deterministic(name) or (Kind.NONDETERMINISTIC, name) in exam.findings:
+        if not exam.subject.promises_bits(name) or (Kind.NONDETERMINISTIC, name) in exam.findings:
             continue
         exam.ran.add(Kind.BITWISE)
         one, other = (tensor[(*[slice(None)] * axis, slice(kept.start, kept.stop))] for tensor in (whole, part))

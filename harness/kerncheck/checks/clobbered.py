@@ -4,6 +4,7 @@ import torch
 
 from kerncheck.checks.bits import changed, describe_difference, map_difference
 from kerncheck.checks.examination import Examination
+from kerncheck.examples.packing import as_pairs
 from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.kinds import Kind
 
@@ -13,7 +14,8 @@ def check_clobbered(exam: Examination, results: Results) -> None:
     assert buffers is not None
     exam.ran.add(Kind.CLOBBERED)
     deeds: dict[str, str] = {}  # for each tensor that must stay as it was, what a change would mean
-    copies = dict[str, tuple[torch.Tensor | None, torch.Tensor | None]](buffers.copies)  # before and after
+    copies = dict[str, tuple[torch.Tensor | None, torch.Tensor | None]]()  # before and after
+    copies |= {name: (as_pairs(copy.values), as_pairs(copy.tensor.detach())) for name, copy in buffers.copies.items()}
     for name in case.inputs:
         if name in copies and name not in (*case.inplace, *case.destroys):
             deeds[name] = "changes its input"
@@ -23,7 +25,7 @@ def check_clobbered(exam: Examination, results: Results) -> None:
             deeds[upstream] = "its backward pass overwrites the upstream gradient"
         if name not in case.destroys:
             deeds[name] = "its backward pass overwrites the output"
-            copies[name] = results[name], buffers.returned[name]
+            copies[name] = exam.first.raw[name], buffers.returned[name]
     befores, afters = ({name: pair[side] for name, pair in copies.items()} for side in (0, 1))
     for name in changed(befores, afters, deeds):
         keys = "`inplace` or `destroys`" if name in case.inputs and name not in buffers.outputs else "`destroys`"

@@ -44,7 +44,8 @@ def _of_the_whole_case(case: Case, runs: Runs, may_have_kernels: bool, no_digest
     """Reasons that outweigh any one example's. They hold even if every worker died before it could give one."""
     gaps: dict[Kind, Coverage] = {}
     if case.reference is None:
-        gaps |= dict.fromkeys((Kind.ACCURACY, Kind.NONFINITE), Coverage("none", "the case has no reference"))
+        kinds = (Kind.NONFINITE,) if case.validator else (Kind.ACCURACY, Kind.NONFINITE)
+        gaps |= dict.fromkeys(kinds, Coverage("none", "the case has no reference"))
         if not case.outputs:
             gaps[Kind.SIGNATURE] = Coverage("none", "the case has neither `outputs` nor a reference", is_expected=False)
     if case.batch is not None:

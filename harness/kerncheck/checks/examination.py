@@ -10,7 +10,7 @@ import torch
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
 from kerncheck.case.model import Case
-from kerncheck.checks.bits import differing, digests, same_form
+from kerncheck.checks.bits import changed, differing, digests, same_form
 from kerncheck.checks.known import accepted_by, applying
 from kerncheck.checks.verdict import Finding, LaunchRecord, Outcome, Refusal, Verdict
 from kerncheck.compile.host.objects import HostSource
@@ -24,6 +24,7 @@ from kerncheck.execution.functions import idle_names
 from kerncheck.execution.naming import Results, gradient_name
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.execution.targets import Launches, PythonCall, Runner, runner_for
+from kerncheck.execution.validator import Validator
 from kerncheck.kinds import Kind
 from kerncheck.launch import Launch, Observation, Turn
 from kerncheck.oracle.figures import ErrorMap
@@ -46,23 +47,37 @@ class Subject:
     reference: Bound | None
     parameter_gradients: frozenset[str]  # the results that are gradients of a module's parameters
     notes: tuple[str, ...]  # that hold for every example
+    validator: Validator | None = None
     mostly_nan: dict[str, set[str]] = field(default_factory=dict)  # what the check for NaN has learned so far
 
     @staticmethod
     def load(case: Case, backend: Backend) -> "Subject":
         with during(Phase.IMPORT):
             code = bind_case(case, backend.device)
-            idle = idle_names(case)
+            idle = idle_names(case, code.validator.among([*case.inputs, *case.params]) if code.validator else ())
         target = runner_for(code.target)
         twin = None if code.twin is None else runner_for(code.twin)
         trained = frozenset(code.target.trained if isinstance(code.target, Bound) else ())
         notes = (f"Nothing gets {name}: no function has such a parameter, and no expression uses it." for name in idle)
-        return Subject(case, backend, target, twin, code.reference, trained, (*notes, *code.notes))
+        return Subject(case, backend, target, twin, code.reference, trained, (*notes, *code.notes), code.validator)
 
     @property
     def gradients(self) -> set[str]:
         """The names of the results that are gradients."""
         return {*map(gradient_name, self.case.grad_inputs), *self.parameter_gradients}
+
+    def is_free(self, name: str) -> bool:
+        """Whether `validate` alone says what this result may be, so that any two answers that pass are alike."""
+        case = self.case
+        is_unreferenced = case.reference is None or name in case.given
+        return (
+            bool(self.validator and self.validator.among([name]))
+            and is_unreferenced
+            and not case.says_deterministic(name)
+        )
+
+    def promises_bits(self, name: str) -> bool:
+        return self.case.is_deterministic(name) and not self.is_free(name)
 
 
 class StoppedError(Exception):
@@ -100,6 +115,7 @@ class Examination:
     # What checks leave for later ones.
     first: Execution = field(init=False)
     second: tuple[Stimulus, Execution] | None = None  # the call on refilled tensors
+    other_answers: list[Execution] = field(default_factory=list)  # runs whose results `validate` must see too
     judge: "Judge | None" = None
     sliced_judge: "SlicedJudge | None" = None
     stability: "Stability | None" = None
@@ -180,6 +196,7 @@ class Examination:
         for observation in trial.observations:
             self.report(observation.kind, _with_hint(observation, trial.launches) + suffix, buffer=observation.buffer)
         if execution.results is not None:
+            self._keep_other_answer(execution)
             return execution.results
         if execution.malformed:
             self.report(Kind.SIGNATURE, execution.malformed + suffix)
@@ -193,9 +210,24 @@ class Examination:
         """Executes the target, and reports what goes wrong. `context` tells the user which execution that was."""
         return self.accept(self.attempt(conditions, stimulus=stimulus), context)
 
+    def objection(self, execution: Execution) -> str | None:
+        """What `validate` has against the results of an execution that finished."""
+        validator, stimulus = self.subject.validator, execution.stimulus
+        return None if validator is None or stimulus is None else validator.objection(stimulus, execution.unsorted)
+
     def take_digests(self, most: int = sys.maxsize) -> None:
-        """Makes one of all the inputs and upstream gradients, and one of each of the first results."""
-        drawn, results = [*self.stimulus.inputs.values(), *self.stimulus.upstream.values()], self.first.results or {}
+        """Makes one of all the inputs and upstream gradients, and one of each of the first results.
+
+        All answers that pass `validate` have one digest, which is that of zeros.
+        """
+        drawn, results = (
+            [*self.stimulus.inputs.values(), *self.stimulus.upstream.values()],
+            dict(self.first.results or {}),
+        )
+        is_valid = not (self.has(Kind.ACCURACY) or self.explained)
+        for name, tensor in results.items():
+            if tensor is not None and is_valid and self.subject.is_free(name):
+                results[name] = tensor.new_zeros(()).expand(tensor.shape)
         groups = [drawn, *([tensor] for tensor in results.values())]
         self.input_digest, *of_results = digests(groups, most, self.judge.checksums if self.judge else ())
         self.output_digests = dict(zip(results, of_results, strict=True))
@@ -221,6 +253,14 @@ class Examination:
             refusal=self.refusal,
             nothing_in_common=self.nothing_in_common,
         )
+
+    def _keep_other_answer(self, execution: Execution) -> None:
+        validator, stimulus = self.subject.validator, execution.stimulus
+        if validator is None or self.huge or stimulus is not self.stimulus or not hasattr(self, "first"):
+            return
+        names = validator.among(execution.unsorted)
+        if all(changed(each.unsorted, execution.unsorted, names) for each in (self.first, *self.other_answers)):
+            self.other_answers.append(replace(execution, buffers=None))
 
     def _survived(self, observation: Observation, trial: Trial) -> bool:
         """Whether this cannot be why the target raised."""

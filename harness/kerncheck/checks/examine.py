@@ -16,6 +16,7 @@ from kerncheck.checks import (
     stability,
     streams,
     unreferenced,
+    validity,
 )
 from kerncheck.checks.examination import Examination, StoppedError, Subject
 from kerncheck.checks.huge import judging, repeats
@@ -56,6 +57,7 @@ class Check:
 _OF_MEMORY = (Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.NONDETERMINISTIC)
 _OF_VALUES = (Kind.ACCURACY, Kind.NONFINITE)
 _NO_OTHER_ROWS, _NO_DELAYS = "a huge example is not run with other rows", "threads are not delayed in a huge example"
+_NOT_VALIDATED = "`validate` is not run on a huge example"
 
 # In the order in which they run: causes before symptoms.
 CHECKS = (
@@ -72,6 +74,7 @@ CHECKS = (
     Check(bitwise.check_batch, (Kind.BITWISE,), applies=lambda case: case.batch, huge=_NO_OTHER_ROWS),
     Check(refill.check_second_call, (Kind.CLOBBERED, Kind.NONDETERMINISTIC), Needs.NO_RACE, huge=None),
     Check(streams.check_streams, (), huge=None),
+    Check(validity.check_validity, (Kind.ACCURACY,), applies=lambda case: case.validator, huge=_NOT_VALIDATED),
     Check(graph.check_graph, (Kind.GRAPH,), applies=lambda case: case.graph),
     Check(stability.search_for_race, (Kind.RACE,), Needs.NO_RACE, huge=_NO_DELAYS),
     Check(stability.try_guard_pages, (Kind.OUT_OF_BOUNDS,), Needs.RESULTS, huge=None),

@@ -19,7 +19,8 @@ def check_graph(exam: Examination, results: Results) -> None:
     if any(map(exam.has_new, Kind)) or exam.explained:
         return exam.skip([Kind.GRAPH], "the results of a plain call are wrong already")
     other = with_other_values(exam)
-    called = exam.run(AGAIN, other, "These are the values of the next seed, which a graph is replayed on.")
+    call = exam.attempt(AGAIN, stimulus=other)
+    called = exam.accept(call, "These are the values of the next seed, which a graph is replayed on.")
     try:
         execution = exam.attempt(AGAIN, Replay(exam.subject.target, other))
     except UnsupportedError as error:
@@ -34,6 +35,8 @@ def check_graph(exam: Examination, results: Results) -> None:
     if execution.error:
         exam.report(Kind.GRAPH, f"cannot be captured: it raises {execution.error.text}")
     if (replayed := execution.results) is not None:
+        if (objection := exam.objection(execution)) is not None and exam.objection(call) is None:
+            exam.report(Kind.GRAPH, f"a replay on new values fails `validate`: {objection}\n{_CAUSES}")
         likeness = Likeness(exam, None)  # a target may sum in another order while it is captured
         for name in likeness.differences(called, replayed, called, likeness.roughly):
             difference = describe_difference(replayed[name], called[name], "{} in a replay, but {} from a call")

@@ -1,5 +1,7 @@
 """Which findings a case accepts."""
 
+from itertools import chain
+
 from kerncheck.case.model import Case, Known
 from kerncheck.checks.verdict import Finding
 from kerncheck.examples.example import Example
@@ -8,6 +10,10 @@ from kerncheck.kinds import Kind
 
 def accepted_by(case: Case, finding: Finding, example: Example, backend: str) -> Known | None:
     """The `known` entry that covers a finding on this example."""
+    if finding.assumes is not None:  # it has many symptoms, so an entry that names the tensor covers every kind
+        named = (each for each in case.known if each.output == finding.assumes and meets(case, each, example, backend))
+        unnamed = (each for each in applying(case, finding.kind, example, backend) if each.output is None)
+        return next(chain(named, unnamed), None)
     entries = applying(case, finding.kind, example, backend)
     return next((known for known in entries if known.output is None or _is_about(finding, known.output)), None)
 

@@ -16,6 +16,7 @@ from kerncheck.compile.audit import AuditRow, audit
 from kerncheck.compile.output import OtherArchError, UnknownArchError
 from kerncheck.errors import CompileError, KerncheckError
 from kerncheck.examples.example import Example
+from kerncheck.examples.packing import as_complex, held_shape
 from kerncheck.execution.execute import execute
 from kerncheck.execution.functions import bind, describe_exception
 from kerncheck.execution.naming import Results
@@ -164,6 +165,10 @@ def _meta_inputs(case: Case, example: Example) -> Results:
                     key: value.double() if value is not None and value.is_floating_point() else value
                     for key, value in inputs.items()
                 }
+                for key, value in wide.items():
+                    if value is not None and case.inputs[key].dtype.dtype(scope).is_complex:
+                        wide[key] = as_complex(value)
                 shape = list(torch.as_tensor(bind(spec.derived, case)({**scope, **wide})).shape)
-            inputs[name] = torch.empty(shape, dtype=spec.dtype.dtype(scope).as_torch)
+            dtype = spec.dtype.dtype(scope)
+            inputs[name] = torch.empty(held_shape(shape, dtype), dtype=dtype.held_as.as_torch)
     return inputs

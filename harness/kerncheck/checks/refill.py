@@ -56,9 +56,13 @@ def check_second_call(exam: Examination, first: Results) -> None:
     judged = [name for name in names if judge is not None and name in judge.ratios]
     if judge is not None and judged and (other := judge_for(near, second, results)) is not None:
         comparable = signature.comparable(near, results, other.expected)
-        errors = {name: _error(results[name], other.expected[name]) for name in judged if name in comparable}
+        errors = {
+            name: _error(other.arranged(name, results[name]), other.expected[name])
+            for name in judged
+            if name in comparable
+        }
         # A result that is about as accurate as the first needs none of the oracle's further runs.
-        usual = {name: _SLACK * _error(first[name], judge.expected[name]) for name in errors}
+        usual = {name: _SLACK * _error(judge.arranged(name, first[name]), judge.expected[name]) for name in errors}
         other.check(results, [name for name in errors if not errors[name] <= usual[name]])
     else:
         check_twin(near, results)
@@ -82,8 +86,8 @@ def _clue(first: torch.Tensor | None, second: torch.Tensor | None, fresh: torch.
 
 def _check_kept(exam: Examination, earlier: Execution) -> None:
     """Results must outlast later calls, unless they are views of what the target was given."""
-    case, buffers, results = exam.stimulus.case, earlier.buffers, earlier.results
-    assert buffers is not None and results is not None
+    case, buffers, results = exam.stimulus.case, earlier.buffers, earlier.raw
+    assert buffers is not None
     names = [
         name
         for name, tensor in buffers.returned.items()
@@ -99,7 +103,8 @@ def _check_kept(exam: Examination, earlier: Execution) -> None:
 
 def _compare_with_fresh(exam: Examination, stimulus: Stimulus, results: Results, names: list[str]) -> None:
     """With no reference, new tensors that hold the same values must give the same bits."""
-    if not (names := [name for name in names if exam.stimulus.case.is_deterministic(name)]):
+    varies = any(map(exam.subject.is_free, stimulus.case.given))
+    if not (names := [name for name in names if exam.subject.promises_bits(name) and not varies]):
         return
     fresh = exam.run(AGAIN, stimulus, _CONTEXT)
     for name in changed(results, fresh, names):
@@ -127,7 +132,7 @@ def with_other_values(exam: Examination) -> Stimulus:
     stimulus, case = exam.stimulus, exam.stimulus.case
     example = replace(stimulus.example, seed=(stimulus.example.seed + 1) % 2**64)
     inputs = make_inputs(case, example, exam.subject.backend.device)
-    tied = {name for key, spec in case.inputs.items() if spec.derived for name in (key, *spec.derived.names)}
+    tied = {name for key, spec in case.inputs.items() if spec.derived or spec.unused for name in (key, *spec.sources)}
     changing = {*case.inplace, *case.destroys, *(each.output for each in exam.findings.values())}
     free = [name for name in inputs if name not in tied | changing]
     draw = random.Random(example.seed)

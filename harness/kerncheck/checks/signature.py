@@ -7,6 +7,7 @@ import torch
 from kerncheck.checks.bits import form_of
 from kerncheck.checks.examination import Examination
 from kerncheck.errors import CaseError
+from kerncheck.examples.packing import as_pairs
 from kerncheck.execution.naming import Results
 from kerncheck.kinds import Kind
 
@@ -20,10 +21,14 @@ def check_declared(exam: Examination, results: Results) -> None:
         return
     exam.ran.add(Kind.SIGNATURE)
     for name, buffer in case.outputs.items():
-        declared, got = exam.stimulus.declared(buffer), results.get(name)
-        if declared != (None if got is None else (tuple(got.shape), got.dtype)):
-            wanted = declared and torch.empty(declared[0], dtype=declared[1], device="meta")
-            exam.report(Kind.SIGNATURE, f"{name} is {form_of(got)}, but the case declares {form_of(wanted)}", name)
+        declared, dtype, got = exam.stimulus.declared(buffer), exam.stimulus.dtype_of(name), exam.first.raw.get(name)
+        wanted = declared and as_pairs(torch.empty(declared[0], dtype=declared[1], device="meta"))
+        is_bytes = got is not None and dtype is not None and dtype.is_packed and got.itemsize == 1
+        if form_of(wanted) != form_of(got.view(torch.uint8) if got is not None and is_bytes else got):
+            meant = f"{dtype}, as " if dtype is not None and dtype is not dtype.held_as else ""
+            exam.report(
+                Kind.SIGNATURE, f"{name} is {form_of(got)}, but the case declares {meant}{form_of(wanted)}", name
+            )
     for name in results.keys() - {*case.outputs, *case.inplace, *exam.subject.gradients}:
         exam.report(Kind.SIGNATURE, f"returns {name}, which the case does not declare", name)
 

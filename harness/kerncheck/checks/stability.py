@@ -19,6 +19,7 @@ from kerncheck.checks.bits import (
     changed,
     describe_difference,
     holds_byte,
+    holds_half,
     map_difference,
     same_bits,
     same_form,
@@ -46,6 +47,7 @@ _MEMORY = {
         "what its output buffers held before (if the caller clears them, say `init: zeros`)",
     ),
     "scratch": (Kind.UNINITIALIZED, "workspace or allocated memory that nothing wrote"),
+    "unused": (Kind.UNINITIALIZED, "elements of an input that are `unused`"),
     "shared": (Kind.UNINITIALIZED, "shared or local memory that nothing wrote"),
 }
 
@@ -77,17 +79,20 @@ class Likeness:
     """Compares the results of two executions, leaving out the elements that are already known to be unwritten."""
 
     def __init__(self, exam: Examination, judge: Judge | None, leaving_out: Results | None = None) -> None:
-        self._case, self._judge = exam.stimulus.case, judge
+        self._case, self._judge, self._is_free = exam.stimulus.case, judge, exam.subject.is_free
         self._unwritten = dict(exam.explained if leaving_out is None else leaving_out)
 
     def differences(self, first: Results, second: Results, names: Iterable[str], test: Test | None = None) -> list[str]:
         """The outputs that fail `test`, which by default is what the case promises. Equal bits pass every test."""
         test = test or self.as_promised
         suspects = changed(first, second, sorted(names))
+        if suspects and changed(first, second, filter(self._is_free, self._case.given)):
+            suspects = list(filter(self._is_free, suspects))  # the others follow from what the target chose
         return [name for name in suspects if not self._passes(test, name, first.get(name), second.get(name))]
 
     def as_promised(self, name: str, one: torch.Tensor, other: torch.Tensor) -> bool:
-        return not self._case.is_deterministic(name) and self.within_rounding(name, one, other)
+        """Answers that `validate` judges may differ, but not with the poison. So here they must be equal."""
+        return not (self._case.is_deterministic(name) or self._is_free(name)) and self.within_rounding(name, one, other)
 
     def within_rounding(self, name: str, one: torch.Tensor, other: torch.Tensor) -> bool:
         if self._judge is not None and self._judge.covers(name, one):
@@ -99,6 +104,8 @@ class Likeness:
 
     def roughly(self, name: str, one: torch.Tensor, other: torch.Tensor) -> bool:
         """Whether atomics could explain the difference: by summing, or by handing out slots, in another order."""
+        if self._is_free(name):
+            return True
         first, second = (tensor.to(torch.float64).flatten() for tensor in (one, other))
         largest = float(torch.minimum(first.abs(), second.abs()).nan_to_num(0, 0, 0).max())
         slack = _ROUGHLY * largest if one.is_floating_point() else 0.0
@@ -119,7 +126,7 @@ def blame_poison(
     """Changes one kind of memory at a time, then all together. Returns the outputs that follow it, time after time."""
     blamed: set[str] = set()
     reported: set[tuple[Kind, str]] = set()
-    for region in (*_MEMORY, None):
+    for region in (*(each for each in _MEMORY if each != "unused" or exam.stimulus.unused), None):
         kind, memory = _MEMORY.get(region or "", (Kind.UNINITIALIZED, "memory that nothing wrote"))
         for other in (LARGE, ZERO):
             pending = set(names) if region else set(names) - blamed
@@ -194,7 +201,7 @@ class _Timing:
         """Reports two results that differ although nothing but their timing did."""
         exam, likeness = self._exam, self._likeness
         one, other = first.get(name), second.get(name)
-        promised = exam.stimulus.case.is_deterministic(name)
+        promised = exam.subject.promises_bits(name)
         self.unsteady.add(name)
         if not promised and not likeness.has_bound(name, one):
             return
@@ -249,8 +256,14 @@ class Stability:
         self._exam, self._trial, self._first = exam, first.trial, first.results
         self.guard_pages = guard_pages
         self.alternatives: list[Results] = []  # they differ from the first by alignment or build alone
-        self._variants = [(conditions, exam.run(conditions)) for conditions in self._variations()]
-        self._find_unwritten()
+        self._variants: list[Variant] = []
+        raw = [first.raw]
+        for conditions in self._variations():
+            execution = exam.attempt(conditions)
+            self._variants.append((conditions, exam.accept(execution)))
+            raw.append(execution.raw)
+            del execution  # which frees its buffers
+        self._find_unwritten(*raw[:3])
         self._likeness = Likeness(exam, judge)
         self._timing = _Timing(exam, first.trial, self._likeness)
         self._timed: set[str] = set()
@@ -309,26 +322,29 @@ class Stability:
                 names = names - set(self._likeness.differences(self._exam.run(again), earlier, names))
         return names
 
-    def _find_unwritten(self) -> None:
+    def _find_unwritten(self, under_nan: Results, under_large: Results, under_zero: Results) -> None:
         """An element is unwritten if it is the poison every time."""
         exam, case = self._exam, self._exam.stimulus.case
         large = LARGE.output if isinstance(case.target, CudaTarget) else LARGE.scratch
-        for name in changed(self._first, self._variants[0][1], self._first):
-            first = self._first[name]
-            second, third = (results.get(name) for _, results in self._variants[:2])
+        for name in changed(under_nan, under_large, under_nan):
+            first, second, third = under_nan[name], under_large.get(name), under_zero.get(name)
             if first is None or second is None or third is None or name in case.inplace:
                 continue
             if not (same_form(first, second) and same_form(first, third)):
                 continue
             is_returned = case.call is not None and name not in case.call.names  # so the launcher allocated it
-            untouched: torch.Tensor = holds_byte(second, large)
+            dtype = exam.stimulus.dtype_of(name)
+            holds = holds_half if dtype and dtype.is_packed and first.itemsize == 1 and first.ndim else holds_byte
+            untouched: torch.Tensor = holds(second, large)
             if is_returned:
-                untouched |= holds_byte(second, LARGE.scratch)
+                untouched |= holds(second, LARGE.scratch)
             if bool(untouched.any()):
-                untouched &= holds_byte(first, NAN.output) & holds_byte(third, ZERO.output)
+                untouched &= holds(first, NAN.output) & holds(third, ZERO.output)
             if bool(untouched.any()):
                 drawn = map_of(name, untouched)
                 exam.report(Kind.UNWRITTEN, f"leaves {name} unwritten: {drawn.where}", name, drawn)
+                if name in case.unordered:  # sorting puts each poison in another place
+                    untouched = untouched.any(-1, keepdim=True).expand(untouched.shape)
                 exam.explain(name, untouched)
 
     def _note_what_ran(self) -> None:
@@ -337,7 +353,8 @@ class Stability:
         for name, tensor in self._first.items():
             if tensor is None:
                 continue
-            if exam.stimulus.case.is_deterministic(name) or self._likeness.has_bound(name, tensor):
+            is_judged = self._likeness.has_bound(name, tensor) or exam.subject.is_free(name)
+            if exam.stimulus.case.is_deterministic(name) or is_judged:
                 exam.ran |= {Kind.NONDETERMINISTIC, Kind.RACE} if self._trial.kernels else {Kind.NONDETERMINISTIC}
             else:
                 reason = f"{name} is not deterministic and has no reference to bound that"

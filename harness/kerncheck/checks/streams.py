@@ -39,6 +39,8 @@ def check_streams(exam: Examination, first: Results) -> None:
     if exam.subject.backend.device.type != "cuda" or is_kernel or not exam.first.trial.follows_stream:
         return
 
+    is_valid = case.validator is not None and not any(map(exam.has, Kind))
+
     def taking_results(
         stimulus: Stimulus, inputs: Mapping[str, torch.Tensor | None], buffers: Buffers, backend: Backend
     ) -> Results:
@@ -49,6 +51,8 @@ def check_streams(exam: Examination, first: Results) -> None:
         execution = exam.attempt(replace(_CALM, late=late), taking_results)
         if execution.results is None:
             _report_failure(exam, late, execution)
+        if is_valid and (objection := exam.objection(execution)) and not exam.objection(exam.attempt(_CALM)):
+            exam.report(Kind.RACE, f"fails `validate` {_WHEN[late]}: {objection}\n{_CURES[late]}")
         return execution
 
     likeness = Likeness(exam, exam.judge, leaving_out={})

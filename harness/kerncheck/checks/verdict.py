@@ -24,6 +24,8 @@ class Finding:
     map: ErrorMap | None = None  # where the wrong elements lie, if it is about elements
     excess: float | None = None  # for `accuracy`: the error as a multiple of what was allowed
     buffer: str | None = None  # for a stray access: the buffer that it strayed from, if that is known
+    assumes: str | None = None  # the tensor whose layout it is about, which is also its `buffer`
+    needs_layout_of: frozenset[str] = frozenset()  # tensors whose layouts cause it, although they may be read rightly
 
     @property
     def key(self) -> tuple[Kind, str | None]:

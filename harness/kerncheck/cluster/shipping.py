@@ -74,7 +74,7 @@ def _digest_of(files: Iterable[Path]) -> str:
 
 
 def _named(case: Case) -> Iterator[Path]:
-    for target in (case.target, case.same_bits_as, case.reference):
+    for target in (case.target, case.same_bits_as, case.reference, case.validator):
         if isinstance(target, CudaTarget):
             yield from (file.resolve() for file in target.files)
         elif isinstance(target, Function) and isinstance(target.module, Path):

@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 from weakref import WeakKeyDictionary
 
 from kerncheck.compile.kernel import Kernel, Parameter
-from kerncheck.dtypes import DType
+from kerncheck.dtypes import SCALARS, DType
 from kerncheck.errors import ArgumentError
 
 _NATIVE = {DType.FLOAT64: struct.Struct("<d"), DType.FLOAT32: struct.Struct("<f"), DType.FLOAT16: struct.Struct("<e")}
@@ -155,7 +155,7 @@ def _encode_small(dtype: DType, value: float) -> bytes:
 _Packer = Callable[[Any], bytes]
 
 _NULL = bytes(8)
-_ENCODERS = {dtype: _encoder(dtype) for dtype in DType}
+_ENCODERS = {dtype: _encoder(dtype) for dtype in SCALARS}
 _FLOAT_OF_SIZE = {4: DType.FLOAT32, 8: DType.FLOAT64}
 # Where the `struct` module takes and refuses the same values as `pack`, and gives the same bytes. "?7x" is a null.
 _INTEGERS = {

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 
 from kerncheck.compile.kernel import Parameter
-from kerncheck.dtypes import DType
+from kerncheck.dtypes import SCALARS
 from kerncheck.errors import CompileError, display_path, suggestion
 
 _ALIASES = {
@@ -104,7 +104,7 @@ def typed(symbol: str, declared: tuple[Parameter, ...]) -> tuple[Parameter, ...]
     types = demangle(symbol)[1]
     if types is None or len(types) != len(declared):
         return declared
-    scalars = {_plain(dtype.cuda): dtype for dtype in DType}
+    scalars = {_plain(dtype.cuda): dtype for dtype in SCALARS}
     found = []
     for spelling, parameter in zip(types, declared, strict=True):
         if re.search(r"[*&]( const| restrict)*$|\(\*\)", spelling):

@@ -8,19 +8,20 @@ from collections.abc import Sequence
 
 from kerncheck.compile.kernel import Parameter
 from kerncheck.compile.names import qualified, split_name
-from kerncheck.dtypes import DType
+from kerncheck.dtypes import SCALARS, DType
 
 FILE = "<kernel name>"  # where the compilers place an error in the probe
 
 _OVERLOAD = "kerncheck_overload"
 _STRUCT, _POINTER, _SIGNED, _UNSIGNED = 1, 2, 3, 4
-_SCALARS = dict(enumerate((dtype for dtype in DType if dtype.is_floating or dtype is DType.BOOL), start=5))
+_SCALARS = dict(enumerate((dtype for dtype in SCALARS if dtype.is_floating or dtype is DType.BOOL), start=5))
 _WIDTHS = ("char", "short", "int", "long", "long long")
 _INTEGERS = (*_WIDTHS, *(f"unsigned {name}" for name in _WIDTHS), "signed char", "wchar_t", "char16_t", "char32_t")
 _HEADERS = {
     "cuda_fp16.h": r"__half|__nv_half|\bhalf2?\b",
     "cuda_bf16.h": r"nv_bfloat16",
     "cuda_fp8.h": r"__nv_fp8",
+    "cuda_fp4.h": r"__nv_fp4",
 }
 _VARIABLE = re.compile(r"^[^\n]*\.global[^\n]*\bkerncheck_((?:kinds|entry)_\d+)\b[^\n=]*=\s*([^;]*);\n", re.MULTILINE)
 # A kernel's declaration, which precedes a variable that holds its address.
@@ -50,7 +51,7 @@ _DECLARATIONS = "\n".join(
 
 
 def type_headers(text: str) -> str:
-    """The `#include` lines for the 16-bit and 8-bit floating types that `text` names."""
+    """The `#include` lines for the narrow floating types that `text` names."""
     return "".join(f"#include <{header}>\n" for header, names in _HEADERS.items() if re.search(names, text))
 
 

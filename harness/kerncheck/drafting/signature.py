@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from kerncheck.case.expressions import parse
 from kerncheck.drafting.declarations import Declarations, add_names, split, statements
 from kerncheck.drafting.formulas import as_text, substituted, translate
-from kerncheck.dtypes import DType
+from kerncheck.dtypes import SCALARS, DType
 from kerncheck.mutation.tokens import TokenList
 
 _QUALIFIERS = {"const", "volatile", "struct", "enum", "typename", "class", "mutable", "register", "public"}
 _QUALIFIERS |= {"__restrict__", "__restrict", "restrict", "__grid_constant__"}
-_NAMED = {dtype.cuda: dtype for dtype in DType} | {f"{dtype}_t": dtype for dtype in DType if "int" in dtype}
+_NAMED = {dtype.cuda: dtype for dtype in SCALARS} | {f"{dtype}_t": dtype for dtype in SCALARS if "int" in dtype}
 _NAMED |= dict.fromkeys(("half", "Half", "__nv_half"), DType.FLOAT16)
 _NAMED |= dict.fromkeys(("nv_bfloat16", "BFloat16"), DType.BFLOAT16)
 _NAMED |= {"size_t": DType.UINT64, "ptrdiff_t": DType.INT64, "uint": DType.UINT32, "uchar": DType.UINT8}

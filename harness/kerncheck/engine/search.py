@@ -111,6 +111,8 @@ class Search:
                 self._run(worker, auditor, background)
             except KerncheckError as error:
                 self.error = error
+            if self.wanted is None:
+                self.tally.merge_assumptions()
             self._shrink(worker, auditor)
             self.files_read = worker.files_read | auditor.files_read
             self.printed = worker.printed_at_finding if self.tally.findings else worker.printed

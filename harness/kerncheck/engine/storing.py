@@ -133,7 +133,7 @@ def with_reproducers(result: CaseResult, search: SearchResult, folder: ResultsFo
 def stored_finding(identity: str, sighting: Sighting, sources: Sources | None = None, **more: Any) -> StoredFinding:
     finding, example = sighting.finding, sighting.example
     return StoredFinding(
-        id=finding_id(identity, finding.kind, finding.output),
+        id=finding_id(identity, finding.kind, finding.output or finding.assumes),
         kind=finding.kind,
         output=finding.output,
         message=finding.message + _as_which_gpu(sighting),
@@ -202,4 +202,4 @@ def _trimmed(counts: tuple[int, ...]) -> tuple[int, ...]:
 def _add_reproducer(search: SearchResult, sighting: Sighting, folder: ResultsFolder) -> str:
     case, finding = search.case, sighting.finding
     text = reproducer_of(case, sighting, folder.repro_folder, search.digests.broken.get(finding.key))
-    return folder.add_reproducer(case.name, finding.kind, finding.output, text)
+    return folder.add_reproducer(case.name, finding.kind, finding.output or finding.assumes, text)

@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from operator import itemgetter
 
 from kerncheck.case.model import Case
+from kerncheck.checks.assumptions import SYMPTOMS
 from kerncheck.checks.known import accepted_by, meets
 from kerncheck.checks.verdict import Finding, Verdict
 from kerncheck.examples.example import Example
@@ -71,6 +73,28 @@ class Tally:
             self.losses["hang"] += 1
         elif new and verdict.fatal:
             self.losses["worker"] += 1
+
+    def merge_assumptions(self, earlier: Collection[str] = ()) -> set[Key]:
+        """Leaves one finding for each tensor whose layout the target assumes: that with the most telling symptom.
+
+        The `earlier` tensors have theirs elsewhere. Returns the keys of the findings that were dropped.
+        """
+        assumed = {key: name for key, each in self.findings.items() if (name := each.finding.assumes)}
+        ordered = sorted(assumed, key=lambda key: SYMPTOMS.index(key[0]), reverse=True)
+        kept = {assumed[key]: key for key in ordered if assumed[key] not in earlier}
+        dropped = assumed.keys() - kept.values()
+        for key, sighting in self.findings.items():
+            seen = [
+                sighting.finding,
+                *(each for verdict in self.verdicts for each in verdict.findings if each.key == key),
+            ]
+            if all(each.needs_layout_of & {*kept, *earlier} for each in seen):
+                dropped.add(key)
+        for name, key in kept.items():
+            examples = sum(any(each.assumes == name for each in verdict.findings) for verdict in self.verdicts)
+            self.findings[key].occurrences = max(self.findings[key].occurrences, examples)
+        self.findings = {key: sighting for key, sighting in self.findings.items() if key not in dropped}
+        return dropped
 
     def note(
         self,

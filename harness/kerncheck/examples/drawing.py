@@ -13,9 +13,9 @@ from kerncheck.case.expressions import Value
 from kerncheck.case.model import Case, Layout, Regime
 from kerncheck.examples.domains import Pick, Whole, one_of
 from kerncheck.examples.example import Example
-from kerncheck.examples.layouts import applies
+from kerncheck.examples.layouts import applies, keeps_pairs
 from kerncheck.examples.options import options_of
-from kerncheck.examples.sizes import Params, shapes
+from kerncheck.examples.sizes import Params, is_packed, shapes
 from kerncheck.examples.space import Space
 
 T = TypeVar("T", Regime, Layout)
@@ -104,6 +104,8 @@ def layout_options(case: Case, params: Params) -> dict[str, Sequence[Layout]]:
         if name in present or name not in case.inputs:
             shape = present.get(name if name in case.inputs else name.removeprefix("grad_"), first)
             usable = [layout for layout in options.layouts if shape is None or applies(layout, shape)]
+            if name in case.inputs and is_packed(case, case.inputs[name], params):
+                usable = [layout for layout in usable if keeps_pairs(layout, 2 if shape is None else len(shape))]
             found[name] = usable or options.layouts[:1]
     return found
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 import torch
 
 from kerncheck.dtypes import DType
+from kerncheck.examples.packing import FLOAT4_SIZES, as_pairs
 from kerncheck.examples.pieces import pieces
 
 # Bits are moved in the signed type of the same size: torch has few operations on float8 and wide unsigned types.
@@ -38,18 +39,39 @@ FORMATS = {dtype: BinaryFormat(dtype, nan) for dtype, nan in _NANS.items()}
 def integer_limits(dtype: DType) -> tuple[int, int]:
     if dtype is DType.BOOL:
         return 0, 1
+    if dtype.is_packed:
+        return (-8, 7) if dtype is DType.INT4 else (0, 15)
     limits = torch.iinfo(dtype.as_torch)
     return limits.min, limits.max
 
 
 def convert(tensor: torch.Tensor, dtype: DType) -> torch.Tensor:
-    """A CPU tensor in another type. Floats are rounded once, to nearest; float8_e4m3fn saturates."""
+    """A CPU tensor in another type, as that is held. Floats are rounded once; those with no infinity saturate."""
+    if dtype.is_complex:
+        return as_pairs(tensor.to(dtype.as_torch))
+    if dtype is DType.FLOAT4_E2M1:
+        return _nearest_float4(tensor.double())
+    if dtype is DType.FLOAT8_E8M0 and tensor.dtype != dtype.as_torch:
+        return _nearest_power(tensor.double())
+    dtype = dtype.held_as
     if tensor.dtype == dtype.as_torch or not dtype.is_floating or dtype.size >= 4:
         return tensor.to(dtype.as_torch)
     bits = torch.empty(tensor.shape, dtype=CARRIERS[dtype.size], device=tensor.device)
     for piece in pieces(tensor.shape, _NARROWED_AT_ONCE):
         bits[piece.index] = _narrowed_bits(tensor[piece.index], dtype)
     return bits.view(dtype.as_torch)
+
+
+def _nearest_float4(exact: torch.Tensor) -> torch.Tensor:
+    size = exact.abs().clamp_(max=FLOAT4_SIZES[-1])
+    step = torch.where(size < 2, 0.5, torch.where(size < 4, 1.0, 2.0))
+    return (size / step).round_().mul_(step).copysign_(exact).float().to(DType.FLOAT4_E2M1.held_as.as_torch)
+
+
+def _nearest_power(exact: torch.Tensor) -> torch.Tensor:
+    fraction, exponent = torch.frexp(exact.clamp(2.0**-127, 2.0**127))
+    codes = (exponent + 126 + (fraction >= 0.75)).masked_fill_(exact.isnan(), 255)
+    return codes.to(torch.uint8).view(DType.FLOAT8_E8M0.as_torch)
 
 
 def _narrowed_bits(tensor: torch.Tensor, dtype: DType) -> torch.Tensor:

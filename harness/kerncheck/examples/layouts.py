@@ -44,6 +44,11 @@ def applies(layout: Layout, shape: Sequence[int]) -> bool:
     return True
 
 
+def keeps_pairs(layout: Layout, dimensions: int) -> bool:
+    """Whether neighbours in the last dimension stay neighbours in memory, as 4-bit values must."""
+    return layout not in (Layout.TRANSPOSED, Layout.CHANNELS_LAST) and (layout is not Layout.STRIDED or dimensions > 1)
+
+
 def arrangement(shape: Sequence[int], layout: Layout) -> Arrangement:
     """The layout for this shape, or the contiguous one if it does not apply."""
     shape = tuple(shape)

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 
-from kerncheck.case.model import Case, CudaTarget, Layout, Regime
+from kerncheck.case.model import Case, CudaTarget, Input, Layout, Regime
 
 DEFAULT_REGIMES = tuple(regime for regime in Regime if regime.family not in (Regime.EXTREME, Regime.SPECIAL))
+INDEX_REGIMES = (Regime.NORMAL, Regime.UNIFORM, Regime.TINY, Regime.CONSTANT, Regime.SPARSE)
 ANY_UPSTREAM = "grad_out"
 
 
@@ -20,12 +21,18 @@ def upstream_name(output: str) -> str:
     return f"grad_{output}"
 
 
+def _regimes_of(spec: Input) -> tuple[Regime, ...]:
+    if spec.is_index:
+        return tuple(regime for regime in Regime if regime in (spec.values or INDEX_REGIMES))
+    return tuple(regime for regime in Regime if regime.is_among(spec.values or DEFAULT_REGIMES) and not spec.derived)
+
+
 def options_of(case: Case) -> dict[str, TensorOptions]:
     """By name: the inputs, then the upstream gradients."""
     default_layouts = (Layout.CONTIGUOUS,) if isinstance(case.target, CudaTarget) else tuple(Layout)
     options = {
         name: TensorOptions(
-            tuple(regime for regime in Regime if regime.is_among(spec.values or DEFAULT_REGIMES) and not spec.derived),
+            _regimes_of(spec),
             tuple(layout for layout in Layout if layout in (spec.layout or default_layouts)),
         )
         for name, spec in case.inputs.items()

@@ -11,6 +11,7 @@ from pathlib import Path
 from kerncheck.case.arguments import Cxx, parts
 from kerncheck.case.expressions import Expr, Value
 from kerncheck.case.model import Case, Choices, CudaTarget, GivenExample, Layout
+from kerncheck.case.requirements import possible_dtypes
 from kerncheck.errors import CaseError
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.domains import Domain, Listed, Pick, Whole, distinct, number_of
@@ -21,6 +22,7 @@ from kerncheck.examples.options import ANY_UPSTREAM
 from kerncheck.examples.schedule import Schedule
 from kerncheck.examples.sizes import Params, Shape, behind, shaping
 from kerncheck.examples.space import Space, accepted, key_of, sides
+from kerncheck.structure import leaves
 
 DEFAULT_COUNT = 100
 _LEAST_OTHERS = 50  # however many values must be tried, so many examples are left for edges
@@ -100,6 +102,7 @@ def _params(case: Case, entry: GivenExample, budget: Budget, pick: Pick) -> Para
             pinned.setdefault(size.text, length)
         else:
             equations.append(replace(size, text=f"({size.text}) == {length}"))
+    equations += _index_bounds(case, entry)
     for extra in ([*equations, *accepted(case)], equations):
         space = Space(case, extra)
         open_names = {name for name, domain in space.domains.items() if domain.count > 1} - set(pinned)
@@ -121,8 +124,28 @@ def _dimensions(case: Case, entry: GivenExample) -> Iterator[tuple[Expr, int]]:
                 from kerncheck.examples.tensors import read_file  # here, since planning otherwise needs no torch
 
                 shape = tuple(read_file(name, Path(data), entry.where).shape)
-            if len(shape) == len(spec.shape):
-                yield from zip(spec.shape, shape, strict=True)
+            is_complex = any(dtype.is_complex for dtype in possible_dtypes(case, spec))
+            if len(shape) == len(spec.shape) or (is_complex and shape[len(spec.shape) :] == (2,)):
+                yield from zip(spec.shape, shape, strict=False)
+
+
+def _index_bounds(case: Case, entry: GivenExample) -> Iterator[Expr]:
+    """The conditions under which the entry's offsets and indices are valid."""
+    for name, spec in case.inputs.items():
+        if spec.is_index and (data := entry.data.get(name)) is not None:
+            if isinstance(data, Path | str):
+                from kerncheck.examples.tensors import read_file
+
+                data = read_file(name, Path(data), entry.where).flatten().tolist()
+            numbers = [each for each in leaves([data]) if isinstance(each, int | float)]
+            if spec.total is not None and numbers:
+                yield replace(spec.total, text=f"({spec.total.text}) == {numbers[-1]}")
+            if spec.indices is not None and numbers:
+                *_, second, first = sorted({-2, -1, *numbers})
+                padded = (
+                    f" or ({spec.padding.text}) == {first} and ({spec.indices.text}) > {second}" if spec.padding else ""
+                )
+                yield replace(spec.indices, text=f"({spec.indices.text}) > {first}{padded}")
 
 
 def _nested_shape(data: object) -> Shape:

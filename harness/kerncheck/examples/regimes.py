@@ -9,6 +9,7 @@ from kerncheck.case.model import Regime
 from kerncheck.dtypes import DType
 from kerncheck.examples.formats import CARRIERS, FORMATS, BinaryFormat, convert, integer_limits
 from kerncheck.examples.generator import BELL_REACH, LOTS, Stream, Words, signed
+from kerncheck.examples.packing import FLOAT4_SIZES, from_codes
 
 # One rung is drawn for each tensor. The ends stand more than once, since faults show there first.
 _TINY_SCALES = (1e-2, 1e-2, 3e-3, 1e-3, 3e-4, 1e-4, 1e-5, 1e-6, 1e-6)
@@ -253,6 +254,51 @@ class Integers(Recipe):
                 lots = words.lots()
                 values = _between(words, low, high).masked_fill_(lots < LOTS // 32, signed(low))
                 return values.masked_fill_(lots >= LOTS - LOTS // 32, signed(high))
+
+
+class Float4s(Recipe):
+    """Makes float4 elements. They are drawn as integers are, by their rank, so that all 16 codes are common."""
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The lowest and the highest rank allowed, with zero at 0. They cross if the range holds no value."""
+        low, high = self.bounds or (-math.inf, math.inf)
+        ranks = [rank for rank in range(-7, 8) if low <= math.copysign(FLOAT4_SIZES[abs(rank)], rank) <= high]
+        return min(ranks, default=1), max(ranks, default=0)
+
+    def bits(self, words: Words) -> torch.Tensor:
+        ranks = Integers(self.stream, DType.INT8, self.regime, self.ends).bits(words)
+        has_negative_zero = self.ends[0] < 0 and self.regime is not Regime.CONSTANT
+        is_negative = (ranks < 0) | ((ranks == 0) & (words.lots() % 2 == 1) & has_negative_zero)
+        return from_codes((ranks.abs() + 8 * is_negative).to(torch.uint8), self.dtype).view(torch.int8)
+
+
+class Scales(Recipe):
+    """Makes float8_e8m0 elements: the exponents of the regime's float32 values. The type has no zero, so that is 1."""
+
+    @property
+    def ends(self) -> tuple[int, int]:
+        """The lowest and the highest code allowed. They cross if the range holds no power of two."""
+        low, high = self.bounds or (-math.inf, math.inf)
+        codes = [code for code in range(255) if low <= 2.0 ** (code - 127) <= high]
+        return min(codes, default=1), max(codes, default=0)
+
+    def bits(self, words: Words) -> torch.Tensor:
+        low, high = self.ends
+        bounds = self.bounds and (2.0 ** (low - 127), min(2.0 ** (high - 126), FORMATS[DType.FLOAT32].largest))
+        sizes = Floats(self.stream, DType.FLOAT32, self.regime, bounds, self.width).bits(words) & 0x7FFFFFFF
+        codes = (sizes >> 23).masked_fill_(sizes == 0, 127)
+        return codes.clamp_(low, high if self.bounds else 255).to(torch.uint8).view(torch.int8)
+
+
+def recipe_for(
+    stream: Stream, dtype: DType, regime: Regime, bounds: tuple[float, float] | None, width: int | None
+) -> Floats | Integers | Float4s | Scales:
+    """For a complex type, it makes the real and imaginary parts in turn."""
+    if dtype.is_complex:
+        return Floats(stream, dtype.held_as, regime, bounds, width and 2 * width)
+    narrow: dict[DType, type[Float4s | Scales]] = {DType.FLOAT4_E2M1: Float4s, DType.FLOAT8_E8M0: Scales}
+    return narrow.get(dtype, Floats if dtype.is_floating else Integers)(stream, dtype, regime, bounds, width)
 
 
 def _between(words: Words, low: int, high: int) -> torch.Tensor:

@@ -46,6 +46,7 @@ class _Shrinker:
         tensors = declared(case)
         given = [tensors.get(name) or tensors.get(name.removeprefix("grad_")) for name in example.data]
         used = [size for spec in given if spec for size in (*(spec.shape or ()), spec.dtype, spec.when) if size]
+        used += [term for name, spec in case.inputs.items() if name in example.data for term in spec.index_terms]
         self._fixed = behind(case, (name for size in used for name in size.names))
         if any(spec is None or spec.shape is None for spec in given):  # its shape may follow from any size
             self._fixed.update(space.sizing)

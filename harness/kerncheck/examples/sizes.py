@@ -58,6 +58,20 @@ def shapes(case: Case, params: Params) -> dict[str, Shape | None]:
     return found
 
 
+def is_packed(case: Case, spec: Input | Buffer, params: Params) -> bool:
+    """Whether the tensor has a 4-bit type. Where an expression fails, running the example reports that."""
+    try:
+        return spec.dtype.dtype(case.scope(params) if spec.dtype.names else {}).is_packed
+    except CaseError:
+        return False
+
+
+def indexing(case: Case) -> set[str]:
+    """The params on which it depends whether offsets and indices are valid."""
+    terms = (term for spec in case.inputs.values() for term in spec.index_terms)
+    return behind(case, (name for term in terms for name in term.names)) & case.params.keys()
+
+
 def elements(case: Case, params: Params) -> int:
     """The elements in all of an example's tensors.
 

@@ -10,6 +10,7 @@ from dataclasses import replace
 
 from kerncheck.case.expressions import Expr, Value, parse
 from kerncheck.case.model import Case
+from kerncheck.case.requirements import Requirement
 from kerncheck.dtypes import DType
 from kerncheck.errors import CaseError
 from kerncheck.examples.domains import Domain, Listed, Real, Whole, distinct, domain_of, number_of
@@ -287,6 +288,8 @@ class Space:
             if count == len(self.conditions) or part.find({}, restarts=30, lower=False) is None:
                 if condition.error is not None and not condition.was_evaluated:
                     return condition.error
+                if isinstance(need := condition.expression, Requirement):
+                    return CaseError(f"{need.problem}, for all params that the case allows", need.where)
                 company = " together with the conditions before it" if count > 1 else ""
                 cause = f"found no params in their ranges that meet `{condition.expression.text}`{company}"
                 return CaseError(cause, condition.expression.where)

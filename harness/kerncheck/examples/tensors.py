@@ -7,53 +7,117 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from kerncheck.case.expressions import Expr
-from kerncheck.case.model import Case, Code, Layout, Regime
+from kerncheck.case.expressions import Expr, Value
+from kerncheck.case.model import Buffer, Case, Code, Input, Layout, Regime
+from kerncheck.case.requirements import require_met
 from kerncheck.dtypes import DType
 from kerncheck.errors import CaseError, Location, display_path
 from kerncheck.examples.example import Example
 from kerncheck.examples.formats import CARRIERS, convert, integer_limits
 from kerncheck.examples.generator import Stream, signed
+from kerncheck.examples.indices import index_tensor, invalidity
 from kerncheck.examples.options import ANY_UPSTREAM, options_of, upstream_name
-from kerncheck.examples.regimes import Floats, Integers
+from kerncheck.examples.packing import as_complex, filled, held_shape
+from kerncheck.examples.regimes import recipe_for
 
 # Elements made at a time, at about 50 bytes each: within a CPU's cache, or enough to hide a GPU's launches.
 _CPU_CHUNK = 1 << 15
 _GPU_CHUNK = 1 << 22
 
 Device = torch.device | str
+Inputs = dict[str, torch.Tensor | None]
 
 
-def make_inputs(
-    case: Case, example: Example, device: Device, wanted: Collection[str] | None = None
-) -> dict[str, torch.Tensor | None]:
-    """Every input, contiguous and in the case's order. One whose `when` is false is None.
+def make_inputs(case: Case, example: Example, device: Device, wanted: Collection[str] | None = None) -> Inputs:
+    """Every input as it is held, contiguous and in the case's order, with zeros where it is `unused`.
 
-    Those that are not `wanted` have their shapes and dtypes, but may hold anything.
+    One whose `when` is false is None. Those that are not `wanted` have their shapes and dtypes, but may hold anything.
     """
-    sources = {name for spec in case.inputs.values() if spec.derived for name in spec.derived.names}
+    sources = {name for spec in case.inputs.values() for name in spec.sources}
     scope = case.scope(example.params)
-    options = options_of(case)
-    inputs: dict[str, torch.Tensor | None] = {}
-    for name, spec in case.inputs.items():
-        if spec.when is not None and not spec.when.holds(scope):
-            inputs[name] = None
-            continue
-        dtype = spec.dtype.dtype(scope)
-        shape = None if spec.shape is None else tuple(size.integer(scope) for size in spec.shape)
-        stream = Stream(example.seed, name)
-        if name in example.data:
-            data = example.data[name]
-            inputs[name] = _given_tensor(name, data, dtype, shape, _entry_with(case, name, data)).to(device)
-        elif spec.derived is not None:
-            inputs[name] = _derived_tensor(spec.derived, dtype, stream, scope, inputs).to(device)
-        elif wanted is not None and name not in wanted and name not in sources:
-            inputs[name] = torch.empty(shape or (), dtype=dtype.as_torch, device=device)
-        else:
-            regime = example.values.get(name, options[name].regimes[0])
-            where = spec.range[0].where if spec.range else None
-            inputs[name] = make_tensor(stream, shape or (), dtype, regime, device, _bounds(spec.range, scope), where)
-    return inputs
+    require_met(case, scope)
+    drawn: Inputs = {}
+    cleared: Inputs = {}
+    pending: set[str] = set()
+
+    def made(name: str) -> torch.Tensor | None:
+        """Inputs are made as they are needed, since a mask may use a later one. In a circle, they see drawn values."""
+        spec = case.inputs[name]
+        if name not in drawn:
+            is_wanted = wanted is None or name in wanted or name in sources
+            used = used_by(spec.derived)
+            if name not in drawn:  # which a mask of one of those may have asked for
+                drawn[name] = _input(case, example, name, scope, used, device, is_wanted)
+        if name not in cleared and name not in pending:
+            pending.add(name)
+            tensor = drawn[name]
+            mask = unused_mask(case, example, name, used_by(spec.unused) | {name: tensor})
+            cleared[name] = tensor if mask is None or tensor is None else filled(tensor, mask, 0)
+        return cleared.get(name, drawn[name])
+
+    def used_by(code: Code | None) -> Inputs:
+        return {name: made(name) for name in case.inputs if code is not None and name in code.names}
+
+    return {name: made(name) for name in case.inputs}
+
+
+def _input(
+    case: Case, example: Example, name: str, scope: Mapping[str, Value], used: Inputs, device: Device, is_wanted: bool
+) -> torch.Tensor | None:
+    spec = case.inputs[name]
+    if spec.when is not None and not spec.when.holds(scope):
+        return None
+    dtype, stream = spec.dtype.dtype(scope), Stream(example.seed, name)
+    shape = None if spec.shape is None else tuple(size.integer(scope) for size in spec.shape)
+    if spec.is_index and not (dtype.is_scalar and "int" in dtype):
+        raise CaseError(f"offsets and indices need an integer type of 8 bits or more, not {dtype}", spec.dtype.where)
+    if name in example.data:
+        entry = _entry_with(case, name, example.data[name])
+        tensor = _given_tensor(name, example.data[name], dtype, shape, entry)
+        if spec.is_index and (problem := invalidity(spec, tensor, scope)):
+            raise CaseError(f"the data for {name!r} {problem}", entry)
+        return _whole_bytes(name, tensor, dtype, entry).to(device)
+    if spec.derived is not None:
+        result = _evaluated(spec.derived, case, scope, used, stream.number("from"))
+        return _whole_bytes(name, _derived_tensor(spec.derived, result, dtype), dtype, spec.derived.where).to(device)
+    assert shape is not None
+    if not is_wanted:
+        return torch.empty(held_shape(shape, dtype), dtype=dtype.held_as.as_torch, device=device)
+    regime = example.values.get(name) or options_of(case)[name].regimes[0]
+    if spec.is_index:
+        return index_tensor(stream, spec, shape, regime, scope).to(CARRIERS[dtype.size]).view(dtype.as_torch).to(device)
+    where = spec.range[0].where if spec.range else None
+    return make_tensor(stream, shape, dtype, regime, device, _bounds(spec.range, scope), where)
+
+
+def unused_mask(
+    case: Case, example: Example, name: str, inputs: Mapping[str, torch.Tensor | None]
+) -> torch.Tensor | None:
+    """A mask that broadcasts to the input as it is held, if the input is present and has `unused`."""
+    code, tensor = case.inputs[name].unused, inputs[name]
+    if code is None or tensor is None:
+        return None
+    scope = case.scope(example.params)
+    is_complex = case.inputs[name].dtype.dtype(scope).is_complex
+    mask = _evaluated(code, case, scope, inputs, Stream(example.seed, name).number("unused"))
+    shape = tensor.shape[:-1] if is_complex else tensor.shape
+    if mask.dtype != torch.bool:
+        raise CaseError(f"`{code.text}` must give a mask of bools, not {mask.dtype}", code.where)
+    if mask.ndim > len(shape) or any(
+        own not in (1, size) for own, size in zip(mask.shape[::-1], shape[::-1], strict=False)
+    ):
+        raise CaseError(f"the mask has shape {list(mask.shape)}, which does not broadcast to {list(shape)}", code.where)
+    return (mask[..., None] if is_complex else mask).to(tensor.device)
+
+
+def as_seen(
+    tensor: torch.Tensor | None, spec: Input | Buffer | None, scope: Mapping[str, Value]
+) -> torch.Tensor | None:
+    """A copy for the case's own code: on the CPU, with floats in float64 and complex numbers in complex128."""
+    if tensor is None:
+        return None
+    copy = tensor.detach().to("cpu", torch.float64 if tensor.is_floating_point() else tensor.dtype, copy=True)
+    return as_complex(copy) if spec is not None and spec.dtype.dtype(scope).is_complex else copy
 
 
 def make_upstream(
@@ -85,16 +149,16 @@ def make_tensor(
     where: Location | None = None,
 ) -> torch.Tensor:
     """A drawn tensor. An element depends on its flat index and its row's length. `where` is the place of `bounds`."""
-    count = math.prod(shape)
-    maker = (Floats if dtype.is_floating else Integers)(stream, dtype, regime, bounds, shape[-1] if shape[1:] else None)
+    held, count = dtype.held_as, math.prod(held_shape(shape, dtype))
+    maker = recipe_for(stream, dtype, regime, bounds, shape[-1] if shape[1:] else None)
     if count and bounds and maker.ends[0] > maker.ends[1]:
         raise CaseError(f"no {dtype} lies in [{bounds[0]}, {bounds[1]}], the range of {stream.name!r}", where)
-    bits = torch.empty(count, dtype=CARRIERS[dtype.size], device=device)
+    bits = torch.empty(count, dtype=CARRIERS[held.size], device=device)
     chunk = _CPU_CHUNK if bits.device.type == "cpu" else _GPU_CHUNK
     for start in range(0, count, chunk):
         stop = min(start + chunk, count)
         bits[start:stop] = maker.bits(stream.words(start, stop, bits.device))
-    return bits.view(dtype.as_torch).view(tuple(shape)).detach()
+    return bits.view(held.as_torch).view(held_shape(shape, dtype)).detach()
 
 
 def _bounds(ends: tuple[Expr, Expr] | None, scope: Mapping[str, object]) -> tuple[float, float] | None:
@@ -110,48 +174,70 @@ def _entry_with(case: Case, name: str, data: object) -> Location:
     return entries[0].where if entries else case.locate(f"inputs.{name}")
 
 
-def _derived_tensor(
-    code: Code, dtype: DType, stream: Stream, scope: Mapping[str, object], earlier: Mapping[str, torch.Tensor | None]
+def _evaluated(
+    code: Code, case: Case, scope: Mapping[str, Value], inputs: Mapping[str, torch.Tensor | None], seed: int
 ) -> torch.Tensor:
-    """The expression's value in `dtype`. It runs on the CPU, on copies, so that every back end gets the same bits."""
+    """The expression runs on the CPU, on copies, so that every back end gets the same bits."""
     names: dict[str, object] = {"torch": torch, "F": torch.nn.functional, "math": math}
     names |= {name: value.as_torch if isinstance(value, DType) else value for name, value in scope.items()}
-    for name in earlier.keys() & code.names:
-        copy = None if (tensor := earlier[name]) is None else tensor.to("cpu", copy=True)
-        names[name] = copy.double() if copy is not None and copy.is_floating_point() else copy
+    names |= {name: as_seen(inputs[name], case.inputs[name], scope) for name in inputs.keys() & code.names}
     default = torch.get_default_dtype()
     torch.set_default_dtype(torch.float64)
     try:
         with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.no_grad():
-            torch.default_generator.manual_seed(stream.number("from") >> 1)
-            result = torch.as_tensor(eval(f"({code.text}\n)", names))
-            if result.is_complex():
-                raise TypeError("the result is complex")
-            return convert(result.detach().contiguous().clone(), dtype)
+            torch.default_generator.manual_seed(seed >> 1)
+            return torch.as_tensor(eval(f"({code.text}\n)", names)).detach().contiguous().clone()
     except Exception as error:  # the user's code may raise anything
         raise CaseError(f"`{code.text}` gives no tensor: {type(error).__name__}: {error}", code.where) from error
     finally:
         torch.set_default_dtype(default)
 
 
+def _derived_tensor(code: Code, result: torch.Tensor, dtype: DType) -> torch.Tensor:
+    if result.is_complex() and not dtype.is_complex:
+        raise CaseError(f"`{code.text}` is complex, and the input's dtype is {dtype}", code.where)
+    if dtype.is_packed and not dtype.is_floating:
+        _whole(code.text, result.double().trunc().unique().tolist(), dtype, code.where)
+    return convert(result, dtype)
+
+
+def _whole_bytes(name: str, tensor: torch.Tensor, dtype: DType, where: Location) -> torch.Tensor:
+    """The tensor, if it can be packed."""
+    if dtype.is_packed and (not tensor.ndim or tensor.shape[-1] % 2):
+        cause = (
+            f"two 4-bit values go in a byte, so the last size of {name} must be even: its shape is {list(tensor.shape)}"
+        )
+        raise CaseError(cause, where)
+    if dtype is DType.FLOAT4_E2M1 and bool(tensor.float().isnan().any()):
+        raise CaseError(f"{name} has NaN, which {dtype} cannot hold", where)
+    return tensor
+
+
 def _given_tensor(
     name: str, data: object, dtype: DType, shape: tuple[int, ...] | None, where: Location | None
 ) -> torch.Tensor:
-    """The data as a CPU tensor. A lone number fills the shape; a shape of None accepts any."""
+    """The data as a CPU tensor. A lone number fills the shape; a shape of None accepts any.
+
+    Complex numbers may be given as a last dimension of two.
+    """
     if isinstance(data, Path | str):
         tensor = read_file(name, Path(data), where)
-        if not dtype.is_floating and tensor.dtype != dtype.as_torch:
+        if tensor.is_complex() and not dtype.is_complex:
+            raise CaseError(f"{display_path(Path(data))} holds complex numbers, and {name!r} is {dtype}", where)
+        if not (dtype.is_floating or dtype.is_complex) and tensor.dtype != dtype.as_torch:
             distinct = np.unique((tensor.double() if tensor.is_floating_point() else tensor).numpy())
             _whole(name, distinct.tolist(), dtype, where)
-        tensor = convert(tensor, dtype)
     else:
         tensor = _written(name, data, dtype, where)
-    if shape is None or tensor.shape == shape:
+    if dtype.is_complex and not tensor.is_complex() and shape is not None and tensor.shape == (*shape, 2):
+        tensor = as_complex(tensor.double())
+    given, tensor = tensor.shape, convert(tensor, dtype)
+    if shape is None or given == shape:
         return tensor
-    if tensor.ndim == 0 or (tensor.numel() == 0 and 0 in shape):
-        bits = tensor.view(CARRIERS[dtype.size])
-        return (bits.expand(shape).contiguous() if tensor.ndim == 0 else bits.reshape(shape)).view(dtype.as_torch)
-    cause = f"the data for {name!r} has shape {list(tensor.shape)}, but the example's params make it {list(shape)}"
+    if not given or (tensor.numel() == 0 and 0 in shape):
+        bits, held = tensor.view(CARRIERS[tensor.itemsize]), held_shape(shape, dtype)
+        return (bits.reshape(held) if given else bits.expand(held).contiguous()).view(tensor.dtype)
+    cause = f"the data for {name!r} has shape {list(given)}, but the example's params make it {list(shape)}"
     raise CaseError(cause, where)
 
 
@@ -167,9 +253,9 @@ def read_file(name: str, path: Path, where: Location | None) -> torch.Tensor:
             held = ", ".join(map(repr, content)) or "nothing"
             raise CaseError(f"{display_path(path)} has no tensor named {name!r}; it holds {held}", where)
         content = content[name] if name in content else next(iter(content.values()))
-    if not isinstance(content, torch.Tensor) or content.is_complex() or content.layout != torch.strided:
-        raise CaseError(f"{display_path(path)} holds no dense, real tensor for {name!r}", where)
-    return content.detach().contiguous()
+    if not isinstance(content, torch.Tensor) or content.layout != torch.strided:
+        raise CaseError(f"{display_path(path)} holds no dense tensor for {name!r}", where)
+    return content.detach().resolve_conj().contiguous()
 
 
 def _load(path: Path) -> object:
@@ -194,10 +280,10 @@ def _written(name: str, data: object, dtype: DType, where: Location | None) -> t
             raise CaseError(f"the data for {name!r} is ragged: its rows differ in length", where)
         if not isinstance(entry, int | float):
             raise CaseError(f"the data for {name!r} has {entry!r} where a number belongs", where)
-    if dtype.is_floating:
-        return convert(torch.tensor(numbers, dtype=torch.float64, device="cpu").reshape(shape), dtype)
+    if dtype.is_floating or dtype.is_complex:
+        return torch.tensor(numbers, dtype=torch.float64, device="cpu").reshape(shape)
     bits = [signed(number, 8 * dtype.size) for number in _whole(name, numbers, dtype, where)]
-    return torch.tensor(bits, dtype=CARRIERS[dtype.size], device="cpu").reshape(shape).view(dtype.as_torch)
+    return torch.tensor(bits, dtype=CARRIERS[dtype.size], device="cpu").reshape(shape).view(dtype.held_as.as_torch)
 
 
 def _whole(name: str, numbers: list[int | float], dtype: DType, where: Location | None) -> list[int]:

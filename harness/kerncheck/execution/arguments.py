@@ -1,6 +1,7 @@
 """Evaluates a case's `args` over the tensors of one execution."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from itertools import count
 from typing import Any
 
@@ -14,9 +15,52 @@ from kerncheck.compile.arguments import ArrayValue, CxxValue, MapBytes, NamedVal
 from kerncheck.compile.kernel import Dim3, Source
 from kerncheck.errors import ArgumentError, CaseError
 from kerncheck.execution.buffers import Buffers
+from kerncheck.execution.stimulus import Stimulus
 from kerncheck.host.memory import imaginary_address
 from kerncheck.launch import TensorMapError
 from kerncheck.module import as_dim3
+
+
+@dataclass(frozen=True)
+class _Packed:
+    """A tensor of 4-bit values as expressions see it: its sizes and strides count elements."""
+
+    tensor: torch.Tensor  # of bytes
+
+    def size(self, axis: int) -> int:
+        return self.tensor.size(axis) * (2 if self._is_last(axis) else 1)
+
+    def stride(self, axis: int) -> int:
+        return self.tensor.stride(axis) * (1 if self._is_last(axis) else 2)
+
+    def numel(self) -> int:
+        return 2 * self.tensor.numel()
+
+    def _is_last(self, axis: int) -> bool:
+        return axis in (-1, self.tensor.ndim - 1)
+
+
+def by_element(tensors: Mapping[str, torch.Tensor | None], stimulus: Stimulus) -> dict[str, object]:
+    """The tensors, for the scope of a launch's expressions."""
+    return {
+        name: _Packed(each) if each is not None and (dtype := stimulus.dtype_of(name)) and dtype.is_packed else each
+        for name, each in tensors.items()
+    }
+
+
+def in_bytes(expression: Expr, scope: Mapping[str, object]) -> Any:
+    """The expression's value, with a tensor of 4-bit values as its bytes."""
+    value = expression.evaluate(scope)
+    if isinstance(value, Offset) and isinstance(value.tensor, _Packed):
+        return Offset(value.tensor.tensor, _halved(value.elements, expression))
+    return value.tensor if isinstance(value, _Packed) else value
+
+
+def _halved(elements: int, expression: Expr) -> int:
+    if elements % 2:
+        cause = f"`{expression.text}` counts {elements} 4-bit values, which is no whole number of bytes"
+        raise CaseError(cause, expression.where)
+    return elements // 2
 
 
 class Evaluator:
@@ -65,7 +109,7 @@ class Evaluator:
                 return self._in_memory("pointer array", b"".join(map(self._address, argument.items)))
             case MapSpec():
                 return self._tensor_map(argument)
-        value = argument.evaluate(self._scope)
+        value = in_bytes(argument, self._scope)
         if isinstance(value, Offset):
             return Pointer((self._start(value.tensor) + value.elements * value.tensor.itemsize) % 2**64)
         return Pointer(self._start(value)) if isinstance(value, torch.Tensor) else value
@@ -88,7 +132,7 @@ class Evaluator:
         return Pointer(self._start(copy.copy_(torch.frombuffer(bytearray(content), dtype=torch.uint8))))
 
     def _tensor_map(self, spec: MapSpec) -> MapBytes | Pointer | None:
-        tensor: Any = spec.tensor.evaluate(self._scope)
+        tensor = in_bytes(spec.tensor, self._scope)
         if tensor is None:  # its `when` is false
             return None if spec.in_memory else MapBytes(128)
         if isinstance(tensor, Offset):
@@ -100,6 +144,12 @@ class Evaluator:
             [each.integer(self._scope) for each in sizes] or None
             for sizes in (spec.box, spec.steps, spec.shape, spec.strides)
         )
+        whole = spec.tensor.evaluate(self._scope)
+        if isinstance(whole.tensor if isinstance(whole, Offset) else whole, _Packed):  # the map is one of bytes
+            for sizes, written in ((box, spec.box), (shape, spec.shape)):
+                if sizes:
+                    sizes[-1] = _halved(sizes[-1], written[-1])
+            strides = strides and [*map(_halved, strides[:-1], spec.strides), strides[-1]]
         options: dict[str, Any] = {"steps": steps, "shape": shape, "strides": strides, "element": spec.element}
         try:
             made = tensor_map(tensor, box or (), swizzle=spec.swizzle.integer(self._scope), fill=spec.fill, **options)

@@ -16,6 +16,7 @@ from kerncheck.execution.isolation.reach import is_plain
 from kerncheck.execution.isolation.scope import Scope
 from kerncheck.execution.naming import gradient_name
 from kerncheck.execution.stimulus import seed_generators
+from kerncheck.execution.validator import Validator
 from kerncheck.launch import Region
 
 _WRAPPED = "_orig_mod"  # the step that `torch.compile` adds to every name
@@ -141,6 +142,7 @@ class Binding:
     twin: Bound | CudaTarget | None
     reference: Bound | None
     notes: tuple[str, ...]
+    validator: Validator | None
 
 
 def bind_case(case: Case, device: torch.device) -> Binding:
@@ -167,10 +169,11 @@ def bind_case(case: Case, device: torch.device) -> Binding:
         tensors = reference.weights.tensors()
         reference = replace(reference, values={name: _copy(tensor) for name, tensor in tensors.items()})
         scope.protect(function, leaving_out=tensors.values())
+    validator = None if case.validator is None else Validator.load(case.validator, case, scope)
     target = load_target(case.target)
     twin = None if case.same_bits_as is None else load_target(case.same_bits_as)
     if isinstance(target, CudaTarget):
-        return Binding(target, twin, reference, ())
+        return Binding(target, twin, reference, (), validator)
 
     trained, unchecked = _pair(case, target.weights, reference.weights if reference else None)
     _require_named(case, trained, unchecked)
@@ -181,7 +184,7 @@ def bind_case(case: Case, device: torch.device) -> Binding:
     if isinstance(twin, Bound):
         twin = _as_target(twin, trained, state)
     notes = (f"The gradients of these parameters were not checked, as {line}." for line in unchecked)
-    return Binding(_as_target(target, trained, state), twin, reference, tuple(notes))
+    return Binding(_as_target(target, trained, state), twin, reference, tuple(notes), validator)
 
 
 def _copy(tensor: Tensor) -> Tensor:

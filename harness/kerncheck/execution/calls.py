@@ -14,7 +14,7 @@ from kerncheck.case.targets import STREAM
 from kerncheck.compile.host.objects import Objects
 from kerncheck.errors import CaseError
 from kerncheck.examples.instantiations import Instantiations
-from kerncheck.execution.arguments import Evaluator
+from kerncheck.execution.arguments import Evaluator, by_element, in_bytes
 from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.naming import MalformedError, Results
 from kerncheck.execution.stimulus import Stimulus
@@ -107,7 +107,7 @@ class HostCall:
             stream = caller.side_stream
         returns = tuple(name for name in stimulus.case.outputs if name not in named and objects.uses_torch)
         tensors = {**inputs, **buffers.declared(stimulus, leaving_out=returns)}
-        scope = {"sm_count": backend.sm_count, STREAM: stream, **stimulus.scope, **tensors}
+        scope = {"sm_count": backend.sm_count, STREAM: stream, **stimulus.scope, **by_element(tensors, stimulus)}
         evaluator = Evaluator(scope, buffers, objects.source, ())
         leaves = (leaf for argument in self._spec.args for leaf in _leaves(argument))
         supplied = [
@@ -137,7 +137,7 @@ def _leaves(argument: Argument | Array) -> Iterator[Expr | Pointers | MapSpec]:
 
 
 def _tensor(leaf: Expr | Pointers | MapSpec, scope: Mapping[str, object]) -> torch.Tensor | None:
-    value = leaf.evaluate(scope) if isinstance(leaf, Expr) else None
+    value = in_bytes(leaf, scope) if isinstance(leaf, Expr) else None
     return value if isinstance(value, torch.Tensor) else None
 
 

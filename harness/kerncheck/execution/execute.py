@@ -6,13 +6,17 @@ of each example chooses.
 
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import partial
+
+import torch
 
 from kerncheck.backends.base import Backend, Trial
 from kerncheck.backends.conditions import Conditions
 from kerncheck.case.model import Layout
 from kerncheck.errors import CompileError, KerncheckError, MemoryLimitError, NoGpuError, is_out_of_memory
+from kerncheck.examples.layouts import keeps_pairs
+from kerncheck.examples.packing import as_pairs
 from kerncheck.execution.buffers import Buffers
 from kerncheck.execution.calls import HostCall
 from kerncheck.execution.compilers import is_dynamos, uncompiled
@@ -24,6 +28,7 @@ from kerncheck.execution.needs import (
     refuse_if_it_needs_a_gpu,
     refuse_if_it_needs_torchs_allocator,
 )
+from kerncheck.execution.reading import cleared, in_order, still_poisoned, values_of
 from kerncheck.execution.signs import defines_kernels, signs
 from kerncheck.execution.stimulus import Stimulus, seed_generators
 from kerncheck.execution.targets import Inputs, PythonCall, Runner
@@ -48,6 +53,10 @@ class Execution:
     malformed: str | None = None
     uncompiled: CompileError | None = None  # what `error` amounts to, unless the target may refuse the example
     refusal: Raised | None = None  # of a tensor map, which is also the trial's last observation
+    # `results` are the values that are compared. These are their earlier forms, and mostly the very same tensors.
+    raw: Results = field(default_factory=dict)  # the target's own bytes
+    unsorted: Results = field(default_factory=dict)  # their values, in the target's order
+    stimulus: Stimulus | None = None  # whose results they are
 
     @property
     def raised(self) -> str | None:
@@ -70,7 +79,36 @@ def execute(
 
     With `refilling`, the target gets the very tensors of that earlier execution, with this one's values in them.
     """
-    run = partial(_execute, runner, stimulus, backend, conditions, copies, refilling)
+    execution = _on_a_device(
+        partial(_execute, runner, stimulus, backend, conditions, copies, refilling),
+        runner,
+        stimulus,
+        backend,
+        conditions,
+    )
+    if execution.results is None or backend.device.type == "meta":
+        return execution
+    if isinstance(runner, Replay):
+        runner, stimulus = runner.target, runner.other
+    values = values_of(execution.results, stimulus)
+    if poisoned := still_poisoned(values, stimulus, conditions.poison.unused):
+        if not stimulus.untouched:  # a value that was written may equal one poison, but not two
+            other = Conditions(replace(conditions.poison, unused=0 if conditions.poison.unused else 0xFF))
+            probe = _on_a_device(
+                partial(_execute, runner, stimulus, backend, other, copies, None), runner, stimulus, backend, other
+            )
+            again = still_poisoned(values_of(probe.results or {}, stimulus), stimulus, other.poison.unused)
+            stimulus.untouched.update({name: mask & again.get(name, mask) for name, mask in poisoned.items()})
+        values = cleared(values, {name: mask & stimulus.untouched.get(name, mask) for name, mask in poisoned.items()})
+    return replace(
+        execution, results=in_order(values, stimulus), raw=execution.results, unsorted=values, stimulus=stimulus
+    )
+
+
+def _on_a_device(
+    run: Callable[[bool], Execution], runner: Runner, stimulus: Stimulus, backend: Backend, conditions: Conditions
+) -> Execution:
+    """`run` is told whether the target's tensors are to be on a played GPU."""
     if backend.device.type != "cpu":
         return run(False)
     if isinstance(runner, Replay):
@@ -128,10 +166,11 @@ def _execute(
     is_played: bool,
 ) -> Execution:
     results, error, refusal = None, None, None
+    values = stimulus.for_target(conditions.poison.unused)
     with during(Phase.TARGET), backend.watch(conditions) as trial:
         trial.is_played = is_played
         buffers = Buffers(backend, trial, refilling)
-        inputs = _inputs(stimulus, buffers)
+        inputs = _inputs(stimulus, values, buffers)
         try:
             results = _call(runner, stimulus, inputs, buffers, backend, is_played)
         except KerncheckError:
@@ -149,7 +188,7 @@ def _execute(
     def again(as_on_a_gpu: bool) -> None:
         with during(Phase.TARGET), backend.watch(Conditions()) as other:
             fresh = Buffers(backend, other)
-            _call(runner, stimulus, _inputs(stimulus, fresh), fresh, backend, is_played or as_on_a_gpu)
+            _call(runner, stimulus, _inputs(stimulus, values, fresh), fresh, backend, is_played or as_on_a_gpu)
 
     if trial.error is not None:
         raise trial.error
@@ -176,18 +215,20 @@ def _execute(
         return Execution(trial, None, refusal=refusal)
     if backend.device.type != "meta":
         trial.observations += buffers.writes_in_gaps()
+    results = {name: tensor if tensor is None else as_pairs(tensor) for name, tensor in results.items()}
     # What the runner has not copied already is still in the target's own memory.
     own = detached({name: tensor for name, tensor in results.items() if name not in buffers.returned})
     buffers.returned |= own
     return Execution(trial, results | (snapshot(own) if copies else own), buffers)
 
 
-def _inputs(stimulus: Stimulus, buffers: Buffers) -> Inputs:
-    layout = stimulus.example.layout
-    return {
-        name: values if values is None else buffers.copy(name, values, layout.get(name, Layout.CONTIGUOUS))
-        for name, values in stimulus.inputs.items()
-    }
+def _inputs(stimulus: Stimulus, values: Inputs, buffers: Buffers) -> Inputs:
+    def copy(name: str, tensor: torch.Tensor) -> torch.Tensor:
+        layout, dtype = stimulus.example.layout.get(name, Layout.CONTIGUOUS), stimulus.dtype_of(name)
+        applies = dtype is None or not dtype.is_packed or keeps_pairs(layout, tensor.ndim)
+        return buffers.copy(name, tensor, layout if applies else Layout.CONTIGUOUS)
+
+    return {name: each if each is None else copy(name, each) for name, each in values.items()}
 
 
 def _call(

@@ -46,6 +46,7 @@ _NO_USE = (
     "reuses",
     "layout",
     "where",
+    "unordered",
 )
 
 
@@ -250,12 +251,13 @@ def _import_again(spec: Function, folder: Path, as_on_a_gpu: bool) -> None:
         import_source(spec.module, folder)
 
 
-def idle_names(case: Case) -> list[str]:
+def idle_names(case: Case, validated: Collection[str] = ()) -> list[str]:
     """Those that no function takes and that no expression of the case mentions."""
     used: set[str] = set()
     for function, extra in ((case.target, ()), (case.same_bits_as, ()), (case.reference, case.given)):
         if isinstance(function, Function):
             used |= names_taken(function, case, extra)
+    used |= set(validated)
     sections = case.document.value
     assert isinstance(sections, dict)
     for key, section in sections.items():

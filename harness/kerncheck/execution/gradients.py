@@ -32,11 +32,11 @@ class Tape:
     def __init__(
         self, case: Case, inputs: Mapping[str, torch.Tensor | None], parameters: Mapping[str, torch.Tensor]
     ) -> None:
-        self.tracked = dict(inputs)
+        self.tracked, self._unordered = dict(inputs), case.unordered
         self._names = [*map(gradient_name, case.grad_inputs), *parameters]
         self._leaves: dict[str, torch.Tensor] = {}
         for name in case.grad_inputs:
-            if (tensor := inputs[name]) is not None and tensor.is_floating_point():
+            if (tensor := inputs[name]) is not None and (tensor.is_floating_point() or tensor.is_complex()):
                 leaf = self._leaves[gradient_name(name)] = (
                     tensor.requires_grad_()
                 )  # itself, since a cache may go by its `id`
@@ -47,7 +47,12 @@ class Tape:
     def gradients(self, outputs: Results, upstream: Mapping[str, torch.Tensor]) -> Results:
         """The gradient of each parameter and input under `grad`, or None where nothing depends on it."""
         found: Results = dict.fromkeys(self._names)
-        pairs = [(outputs[name], upstream[name]) for name in differentiable(outputs) if name in upstream]
+        # An upstream gradient goes with the sorted values, whichever order they were given in.
+        pairs = [
+            (output.sort(stable=True).values if name in self._unordered else output, upstream[name])
+            for name, output in differentiable(outputs).items()
+            if name in upstream
+        ]
         if pairs and self._leaves:
             ends, seeds = zip(*pairs, strict=True)
             with torch.autograd.set_multithreading_enabled(False):  # waking a GPU's own thread costs more than most ops

@@ -22,11 +22,13 @@ class Replay:
     other: Stimulus
 
     def __call__(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
+        assert backend.trial is not None
+        others = self.other.for_target(backend.trial.conditions.poison.unused)
         if isinstance(self.target, HostCall):
-            return self.target.replay(self.other.inputs, stimulus, inputs, buffers, backend)
+            return self.target.replay(others, stimulus, inputs, buffers, backend)
         with self.target.prepared(self.other, inputs, buffers, backend) as step:
             seed = self.other.example.seed
-            return replay_in_graph(step, self.other.inputs, lambda: seed_generators(seed, backend.device))
+            return replay_in_graph(step, others, lambda: seed_generators(seed, backend.device))
 
 
 def replay_in_graph(step: Step, others: Inputs, reseed: Callable[[], None]) -> Results:

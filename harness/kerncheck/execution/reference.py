@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import torch
 
 from kerncheck.errors import CaseError, KerncheckError
+from kerncheck.examples.packing import as_complex
 from kerncheck.execution.binding import Bound
 from kerncheck.execution.compilers import uncompiled
 from kerncheck.execution.gradients import Tape
@@ -35,6 +36,7 @@ class Reference:
         if missing := [name for name in case.given if name not in self.results]:
             cause = f"the target has no output {missing[0]!r}; it gives {', '.join(self.results)}"
             raise CaseError(cause, case.locate("given"))
+        _ = self.stimulus.unused  # now, since the oracle must not take the masks' steps for the reference's
         upstream = {_UPSTREAM + name: tensor for name, tensor in self.stimulus.upstream.items()}
         weights = {_WEIGHT + name: tensor for name, tensor in self.code.values.items()}
         return {**self.stimulus.inputs, **{name: self.results[name] for name in case.given}, **upstream, **weights}
@@ -60,7 +62,8 @@ class Reference:
                 detached({name: each for name, each in tensors.items() if not name.startswith((_UPSTREAM, _WEIGHT))}),
                 parameters,
             )
-            results = self._named(code.call({**params, **tape.tracked}))
+            tracked = {name: self._as_declared(name, each) for name, each in tape.tracked.items()}
+            results = self._named(code.call({**params, **tracked}))
             # A result of another shape is the signature check's to report, not autograd's.
             fitting = {
                 name: tensor.to(result.device)
@@ -68,7 +71,14 @@ class Reference:
                 if (result := results.get(name)) is not None and result.shape == tensor.shape
             }
             results |= tape.gradients(results, fitting)
+            for name, mask in self.stimulus.unused.items():  # what has no effect has no gradient
+                if name in case.grad and (gradient := results[gradient_name(name)]) is not None:
+                    results[gradient_name(name)] = gradient.masked_fill(mask.to(gradient.device), 0.0)
         return {name: tensor if tensor is None else tensor.detach() for name, tensor in results.items()}
+
+    def _as_declared(self, name: str, tensor: torch.Tensor | None) -> torch.Tensor | None:
+        dtype = self.stimulus.dtype_of(name)
+        return as_complex(tensor) if tensor is not None and dtype is not None and dtype.is_complex else tensor
 
     def _named(self, returned: object) -> Results:
         case = self.stimulus.case

@@ -4,15 +4,18 @@ import random
 from collections.abc import Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import torch
 
 from kerncheck.case.expressions import Value
 from kerncheck.case.model import Buffer, Case
+from kerncheck.dtypes import DType
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
-from kerncheck.examples.tensors import make_upstream
+from kerncheck.examples.packing import for_target, target_form
+from kerncheck.examples.tensors import make_upstream, unused_mask
 from kerncheck.phases import Phase, during
 
 
@@ -25,6 +28,33 @@ class Stimulus:
     scope: Mapping[str, Value]
     inputs: Mapping[str, torch.Tensor | None]
     upstream: dict[str, torch.Tensor] = field(default_factory=dict)  # by output, drawn once its shape is known
+
+    @cached_property
+    def unused(self) -> dict[str, torch.Tensor]:
+        """The masks, for the inputs that have one. Meta tensors have no values to make one from."""
+        real = [name for name, each in self.inputs.items() if each is not None and not each.is_meta]
+        masks = {name: unused_mask(self.case, self.example, name, self.inputs) for name in real}
+        return {name: mask for name, mask in masks.items() if mask is not None}
+
+    @cached_property
+    def untouched(self) -> dict[str, torch.Tensor]:
+        """For inputs that are updated in place: the unused elements that the target is known to leave alone."""
+        return {}
+
+    def dtype_of(self, name: str) -> DType | None:
+        """That of an input, output or workspace which the case declares and which is present."""
+        spec = self.case.inputs.get(name) or self.case.outputs.get(name) or self.case.workspace.get(name)
+        is_present = spec is not None and (spec.when is None or spec.when.holds(self.scope))
+        return spec.dtype.dtype(self.scope) if spec is not None and is_present else None
+
+    def for_target(self, poison: int) -> dict[str, torch.Tensor | None]:
+        """The inputs' values in the form that a target takes, with the byte `poison` where they are unused."""
+        return {
+            name: each
+            if each is None
+            else for_target(each, self.case.inputs[name].dtype.dtype(self.scope), self.unused.get(name), poison)
+            for name, each in self.inputs.items()
+        }
 
     def upstream_for(self, name: str, output: torch.Tensor) -> torch.Tensor:
         """The upstream gradient of an output. A smaller batch gets the leading part of the one already drawn."""
@@ -42,10 +72,10 @@ class Stimulus:
         return drawn
 
     def declared(self, buffer: Buffer) -> tuple[tuple[int, ...], torch.dtype] | None:
-        """The shape and dtype of an output or workspace, or None where its `when` is false."""
+        """The shape and dtype in which a target has an output or workspace, or None where its `when` is false."""
         if buffer.when is not None and not buffer.when.holds(self.scope):
             return None
-        return tuple(size.integer(self.scope) for size in buffer.shape), buffer.dtype.dtype(self.scope).as_torch
+        return target_form([size.integer(self.scope) for size in buffer.shape], buffer.dtype.dtype(self.scope))
 
 
 def seed_generators(seed: int, device: torch.device) -> None:

@@ -13,8 +13,9 @@ from kerncheck.case.model import CudaTarget, LaunchSpec
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.examples.instantiations import Instantiations
+from kerncheck.examples.packing import as_pairs
 from kerncheck.examples.tensors import upstream_layout
-from kerncheck.execution.arguments import Evaluator
+from kerncheck.execution.arguments import Evaluator, by_element
 from kerncheck.execution.binding import Bound
 from kerncheck.execution.buffers import Buffers, renew_version
 from kerncheck.execution.calls import HostCall
@@ -90,7 +91,7 @@ def _run_python(
     assert backend.trial is not None
     tape = Tape(case, inputs, {gradient: target.weights.parameters[name] for gradient, name in target.trained.items()})
     results = name_results(target.call({**stimulus.scope, **tape.tracked}), stimulus, ignoring=case.inplace)
-    results |= {name: tape.tracked[name] for name in case.inplace}
+    results |= {name: None if (each := tape.tracked[name]) is None else as_pairs(each) for name in case.inplace}
     if not case.grad:
         return results
     floating = {name: each for name, each in results.items() if each is not None and each.is_floating_point()}
@@ -142,7 +143,7 @@ class Launches:
     @contextmanager
     def prepared(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Iterator[Step]:
         target, case, tensors = self.target, stimulus.case, {**inputs, **buffers.declared(stimulus)}
-        scope = {"sm_count": backend.sm_count, **stimulus.scope, **tensors}
+        scope = {"sm_count": backend.sm_count, **stimulus.scope, **by_element(tensors, stimulus)}
         source = self.known.source(case, stimulus.scope)
         specs = [spec for spec in target.launches if spec.when is None or spec.when.holds(scope)]
         evaluator = Evaluator(scope, buffers, source, (backend.arch, DEFAULT_ARCH, *case.archs))

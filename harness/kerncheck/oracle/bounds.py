@@ -18,6 +18,7 @@ from kerncheck.oracle.spread import Spread, distance, over_rows, root_mean_squar
 _BENEFIT_OF_DOUBT = 8.0  # with no digits left, errors no longer grow in step with the noise
 _TAIL_ROUNDINGS = 4.0
 _MOST_RANKED = 2**16
+_COARSE = 0.5  # an epsilon at which half of all values are powers of two
 
 
 class Cancelling(NamedTuple):
@@ -38,10 +39,11 @@ class Expected:
     is_index: bool  # an integer result may come from argmax or its kin
     choice: ChosenIndices | None = None  # if it is known to, unchanged
     cancelling: Callable[[], Cancelling] | None = None  # if the reference has sums
+    narrower: Format | None = None  # the result's own format, if `dtype` only holds its values
 
     @property
     def stored(self) -> Format | None:
-        return format_of(self.dtype) if self.dtype.is_floating_point else None
+        return self.narrower or (format_of(self.dtype) if self.dtype.is_floating_point else None)
 
     @cached_property
     def magnitude(self) -> Tensor:
@@ -115,6 +117,8 @@ class Derived:
         magnitude, stored, cast = output.magnitude, output.stored, output.final_cast
         self._is_whole = stored is None or not output.expected.is_floating_point()
         self._storage = torch.full_like(magnitude, 0.5) if stored is None else stored.ulp(magnitude).div_(2)
+        if stored is not None and stored.eps >= _COARSE:  # half a step up from a power of two is a whole step down
+            self._storage = (stored.round(magnitude) - magnitude).abs_()
         if stored is not None and cast is not None and cast != stored:
             self._storage += cast.ulp(magnitude).div_(2)
 

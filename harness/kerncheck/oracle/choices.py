@@ -38,6 +38,27 @@ class ChosenIndices:
     def rows(self) -> Tensor:
         return self.places // self.indices.shape[1]
 
+    @property
+    def is_by_row(self) -> bool:
+        """Whether each row of the tensor is from one choosing."""
+        rows = self.rows
+        return rows.dim() > 0 and bool((rows == rows[..., :1]).all())
+
+    def paired(self, got: Tensor, expected: Tensor) -> Tensor:
+        """`got` with each row in the order of `expected`: an index that both have at its place, the others by score."""
+
+        def order(own: Tensor, other: Tensor) -> Tensor:
+            known = other.sort().values.contiguous()
+            is_shared = known.gather(-1, torch.searchsorted(known, own).clamp_(max=known.shape[-1] - 1)) == own
+            places = own.argsort(stable=True)
+            for key in (self.scores_at(own), is_shared.long()):
+                places = places.gather(-1, key.gather(-1, places).argsort(stable=True))
+            return places
+
+        ours, theirs = got.long().to(expected.device).contiguous(), expected.long().contiguous()
+        moved = torch.empty_like(ours).scatter_(-1, order(theirs, ours), ours.gather(-1, order(ours, theirs)))
+        return moved.to(got.device, got.dtype)
+
     def is_possible(self, got: Tensor) -> Tensor:
         """Where `got` is in range, and repeats no index that cannot be repeated."""
         index, extent = got.long(), self.scores.shape[1]

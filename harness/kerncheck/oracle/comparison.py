@@ -249,7 +249,9 @@ class Comparison:
             cause = overflow(runs, output, got, nonfinite & expected.double().isfinite(), precision)
             found.append((Kind.NONFINITE, [messages.nonfinite(name, got, expected, nonfinite), cause]))
         if inaccurate.any():
-            headline = messages.inaccurate(name, got, expected, inaccurate, ratios, claim=self._claim())
+            headline = messages.inaccurate(
+                name, got, expected, inaccurate, ratios, claim=self._claim(), stored=output.stored
+            )
             cause = overflow(runs, output, got, inaccurate, precision)
             if cause is None and self.tolerance is None:
                 cause = narrower_arithmetic(runs, output, error.masked_fill(~finite, 0.0), promised)

@@ -24,7 +24,8 @@ class Format:
 
     @property
     def is_float8(self) -> bool:
-        return self.name.startswith("float8")
+        """Whether it has 8 bits or fewer. Such a format only stores, and conversions to it saturate."""
+        return self.name.startswith(("float8", "float4"))
 
     def ulp(self, values: Tensor) -> Tensor:
         """The grid's spacing at each float64 value. The grid goes on past the format's largest value."""
@@ -56,4 +57,5 @@ FLOAT64 = format_of(torch.float64)
 FLOAT32 = format_of(torch.float32)
 FLOAT16 = format_of(torch.float16)
 BFLOAT16 = format_of(torch.bfloat16)
+FLOAT4 = Format("float4_e2m1", 0.5, 1.0, 6.0)
 TF32 = Format("tf32", FLOAT16.eps, FLOAT32.tiny, FLOAT32.largest)

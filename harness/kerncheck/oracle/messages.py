@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from kerncheck.oracle.formats import format_of
+from kerncheck.oracle.formats import Format
 from kerncheck.oracle.where import describe, index_of
 from kerncheck.oracle.whole import Evidence
 
@@ -26,12 +26,14 @@ def _values(which: str, flat: int, got: Tensor, expected: Tensor) -> tuple[tuple
     return index, f"{which} at {list(index)}: {text}" if got.numel() > 1 else text
 
 
-def inaccurate(name: str, got: Tensor, expected: Tensor, wrong: Tensor, ratios: Tensor, *, claim: str) -> str:
+def inaccurate(
+    name: str, got: Tensor, expected: Tensor, wrong: Tensor, ratios: Tensor, *, claim: str, stored: Format | None
+) -> str:
     """`claim` completes "y is …". The second line gives the element that is furthest past its bound."""
     index, values = _values("worst", int(ratios.masked_fill(~wrong, -1.0).argmax()), got, expected)
     sizes = []
-    if got.is_floating_point():
-        stored, right = format_of(got.dtype), expected[index].double()
+    if stored is not None:
+        right = expected[index].double()
         ulps = float((got[index].double() - right).abs() / stored.ulp(right))
         sizes += [f"{_amount(ulps)} ulps of {stored.name}"] if right != 0 and math.isfinite(ulps) else []
         sizes += [f"{_amount(float(ratios[index]))} times the bound"] if ratios[index].isfinite() else []

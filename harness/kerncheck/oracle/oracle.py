@@ -1,6 +1,6 @@
 """Judges a target's outputs against the reference, with a bound measured from the reference itself."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Literal
@@ -20,6 +20,7 @@ from kerncheck.oracle.ops import Role
 from kerncheck.oracle.precision import ResultType, StepFormats, computed_in, following_data, narrowest
 from kerncheck.oracle.reference import Compute, Tensors, WideReference, WithNumbers
 from kerncheck.oracle.runs import Runs
+from kerncheck.oracle.scan.kernels import INTEGERS
 from kerncheck.oracle.whole import Evidence, WholeResult
 
 __all__ = ["MOST_DRAWS", "Compute", "Draw", "Judgement", "Oracle", "Precision", "ResultType"]
@@ -43,18 +44,19 @@ class Oracle:
         thorough: bool = False,
         with_numbers: WithNumbers | None = None,
         results: Mapping[str, ResultType] | None = None,
+        unordered: Collection[str] = (),
     ) -> None:
         """With `thorough`, a pass takes as many noisy runs as a failure, so that its ratio shows the true margin."""
         self._results = dict(results or {})
         self._reference = WideReference(
-            compute, inputs, seed, with_numbers, [each.dtype for each in self._results.values()]
+            compute, inputs, seed, with_numbers, [each.dtype for each in self._results.values()], unordered
         )
         self._runs = Runs(self._reference, seed)
         self._inputs = {
             computed_in(each.dtype) for each in inputs.values() if each is not None and each.is_floating_point()
         }
         self._honest: dict[StepFormats, HonestRuns] = {}
-        self._thorough = thorough
+        self._thorough, self._unordered = thorough, unordered
 
     @property
     def expected(self) -> Tensors:
@@ -73,6 +75,18 @@ class Oracle:
     def last_cast(self, name: str) -> Format | None:
         """The type that the reference last named on its way to a floating result, or else float64."""
         return self._runs.clean.last_casts.get(name)
+
+    def arranged(self, name: str, got: Tensor) -> Tensor:
+        """An unordered result in the order of `expected`. It must come sorted."""
+        expected, choice = self.expected.get(name), self._runs.clean.choices.get(name)
+        if name not in self._unordered or expected is None or expected.shape != got.shape or not got.numel():
+            return got
+        if choice is not None:
+            return choice.paired(got, expected)
+        if got.dim() and got.is_floating_point() and bool((wide := got.double()).isnan().any()):  # whatever their sign
+            bits = got.view(INTEGERS[got.itemsize])
+            return bits.gather(-1, wide.argsort(stable=True)).view(got.dtype)
+        return got
 
     def judge(
         self,
@@ -159,6 +173,7 @@ class Oracle:
             is_index,
             choice,
             partial(self._cancelling, name) if clean.has_sums else None,
+            self._results[name].stored if name in self._results else None,
         )
         return Comparison(self._runs, output, self._formats(name, dtype, precision), tolerance, self._thorough)
 

@@ -21,6 +21,7 @@ class ResultType:
 
     dtype: torch.dtype
     is_declared: bool
+    stored: Format | None = None  # if that is narrower than the dtype that holds its values
 
 
 @dataclass(frozen=True)

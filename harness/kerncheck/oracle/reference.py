@@ -58,7 +58,9 @@ class WideReference:
         seed: int,
         with_numbers: WithNumbers | None = None,
         result_types: Collection[torch.dtype] = (),
+        unordered: Collection[str] = (),
     ) -> None:
+        self._unordered = unordered
         self._with_numbers = with_numbers or (lambda _: compute)
         self.inputs = dict(inputs)
         self._seed = seed % 2**63
@@ -101,6 +103,10 @@ class WideReference:
         }
         casts = {name: each for name, each in casts.items() if each.eps <= self.coarsest}  # the others are made
         results = {name: None if each is None else self._finish(each) for name, each in raw.items()}
+        # Indices that an op chose stay in its order, so that a tie can be judged by their scores.
+        choices = self._choices(mode, raw)
+        choices = {name: each for name, each in choices.items() if name not in self._unordered or each.is_by_row}
+        results = {name: each if each is None else self._sorted(name, each, choices) for name, each in results.items()}
         jumps, types = frozenset(mode.jumps), frozenset(mode.named)
         has_sums = any(role in _SUMMING for role in mode.rounding.values())
         is_seen = traced and not mode.leaves_torch
@@ -115,7 +121,7 @@ class WideReference:
             traceable=traced,
             has_sums=has_sums or not is_seen,
             only_sums_products=is_seen and has_sums and mode.rounding.keys() <= _PRODUCTS_AND_SUMS,
-            choices=self._choices(mode, raw),
+            choices=choices,
             last_casts=last,
             lineage=mode.lineage(raw) if isinstance(mode, Tracing) and is_seen else None,
         )
@@ -125,7 +131,13 @@ class WideReference:
         mode.step_limit = 200 * clean.steps + 1000  # a fused op becomes dozens of steps
         raw = self._call(mode, clean.device, clean.traceable)
         results = {name: self._finish(mode.before_cast(each)) for name, each in raw.items() if each is not None}
+        results = {name: self._sorted(name, each, clean.choices) for name, each in results.items()}
         return results | _scores(self._choices(mode, raw))
+
+    def _sorted(self, name: str, result: Tensor, choices: Collection[str]) -> Tensor:
+        if name not in self._unordered or name in choices:
+            return result
+        return (result if result.is_floating_point() else result.long()).sort().values.to(result.dtype)
 
     def _choices(self, mode: Widening, raw: Tensors) -> dict[str, ChosenIndices]:
         found = {name: mode.choices.of(each) for name, each in raw.items() if each is not None}

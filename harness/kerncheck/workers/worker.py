@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Self, cast
 
 from kerncheck.case.model import Case
+from kerncheck.checks.assumptions import LayoutBlame
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord, Verdict
 from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.compile.output import OtherArchError, UnknownArchError
@@ -25,6 +26,7 @@ from kerncheck.errors import (
     NoGpuError,
     SetupError,
     TooLargeError,
+    UnsupportedError,
 )
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
@@ -68,6 +70,7 @@ class Worker:
         self.preceding: tuple[Example, ...] = ()  # what the last example's process had run before it
         self.longest_execution = 0.0  # of the last example, in seconds
         self._history: list[Example] = []
+        self._layouts: LayoutBlame | None = None
         self._tries_left = _MOST_TRIES
         self._demanded = assignment.settings.arch  # by `--arch`, which outranks an example's own
         self._own_arch: str | None = None  # the case's, once it has failed to build for the default one
@@ -93,8 +96,21 @@ class Worker:
     def examine(self, example: Example, is_listed: bool = False, oversize: bool = False) -> Verdict:
         """Checks an example. Raises TooLargeError for a huge or `oversize` one that takes too much time or memory.
 
-        On the CPU, a case that does not build for the default GPU goes on as the first of its `archs` that does.
+        One that fails in some layout is also run in others, to learn whether that is the cause.
         """
+        case, settings = self._assignment.case, self._assignment.settings
+        verdict = self._examine_as_it_is(example, is_listed, oversize)
+        if case is None or not verdict.findings or oversize or is_huge(case, example.params, settings.budget):
+            return verdict
+        preceding, printed = self.preceding, self.printed_at_finding
+        self._layouts = self._layouts or LayoutBlame(case, settings.backend)
+        with suppress(UnsupportedError, CompileError):  # contiguous tensors may reach a kernel that cannot run here
+            verdict = self._layouts.applied(example, verdict, self._examine_as_it_is)
+        self.preceding, self.printed_at_finding = preceding, printed
+        return verdict
+
+    def _examine_as_it_is(self, example: Example, is_listed: bool = False, oversize: bool = False) -> Verdict:
+        """On the CPU, a case that does not build for the default GPU goes on as the first of its `archs` that does."""
         if self._assignment.settings.backend != "cpu":
             return self._examine_as(None, example, is_listed, oversize)
         examine = partial(self._examine_on_cpu, example, is_listed, oversize)

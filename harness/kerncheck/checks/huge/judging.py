@@ -35,6 +35,7 @@ def check_slices(exam: Examination, results: Results) -> None:
     exam.notes.append(
         "Huge examples run under three poisons, but with no guard pages, delays, refill or `batch` check."
     )
+    exam.notes += ["`validate` is not run on huge examples."] if exam.subject.validator else []
     exam.notes += [f"With {exam.stimulus.example.describe_params()}, {clause}." for clause in judge.account()]
 
 

@@ -34,18 +34,18 @@ def digest_and_free(exam: Examination, results: Results) -> None:
 
 
 def check_repeats(exam: Examination, results: Results) -> None:
-    case, huge = exam.stimulus.case, exam.huge
+    promises_bits, huge = exam.subject.promises_bits, exam.huge
     assert huge is not None
     spots: dict[str, Spot] = {}
     for poison in (LARGE, ZERO):
         spots = _spots(exam, results, exam.run(Conditions(poison)), huge) | spots
     exam.ran |= {Kind.UNWRITTEN, Kind.UNINITIALIZED}
-    if any(map(case.is_deterministic, results)):
+    if any(map(promises_bits, results)):
         exam.ran.add(Kind.NONDETERMINISTIC)
-    if loose := [name for name in results if not case.is_deterministic(name)]:
+    if loose := [name for name in results if not promises_bits(name)]:
         reason = f"in a huge example, {', '.join(loose)} may differ between runs by any amount"
         exam.unchecked[Kind.NONDETERMINISTIC] = reason
-        exam.notes.append(f"With `deterministic: false` {reason}: only NaN and poison were looked for.")
+        exam.notes.append(f"With `deterministic: false` or `validate`, {reason}: only NaN and poison were looked for.")
     if spots:
         _report(exam, results, spots, huge)
     exam.has_repeated = not exam.has_new(Kind.RACE)
@@ -53,21 +53,21 @@ def check_repeats(exam: Examination, results: Results) -> None:
 
 def _report(exam: Examination, results: Results, spots: Mapping[str, Spot], huge: Huge) -> None:
     """Reports why the runs differ at these spots. An output that gets a finding counts as explained throughout."""
-    case, causes = exam.stimulus.case, _causes(exam, results, spots)
+    promises_bits, causes = exam.subject.promises_bits, _causes(exam, results, spots)
     has_cause = bool(causes) or exam.has(Kind.OUT_OF_BOUNDS) or exam.has(Kind.RACE)
     for name, spot in spots.items():
         tensor = results[name]
         assert tensor is not None
         place = f"{spot.describe()}.{hint(name, spot.first, tensor.dtype.itemsize, huge)}"
         own = [finding for finding in causes if finding.map is not None and finding.map.tensor == name]
-        for finding in own:
+        for finding in own if tensor is exam.first.raw[name] else ():  # or else it is about the whole tensor
             part = indexed(name, spot.piece.index)
             whole = f"\nThe indices are those of {part}. In all of {name} the runs differ in {place}"
             drawn = finding.map and replace(finding.map, tensor=part)
             exam.report(finding.kind, finding.message + (whole if spot.piece.index else ""), finding.output, drawn)
-        if not has_cause and case.is_deterministic(name):  # seen once, and never dropped because it does not recur
+        if not has_cause and promises_bits(name):  # seen once, and never dropped because it does not recur
             exam.report(Kind.NONDETERMINISTIC, f"{name} differs between runs on the same inputs: {place}", name)
-        if own or case.is_deterministic(name):
+        if own or promises_bits(name):
             exam.explain(name, torch.tensor(True))
     for finding in causes:
         exam.findings.setdefault(finding.key, finding)
@@ -81,7 +81,7 @@ def _spots(exam: Examination, results: Results, again: Results, huge: Huge) -> d
             message = f"{name} differs between runs on the same inputs: {describe_difference(one, other)}"
             exam.report(Kind.NONDETERMINISTIC, message, name)
         elif one is not None and other is not None:
-            marks = differing if exam.stimulus.case.is_deterministic(name) else _poisoned
+            marks = differing if exam.subject.promises_bits(name) else _poisoned
             if (spot := first_spot(one, other, huge.piece, marks)) is not None:
                 spots[name] = spot
     return spots
@@ -95,9 +95,13 @@ def _poisoned(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 def _causes(exam: Examination, first: Results, spots: Mapping[str, Spot]) -> list[Finding]:
     """The findings about a target that runs in full, but gives only the pieces that have the spots."""
 
+    whole = {name for name in spots if first[name] is not exam.first.raw[name]}  # its bytes are not its values
+
     def narrowed(results: Results) -> Results:
         return {
-            name: tensor[spot.piece.index] if tensor is not None and tensor.shape == spot.shape else tensor
+            name: tensor[spot.piece.index]
+            if tensor is not None and tensor.shape == spot.shape and name not in whole
+            else tensor
             for name, spot in spots.items()
             for tensor in [results.get(name)]
         }
@@ -109,7 +113,9 @@ def _causes(exam: Examination, first: Results, spots: Mapping[str, Spot]) -> lis
 
     near = Examination(replace(exam.subject, target=target), exam.stimulus, dict(exam.findings))
     try:
-        Stability(near, replace(exam.first, results=narrowed(first)), None, guard_pages=False).check()
+        Stability(
+            near, replace(exam.first, results=narrowed(first), raw=narrowed(exam.first.raw)), None, guard_pages=False
+        ).check()
     except StoppedError:
         exam.findings |= near.findings
         raise

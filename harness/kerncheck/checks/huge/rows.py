@@ -16,7 +16,7 @@ from kerncheck.checks.examination import Examination
 from kerncheck.errors import KerncheckError, is_out_of_memory
 from kerncheck.examples.domains import Whole, number_of
 from kerncheck.examples.options import options_of
-from kerncheck.examples.sizes import Params, declared, largest_tensor, outermost_first, shapes
+from kerncheck.examples.sizes import Params, declared, indexing, largest_tensor, outermost_first, shapes
 from kerncheck.examples.space import Space
 from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.naming import Results, gradient_name
@@ -59,6 +59,8 @@ class Rows:
         """None if a declared tensor depends on the param in another way, as [n, n] or [n + 1] does."""
         case, params = stimulus.case, stimulus.example.params
         count = params[param]
+        if param in indexing(case):  # offsets and indices would not be valid for a slice
+            return None
         if type(count) is not int or count < 2 * (unit := _unit(case, params, param, count)):
             return None
         whole, part = shapes(case, params), shapes(case, {**params, param: unit})
@@ -215,7 +217,9 @@ class Prober:
     def _expected(self, rows: Rows) -> dict[str, torch.Tensor]:
         """The reference's results that have the shapes of the target's."""
         reference = self.reference(rows)
-        expected = Oracle(reference, reference.inputs, seed=rows.stimulus.example.seed).expected
+        expected = Oracle(
+            reference, reference.inputs, seed=rows.stimulus.example.seed, unordered=rows.stimulus.case.unordered
+        ).expected
         fitting = {
             name: each
             for name, each in expected.items()
@@ -232,7 +236,8 @@ def masks(rows: Rows) -> Iterator[Mask]:
     upstream = tuple(name for name in rows.stimulus.upstream if name in rows.result_axes)
     if upstream and case.grad_range is None:
         yield Mask(upstream=upstream)
-    sources = {name for spec in case.inputs.values() if spec.derived for name in spec.derived.names}
+    sources = {name for spec in case.inputs.values() for name in spec.sources}
+    sources |= {name for name, spec in case.inputs.items() if spec.is_index}
     for name in rows.input_axes:
         if name not in sources and case.inputs[name].range is None and Regime.SPARSE in options[name].regimes:
             yield Mask(inputs=(name,))

@@ -43,6 +43,7 @@ class History:
         self._settings, self._corpus, self._sources = settings, corpus, sources
         self._stored = CaseCorpus(case=identity)
         self._failures: dict[Key, Failure] = {}
+        self._merged: set[Key] = set()  # other symptoms of a layout that has its finding
         self._near_misses: list[tuple[float, Example]] = []
         self._waiting: deque[Example] = deque()
         self._listed: list[Example] = []
@@ -67,7 +68,7 @@ class History:
         first, owed = list(self._waiting), self.owed
         self._waiting.clear()
         self.owed = 0
-        reached, reported = frozenset(self.reached), frozenset(self.search.tally.findings)
+        reached, reported = frozenset(self.reached), frozenset({*self.search.tally.findings, *self._merged})
         is_opening = self.turns == self._stored.turns + 1
         return Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, is_opening)
 
@@ -77,6 +78,8 @@ class History:
         self._waiting.extend(turn.first[report.replayed :])
         self.owed += max(0, turn.owed - report.replayed)
         self._replayed += [turn.first[place] for place in range(report.replayed) if place not in report.unrunnable]
+        blamed = [name for each in search.tally.findings.values() if (name := each.finding.assumes)]
+        self._merged |= theirs.tally.merge_assumptions(blamed)
         new = [key for key in theirs.tally.findings if key not in search.tally.findings]
         _merge(search.tally.findings, theirs.tally.findings, self.examples)
         search.preceding |= {key: theirs.preceding[key] for key in new}

@@ -119,7 +119,7 @@ class Scope:
             self._unpatch(reference.__globals__)
         reach = ReachableState(reference, leaving_out)
         self._places += reach.places
-        self._tensors = {place: place.read() for place in reach.tensors}
+        self._tensors |= {place: place.read() for place in reach.tensors}
 
     @contextmanager
     def entered(self) -> Iterator[None]:

@@ -8,15 +8,15 @@ import pytest
 import torch
 
 from kerncheck.case.model import Regime
-from kerncheck.dtypes import DType
+from kerncheck.dtypes import SCALARS, DType
 from kerncheck.errors import CaseError
 from kerncheck.examples import tensors
 from kerncheck.examples.formats import FORMATS, convert, integer_limits
 from kerncheck.examples.generator import BELL_REACH, Stream
 from kerncheck.examples.options import DEFAULT_REGIMES
 
-FLOATS = [dtype for dtype in DType if dtype.is_floating]
-INTEGERS = [dtype for dtype in DType if not dtype.is_floating]
+FLOATS = [dtype for dtype in SCALARS if dtype.is_floating]
+INTEGERS = [dtype for dtype in SCALARS if not dtype.is_floating]
 GOLDEN = {
     "float64": "d8894f17e780eb73",
     "float32": "f5d5118cdeda7877",

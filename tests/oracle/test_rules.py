@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 
 from kerncheck.case.model import Tolerance
-from kerncheck.dtypes import DType
+from kerncheck.dtypes import SCALARS, DType
 from kerncheck.kinds import Kind
 from kerncheck.oracle.formats import format_of
 from tests.oracle.conftest import judged, normal, oracle_of
@@ -93,7 +93,7 @@ def test_float8_precision_still_sees_a_wrong_scale(dtype):
     assert kinds(lambda x: x @ x.T, x, (x.float() @ x.float().T * 2).to(x.dtype), dtype) == [Kind.ACCURACY]
 
 
-@pytest.mark.parametrize("dtype", [each.as_torch for each in DType if not each.is_floating], ids=str)
+@pytest.mark.parametrize("dtype", [each.as_torch for each in SCALARS if not each.is_floating], ids=str)
 @pytest.mark.parametrize("precision", [F32, "exact"])
 def test_integers_and_bools_are_exact(dtype, precision):
     x = torch.tensor([0, 1, 1]).to(dtype)

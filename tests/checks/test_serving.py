@@ -104,7 +104,7 @@ def test_unused_elements_are_poison_and_have_no_gradient(run):
     """
     assert run(case % "v.where(used, 0).sum(1)" + "    grad: [v]") == set()
     assert run(case % "(v * used).sum(1)", 1) == {("uninitialized", "out")}
-    assert "`unused`" in run.verdicts[0].findings[0].message
+    assert "It reads those of v." in run.verdicts[0].findings[0].message
     assert run(case % "v.nan_to_num(0).clamp(max=1e-3).where(~used, v).sum(1)", 1) == {("uninitialized", "out")}
 
 
@@ -175,6 +175,7 @@ def test_complex_values_and_gradients(run):
         target: {expr: %s}
         reference: {expr: a * b.conj()}
         grad: [a, b]
+        examples: [{layout: {a: transposed, b: strided, grad_y: misaligned}}]
     """
     assert run(case % "(b * a.conj()).conj()", 6) == set()
     assert run(case % "a * b", 1) == {("accuracy", name) for name in ("y", "grad_a", "grad_b")}
@@ -245,11 +246,10 @@ def test_a_huge_example_is_not_cut_across_its_offsets(run):
 
 
 def test_findings_about_a_layout(run, backend):
+    reference = "reference: {expr: 'x * w[:, None]'}"
+
     def blamed(target, **layout):
-        run(
-            f"inputs: {{x: {{shape: [3, 4]}}, w: {{shape: [3]}}}}\ntarget: {{{target}}}\nreference: {{expr: 'x * w[:, None]'}}",
-            0,
-        )
+        run(f"inputs: {{x: {{shape: [3, 4]}}, w: {{shape: [3]}}}}\ntarget: {{{target}}}\n{reference}", 0)
         example = Example({}, layout={name: Layout(each) for name, each in layout.items()})
         blame, one = LayoutBlame(run.subject.case, backend), lambda each: examine(run.subject, each)
         return {each.assumes for each in blame.applied(example, one(example), one).findings}
@@ -282,7 +282,7 @@ def test_one_finding_for_each_tensor_whose_strides_are_ignored(project, backend)
         f"assumes that `{name}` is contiguous, and does not check" for name in ("slots", "x")
     ]
     assert findings["slots"]["layout"] == {"slots": "strided"} and findings["x"]["id"] != findings["slots"]["id"]
-    known = "    known: [{kind: accuracy, output: x, reason: Callers copy it.}]"
+    known = "    known: [{kind: accuracy, output: x, layout: [transposed, strided], reason: Callers copy it.}]"
     assert [each["buffer"] for each in project.check(case + known, backend=backend, examples=0).case["findings"]] == [
         "slots"
     ]

@@ -50,9 +50,13 @@ class Conditions:
     probes: bool = False  # where kernels are emulated, finds the lines at which infinities and NaNs begin
     repadded: tuple[str, int] | None = None  # one of the harness's buffers, and another byte for its padding alone
     late: Late | None = None
+    repoisoned: tuple[str, int] | None = None  # one input, and another byte for its unused elements alone
 
     def padding_of(self, buffer: str) -> int:
         return self.repadded[1] if self.repadded and self.repadded[0] == buffer else self.poison.padding
+
+    def unused_of(self, name: str) -> int:
+        return self.repoisoned[1] if self.repoisoned and self.repoisoned[0] == name else self.poison.unused
 
 
 FIRST = Conditions(thorough=True)

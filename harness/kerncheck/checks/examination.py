@@ -1,7 +1,7 @@
 """The state that the checks share while they look at one example."""
 
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -34,6 +34,8 @@ if TYPE_CHECKING:
     from kerncheck.checks.accuracy import Judge
     from kerncheck.checks.huge.judging import SlicedJudge
     from kerncheck.checks.stability import Stability
+
+MOST_SHOWN = 16  # elements of a tensor that a finding spells out
 
 
 @dataclass(frozen=True)
@@ -196,7 +198,8 @@ class Examination:
         for observation in trial.observations:
             self.report(observation.kind, _with_hint(observation, trial.launches) + suffix, buffer=observation.buffer)
         if execution.results is not None:
-            self._keep_other_answer(execution)
+            if not context:  # or else it is of other inputs, or another target
+                self._keep_other_answer(execution)
             return execution.results
         if execution.malformed:
             self.report(Kind.SIGNATURE, execution.malformed + suffix)
@@ -237,9 +240,10 @@ class Examination:
         # What a back end could not do outweighs that the check was attempted; a check's own excuses do not.
         ran = self.ran - self.impaired.keys()
         configs = dict.fromkeys(f"\n{turn.kernel} had the config {turn.configs[turn.taken]}." for turn in self.turns)
+        details = "".join([*configs, *(self._drawn_indices() if self.findings else ())])
         return Verdict(
             outcome="failed" if self.findings else outcome,
-            findings=tuple(replace(each, message=each.message + "".join(configs)) for each in self.findings.values()),
+            findings=tuple(replace(each, message=each.message + details) for each in self.findings.values()),
             ran=frozenset(ran),
             unchecked={kind: why for kind, why in (self.unchecked | self.impaired).items() if kind not in ran},
             limited=self.limited,
@@ -253,6 +257,12 @@ class Examination:
             refusal=self.refusal,
             nothing_in_common=self.nothing_in_common,
         )
+
+    def _drawn_indices(self) -> Iterator[str]:
+        """A line for each short tensor of offsets or indices, whose values the params do not tell."""
+        for name, tensor in () if self.subject.backend.is_ruined() else self.stimulus.inputs.items():
+            if tensor is not None and self.stimulus.case.inputs[name].is_index and tensor.numel() <= MOST_SHOWN:
+                yield f"\nThe example's {name} is {tensor.tolist()}."
 
     def _keep_other_answer(self, execution: Execution) -> None:
         validator, stimulus = self.subject.validator, execution.stimulus

@@ -10,10 +10,11 @@ from kerncheck.kinds import Kind
 
 def accepted_by(case: Case, finding: Finding, example: Example, backend: str) -> Known | None:
     """The `known` entry that covers a finding on this example."""
-    if finding.assumes is not None:  # it has many symptoms, so an entry that names the tensor covers every kind
-        named = (each for each in case.known if each.output == finding.assumes and meets(case, each, example, backend))
-        unnamed = (each for each in applying(case, finding.kind, example, backend) if each.output is None)
-        return next(chain(named, unnamed), None)
+    if finding.assumes is not None:  # it has many symptoms, so an entry for its layout covers every kind
+        name, layout = finding.assumes, example.layout.get(finding.assumes)
+        by_layout = (each for each in case.known if each.output == name and layout in each.layout)
+        by_kind = (each for each in case.known if each.output in (None, name) and each.kind == finding.kind)
+        return next((each for each in chain(by_kind, by_layout) if meets(case, each, example, backend)), None)
     entries = applying(case, finding.kind, example, backend)
     return next((known for known in entries if known.output is None or _is_about(finding, known.output)), None)
 

@@ -47,7 +47,7 @@ _MEMORY = {
         "what its output buffers held before (if the caller clears them, say `init: zeros`)",
     ),
     "scratch": (Kind.UNINITIALIZED, "workspace or allocated memory that nothing wrote"),
-    "unused": (Kind.UNINITIALIZED, "elements of an input that are `unused`"),
+    "unused": (Kind.UNINITIALIZED, "elements that are `unused`"),
     "shared": (Kind.UNINITIALIZED, "shared or local memory that nothing wrote"),
 }
 
@@ -150,6 +150,12 @@ def blame_poison(
                 lines = [f"{name} depends on {memory}: {difference}"]
                 lines += list(dict.fromkeys(trial.unwritten_reads))[:3]
                 where = map_difference(name, steady.get(name), results.get(name))
+                if region == "unused" and (kind, name) not in reported:
+                    for each in exam.stimulus.unused:
+                        alone = exam.run(replace(STEADY, repoisoned=(each, other.unused)))
+                        lines += (
+                            [f"It reads those of {each}."] if likeness.differences(steady, alone, [name], test) else []
+                        )
                 if kind == Kind.UNINITIALIZED:
                     exam.report(kind, "\n".join(lines), name, where)
                 elif name not in blamed:
@@ -287,7 +293,8 @@ class Stability:
             return
         unsteady = suspects.keys() & self._timing.unsteady
         blamed = blame_poison(exam, self._trial, likeness, steady, suspects.keys() - unsteady, likeness.as_promised)
-        blamed |= blame_poison(exam, self._trial, likeness, steady, unsteady, likeness.within_rounding)
+        bounded = [name for name in unsteady if not exam.subject.is_free(name)]
+        blamed |= blame_poison(exam, self._trial, likeness, steady, bounded, likeness.within_rounding)
         for name in blamed:
             for other in (steady, *(results for _, results in self._variants)):
                 exam.explain_difference(name, first.get(name), other.get(name))

@@ -1,10 +1,8 @@
 """Where several answers are right: does every run's pass the case's `validate`?"""
 
-from kerncheck.checks.examination import Examination
+from kerncheck.checks.examination import MOST_SHOWN, Examination
 from kerncheck.execution.naming import Results
 from kerncheck.kinds import Kind
-
-_MOST_SHOWN = 16  # elements
 
 
 def check_validity(exam: Examination, results: Results) -> None:
@@ -23,7 +21,7 @@ def check_validity(exam: Examination, results: Results) -> None:
         if objection is not None:
             small = {name: each for name in names if (each := execution.unsorted.get(name)) is not None}
             shown = "".join(
-                f"\n{name} is {each.tolist()}" for name, each in small.items() if each.numel() <= _MOST_SHOWN
+                f"\n{name} is {each.tolist()}" for name, each in small.items() if each.numel() <= MOST_SHOWN
             )
             verb = "fail" if names[1:] else "fails"
             return exam.report(

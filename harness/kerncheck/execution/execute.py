@@ -91,13 +91,13 @@ def execute(
     if isinstance(runner, Replay):
         runner, stimulus = runner.target, runner.other
     values = values_of(execution.results, stimulus)
-    if poisoned := still_poisoned(values, stimulus, conditions.poison.unused):
+    if poisoned := still_poisoned(values, stimulus, conditions.unused_of):
         if not stimulus.untouched:  # a value that was written may equal one poison, but not two
             other = Conditions(replace(conditions.poison, unused=0 if conditions.poison.unused else 0xFF))
             probe = _on_a_device(
                 partial(_execute, runner, stimulus, backend, other, copies, None), runner, stimulus, backend, other
             )
-            again = still_poisoned(values_of(probe.results or {}, stimulus), stimulus, other.poison.unused)
+            again = still_poisoned(values_of(probe.results or {}, stimulus), stimulus, other.unused_of)
             stimulus.untouched.update({name: mask & again.get(name, mask) for name, mask in poisoned.items()})
         values = cleared(values, {name: mask & stimulus.untouched.get(name, mask) for name, mask in poisoned.items()})
     return replace(
@@ -166,7 +166,7 @@ def _execute(
     is_played: bool,
 ) -> Execution:
     results, error, refusal = None, None, None
-    values = stimulus.for_target(conditions.poison.unused)
+    values = stimulus.for_target(conditions.unused_of)
     with during(Phase.TARGET), backend.watch(conditions) as trial:
         trial.is_played = is_played
         buffers = Buffers(backend, trial, refilling)

@@ -23,7 +23,7 @@ class Replay:
 
     def __call__(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Results:
         assert backend.trial is not None
-        others = self.other.for_target(backend.trial.conditions.poison.unused)
+        others = self.other.for_target(backend.trial.conditions.unused_of)
         if isinstance(self.target, HostCall):
             return self.target.replay(others, stimulus, inputs, buffers, backend)
         with self.target.prepared(self.other, inputs, buffers, backend) as step:

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch.utils.dlpack import from_dlpack
 
+from kerncheck.errors import CaseError
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.structure import leaves
 
@@ -55,6 +56,9 @@ def name_results(
         names = [*(["out"] if lone else [f"out{index}" for index in range(own)]), *case.inplace]
     if len(values) > len(names):
         raise MalformedError(f"returns {len(values)} results, but the case declares {len(names)}: {', '.join(names)}")
+    for name, value in zip(names, values, strict=False):
+        if name in case.unordered and isinstance(value, torch.Tensor) and value.is_complex():
+            raise CaseError(f"{name} is complex, so it cannot be sorted. Use `validate`", case.locate("unordered"))
     return {name: _as_tensor(value, name) for name, value in zip(names, values, strict=False) if name not in ignoring}
 
 

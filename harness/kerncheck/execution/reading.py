@@ -1,5 +1,7 @@
 """Turns what a target returned into the values that are compared."""
 
+from collections.abc import Callable
+
 import torch
 
 from kerncheck.examples.budget import Huge
@@ -20,7 +22,7 @@ def values_of(raw: Results, stimulus: Stimulus) -> Results:
     return values
 
 
-def still_poisoned(values: Results, stimulus: Stimulus, poison: int) -> dict[str, torch.Tensor]:
+def still_poisoned(values: Results, stimulus: Stimulus, poison: Callable[[str], int]) -> dict[str, torch.Tensor]:
     """For each input that is updated in place and has unused elements, those of them that hold this poison."""
     found = {}
     for name, mask in stimulus.unused.items():
@@ -28,7 +30,7 @@ def still_poisoned(values: Results, stimulus: Stimulus, poison: int) -> dict[str
         if name not in stimulus.case.inplace or tensor is None or before is None or dtype is None:
             continue
         if (tensor.shape, tensor.dtype) == (before.shape, before.dtype):
-            given = for_target(before, dtype, mask, poison)
+            given = for_target(before, dtype, mask, poison(name))
             given = unpacked(given, dtype) if dtype.is_packed else as_pairs(given)
             found[name] = mask & (tensor.view(CARRIERS[tensor.itemsize]) == given.view(CARRIERS[tensor.itemsize]))
     return found

@@ -1,7 +1,7 @@
 """An example together with its tensors."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -47,12 +47,12 @@ class Stimulus:
         is_present = spec is not None and (spec.when is None or spec.when.holds(self.scope))
         return spec.dtype.dtype(self.scope) if spec is not None and is_present else None
 
-    def for_target(self, poison: int) -> dict[str, torch.Tensor | None]:
-        """The inputs' values in the form that a target takes, with the byte `poison` where they are unused."""
+    def for_target(self, poison: Callable[[str], int]) -> dict[str, torch.Tensor | None]:
+        """The inputs' values in the form that a target takes, with each one's byte of `poison` where they are unused."""
         return {
             name: each
             if each is None
-            else for_target(each, self.case.inputs[name].dtype.dtype(self.scope), self.unused.get(name), poison)
+            else for_target(each, self.case.inputs[name].dtype.dtype(self.scope), self.unused.get(name), poison(name))
             for name, each in self.inputs.items()
         }
 

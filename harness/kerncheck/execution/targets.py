@@ -9,7 +9,7 @@ import torch
 
 from kerncheck.backends.base import Backend, Request
 from kerncheck.case.expressions import fill
-from kerncheck.case.model import CudaTarget, LaunchSpec
+from kerncheck.case.model import CudaTarget, LaunchSpec, Layout
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.examples.instantiations import Instantiations
@@ -101,7 +101,9 @@ def _run_python(
     for name, output in ends.items():
         ours = Backend.played.on_host(output) if Backend.played else output
         if name not in upstream and ours.device == backend.device:
-            layout = upstream_layout(stimulus.example, name)
+            is_complex = output.grad_fn is not None and output.grad_fn.name() == "ViewAsRealBackward0"
+            # Autograd makes the pairs contiguous again, and fails on those that start at an odd element.
+            layout = Layout.CONTIGUOUS if is_complex else upstream_layout(stimulus.example, name)
             copy = buffers.copy(gradient_name(name), stimulus.upstream_for(name, ours), layout)
             upstream[name] = copy if ours is output else buffers.shown(gradient_name(name), copy)
     # A backward pass may reuse the memory of an output, so the outputs are kept as the forward pass left them.

@@ -12,13 +12,14 @@ class Poison:
     scratch: int  # its workspace, and whatever a Python target allocates
     padding: int  # around buffers, and in the gaps of strided views
     shared: int
+    unused: int  # the elements of inputs that the case marks so
 
 
 # 0xFF is NaN in every floating type. `fmaxf` swallows that, so the second poison is large and positive; its bytes
 # differ so that a copy of one kind of memory is not taken for another. Zero shows what `fminf` and flags would hide.
-NAN = Poison(0xFF, 0xFF, 0xFF, 0xFF)
-LARGE = Poison(output=0x7A, scratch=0x7B, padding=0x79, shared=0x78)
-ZERO = Poison(0, 0, 0, 0)
+NAN = Poison(0xFF, 0xFF, 0xFF, 0xFF, 0xFF)
+LARGE = Poison(output=0x7A, scratch=0x7B, padding=0x79, shared=0x78, unused=0x77)
+ZERO = Poison(0, 0, 0, 0, 0)
 
 
 class Placement(Enum):
@@ -49,9 +50,13 @@ class Conditions:
     probes: bool = False  # where kernels are emulated, finds the lines at which infinities and NaNs begin
     repadded: tuple[str, int] | None = None  # one of the harness's buffers, and another byte for its padding alone
     late: Late | None = None
+    repoisoned: tuple[str, int] | None = None  # one input, and another byte for its unused elements alone
 
     def padding_of(self, buffer: str) -> int:
         return self.repadded[1] if self.repadded and self.repadded[0] == buffer else self.poison.padding
+
+    def unused_of(self, name: str) -> int:
+        return self.repoisoned[1] if self.repoisoned and self.repoisoned[0] == name else self.poison.unused
 
 
 FIRST = Conditions(thorough=True)

@@ -1,5 +1,7 @@
 """Which findings a case accepts."""
 
+from itertools import chain
+
 from kerncheck.case.model import Case, Known
 from kerncheck.checks.verdict import Finding
 from kerncheck.examples.example import Example
@@ -8,6 +10,11 @@ from kerncheck.kinds import Kind
 
 def accepted_by(case: Case, finding: Finding, example: Example, backend: str) -> Known | None:
     """The `known` entry that covers a finding on this example."""
+    if finding.assumes is not None:  # it has many symptoms, so an entry for its layout covers every kind
+        name, layout = finding.assumes, example.layout.get(finding.assumes)
+        by_layout = (each for each in case.known if each.output == name and layout in each.layout)
+        by_kind = (each for each in case.known if each.output in (None, name) and each.kind == finding.kind)
+        return next((each for each in chain(by_kind, by_layout) if meets(case, each, example, backend)), None)
     entries = applying(case, finding.kind, example, backend)
     return next((known for known in entries if known.output is None or _is_about(finding, known.output)), None)
 

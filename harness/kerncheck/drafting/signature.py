@@ -6,12 +6,12 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from kerncheck.drafting.declarations import Declarations, add_names, split, statements
-from kerncheck.dtypes import DType
+from kerncheck.dtypes import SCALARS, DType
 from kerncheck.mutation.tokens import TokenList, tokenize
 
 _QUALIFIERS = {"const", "volatile", "struct", "enum", "typename", "class", "mutable", "register", "public"}
 _QUALIFIERS |= {"__restrict__", "__restrict", "restrict", "__grid_constant__"}
-_NAMED = {dtype.cuda: dtype for dtype in DType} | {f"{dtype}_t": dtype for dtype in DType if "int" in dtype}
+_NAMED = {dtype.cuda: dtype for dtype in SCALARS} | {f"{dtype}_t": dtype for dtype in SCALARS if "int" in dtype}
 _NAMED |= dict.fromkeys(("half", "Half", "__nv_half", "half_t"), DType.FLOAT16)
 _NAMED |= dict.fromkeys(("nv_bfloat16", "BFloat16", "bfloat16_t"), DType.BFLOAT16)
 _NAMED |= {"size_t": DType.UINT64, "ptrdiff_t": DType.INT64, "uint": DType.UINT32, "uchar": DType.UINT8}

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import re
 from dataclasses import dataclass
+from enum import StrEnum
 from pathlib import Path
 
 from kerncheck.case.expressions import Expr, parse
@@ -16,6 +17,19 @@ MODULES = ("torch", "F", "math")
 _DOTTED = re.compile(r"[^\W\d]\w*(\.[^\W\d]\w*)*")
 
 
+class Framework(StrEnum):
+    """One other than torch, whose arrays a target takes and returns. Its value is its module."""
+
+    PADDLE = "paddle"
+    JAX = "jax"
+    NUMPY = "numpy"
+
+    @property
+    def modules(self) -> tuple[str, ...]:
+        """What an expression sees."""
+        return (*{"paddle": ("paddle", "F"), "jax": ("jax", "jnp"), "numpy": ("np",)}[self], "math")
+
+
 @dataclass(frozen=True)
 class Code:
     """A torch expression. `names` are the case's own names that it reads: no module and no builtin."""
@@ -23,6 +37,7 @@ class Code:
     text: str
     where: Location
     names: frozenset[str]
+    framework: Framework | None = None
 
     def free_names(self) -> frozenset[str]:
         """Every name that it reads and does not bind itself, in a lambda or a comprehension."""
@@ -39,6 +54,12 @@ class Function:
     module: Path | str
     name: str
     where: Location
+    framework: Framework | None = None
+
+
+@dataclass(frozen=True)
+class Operator(Function):
+    """An entry of torch's OpInfo database, which also supplies the inputs."""
 
 
 def _read_code(node: Node) -> Code:
@@ -89,4 +110,5 @@ def _python_file(node: Node) -> Path:
 
 
 CODE = Syntax(_read_code, TEXT.schema)
+OPERATOR = Syntax(lambda node: Operator("torch", node.text(), node.where), NAME.schema)
 FUNCTION = Syntax(_read_function, NAME.schema)

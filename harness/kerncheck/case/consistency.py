@@ -7,7 +7,7 @@ import re
 from collections.abc import Collection, Iterable, Iterator
 
 from kerncheck.case.arguments import Argument, Cxx, MapSpec, parts
-from kerncheck.case.code import MODULES
+from kerncheck.case.code import MODULES, Framework, Operator
 from kerncheck.case.expectations import PRECISION_WORDS
 from kerncheck.case.expressions import Expr, Value, placeholders, unknown_name
 from kerncheck.case.model import (
@@ -19,6 +19,7 @@ from kerncheck.case.model import (
     CudaTarget,
     Function,
     Input,
+    Layout,
     RangeParam,
     Struct,
 )
@@ -42,6 +43,8 @@ def check_consistency(case: Case) -> None:
     _check_names(case)
     _check_roles(case)
     _check_targets(case)
+    _check_frameworks(case)
+    _check_operator(case)
     _check_results(case)
     _check_batch(case)
     _check_examples(case)
@@ -137,13 +140,14 @@ def _require_names(
 
 
 def _check_code(case: Case, code: Code, visible: Collection[str]) -> None:
+    modules = code.framework.modules if code.framework else MODULES
     # A case's own name hides a builtin: `input` before it is defined is a mistake, not Python's function.
     foreign = {name for name in code.free_names() if name in code.names or not hasattr(builtins, name)}
     for name in sorted(foreign.difference(visible, code.names)):
         if dtype := DType.parse(name):
-            raise CaseError(f"unknown name {name!r}. Did you mean 'torch.{dtype}'?", code.where)
-    _require_names(case, foreign, [*visible, *MODULES], code.where)
-    for module in MODULES:
+            raise CaseError(f"unknown name {name!r}. Did you mean '{modules[0]}.{dtype}'?", code.where)
+    _require_names(case, foreign, [*visible, *modules], code.where)
+    for module in modules:
         if (module in case.params or module in case.let) and re.search(rf"(?<![\w.]){module}\.\w", code.text):
             raise CaseError(f"the param {module!r} hides the module of that name. Rename the param", code.where)
 
@@ -217,6 +221,34 @@ def _check_targets(case: Case) -> None:
         raise CaseError("only a CUDA target takes a workspace. Python allocates its own", case.locate("workspace"))
     if case.given and case.reference is None:
         raise CaseError("`given` passes outputs to the reference, and there is none", case.locate("given"))
+
+
+def _check_frameworks(case: Case) -> None:
+    for target in (case.target, case.same_bits_as):
+        if isinstance(target, Code | Function) and target.framework is Framework.NUMPY and case.grad:
+            raise CaseError("NumPy has no autodiff. Write a case for the backward function", case.locate("grad"))
+    if case.framework and case.graph:
+        raise CaseError(f"torch's CUDA graphs cannot capture what {case.framework} launches", case.locate("graph"))
+    if case.framework and PARAMETERS in case.grad:
+        raise CaseError('"*" means the parameters of torch\'s modules. Pass weights as inputs', case.locate("grad"))
+    if case.framework is Framework.JAX:
+        named = [(spec.layout or (), case.locate(f"inputs.{name}.layout")) for name, spec in case.inputs.items()]
+        for layouts, where in (*named, *((tuple(each.layout.values()), each.where) for each in case.examples)):
+            if set(layouts) - {Layout.CONTIGUOUS}:
+                raise CaseError("JAX's arrays have no strides, so their only layout is contiguous", where)
+
+
+def _check_operator(case: Case) -> None:
+    target, reference = case.target, case.reference
+    if not any(isinstance(each, Operator) for each in (target, reference, case.same_bits_as)):
+        return
+    if not (isinstance(target, Operator) and isinstance(reference, Operator) and reference.name == target.name):
+        raise CaseError("with `opinfo`, the target and the reference name the same operator", case.locate("target"))
+    if not {"dtype", "sample"} <= case.params.keys():
+        raise CaseError("with `opinfo`, the params `dtype` and `sample` choose the inputs", case.locate("params"))
+    for key in ("inputs", "outputs", "given", "same_bits_as", "batch"):
+        if getattr(case, key):
+            raise CaseError("with `opinfo`, the operator's samples are all that it is called with", case.locate(key))
 
 
 def _may_be_modules(case: Case) -> bool:

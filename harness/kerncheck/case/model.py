@@ -10,7 +10,7 @@ import pydantic
 
 from kerncheck.case import expectations
 from kerncheck.case.arguments import Field, Struct
-from kerncheck.case.code import Code, Function
+from kerncheck.case.code import Code, Framework, Function
 from kerncheck.case.documents import Written
 from kerncheck.case.expectations import EVERY_OUTPUT, PRECISION_WORDS, Edit, Fault, Known, Precision, Tolerance
 from kerncheck.case.expressions import Expr, Value
@@ -123,6 +123,11 @@ class Case(Model):
     def call(self) -> CallSpec | None:
         """The target's, if that is a host function."""
         return self.target.call if isinstance(self.target, CudaTarget) else None
+
+    @property
+    def framework(self) -> Framework | None:
+        """The target's, if that is not torch."""
+        return None if isinstance(self.target, CudaTarget) else self.target.framework
 
     def may_destroy_upstream(self, output: str) -> bool:
         """Where no outputs are declared, `grad_out` stands for every upstream gradient."""

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Annotated, Literal, cast
 
 from kerncheck.case.arguments import ARGUMENTS, SIZE, Argument, Cxx, Size, parts
-from kerncheck.case.code import CODE, FUNCTION, Code, Function
+from kerncheck.case.code import CODE, FUNCTION, OPERATOR, Code, Framework, Function
 from kerncheck.case.expressions import Expr
 from kerncheck.case.nodes import Node
 from kerncheck.case.project import COMPILER, OPTIONS, build_options
@@ -17,7 +17,7 @@ from kerncheck.compile.kernel import Compiler
 from kerncheck.errors import CaseError, Location
 
 CUDA_FORMS = ("cuda", "ptx", "cubin")
-PYTHON_FORMS = ("python", "expr")
+PYTHON_FORMS = ("python", "expr", "opinfo")
 STREAM = "stream"
 OWN_OPTIONS = "give the target `file_options: []` and the `options` that it needs"
 
@@ -37,6 +37,7 @@ def _read_kernel(node: Node) -> str:
     return name
 
 
+_FRAMEWORK = Syntax(lambda node: node.member(Framework), {"enum": list(Framework)})
 _KERNEL = Syntax(_read_kernel, NAME.schema)
 _FILE_OPTIONS = Syntax(lambda node: tuple(map(OPTIONS.read, node.items())), {"type": "array", "items": OPTIONS.schema})
 _DIMENSIONS = Syntax(_read_dimensions, listed(SIZE).schema)
@@ -107,11 +108,15 @@ class PythonKeys(Model):
         Function | None, FUNCTION, "A function: `file.py:name` or `module:name`. It gets the names that it takes."
     ] = None
     expr: Annotated[Code | None, CODE, "An expression over torch, F, math, the inputs and the params."] = None
+    opinfo: Annotated[Function | None, OPERATOR, "An operator of torch's OpInfo database, on its own samples."] = None
 
 
 class TargetKeys(PythonKeys):
     """Any target as it is written, but for the keys of a single launch, which may stand beside these."""
 
+    framework: Annotated[
+        Framework | None, _FRAMEWORK, "With `python` or `expr`: whose arrays it takes and returns."
+    ] = None
     cuda: Annotated[
         tuple[Path, ...],
         listed(FILE, may_be_empty=False),
@@ -145,6 +150,8 @@ def _form(node: Node, forms: tuple[str, ...], keys: Collection[str]) -> str:
 
 
 def _read_python(node: Node) -> Function | Code:
+    if node.is_mapping and "framework" in node.entries():
+        raise node.entries()["framework"].error("the reference stays in torch, so only a target has a `framework`")
     form = _form(node, PYTHON_FORMS, PYTHON_FORMS)
     return cast(Function | Code, getattr(PythonKeys.read(node), form))
 
@@ -182,8 +189,11 @@ def _file_options(node: Node, written: TargetKeys, has_database: bool) -> tuple[
 
 def _read_target(node: Node) -> Target:
     form = _form(node, (*CUDA_FORMS, *PYTHON_FORMS), TargetKeys.file_keys() | LaunchSpec.file_keys())
+    framework = TargetKeys.read(node.only(["framework"])).framework
+    if framework and form not in ("python", "expr"):
+        raise node.entries()["framework"].error("it goes with `python:` or `expr:`")
     if form in PYTHON_FORMS:
-        return _read_python(node)
+        return replace(_read_python(node.only(node.entries().keys() - {"framework"})), framework=framework)
     written, inline = TargetKeys.read(node.only(TargetKeys.file_keys())), node.only(LaunchSpec.file_keys())
     call = _read_call(node, written)
     for entry in inline.entries().values():

@@ -64,7 +64,8 @@ def _oracle_for(reference: Reference) -> Oracle:
         if tensor is not None
     }
     seed = reference.stimulus.example.seed
-    oracle = Oracle(reference, reference.inputs, seed=seed, with_numbers=reference.with_numbers, results=results)
+    numbers, on_cpu = reference.with_numbers, reference.code.needs_cpu
+    oracle = Oracle(reference, reference.inputs, seed=seed, with_numbers=numbers, results=results, on_cpu=on_cpu)
     try:
         _ = oracle.expected
     except KerncheckError:

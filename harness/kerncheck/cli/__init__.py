@@ -15,7 +15,7 @@ from typing import Annotated
 import typer
 
 import kerncheck
-from kerncheck.cli import checking, doctor, init, mutate, stored
+from kerncheck.cli import checking, doctor, init, mutate, opinfo, stored
 from kerncheck.errors import KerncheckError, own_failure
 
 
@@ -30,7 +30,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     result_callback=_exit,
 )
-for _module in (checking, mutate, stored, init, doctor):
+for _module in (checking, opinfo, mutate, stored, init, doctor):
     app.add_typer(_module.app)
 
 

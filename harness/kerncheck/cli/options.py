@@ -79,17 +79,18 @@ def takes_cases(*names: str, early_fork_server: bool = False, **reworded: Any) -
     It also gets the arguments that select `cases`, and the options that make up `given`: those for all commands, those
     in `names`, and the `reworded` ones, which come with a declaration of their own.
     """
-    wanted = {*_FOR_ALL, *names, *reworded}
-    shared = {name: each for name, each in (_CONFIGURING | reworded).items() if name in wanted}
+    shared = _shared(names, reworded)
 
     def decorate(function: Command) -> Command:
         def command(paths: list[Path] | None, bundled: bool, keyword: str | None, **options: Any) -> int:
+            from kerncheck.case.code import Operator
             from kerncheck.workers.children import start_fork_server
 
             cases = _select(paths, bundled, keyword)
             if early_fork_server and options.get("ray") is None:
                 with suppress(OSError):  # the first worker will say why
-                    start_fork_server(few_workers=len(cases) == 1)  # it imports torch while we import the rest
+                    with_opinfo = any(isinstance(getattr(case, "target", None), Operator) for case in cases)
+                    start_fork_server(len(cases) == 1, with_opinfo)  # it imports torch while we import the rest
 
             from kerncheck.config import RunConfig
 
@@ -97,13 +98,37 @@ def takes_cases(*names: str, early_fork_server: bool = False, **reworded: Any) -
             return function(cases, given, **options)
 
         own = list(inspect.signature(function).parameters.values())[2:]
-        parameters = [*_parameters(_SELECTING), *own, *_parameters(shared)]
-        command.__name__, command.__doc__ = function.__name__, function.__doc__
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in parameters}  # Typer reads both
-        return command
+        return _declared(command, function, [*_parameters(_SELECTING), *own, *_parameters(shared)])
 
     return decorate
+
+
+def takes_options(*names: str, **reworded: Any) -> Callable[[Command], Command]:
+    """As `takes_cases`, for a `function(given, …)` that makes its own cases."""
+    shared = _shared(names, reworded)
+
+    def decorate(function: Command) -> Command:
+        def command(**options: Any) -> int:
+            from kerncheck.config import RunConfig
+
+            return function(RunConfig(**{name: options.pop(name) for name in shared}), **options)
+
+        own = list(inspect.signature(function).parameters.values())[1:]
+        return _declared(command, function, [*own, *_parameters(shared)])
+
+    return decorate
+
+
+def _shared(names: tuple[str, ...], reworded: dict[str, Any]) -> dict[str, Any]:
+    wanted = {*_FOR_ALL, *names, *reworded}
+    return {name: each for name, each in (_CONFIGURING | reworded).items() if name in wanted}
+
+
+def _declared(command: Command, function: Command, parameters: list[inspect.Parameter]) -> Command:
+    command.__name__, command.__doc__ = function.__name__, function.__doc__
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}  # Typer reads both
+    return command
 
 
 def _parameters(options: dict[str, Any]) -> list[inspect.Parameter]:

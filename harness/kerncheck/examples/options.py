@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kerncheck.case.code import Framework
 from kerncheck.case.model import Case, CudaTarget, Layout, Regime
 
 DEFAULT_REGIMES = tuple(regime for regime in Regime if regime.family not in (Regime.EXTREME, Regime.SPECIAL))
@@ -22,7 +23,8 @@ def upstream_name(output: str) -> str:
 
 def options_of(case: Case) -> dict[str, TensorOptions]:
     """By name: the inputs, then the upstream gradients."""
-    default_layouts = (Layout.CONTIGUOUS,) if isinstance(case.target, CudaTarget) else tuple(Layout)
+    has_strides = not isinstance(case.target, CudaTarget) and case.framework is not Framework.JAX
+    default_layouts = tuple(Layout) if has_strides else (Layout.CONTIGUOUS,)
     options = {
         name: TensorOptions(
             tuple(regime for regime in Regime if regime.is_among(spec.values or DEFAULT_REGIMES) and not spec.derived),

@@ -138,7 +138,9 @@ def _given_tensor(
     name: str, data: object, dtype: DType, shape: tuple[int, ...] | None, where: Location | None
 ) -> torch.Tensor:
     """The data as a CPU tensor. A lone number fills the shape; a shape of None accepts any."""
-    if isinstance(data, Path | str):
+    if isinstance(data, torch.Tensor):
+        tensor = data
+    elif isinstance(data, Path | str):
         tensor = read_file(name, Path(data), where)
         if not dtype.is_floating and tensor.dtype != dtype.as_torch:
             distinct = np.unique((tensor.double() if tensor.is_floating_point() else tensor).numpy())

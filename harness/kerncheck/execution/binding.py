@@ -16,6 +16,7 @@ from kerncheck.execution.isolation.reach import is_plain
 from kerncheck.execution.isolation.scope import Scope
 from kerncheck.execution.naming import gradient_name
 from kerncheck.execution.stimulus import seed_generators
+from kerncheck.frameworks.select import adapter_for
 from kerncheck.launch import Region
 
 _WRAPPED = "_orig_mod"  # the step that `torch.compile` adds to every name
@@ -133,6 +134,7 @@ class Bound:
     weights: Weights
     values: Mapping[str, Tensor] = field(default_factory=dict)  # those of its weights that every call starts from
     trained: Mapping[str, str] = field(default_factory=dict)  # for each gradient that is checked, its parameter
+    needs_cpu: bool = False  # a reference that must not run on the GPU
 
 
 @dataclass(frozen=True)
@@ -145,13 +147,21 @@ class Binding:
 
 def bind_case(case: Case, device: torch.device) -> Binding:
     """The reference comes first, so that what it reads is known before the target's file can change that."""
+    adapters = {
+        each.framework: adapter_for(each.framework, device, case.locate(f"{key}.framework"))
+        for key, each in (("target", case.target), ("same_bits_as", case.same_bits_as))
+        if isinstance(each, Function | Code) and each.framework
+    }
     scope = Scope()
 
     def load(code: Function | Code, extra_names: tuple[str, ...] = ()) -> tuple[Bound, object]:
         seed_generators(0, device)  # so that random weights are the same in every worker
+        for each in adapters.values():
+            each.seed(0)
+        adapter = adapters[code.framework] if code.framework else None
         with scope.entered():
             function = function_of(code, case)
-            return Bound(bind(code, case, extra_names), scope, Weights(function)), function
+            return Bound(bind(code, case, extra_names, adapter), scope, Weights(function)), function
 
     def load_target(code: Target) -> Bound | CudaTarget:
         if isinstance(code, CudaTarget):

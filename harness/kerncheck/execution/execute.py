@@ -75,7 +75,7 @@ def execute(
         return run(False)
     if isinstance(runner, Replay):
         return run(not isinstance(runner.target, HostCall))
-    if not isinstance(runner, PythonCall):
+    if not isinstance(runner, PythonCall) or stimulus.case.framework:
         return run(False)
     if not conditions.thorough:
         return run(runner.is_played)
@@ -162,12 +162,12 @@ def _execute(
         return Execution(trial, None, malformed=str(error))
     if error is not None:
         refuse_if_it_needs_torchs_allocator(error)
-        failure = None
+        failure, is_playable = None, backend.device.type == "cpu" and not stimulus.case.framework
         if backend.device.type != "meta" and not isinstance(error, LauncherError):
             if shortage := out_of_resources(error, backend.arch):
                 trial.observations.append(shortage)
                 return Execution(trial, None)
-            if not (failure := compile_error(error, backend.arch)) and backend.device.type == "cpu":
+            if not (failure := compile_error(error, backend.arch)) and is_playable:
                 refuse_if_it_needs_a_gpu(error, again, is_played=is_played)
         described = Raised.of(error)
         error.__traceback__ = None  # or its frames' tensors would live until the next collection

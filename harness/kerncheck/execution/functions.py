@@ -17,6 +17,7 @@ import torch
 
 from kerncheck.backends.base import Backend
 from kerncheck.backends.select import backend_for
+from kerncheck.case.code import Framework
 from kerncheck.case.documents import Written
 from kerncheck.case.model import Case, Code, Function
 from kerncheck.dtypes import DType
@@ -24,6 +25,8 @@ from kerncheck.errors import CaseError, KerncheckError, display_path, suggestion
 from kerncheck.execution.needs import played_gpu, refuse_if_it_needs_a_gpu
 from kerncheck.execution.sources import import_source
 from kerncheck.execution.tracebacks import describe_exception
+from kerncheck.frameworks.base import Adapter
+from kerncheck.frameworks.bridge import Bridge
 
 _GATHERING = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 
@@ -81,7 +84,7 @@ def passing_for(
         return Passing([*inputs])
     lacking = [each for each in parameters if _is_required(each) and each.name not in offered]
     spare = [name for name in inputs if name not in _names(parameters)]
-    if _is_torchs(function) and lacking and len(lacking) == len(spare):
+    if _package_of(function) in ("torch", *Framework) and lacking and len(lacking) == len(spare):
         # Its `dtype` would make it a reference in that type, and what `partial` has fixed stays so.
         withheld = {"dtype", *getattr(function, "keywords", ())}
         return _matched(parameters, [name for name in offered if name not in withheld], spare)
@@ -116,7 +119,7 @@ def _matched(parameters: Sequence[Parameter], offered: Sequence[str], spare: Seq
 
 def _overloads(function: Any) -> list[torch._ops.OpOverload] | None:
     """Those of an op, or of the op behind one of torch's builtins."""
-    if isinstance(function, BuiltinFunctionType) and _is_torchs(function):
+    if isinstance(function, BuiltinFunctionType) and _package_of(function) == "torch":
         function = getattr(torch.ops.aten, function.__name__, None)
     if not isinstance(function, torch._ops.OpOverloadPacket):
         return None
@@ -157,9 +160,9 @@ def _of_schema(schema: torch.FunctionSchema) -> list[Parameter]:
     ]
 
 
-def _is_torchs(function: object) -> bool:
+def _package_of(function: object) -> str:
     function = function.func if isinstance(function, partial) else function
-    return str(getattr(function, "__module__", "")).partition(".")[0] == "torch"
+    return str(getattr(function, "__module__", "")).partition(".")[0]
 
 
 def _is_required(parameter: Parameter) -> bool:
@@ -170,9 +173,12 @@ def _names(parameters: Sequence[Parameter]) -> set[str]:
     return {each.name for each in parameters if each.kind not in _GATHERING}
 
 
-def bind(code: Function | Code, case: Case, extra_names: tuple[str, ...] = ()) -> Call:
-    """A function of the example's inputs and params, by name."""
-    call = _bind_expression(code) if isinstance(code, Code) else _bind_function(code, case, extra_names)
+def bind(code: Function | Code, case: Case, extra_names: tuple[str, ...] = (), adapter: Adapter | None = None) -> Call:
+    """A function of the example's inputs and params, by name. `adapter` is that of the code's `framework`."""
+    modules = _MODULES if adapter is None else {**adapter.names, "math": math}
+    call = _bind_expression(code, modules) if isinstance(code, Code) else _bind_function(code, case, extra_names)
+    if adapter is not None:
+        call = Bridge(call, adapter, case, code.where)
 
     def with_torch_dtypes(values: Mapping[str, object]) -> object:
         try:
@@ -205,9 +211,9 @@ def _compile(code: Code) -> CodeType:
     return compile(f"({code.text}\n)", f"<{code.where}>", "eval")
 
 
-def _bind_expression(code: Code) -> Call:
+def _bind_expression(code: Code, modules: Mapping[str, object]) -> Call:
     compiled = _compile(code)
-    return lambda values: eval(compiled, {**_MODULES, **values})
+    return lambda values: eval(compiled, {**modules, **values})
 
 
 def _bind_function(spec: Function, case: Case, extra_names: tuple[str, ...]) -> Call:

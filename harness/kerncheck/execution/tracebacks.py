@@ -20,7 +20,8 @@ from kerncheck.launch import LauncherError
 
 _HARNESS = Path(__file__).parents[1]
 _PYTHON = Path(inspect.__file__).parent
-_FRAMEWORKS = [Path(spec.origin).parent for spec in map(find_spec, ("torch", "triton")) if spec and spec.origin]
+_SPECS = map(find_spec, ("torch", "triton", "jax", "paddle"))
+_FRAMEWORKS = [Path(spec.origin).parent for spec in _SPECS if spec and spec.origin]
 _LONGEST_MESSAGE = 2000
 _MOST_FRAMES = 4
 
@@ -93,7 +94,7 @@ def is_raised_by_user(error: BaseException) -> bool:
 
 @cache
 def is_users(filename: str) -> bool:
-    """Whether the file is none of kerncheck's, Python's, torch's, Triton's or NumPy's."""
+    """Whether the file is none of kerncheck's, Python's, Triton's or a framework's."""
     return not (_is_harness(Path(filename)) or _is_library(Path(filename)))
 
 

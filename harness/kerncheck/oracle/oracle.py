@@ -43,8 +43,11 @@ class Oracle:
         thorough: bool = False,
         with_numbers: WithNumbers | None = None,
         results: Mapping[str, ResultType] | None = None,
+        on_cpu: bool = False,
     ) -> None:
         """With `thorough`, a pass takes as many noisy runs as a failure, so that its ratio shows the true margin."""
+        if on_cpu:
+            inputs = {name: each if each is None else each.cpu() for name, each in inputs.items()}
         self._results = dict(results or {})
         self._reference = WideReference(
             compute, inputs, seed, with_numbers, [each.dtype for each in self._results.values()]

@@ -21,10 +21,11 @@ _starting = threading.Lock()
 _server_runs = False
 
 
-def start_fork_server(few_workers: bool = False) -> None:
+def start_fork_server(few_workers: bool = False, with_opinfo: bool = False) -> None:
     """Workers are forked from a server that has imported torch and run nothing: that takes milliseconds.
 
     This returns at once. For `few_workers`, the server leaves out what only some of them will import.
+    `with_opinfo`, it also imports torch's database of operators.
     """
     global _server_runs
     with _starting, _main_module_hidden():
@@ -33,7 +34,8 @@ def start_fork_server(few_workers: bool = False) -> None:
         CONTEXT.set_forkserver_preload(["kerncheck.workers.preload"])
         # glibc reads this when a program starts. Memory from its per-thread cache would escape the poison.
         tunables = ":".join(filter(None, (os.environ.get("GLIBC_TUNABLES"), "glibc.malloc.tcache_count=0")))
-        with _variables(GLIBC_TUNABLES=tunables, KERNCHECK_FEW_WORKERS="1" if few_workers else ""):
+        flags = {"KERNCHECK_FEW_WORKERS": "1" * few_workers, "KERNCHECK_OPINFO": "1" * with_opinfo}
+        with _variables(GLIBC_TUNABLES=tunables, **flags):
             forkserver.ensure_running()
         _server_runs = True
 

@@ -8,6 +8,7 @@ from typing import Literal
 from kerncheck.case.model import Case
 from kerncheck.checks.verdict import LaunchRecord
 from kerncheck.compile.variants import Instantiation
+from kerncheck.dtypes import DType
 from kerncheck.errors import KerncheckError
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
@@ -59,6 +60,14 @@ class VariantsRequest:
     of_all: bool
 
 
+@dataclass(frozen=True)
+class ListOperators:
+    """Asks for the samples of those operators of torch's OpInfo database that match."""
+
+    patterns: Sequence[str]
+    dtypes: Sequence[DType]
+
+
 SanitizerTool = Literal["racecheck", "memcheck"]
 
 
@@ -71,7 +80,7 @@ class Sanitize:
     examples: Sequence[Example]
 
 
-Request = Describe | Assign | Examine | AuditRequest | VariantsRequest | Sanitize
+Request = Describe | Assign | Examine | AuditRequest | VariantsRequest | ListOperators | Sanitize
 
 
 @dataclass(frozen=True)

@@ -19,10 +19,12 @@ from kerncheck import phases
 from kerncheck.backends.base import Backend
 from kerncheck.backends.cpu.backend import CpuBackend
 from kerncheck.backends.select import backend_for, why_no_gpu
+from kerncheck.case.code import Operator
 from kerncheck.checks.examination import Subject
 from kerncheck.checks.examine import examine
 from kerncheck.checks.launches import audit_examples, uses_sm_count
 from kerncheck.checks.prebuilt import libraries_with_kernels
+from kerncheck.checks.verdict import AuditVerdict
 from kerncheck.compile import build, overlay, toolkit
 from kerncheck.compile.variants import mentions_arch, variants_of
 from kerncheck.errors import (
@@ -38,12 +40,15 @@ from kerncheck.execution.compilers import adapt_compilers, skip_timing_configs
 from kerncheck.execution.needs import played_gpu
 from kerncheck.execution.signs import ask_about_devices, defines_kernels, notice_kernels, signs
 from kerncheck.execution.targets import PythonCall
+from kerncheck.opinfo.examining import OperatorChecks
+from kerncheck.opinfo.listing import list_operators
 from kerncheck.workers.capacity import require_room_for_huge
 from kerncheck.workers.protocol import (
     Assign,
     Assignment,
     AuditRequest,
     Describe,
+    ListOperators,
     Reply,
     Request,
     Sanitize,
@@ -97,9 +102,17 @@ class WorkerSetup:
             return Subject.load(case, backend)
 
     @cached_property
+    def operator(self) -> OperatorChecks | None:
+        """It stands in for `subject` where the target is `opinfo:`, since each sample has inputs of its own."""
+        case = self.assignment.case
+        return OperatorChecks(case, self.backend) if case and isinstance(case.target, Operator) else None
+
+    @cached_property
     def may_hide_kernels(self) -> bool:
         """Whether the case's code might launch kernels if it found a GPU. Ask once it has run."""
         if self.backend.device.type != "cpu" or not isinstance(self.subject.target, PythonCall):
+            return False
+        if self.subject.case.framework:  # no GPU is played for it
             return False
         return ask_about_devices(sys.modules.keys() - self._own_modules) or bool(libraries_with_kernels())
 
@@ -147,6 +160,11 @@ class _Server:
             return None
         if isinstance(request, Sanitize):
             return sanitize(self._host.assignment, request)
+        if isinstance(request, ListOperators):
+            seed = self._host.assignment.settings.seed
+            return list_operators(request.patterns, request.dtypes, self._host.backend.device, seed)
+        if isinstance(request, AuditRequest) and self._host.operator:
+            return AuditVerdict({}, (), (), unplanned=None)  # torch launches its kernels itself
         if isinstance(request, AuditRequest):
             return audit_examples(self._host.subject, request.examples, request.executed)
         if isinstance(request, VariantsRequest):
@@ -154,6 +172,8 @@ class _Server:
             return variants_of(kernels, set(request.archs))
         self._host.backend.waits_at_each_launch = request.stepwise
         self._host.backend.example_seed = request.example.seed
+        if self._host.operator:
+            return self._host.operator.examine(request.example, request.is_listed)
         if request.huge is None:
             verdict = examine(self._host.subject, request.example, request.is_listed)
             asks = self._host.backend.was_asked or uses_sm_count(self._host.subject.case)

@@ -30,6 +30,7 @@ from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements, is_huge, largest_tensor
 from kerncheck.kinds import Kind
+from kerncheck.opinfo.writing import Listed
 from kerncheck.phases import Phase
 from kerncheck.workers import warm_worker
 from kerncheck.workers.process import Death, Process
@@ -38,6 +39,7 @@ from kerncheck.workers.protocol import (
     AuditRequest,
     Describe,
     Examine,
+    ListOperators,
     Reply,
     Request,
     Sanitize,
@@ -245,6 +247,12 @@ class Worker:
         if isinstance(answer, Death):
             raise self._error(answer)
         return cast(Variants, answer)
+
+    def operators(self, request: ListOperators) -> list[Listed]:
+        answer = self._ask(request)
+        if isinstance(answer, Death):
+            raise self._error(answer)
+        return cast(list[Listed], answer)
 
     def sanitize(self, request: Sanitize) -> Log:
         answer = self._ask(request)

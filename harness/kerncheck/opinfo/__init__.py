@@ -1,0 +1,1 @@
+"""Torch's OpInfo database as a source of cases: its samples are the examples."""

@@ -1,0 +1,40 @@
+"""Imports the database, and finds its operators."""
+
+import importlib
+import importlib.util
+import warnings
+from functools import cache
+from typing import Any
+from unittest.mock import patch
+
+import torch
+
+from kerncheck.errors import SetupError
+
+OpInfo = Any
+
+
+@cache
+def operators() -> dict[str, OpInfo]:
+    """By name, with the variant after a dot. It starts no GPU, so the fork server may call it."""
+    if importlib.util.find_spec("expecttest") is None:
+        raise SetupError("torch's OpInfo database needs expecttest. Run `pip install expecttest`")
+    with (
+        warnings.catch_warnings(action="ignore"),
+        patch.object(torch.cuda, "is_available", lambda: False),
+        patch.object(torch.backends, "disable_global_flags", lambda: None),
+    ):
+        try:
+            gpus = vars(importlib.import_module("torch.testing._internal.common_cuda"))
+            gpus["SM53OrLater"] = gpus["SM60OrLater"] = True  # as every GPU that kerncheck runs on is
+            entries = importlib.import_module("torch.testing._internal.common_methods_invocations").op_db
+        except ImportError as error:
+            raise SetupError(f"torch's OpInfo database does not import: {error}") from None
+    return {".".join(filter(None, (each.name, each.variant_test_name))): each for each in entries}
+
+
+def is_excused_from(operator: OpInfo, test: str, device: torch.device, dtype: torch.dtype) -> bool:
+    """Whether the database skips this one of torch's common tests for the operator, or expects it to fail."""
+    return any(
+        each.test_name == test and each.is_active("TestCommon", test, device.type, dtype, {}) for each in operator.skips
+    )

@@ -1,5 +1,6 @@
 """Follows each page of docs/guides: saves its files, runs its commands, and expects the output that it shows."""
 
+import importlib.util
 import re
 import shlex
 import shutil
@@ -18,6 +19,8 @@ GUIDES = sorted((Path(__file__).parents[2] / "docs/guides").glob("*.md"))
 def test_a_guide(page, project, capsys):
     if "import triton" in page.read_text():
         pytest.importorskip("triton")
+    if "import paddle" in page.read_text() and not importlib.util.find_spec("paddle"):
+        pytest.skip("needs Paddle")
     if "You need nvcc" in page.read_text() and not shutil.which("nvcc"):
         pytest.skip("needs nvcc on PATH")
 

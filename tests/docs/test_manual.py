@@ -15,7 +15,7 @@ from kerncheck.kinds import Kind
 
 DOCS = Path(__file__).parents[2] / "docs"
 COMMANDS = typer.main.get_command(app).commands
-PAGES = {"mutate": "mutate", "diff": "ci", "report": "ci", "init": "setup", "doctor": "setup"}
+PAGES = {"opinfo": "opinfo", "mutate": "mutate", "diff": "ci", "report": "ci", "init": "setup", "doctor": "setup"}
 TAKE_CASES = {"run", "fuzz", "faults", "mutate", "audit"}
 
 

@@ -139,7 +139,7 @@ def _given_tensor(
 ) -> torch.Tensor:
     """The data as a CPU tensor. A lone number fills the shape; a shape of None accepts any."""
     if isinstance(data, torch.Tensor):
-        tensor = data
+        tensor = data.clone()
     elif isinstance(data, Path | str):
         tensor = read_file(name, Path(data), where)
         if not dtype.is_floating and tensor.dtype != dtype.as_torch:

@@ -5,6 +5,7 @@ import importlib.util
 import warnings
 from functools import cache
 from typing import Any
+from unittest import expectedFailure
 from unittest.mock import patch
 
 import torch
@@ -34,7 +35,19 @@ def operators() -> dict[str, OpInfo]:
 
 
 def is_excused_from(operator: OpInfo, test: str, device: torch.device, dtype: torch.dtype) -> bool:
-    """Whether the database skips this one of torch's common tests for the operator, or expects it to fail."""
-    return any(
-        each.test_name == test and each.is_active("TestCommon", test, device.type, dtype, {}) for each in operator.skips
-    )
+    """Whether the database skips this one of torch's common tests for the operator. An expected failure is no skip."""
+    marks = [each for each in operator.decorators if getattr(each, "test_name", None) == test]
+    skips = [each for each in marks if expectedFailure not in each.decorators]
+    return any(each.is_active("TestCommon", test, device.type, dtype, {}) for each in skips)
+
+
+def dtypes_of(operator: OpInfo, device: torch.device) -> set[torch.dtype]:
+    """Those that the database tests the operator in, on this device."""
+    elsewhere = "onlyCUDA" if device.type == "cpu" else "onlyCPU"
+    is_elsewhere = any(getattr(each, "__name__", None) == elsewhere for each in operator.decorators)
+    return set() if is_elsewhere else set(operator.supported_dtypes(device.type))
+
+
+def is_seeded(operator: OpInfo) -> bool:
+    """Whether the database seeds the generator for each call, as it does for dropout."""
+    return "wrapper_set_seed" in getattr(getattr(operator.op, "__code__", None), "co_names", ())

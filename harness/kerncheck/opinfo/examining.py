@@ -23,7 +23,7 @@ from kerncheck.execution.isolation.scope import Scope
 from kerncheck.execution.targets import PythonCall
 from kerncheck.execution.tracebacks import describe_exception
 from kerncheck.kinds import Kind
-from kerncheck.opinfo.database import OpInfo, operators
+from kerncheck.opinfo.database import OpInfo, dtypes_of, operators
 from kerncheck.opinfo.nature import Nature, nature_of
 from kerncheck.opinfo.samples import Sample, flat_results, samples_of
 from kerncheck.phases import Phase, during
@@ -73,7 +73,7 @@ class OperatorChecks:
         dtype, place, name = example.params["dtype"], example.params["sample"], self._target.name
         if not isinstance(dtype, DType) or type(place) is not int:
             raise CaseError("`dtype` must be a dtype, and `sample` a whole number", self._case.locate("params"))
-        if dtype.as_torch not in self._operator.supported_dtypes(self._backend.device.type):
+        if dtype.as_torch not in dtypes_of(self._operator, self._backend.device):
             raise UnsupportedError(f"OpInfo says that {name} does not take {dtype} on this device")
         samples = self._samples(dtype, example.seed)
         if not 0 <= place < len(samples):
@@ -124,6 +124,12 @@ def _results(sample: Sample, nature: Nature, device: torch.device, values: Mappi
         assert isinstance(returned, torch.Tensor)
         return {"layout": torch.tensor([returned.dim(), *returned.shape, *returned.stride()], device=device)}
     results = flat_results(nature.reduce(returned) if nature.reduce else returned)
+    for name, each in results.items():  # torch has few ops for complex32
+        if isinstance(each, torch.Tensor) and each.is_complex():
+            results[name] = torch.view_as_real(each.resolve_conj())
+    if nature.is_zero:  # then the shapes are all that a wrong result of zeros could differ in
+        sizes = [size for each in results.values() for size in getattr(each, "shape", ())]
+        results["shapes"] = torch.tensor([1 + len(sizes), *sizes], device=device)
     return results | {name: values[name] for name in nature.updated}
 
 

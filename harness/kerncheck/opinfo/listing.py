@@ -7,7 +7,7 @@ import torch
 
 from kerncheck.dtypes import DType
 from kerncheck.errors import SetupError, suggestion
-from kerncheck.opinfo.database import OpInfo, operators
+from kerncheck.opinfo.database import OpInfo, dtypes_of, operators
 from kerncheck.opinfo.samples import samples_of
 from kerncheck.opinfo.writing import Listed
 
@@ -32,7 +32,7 @@ def list_operators(patterns: Sequence[str], dtypes: Sequence[DType], device: tor
 
 
 def _listed(name: str, operator: OpInfo, dtypes: Sequence[DType], device: torch.device, seed: int) -> Listed:
-    supported = operator.supported_dtypes(device.type)
+    supported = dtypes_of(operator, device)
     chosen = [each for each in dtypes or _USUAL if each.as_torch in supported]
     if not (chosen or dtypes):
         chosen = [each for each in map(DType.parse, _OTHERS) if each and each.as_torch in supported][:1]

@@ -10,7 +10,7 @@ from torch._ops import OpOverload
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from kerncheck.errors import is_out_of_memory
-from kerncheck.opinfo.database import is_excused_from
+from kerncheck.opinfo.database import is_excused_from, is_seeded
 from kerncheck.opinfo.samples import Sample, flat_results
 from kerncheck.oracle.ops import is_norm, is_random, written
 from kerncheck.oracle.widening import wide_type
@@ -22,6 +22,7 @@ _CPU = torch.device("cpu")
 class Nature:
     no_reference: str | None = None  # why the operator in float64 does not say what is right
     is_uninitialized: bool = False
+    is_zero: bool = False  # in every result, as `zeros` is
     has_gradients: bool = True
     reduce: Callable[[Any], Any] | None = None  # gives the part of the results that has one right answer
     updated: list[str] = field(default_factory=list)  # inputs
@@ -72,13 +73,18 @@ def nature_of(sample: Sample, dtype: torch.dtype) -> Nature:
         for name, each in inputs.items()
         if each.untyped_storage().data_ptr() in seen.writable and not torch.equal(each, before[name])
     ]
+    is_incomparable = sample.device != _CPU and is_excused_from(operator, "test_compare_cpu", sample.device, dtype)
     if seen.draws:
         nature.no_reference = "it draws random numbers"
-    elif not seen.may_draw and is_excused_from(operator, "test_compare_cpu", sample.device, dtype):
+    elif is_incomparable and not (seen.may_draw or is_seeded(operator)):  # or the mark is about other samples
         nature.no_reference = "OpInfo says that its results cannot be compared with the CPU's"
     if (reduced := sample.source.output_process_fn_grad(returned)) is not returned:
         nature.reduce, returned = sample.source.output_process_fn_grad, reduced
-    ends = [each for each in flat_results(returned).values() if isinstance(each, Tensor) and each.requires_grad]
+    results = flat_results(returned).values()
+    if any(getattr(each, "dtype", None) == torch.complex32 for each in results):
+        return Nature(no_reference="it casts to complex32, whose rounding the oracle does not follow")
+    nature.is_zero = not any(each.to_dense().any() if isinstance(each, Tensor) else each for each in results)
+    ends = [each for each in results if isinstance(each, Tensor) and each.requires_grad]
     try:
         torch.autograd.backward(ends, [torch.ones_like(each) for each in ends])
     except RuntimeError as error:

@@ -156,7 +156,6 @@ def test_a_kernel_that_does_not_compile_is_an_error(examine, how, pattern):
         examine(how)
 
 
-
 def test_a_target_that_launches_none_of_its_kernels_gets_a_note(project):
     run = project.check(case("idle"), examples=1)
     run.passes("accuracy")

@@ -1,5 +1,6 @@
 """Follows the README and each guide: saves its files, runs its commands, and expects the output that it shows."""
 
+import importlib.util
 import os
 import re
 import runpy
@@ -34,6 +35,8 @@ def python(script, *arguments):
 def test_a_guide(page, project, capsys):
     if "import triton" in page.read_text():
         pytest.importorskip("triton")
+    if "import paddle" in page.read_text() and not importlib.util.find_spec("paddle"):
+        pytest.skip("needs Paddle")
     if (page == README or "You need nvcc" in page.read_text()) and not shutil.which("nvcc"):
         pytest.skip("needs nvcc on PATH")
     if page == README:

@@ -15,7 +15,8 @@ from kerncheck.kinds import Kind
 
 DOCS = Path(__file__).parents[2] / "docs"
 COMMANDS = typer.main.get_command(app).commands
-PAGES = {"watch": "watch", "mutate": "mutate", "diff": "ci", "report": "ci", "init": "setup", "doctor": "setup"}
+PAGES = {name: name for name in ("watch", "opinfo", "mutate")} | dict.fromkeys(("init", "doctor"), "setup")
+PAGES |= dict.fromkeys(("diff", "report", "compare", "bisect"), "ci")
 TAKE_CASES = {"run", "fuzz", "faults", "mutate", "audit"}
 
 

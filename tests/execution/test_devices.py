@@ -103,7 +103,9 @@ def test_each_case_gets_the_tensors_that_reach_its_kernels(project):
 @pytest.mark.parametrize("is_right", [True, False])
 def test_any_target_is_captured_and_replayed(project, backend, is_right):
     if is_right:
-        kernel = f"{{cuda: {KERNELS}, kernel: right, grid: 1, block: 64, args: [x, y, 64]}}\noutputs: {{y: {{shape: [64]}}}}"
+        kernel = (
+            f"{{cuda: {KERNELS}, kernel: right, grid: 1, block: 64, args: [x, y, 64]}}\noutputs: {{y: {{shape: [64]}}}}"
+        )
         targets = {"kernel": kernel, "expr": "{expr: x + x}", "layer": "{python: 'ops.py:layer'}\ngrad: [x]"}
     else:
         targets = python("reads_a_value", "keeps_a_copy")

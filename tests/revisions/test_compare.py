@@ -44,7 +44,9 @@ def test_it_says_how_far_the_bits_moved_and_which_line_did_it(repository, backen
     before = repository.state()
     run = repository.run("compare", "main", backend=backend)
     assert repository.state() == before
-    answer = r"Bits changed, still correct: \d+% of y by at most \d+ ulps?; error [\d.]+ → [\d.]+ of the bound. To accept"
+    answer = (
+        r"Bits changed, still correct: \d+% of y by at most \d+ ulps?; error [\d.]+ → [\d.]+ of the bound. To accept"
+    )
     assert run.status == 1 and re.search(answer, " ".join(run.text.split())), run.text
     assert "axpy.cu:5: one `fma` became `mul` and `add`" in run.text
     assert set(rows(run).change) == {"weakened", "bits", "lines"}

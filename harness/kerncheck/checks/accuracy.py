@@ -75,6 +75,7 @@ def _oracle_for(reference: Reference) -> Oracle:
         with_numbers=reference.with_numbers,
         results=results,
         unordered=case.unordered,
+        on_cpu=reference.code.needs_cpu,
     )
     try:
         _ = oracle.expected

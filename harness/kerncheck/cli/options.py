@@ -81,17 +81,18 @@ def takes_cases(*names: str, early_fork_server: bool = False, **reworded: Any) -
     in `names`, and the `reworded` ones, which come with a declaration of their own. A parameter `selection` gets the
     way in which the cases were chosen.
     """
-    wanted = {*_FOR_ALL, *names, *reworded}
-    shared = {name: each for name, each in (_CONFIGURING | reworded).items() if name in wanted}
+    shared = _shared(names, reworded)
 
     def decorate(function: Command) -> Command:
         def command(paths: list[Path] | None, bundled: bool, keyword: str | None, **options: Any) -> int:
+            from kerncheck.case.code import Operator
             from kerncheck.workers.children import start_fork_server
 
             cases = _select(paths, bundled, keyword)
             if early_fork_server and options.get("ray") is None:
                 with suppress(OSError):  # the first worker will say why
-                    start_fork_server(few_workers=len(cases) == 1)  # it imports torch while we import the rest
+                    with_opinfo = any(isinstance(getattr(case, "target", None), Operator) for case in cases)
+                    start_fork_server(len(cases) == 1, with_opinfo)  # it imports torch while we import the rest
 
             from kerncheck.config import RunConfig
 
@@ -106,12 +107,37 @@ def takes_cases(*names: str, early_fork_server: bool = False, **reworded: Any) -
         own = [each for each in list(declared.values())[2:] if each.name != "selection"]
         first = [each for each in own if each.default is each.empty]  # the arguments that come before the paths
         parameters = [*first, *_parameters(_SELECTING), *own[len(first) :], *_parameters(shared)]
-        command.__name__, command.__doc__ = function.__name__, function.__doc__
-        command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        command.__annotations__ = {each.name: each.annotation for each in parameters}  # Typer reads both
-        return command
+        return _declared(command, function, parameters)
 
     return decorate
+
+
+def takes_options(*names: str, **reworded: Any) -> Callable[[Command], Command]:
+    """As `takes_cases`, for a `function(given, …)` that makes its own cases."""
+    shared = _shared(names, reworded)
+
+    def decorate(function: Command) -> Command:
+        def command(**options: Any) -> int:
+            from kerncheck.config import RunConfig
+
+            return function(RunConfig(**{name: options.pop(name) for name in shared}), **options)
+
+        own = list(inspect.signature(function).parameters.values())[1:]
+        return _declared(command, function, [*own, *_parameters(shared)])
+
+    return decorate
+
+
+def _shared(names: tuple[str, ...], reworded: dict[str, Any]) -> dict[str, Any]:
+    wanted = {*_FOR_ALL, *names, *reworded}
+    return {name: each for name, each in (_CONFIGURING | reworded).items() if name in wanted}
+
+
+def _declared(command: Command, function: Command, parameters: list[inspect.Parameter]) -> Command:
+    command.__name__, command.__doc__ = function.__name__, function.__doc__
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {each.name: each.annotation for each in parameters}  # Typer reads both
+    return command
 
 
 def _parameters(options: dict[str, Any]) -> list[inspect.Parameter]:

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from kerncheck.case.code import Framework
 from kerncheck.case.model import Case, CudaTarget, Input, Layout, Regime
 
 DEFAULT_REGIMES = tuple(regime for regime in Regime if regime.family not in (Regime.EXTREME, Regime.SPECIAL))
@@ -29,7 +30,8 @@ def _regimes_of(spec: Input) -> tuple[Regime, ...]:
 
 def options_of(case: Case) -> dict[str, TensorOptions]:
     """By name: the inputs, then the upstream gradients."""
-    default_layouts = (Layout.CONTIGUOUS,) if isinstance(case.target, CudaTarget) else tuple(Layout)
+    has_strides = not isinstance(case.target, CudaTarget) and case.framework is not Framework.JAX
+    default_layouts = tuple(Layout) if has_strides else (Layout.CONTIGUOUS,)
     options = {
         name: TensorOptions(
             _regimes_of(spec),

@@ -229,7 +229,9 @@ def _given_tensor(
 
     Complex numbers may be given as a last dimension of two.
     """
-    if isinstance(data, Path | str):
+    if isinstance(data, torch.Tensor):
+        tensor = data.clone()
+    elif isinstance(data, Path | str):
         tensor = read_file(name, Path(data), where)
         if tensor.is_complex() and not dtype.is_complex:
             raise CaseError(f"{display_path(Path(data))} holds complex numbers, and {name!r} is {dtype}", where)

@@ -113,7 +113,7 @@ def _on_a_device(
         return run(False)
     if isinstance(runner, Replay):
         return run(not isinstance(runner.target, HostCall))
-    if not isinstance(runner, PythonCall):
+    if not isinstance(runner, PythonCall) or stimulus.case.framework:
         return run(False)
     if not conditions.thorough:
         return run(runner.is_played)
@@ -201,12 +201,12 @@ def _execute(
         return Execution(trial, None, malformed=str(error))
     if error is not None:
         refuse_if_it_needs_torchs_allocator(error)
-        failure = None
+        failure, is_playable = None, backend.device.type == "cpu" and not stimulus.case.framework
         if backend.device.type != "meta" and not isinstance(error, LauncherError):
             if shortage := out_of_resources(error, backend.arch):
                 trial.observations.append(shortage)
                 return Execution(trial, None)
-            if not (failure := compile_error(error, backend.arch)) and backend.device.type == "cpu":
+            if not (failure := compile_error(error, backend.arch)) and is_playable:
                 refuse_if_it_needs_a_gpu(error, again, is_played=is_played)
         described = Raised.of(error)
         error.__traceback__ = None  # or its frames' tensors would live until the next collection
@@ -229,7 +229,9 @@ def _inputs(stimulus: Stimulus, values: Inputs, buffers: Buffers) -> Inputs:
     def copy(name: str, tensor: torch.Tensor) -> torch.Tensor:
         dtype = stimulus.dtype_of(name)
         if dtype is not None and dtype.is_packed:
-            return buffers.copy(name, tensor, layouts[name] if keeps_pairs(layouts[name], tensor.ndim) else Layout.CONTIGUOUS)
+            return buffers.copy(
+                name, tensor, layouts[name] if keeps_pairs(layouts[name], tensor.ndim) else Layout.CONTIGUOUS
+            )
         return buffers.copy(name, tensor, layouts[name], strides.get(name, ()))
 
     return {name: each if each is None else copy(name, each) for name, each in values.items()}

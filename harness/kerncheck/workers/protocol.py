@@ -8,6 +8,7 @@ from typing import Literal
 from kerncheck.case.model import Case
 from kerncheck.checks.verdict import LaunchRecord
 from kerncheck.compile.variants import Instantiation
+from kerncheck.dtypes import DType
 from kerncheck.errors import KerncheckError
 from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
@@ -68,6 +69,14 @@ class Measure:
     after: bytes
 
 
+@dataclass(frozen=True)
+class ListOperators:
+    """Asks for the samples of those operators of torch's OpInfo database that match."""
+
+    patterns: Sequence[str]
+    dtypes: Sequence[DType]
+
+
 SanitizerTool = Literal["racecheck", "memcheck"]
 
 
@@ -80,7 +89,7 @@ class Sanitize:
     examples: Sequence[Example]
 
 
-Request = Describe | Assign | Examine | AuditRequest | VariantsRequest | Measure | Sanitize
+Request = Describe | Assign | Examine | AuditRequest | VariantsRequest | Measure | ListOperators | Sanitize
 
 
 @dataclass(frozen=True)

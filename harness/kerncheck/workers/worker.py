@@ -32,6 +32,7 @@ from kerncheck.examples.budget import Huge
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements, is_huge, largest_tensor
 from kerncheck.kinds import Kind
+from kerncheck.opinfo.writing import Listed
 from kerncheck.phases import Phase
 from kerncheck.workers import warm_worker
 from kerncheck.workers.process import Death, Process
@@ -40,6 +41,7 @@ from kerncheck.workers.protocol import (
     AuditRequest,
     Describe,
     Examine,
+    ListOperators,
     Measure,
     Reply,
     Request,
@@ -268,6 +270,12 @@ class Worker:
         if isinstance(answer, Death):
             raise self._error(answer)
         return cast(dict[str, Movement], answer)
+
+    def operators(self, request: ListOperators) -> list[Listed]:
+        answer = self._ask(request)
+        if isinstance(answer, Death):
+            raise self._error(answer)
+        return cast(list[Listed], answer)
 
     def sanitize(self, request: Sanitize) -> Log:
         answer = self._ask(request)

@@ -80,7 +80,9 @@ class DType(StrEnum):
 
 PACKED = (DType.FLOAT4_E2M1, DType.INT4, DType.UINT4)
 VECTOR_NAMES = (DType.INT4, DType.UINT4)  # CUDA has vector types of these names, so a word alone is no dtype
-SCALARS = tuple(dtype for dtype in DType if dtype not in (*PACKED, DType.FLOAT8_E8M0) and not dtype.is_complex)
+SCALARS: tuple[DType, ...] = tuple(
+    dtype for dtype in DType if dtype not in (*PACKED, DType.FLOAT8_E8M0) and not dtype.is_complex
+)
 
 _IN_TORCH = {DType.FLOAT8_E8M0: "float8_e8m0fnu", DType.FLOAT4_E2M1: "float4_e2m1fn_x2"}
 _HELD_AS = {DType.FLOAT4_E2M1: DType.FLOAT8_E4M3, DType.INT4: DType.INT8, DType.UINT4: DType.INT8}

@@ -111,7 +111,7 @@ class Observation:
 class Race(Observation):
     """A data race between two accesses. `threads` are of one block, and an `operation` is an asynchronous one."""
 
-    between: Literal["threads", "blocks", "operation"]
+    among: Literal["threads", "blocks", "operation"]
 
 
 class KernelError(RuntimeError):

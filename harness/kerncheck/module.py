@@ -58,7 +58,7 @@ class Module:
         beside = caller.parent / path
         file = (beside if not os.path.exists(path) and os.path.exists(beside) else Path(path)).resolve()  # noqa: PTH110
         options = options.split() if isinstance(options, str) else options
-        form = _FORMS.get(file.suffix, "cuda")
+        form: Literal["cuda", "ptx", "cubin"] = _FORMS.get(file.suffix, "cuda")
         built_with = _build_options(file, caller.absolute().parent) if compile_commands and form == "cuda" else ()
         names = (kernels,) if isinstance(kernels, str) else tuple(dict.fromkeys(kernels))
         self.source = Source(file, (*built_with, *options), compiler, form, kernels=names)

@@ -8,7 +8,7 @@ import pytest
 
 from kerncheck.case.loader import load_file
 from kerncheck.case.model import Layout, Regime
-from kerncheck.errors import CompileError
+from kerncheck.errors import CompileError, UnsupportedError
 from kerncheck.examples.example import Example
 from kerncheck.kinds import Kind
 from kerncheck.workers.children import start_fork_server

@@ -25,14 +25,16 @@ import ctypes, functools, pathlib, torch
 def library(name):
     if name == "jit":
         from torch.utils.cpp_extension import load
-        return ctypes.CDLL(load("jit", ["{SOURCE}"], build_directory=pathlib.Path(__file__).parent, is_python_module=False))
+        folder = pathlib.Path(__file__).parent
+        return ctypes.CDLL(load("jit", ["{SOURCE}"], build_directory=folder, is_python_module=False))
     return ctypes.cdll.LoadLibrary(str(pathlib.Path(__file__).with_name(name + ".so")))
 
 def twice(x, name, way):
     if not x.is_cuda:
         return 2 * x
     y = torch.empty_like(x)
-    library(name).twice(way, *(ctypes.c_void_p(each.data_ptr()) for each in (x, y)), len(x), torch.cuda.current_stream())
+    pointers = [ctypes.c_void_p(each.data_ptr()) for each in (x, y)]
+    library(name).twice(way, *pointers, len(x), torch.cuda.current_stream())
     return y
 """
 CASE = """

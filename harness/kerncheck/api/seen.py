@@ -56,8 +56,8 @@ class SeenTensor:
         if is_finite and (low > _MASKS_BELOW or not bool(((values == low) | (values > _MASKS_BELOW / 10)).all())):
             return SeenTensor(*form, low, high)
         shown = values[values.isfinite() & (values > _MASKS_BELOW)]
-        ends = torch.stack(torch.aminmax(shown)).tolist() if shown.numel() else (0, 0)
-        return SeenTensor(*form, *ends, is_mask=low < 0 and ends[0] == ends[1] == 0, is_finite=False)
+        least, most = torch.stack(torch.aminmax(shown)).tolist() if shown.numel() else (0, 0)
+        return SeenTensor(*form, least, most, is_mask=low < 0 and least == most == 0, is_finite=False)
 
     @property
     def numel(self) -> int:

@@ -74,7 +74,7 @@ def _related(file: Path, listed: dict[Path, list[_Entry]]) -> Path | None:
 
     @cache
     def links(path: Path, folders: tuple[str, ...]) -> list[Path]:
-        places = ([Path(folder, name) for folder in (path.parent, *folders)] for name in names_in(path))
+        places = ([Path(folder, name) for folder in (str(path.parent), *folders)] for name in names_in(path))
         return [found.resolve() for each in places if (found := next(filter(os.path.isfile, each), None))]
 
     def included(start: Path, folders: tuple[str, ...]) -> set[Path]:

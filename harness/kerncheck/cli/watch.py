@@ -51,7 +51,7 @@ def watch(
     name = _name_of(program)
     cases = None if record is None else writable_folder(Path(record).absolute(), "write cases")
     config = RunConfig(
-        backend=backend and backend.value,
+        backend=backend and BackendChoice(backend).value,
         arch=arch,
         out=out,
         timeout=timeout,

@@ -207,7 +207,8 @@ def reached_code(kernel: Kernel) -> str:
     _, *parts = _FUNCTION.split(ptx)
     bodies = dict(_INITIALIZER.findall(ptx))
     bodies |= {name: rest[: closing_brace(rest)] for name, rest in zip(parts[::2], parts[1::2], strict=True)}
-    words, reached = {kernel.symbol}, []
+    words = {kernel.symbol}
+    reached: list[str] = []
     while called := sorted(words & bodies.keys()):
         reached += map(bodies.pop, called)
         words.update(_WORD.findall("\n".join(reached[-len(called) :])))

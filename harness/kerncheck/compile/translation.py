@@ -31,7 +31,7 @@ def translate(compiler: str, unit: Unit, name: str, others: Sequence[str], arch:
     """PTX that holds the kernel `name` and those `others` that compile, and its position among them."""
 
     def compile_batch(names: tuple[str, ...]) -> CompilerOutput:
-        made = (nvcc if compiler == "nvcc" else nvrtc).compile_kernels(unit, names, arch)
+        made: CompilerOutput = (nvcc if compiler == "nvcc" else nvrtc).compile_kernels(unit, names, arch)
         return replace(made, computed=unit.computed_digests)
 
     def make(names: tuple[str, ...]) -> tuple[cache.Record, bytes]:

@@ -181,7 +181,7 @@ class Messages:
         if event.other_step:  # else nothing has set the register
             lines.append(f"{self.line(event.other_step)}  warp {event.thread // 32} {earlier}")
         lines.append(f"{self.line(event.step)}  warp {event.thread // 32} {later}")
-        return Race(Kind.RACE, "\n".join(lines), between="operation")
+        return Race(Kind.RACE, "\n".join(lines), among="operation")
 
     def _race(self, event: Event) -> Observation:
         if event.cause in _REGISTER_HAZARDS:
@@ -227,7 +227,7 @@ class Messages:
             f"{self.kernel} has a race {between} on {region.name}, in {space.name.lower()} memory\n"
             f"{self.line(event.other_step)}  {first} {self.verb(event.other_step)} {self.element(event)}\n"
             f"{self.line(event.step)}  {second} {self.verb(event.step)} it, {missing}",
-            between="operation" if event.cause != Hazard.UNORDERED else "threads" if one_block else "blocks",
+            among="operation" if event.cause != Hazard.UNORDERED else "threads" if one_block else "blocks",
         )
 
     def hints(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -89,6 +89,7 @@ class HostCall:
 
         call.make()
         refill({})
+        graph: Any  # of the caller's own kind
         graph, returned = call.caller.capture(call.index, call.supplied, call.stream, call.trial)
         for values in ({}, others):
             refill(values)

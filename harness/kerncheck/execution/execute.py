@@ -89,7 +89,7 @@ def execute(
     if execution.results is None or backend.device.type == "meta":
         return execution
     if isinstance(runner, Replay):
-        runner, stimulus = runner.target, runner.other
+        stimulus, runner = runner.other, runner.target
     values = values_of(execution.results, stimulus)
     if poisoned := still_poisoned(values, stimulus, conditions.unused_of):
         if not stimulus.untouched:  # a value that was written may equal one poison, but not two

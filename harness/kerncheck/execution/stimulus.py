@@ -48,7 +48,7 @@ class Stimulus:
         return spec.dtype.dtype(self.scope) if spec is not None and is_present else None
 
     def for_target(self, poison: Callable[[str], int]) -> dict[str, torch.Tensor | None]:
-        """The inputs' values in the form that a target takes, with each one's byte of `poison` where they are unused."""
+        """The inputs in the form that a target takes, with each one's byte of `poison` where they are unused."""
         return {
             name: each
             if each is None

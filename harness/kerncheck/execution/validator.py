@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from kerncheck.case.model import Case, Code, Function
+from kerncheck.case.model import Buffer, Case, Code, Function, Input
 from kerncheck.errors import CaseError, KerncheckError, MemoryLimitError, is_out_of_memory
 from kerncheck.examples.tensors import as_seen
 from kerncheck.execution.compilers import uncompiled
@@ -70,7 +70,7 @@ class Validator:
 
     def _objection(self, stimulus: Stimulus, results: Results) -> str | None:
         case, tensors = stimulus.case, {**stimulus.inputs, **results}
-        specs = {**case.outputs, **case.inputs}
+        specs: dict[str, Input | Buffer] = {**case.outputs, **case.inputs}
         seen = {name: as_seen(tensors[name], specs.get(name), stimulus.scope) for name in self.among(tensors)}
         call = bind(self.code, case, tuple(name for name in results if name not in case.inputs))
         seed_generators(stimulus.example.seed, torch.device("cpu"))

@@ -64,7 +64,7 @@ class Jax(Adapter):
         plain: dict[int, object] = {}
 
         def traced(tracers: Arrays) -> tuple[dict[int, Array], dict[int, Array]]:
-            results = dict(enumerate(forward(tracers)))
+            results: dict[int, Array] = dict(enumerate(forward(tracers)))
             arrays = {place: each for place, each in results.items() if self.is_array(each)}
             plain.update({place: each for place, each in results.items() if place not in arrays})
             ends = {place: each for place, each in arrays.items() if jnp.issubdtype(each.dtype, jnp.inexact)}

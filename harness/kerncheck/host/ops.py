@@ -38,7 +38,8 @@ def register() -> Any:
             if name.startswith("aten::"):
                 kernel = partial(_decompose if name in composed else _dispatch, name)
                 for key in ("CUDA", "AutogradCUDA") if name in composed else ("CUDA",):
-                    library.impl(name, getattr(torch._C.DispatchKey, key), _OWN.get(name, kernel), False)
+                    dispatch_key = getattr(torch._C.DispatchKey, key)
+                    library.impl(name, dispatch_key, _OWN.get(name, kernel), False)  # type: ignore[call-arg]
     return library
 
 

@@ -67,9 +67,9 @@ def require_allocated(runtime: Runtime, tensor: torch.Tensor) -> None:
 
 
 def storage_at(address: int, size: int, device: torch.device, keeping: object) -> torch.UntypedStorage:
-    storage = torch._C._construct_storage_from_data_pointer(address, device, size)  # type: ignore[attr-defined]
+    storage = torch._C._construct_storage_from_data_pointer(address, device, size)
     vars(storage)["keeping"] = keeping  # torch preserves a storage's attributes while any tensor has it
-    return storage  # type: ignore[no-any-return]
+    return storage  # type: ignore[return-value]
 
 
 def over(storage: torch.UntypedStorage, like: torch.Tensor, offset: int | None = None) -> torch.Tensor:

@@ -35,7 +35,7 @@ def address_in(library: str, symbol: str) -> int:
     return ctypes.addressof(ctypes.c_char.in_dll(torch_library(library), symbol))
 
 
-@ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.POINTER(ctypes.c_uint64))
+@ctypes.CFUNCTYPE(None, ctypes.c_uint64, ctypes.POINTER(ctypes.c_uint64))  # type: ignore[untyped-decorator]
 def _dispatch(number: int, words: "ctypes._Pointer[ctypes.c_uint64]") -> None:
     """Two words after the arguments take the answer, and a third the text to throw."""
     try:

@@ -40,9 +40,9 @@ class OperatorFile:
         self._files |= draft.found.files
         cases, new = self._cases(), {digest_of(each.keys): each for each in draft.examples}
         marked = [
-            (case, *str(case[MARK].value).split()) for case in cases if isinstance(case.get(MARK), yaml.ScalarNode)
+            (case, str(case[MARK].value).split()) for case in cases if isinstance(case.get(MARK), yaml.ScalarNode)
         ]
-        alike = [(case, written) for case, *words in marked if words[:1] == [draft.form] for written in [words[1:]]]
+        alike = [(case, words[1:]) for case, words in marked if words[:1] == [draft.form]]
         new = {key: each for key, each in new.items() if not any(key in written for _, written in alike)}
         if not new:
             return

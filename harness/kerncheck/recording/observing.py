@@ -191,7 +191,7 @@ class Observer(TorchDispatchMode):
         if call is not None and call.trained and call.callee.sort in (Sort.ATEN, Sort.CUSTOM_OP):
             if len(self._forward) > _MOST_NODES:
                 self._forward.clear()
-            self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, call)
+            self._forward.setdefault(torch.autograd._get_sequence_nr() - 1, call)  # type: ignore[attr-defined]
 
     def _forward_call(self) -> Call | None:
         node = torch._C._current_autograd_node()

@@ -45,9 +45,9 @@ def supervise(arguments: Sequence[str], settings: Settings, ledger: Ledger, reco
     ):
         listener.bind(address := str(Path(folder, "socket")))
         listener.listen(socket.SOMAXCONN)
-        cuda_home = settings.cuda_home and str(settings.cuda_home.absolute())
+        cuda_home = str(settings.cuda_home.absolute()) if settings.cuda_home else None
         plan = Plan(address, settings.backend, settings.arch, settings.timeout, settings.memory_limit, cuda_home)
-        plan = replace(plan, record=record and str(record))
+        plan = replace(plan, record=str(record) if record else None)
         program = subprocess.Popen(
             [sys.executable, *arguments], env=_environment(plan), close_fds=False, preexec_fn=_end_with_parent
         )
@@ -208,7 +208,8 @@ def _parents(process: psutil.Process) -> list[str]:
 
 def _family(pid: int) -> list[psutil.Process]:
     try:
-        return [root := psutil.Process(pid), *root.children(recursive=True)]
+        root = psutil.Process(pid)
+        return [root, *root.children(recursive=True)]
     except psutil.Error:
         return []
 

@@ -111,7 +111,8 @@ def _causes(exam: Examination, first: Results, spots: Mapping[str, Spot]) -> lis
         buffers.returned = {}  # so that the pieces are copied, and the rest is freed
         return narrowed(results)
 
-    near = Examination(replace(exam.subject, target=target), exam.stimulus, dict(exam.findings))
+    subject = replace(exam.subject, target=target)  # type: ignore[arg-type]
+    near = Examination(subject, exam.stimulus, dict(exam.findings))
     try:
         Stability(
             near, replace(exam.first, results=narrowed(first), raw=narrowed(exam.first.raw)), None, guard_pages=False

@@ -11,7 +11,7 @@ from _ctypes import dlopen
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from kerncheck.backends.base import Backend
 from kerncheck.compile import cache as compile_cache
@@ -40,7 +40,7 @@ _DRIVER = 1  # its handle from `dlopen`
 # At exit there is no Python left to serve a static's destructor.
 _IDLE = ("__cxa_atexit", "__cxa_thread_atexit", "__cudaUnregisterFatBinary")
 _NEVER_THROW = re.compile(r"^__cuda(?:Register|Init)|Free|Destroy")  # constructors and destructors call these
-_MEMBER_TYPES = {
+_MEMBER_TYPES: dict[str, Any] = {
     "char": ctypes.c_char,
     "int": ctypes.c_int,
     "size_t": ctypes.c_size_t,
@@ -133,14 +133,17 @@ class _Calls:
 
     def _call(self, symbol: str, words: Iterator[int]) -> int:
         gpu, name = self._gpu, plain_name(symbol)[0]
+        failure: Exception
         try:
             return self._serve(name, symbol, words)
         except (KerncheckError, KernelError) as error:
-            gpu.stop(failure := error)
+            gpu.stop(error)
+            failure = error
         except LauncherError as error:
             failure = error
         except Exception:
-            gpu.stop(failure := own_failure())
+            gpu.stop(own := own_failure())
+            failure = own
         if self._catches and name not in GUARD_FUNCTIONS and not _NEVER_THROW.search(name):
             raise failure
         return Status.Unknown

@@ -61,7 +61,7 @@ class FatBinary(Object):
         vars(self)["source"] = Source(library, (f"at {wrapper:#x}",), form="ptx")
 
     @cached_property
-    def ptx(self) -> str:  # type: ignore[override]
+    def ptx(self) -> str:
         """The newest that a driver would compile for this GPU."""
         own = split_arch(self._arch)[0]
         for entry in sorted((each for each in _ptx_entries(self._wrapper) if each.number <= own), reverse=True):

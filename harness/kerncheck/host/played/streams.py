@@ -25,7 +25,7 @@ def _runtime() -> Runtime:
 
 class Event(torch.Event):
     def __new__(cls, enable_timing: bool = False, *_: object, **__: object) -> Self:
-        return super().__new__(cls, "cuda", enable_timing=enable_timing)  # type: ignore[call-arg]
+        return super().__new__(cls, "cuda", enable_timing=enable_timing)
 
     def __init__(self, *_: object, **__: object) -> None:
         pass
@@ -42,7 +42,7 @@ class Event(torch.Event):
 class Stream(torch.Stream):
     def __new__(cls, device: object = None, priority: int = 0, stream_id: int | None = None, **_: object) -> Self:
         handle = get_pooled_stream(_runtime()) >> 64 if stream_id is None else stream_id
-        made = super().__new__(cls, stream_id=handle, device_index=0, device_type=_CUDA)  # type: ignore[call-arg]
+        made = super().__new__(cls, stream_id=handle, device_index=0, device_type=_CUDA)
         made.priority = priority
         return made
 

@@ -78,8 +78,8 @@ def _changed(old: dict[str, Lines], new: dict[str, Lines]) -> Iterator[ChangedLi
         old = dict(zip(new, old.values(), strict=True))
     for path in dict.fromkeys([*new, *old]):
         before, now = old.get(path, ()), new.get(path, ())
-        texts = (["".join(line.text.split()) for line, _ in side] for side in (before, now))
-        for tag, i, i_end, j, j_end in SequenceMatcher(None, *texts, autojunk=False).get_opcodes():
+        old_texts, new_texts = (["".join(line.text.split()) for line, _ in side] for side in (before, now))
+        for tag, i, i_end, j, j_end in SequenceMatcher(None, old_texts, new_texts, autojunk=False).get_opcodes():
             olds, news = before[i:i_end], now[j:j_end]
             groups = [(olds, news)] if len(olds) != len(news) else [([a], [b]) for a, b in zip(olds, news, strict=True)]
             for some, others in groups:

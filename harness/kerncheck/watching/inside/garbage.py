@@ -202,8 +202,8 @@ class Garbage:
                 return copy
 
             other_args, other_kwargs = tree_map_only(Tensor, stand_in, (args, kwargs))
-            results = [*leaves([op(*other_args, **other_kwargs)]), *map(stand_in, written)]
-            results = [_near(each) for each in results if is_plain(each)]
+            given = [*leaves([op(*other_args, **other_kwargs)]), *map(stand_in, written)]
+            results = [_near(each) for each in given if is_plain(each)]
             if [each.shape for each in results] != [each.shape for each in real]:
                 raise IndexError
             return results

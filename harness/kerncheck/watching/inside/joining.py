@@ -18,6 +18,7 @@ _NEEDED_WHOLE = ("torch", "triton")  # by `_start`, and one may import the other
 def join() -> None:
     plan, unfinished = Plan.inherited(), set(_NEEDED_WHOLE)
     reporter.connect(plan.address)
+    is_started = False
 
     def start_if_ready(module: ModuleType) -> None:
         nonlocal is_started
@@ -26,7 +27,6 @@ def join() -> None:
             is_started = True
             _start(plan)
 
-    is_started = False
     after_import("pytest", _add_plugin)
     for name in _NEEDED_WHOLE:
         after_import(name, start_if_ready)

@@ -5,16 +5,17 @@ repeat, and a single launch or op that meets it is run again with other bytes in
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from kerncheck.backends.conditions import LARGE, NAN, ZERO, Poison
+from kerncheck.backends.conditions import LARGE, NAN, ZERO
 from kerncheck.checks.bits import as_bits, differing, holds_byte
 
 # A NaN in float16, and about -4e37 in bfloat16 and float32. The usual 0xFF is -1 as an integer, which data is full of.
 BYTE = 0xFD
-POISON = Poison(output=BYTE, scratch=BYTE, padding=NAN.padding, shared=NAN.shared)
+POISON = replace(NAN, output=BYTE, scratch=BYTE)
 OTHER_BYTES = (NAN.scratch, LARGE.scratch, ZERO.scratch)
 
 _RUN = 16  # bytes

@@ -46,7 +46,7 @@ def _has_race(outcome: Outcome) -> bool:
 
 
 def _advised(found: Observation) -> Observation:
-    advice = _ADVICE.get(found.between) if isinstance(found, Race) else None
+    advice = _ADVICE.get(found.among) if isinstance(found, Race) else None
     return replace(found, message=f"{found.message}\n{advice}") if advice else found
 
 

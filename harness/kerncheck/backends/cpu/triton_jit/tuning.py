@@ -28,7 +28,7 @@ def take_turns(backend: Backend) -> None:
         if "run" in vars(kind):
             kind.run = (_in_turns if issubclass(kind, Autotuner) else _forgetting)(kind.run, backend)
 
-    def adopt_subclass(kind: Any, **options: object) -> None:
+    def adopt_subclass(kind: Any, /, **options: object) -> None:
         super(KernelInterface, kind).__init_subclass__(**options)
         adopt(kind)
 

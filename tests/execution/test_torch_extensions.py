@@ -98,7 +98,7 @@ def test_other_compilers_are_timed_apart(project, module, name, arguments):
         ("with torch.cuda.device(x.device.index): torch.cuda.synchronize(x.get_device())", "passed"),
         ("assert torch.cuda.get_device_capability(x.device) == (9, 0)", "passed"),
         ("assert torch.cuda.get_device_properties(x.device).multi_processor_count == 132", "passed"),
-        ("torch.cuda.get_device_properties(x.device).uuid", "skipped"),
+        ("torch.cuda.get_device_properties(x.device).clock_rate", "skipped"),
     ],
 )
 def test_code_that_needs_a_real_gpu_is_skipped_and_other_failures_are_not(project, body, status):

@@ -1,16 +1,23 @@
 """The GPU that is played for Python code: torch's ops, streams and graphs on it."""
 
 import copy
+import ctypes
 import io
+import mmap
+from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
 
+import kerncheck
 from kerncheck.backends.conditions import LARGE, Conditions
 from kerncheck.backends.cpu.backend import CpuBackend
+from kerncheck.errors import NoGpuError
 from kerncheck.host.played.gpu import playing
-from kerncheck.host.tensors import on_host
+from kerncheck.host.tensors import CUDA, on_host, over
+
+KERNELS = Path(__file__).parents[1] / "checks/kernels.cu"
 
 
 @pytest.fixture
@@ -94,3 +101,66 @@ def test_a_graph_runs_its_ops_only_when_it_is_replayed(trial):
             torch.cuda.graph(torch.cuda.CUDAGraph(), stream=stream),
         ):
             forbidden()
+
+
+@pytest.mark.parametrize("wait", ["none", "other", "event", "value", "device", "pageable"])
+def test_a_copy_reaches_pinned_memory_once_the_host_has_waited(trial, wait):
+    x, host = torch.ones(4, device="cuda"), torch.zeros(4, pin_memory=wait != "pageable")
+    assert host[1:].is_pinned() == (wait != "pageable") and not host.clone().is_pinned()
+    host.copy_(x, non_blocking=True)
+    waits = {"other": torch.cuda.Stream().synchronize, "value": x[0].item}
+    waits |= {"event": torch.cuda.current_stream().record_event().synchronize}
+    waits.get(wait, lambda: None)()
+    seen = host.cuda(non_blocking=True) if wait == "device" else host
+    assert (seen.tolist() == [1] * 4) == (wait not in ("none", "other"))
+    assert not trial.observations
+
+
+@pytest.mark.parametrize("waits", [False, True])
+def test_the_host_may_not_refill_pinned_memory_that_is_being_copied(trial, waits):
+    host = torch.ones(4).pin_memory()
+    x = host.cuda(non_blocking=True)
+    if waits:
+        torch.cuda.synchronize()
+    host.zero_()
+    assert x.tolist() == [1] * 4
+    assert [each.kind for each in trial.observations] == ["race"] * (not waits)
+
+
+def test_a_kernel_can_reach_only_pinned_memory_of_the_hosts(trial):
+    module, x = kerncheck.Module(KERNELS), torch.ones(4, device="cuda")
+    module.launch("right", 1, 32, x, y := torch.zeros(4, pin_memory=True), 4)
+    assert y.tolist() == [2] * 4
+    with pytest.raises(ValueError, match="right gets a CPU tensor as tensor argument 2"):
+        module.launch("right", 1, 32, x, torch.zeros(4), 4)
+
+
+def test_a_real_gpus_tensor_is_refused(trial):
+    x, closed = torch.ones(4, device="cuda"), mmap.mmap(-1, mmap.PAGESIZE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(closed))
+    foreign = over(torch._C._construct_storage_from_data_pointer(address, CUDA, 16), x)
+    assert foreign.sum().item() == 0
+    ctypes.CDLL(None).mprotect(ctypes.c_void_p(address), mmap.PAGESIZE, 0)  # as a GPU's addresses are to the host
+    for use in (foreign.sum, lambda: kerncheck.Module(KERNELS).launch("right", 1, 32, foreign, x, 4)):
+        with pytest.raises(NoGpuError, match="real GPU's memory"):
+            use()
+
+
+def test_the_peak_of_memory_outlasts_its_tensor(trial):
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    torch.empty(1000, device="cuda")
+    assert (torch.cuda.memory_allocated(), torch.cuda.max_memory_allocated()) == (before, before + 4000)
+    assert "Allocated memory" in torch.cuda.memory_summary()
+
+
+def test_the_default_generator_has_a_seed_and_an_offset(trial):
+    torch.cuda.manual_seed(7)
+    generator = torch.cuda.default_generators[0]
+    generator.set_offset(8)
+    state = torch.cuda.get_rng_state()
+    assert state.view(torch.int64).tolist() == [7, 8]
+    drawn = torch.rand(3, device="cuda")
+    assert generator.get_offset() > 8
+    torch.cuda.set_rng_state(state)
+    assert generator.get_offset() == 8 and torch.equal(torch.rand(3, device="cuda"), drawn)

@@ -112,6 +112,15 @@ def test_in_the_emulator_streams():
     torch.cuda.synchronize()
 
 
+@pytest.mark.parametrize("waits", [True, False])
+def test_in_the_emulator_offloading(waits):
+    host = torch.ones(64, device="cuda").to("cpu", non_blocking=True)
+    back = host.view(8, 8).cuda(non_blocking=True).to("cpu", non_blocking=True)
+    if waits:
+        torch.cuda.synchronize()
+    assert back.sum() == 64
+
+
 def test_in_the_emulator_torch_adds_as_a_gpu_does():
     x = torch.rand(1024, 8, device="cuda", dtype=torch.bfloat16)
     norm = torch.nn.LayerNorm(8).to(x)

@@ -63,7 +63,7 @@ def test_a_librarys_tests(watch, backend):
         "stops_short": {"unwritten"},
         "pairs": {"uninitialized"},
         "too_wide": {"launch"},
-        **({"waits": {"hang"}, "copies": {"race"}} if backend == "cpu" else {}),
+        **({"waits": {"hang"}, "copies": {"race"}, "pytest": {"race"}} if backend == "cpu" else {}),
     }, run.text
     assert run.status == 1
     assert {cases[name]["status"] for name in ("add_one", "twice", "selects", "pads", "counts")} == {"passed"}
@@ -83,11 +83,13 @@ def test_a_librarys_tests(watch, backend):
     if backend == "cuda":
         assert tests == "19 passed", run.text
         return
-    assert tests == "23 passed, 2 skipped", run.text
+    assert tests == "25 passed, 2 skipped", run.text
     assert "tl.store(y + at, tl.load(x + at, at < n, 0.0))" in named
     assert "kernels.cu:19" in found["reverses"]["race"]["message"]
     assert (cases["slow"]["status"], cases["slow"]["incomplete"], cases["slow"]["examples"]) == ("skipped", True, 1)
     assert "too large to emulate" in cases["slow"]["reason"] and "slow[1000000]" in cases["slow"]["reason"]
+    early = found["pytest"]["race"]
+    assert early["occurrences"] == 1 and early["params"]["test"].endswith("offloading[False]")
     assert "--max-memory" in cases["pytest"]["reason"]
 
 

@@ -1,7 +1,7 @@
 """The interface of a back end, and the planner, which runs nothing and only lists launches."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple, NoReturn, Protocol
@@ -80,6 +80,8 @@ class Played(Protocol):
     def on_host(self, tensor: torch.Tensor) -> torch.Tensor: ...
 
     def given(self, tensor: torch.Tensor, region: Region) -> torch.Tensor: ...
+
+    def take_arguments(self, kernel: str, arguments: Mapping[str, torch.Tensor]) -> None: ...
 
     def launch(self, name: str, run: Callable[[bool], Footprint]) -> None: ...
 

@@ -43,6 +43,7 @@ _NO_DEVICE = re.compile(
     r"|(?:cudaError|CUDA_ERROR_)(?:InsufficientDriver|NoDevice|NO_DEVICE)|CUDA driver version is insufficient"
     r"|no CUDA-capable device|libcuda\.so|lib(?:cu|nv|c10_cuda|torch_cuda)[\w.-]*: cannot open shared object"
     r"|Cannot access accelerator device|pin_memory allocator|instantiate dummy base class|from the '\w*CUDA' backend"
+    r"|doesn't have NCCL built in|ProcessGroupNCCL is only supported with GPUs"
 )
 _WRONG_DEVICE = re.compile(
     r"\b(?:is_cuda|k?CUDA|GPU)\b|from the 'CPU' backend|cpu tensor\?"

@@ -71,6 +71,7 @@ class Memory:
         self.allocated: dict[int, Block] = {}
         self.variables: dict[int, Block] = {}
         self.dropped: list[Block] = []  # those of tensors that have died, which may happen at any moment
+        self.in_use = self.peak = 0  # bytes of the mappings that `allocate` has made
         self._is_real, self._count = is_real, 0
         self._callers: list[Block] = []
         self._freed: list[Block] = []
@@ -108,6 +109,8 @@ class Memory:
             address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
             ctypes.memset(address, poison, size if self._is_real else 0)
             block = Block(Region(name, address, size), space, (address, len(mapping)), mapping)
+            self.in_use += size
+            self.peak = max(self.peak, self.in_use)
         self.allocated[block.region.address] = block
         return block.region.address
 
@@ -134,6 +137,7 @@ class Memory:
         if block.owner is not None:
             self._returned.append(block)
         elif block.mapping is not None:
+            self.in_use -= block.region.size
             block.mapping.madvise(mmap.MADV_DONTNEED)
             _mprotect(*block.pages, _CLOSED)
             self._freed.append(block)

@@ -40,6 +40,7 @@ def register() -> Any:
                 for key in ("CUDA", "AutogradCUDA") if name in composed else ("CUDA",):
                     dispatch_key = getattr(torch._C.DispatchKey, key)
                     library.impl(name, dispatch_key, _OWN.get(name, kernel), False)  # type: ignore[call-arg]
+        library.impl("aten::is_pinned", torch._C.DispatchKey.CPU, tensors.is_pinned, False)  # type: ignore[call-arg]
     return library
 
 
@@ -85,10 +86,15 @@ class _Call:
             return tensors.over(tensors.allocated(runtime, name, tensors.extent(like)), like)
         on_cpu = [each for each in self._given if each.is_cpu]
         if op._opname not in _CROSS_DEVICES and any(each.ndim for each in on_cpu):
-            if runtime.keeps_devices_apart:
-                raise RuntimeError(f"Expected all tensors to be on the same device, but {_MIXED.format(name)}")
-            runtime.trial.notes.append(f"{_MIXED.format(name)}, which a GPU refuses.")
-        blocks = op._opname == "copy_" and bool(on_cpu) and not (self._args[2:] and self._args[2])
+            runtime.mix_devices(
+                RuntimeError(f"Expected all tensors to be on the same device, but {_MIXED.format(name)}")
+            )
+        runtime.take_from_host(on_cpu)
+        is_transfer = op._opname == "copy_" and bool(on_cpu)
+        is_async = is_transfer and bool(self._args[2:] and self._args[2])
+        if is_async and self._args[0].is_cpu and not stream.capture:  # the driver waits to fill pageable memory
+            is_async = tensors.is_pinned(self._args[0])
+        blocks = is_transfer and not is_async
         waits = blocks or (any(tag in op.tags for tag in _READ_BY_HOST) and not self._has_fixed_shape())
         if runtime.is_planning and (any(each.is_cpu for each in self._written) or (waits and not blocks)):
             raise UnplannableError("it copies values from the device")
@@ -109,7 +115,15 @@ class _Call:
         runtime.timeline.submit(stream, name, lambda: redo() or touched)
         if waits:
             runtime.timeline.finish_stream(stream)
+        elif is_async and not is_deferred and self._copies_pinned_bytes(on_cpu[0]):
+            runtime.begin_transfer(on_cpu[0], stream, is_to_host=self._args[0].is_cpu)
         return answer
+
+    def _copies_pinned_bytes(self, on_cpu: Tensor) -> bool:
+        """Any other copy goes through a temporary tensor."""
+        one, other = self._args[:2]
+        is_alike = one.dtype == other.dtype and one.shape == other.shape and one.numel() > 0
+        return is_alike and one.is_contiguous() and other.is_contiguous() and tensors.is_pinned(on_cpu)
 
     def _has_fixed_shape(self) -> bool:
         """An op that is tagged as needing values may not need them for these arguments."""

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from itertools import count
 from typing import ClassVar, Protocol, TypeVar
 
+from torch import Tensor
+
 from kerncheck.backends.base import Backend, Request, Trial
 from kerncheck.compile.host.objects import Object
 from kerncheck.compile.kernel import Dim3, Kernel
@@ -122,6 +124,18 @@ class Runtime:
     def inside(self) -> AbstractContextManager[None]:
         """Surrounds what torch asks for."""
         return nullcontext()
+
+    def mix_devices(self, refusal: Exception) -> None:
+        """Work on the device is given a tensor of the host's, for which a GPU raises `refusal`."""
+        if self.keeps_devices_apart:
+            raise refusal
+        self.trial.notes.append(f"A GPU would refuse what the target does: {refusal}.")
+
+    def take_from_host(self, used: list[Tensor] | None) -> None:
+        """Before the device uses these CPU tensors, or with None any."""
+
+    def begin_transfer(self, pinned: Tensor, stream: Stream, *, is_to_host: bool) -> None:
+        """After torch has made a copy that the host does not wait for."""
 
     def free_dropped(self) -> None:
         """Frees the memory of tensors that have died. Work on it cannot race with whatever gets its addresses."""

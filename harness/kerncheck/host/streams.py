@@ -100,6 +100,10 @@ class Timeline:
     def unfinished(self) -> Iterator[Work]:
         return (work for works in self._unfinished.values() for work in works)
 
+    def is_finished(self, stream: Stream, tick: int) -> bool:
+        """Whether the host knows that the stream has come so far."""
+        return all(work.tick > tick for work in self._unfinished.get(stream, [])[:1])
+
     def may_overtake(self, stream: Stream) -> bool:
         """Whether the stream's next work may run beside some that the previous call left."""
         return any(work.is_earlier and work.tick > stream.clock.get(work.stream, 0) for work in self.unfinished())

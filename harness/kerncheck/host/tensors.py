@@ -10,8 +10,10 @@ from unittest.mock import patch
 import numpy as np
 import torch
 
+from kerncheck.backends.cpu.backend import require_in_host_memory
 from kerncheck.host.memory import Block, Space
 from kerncheck.host.runtime import Runtime
+from kerncheck.host.thunks import address_in
 from kerncheck.launch import LauncherError, Region, Spans
 
 CPU, CUDA = torch.device("cpu"), torch.device("cuda", 0)
@@ -19,6 +21,7 @@ CPU_KERNEL = torch._C.DispatchKeySet(torch._C.DispatchKey.CPU)  # one that only 
 
 _DLPACK_CUDA = 2
 _MOST_RUNS = 1 << 14  # of a view with gaps. One that has more is taken to cover them
+_StorageImpl = ctypes.c_uint64 * 10  # as far as its allocator, in any release
 _aten: Any = torch.ops.aten
 _as_strided, _set = _aten.as_strided.default, _aten.set_.source_Storage_storage_offset
 
@@ -66,6 +69,19 @@ def require_allocated(runtime: Runtime, tensor: torch.Tensor) -> None:
         raise LauncherError("an error: a tensor does not lie within one allocation of device memory")
 
 
+@cache
+def pinned_allocator() -> int:
+    """A second instance of the CPU's allocator, which has no state. A storage is pinned if it names this one."""
+    usual = ctypes.CFUNCTYPE(ctypes.c_uint64)(address_in("c10", "_ZN3c1022GetDefaultCPUAllocatorEv"))()
+    second = ctypes.c_uint64(ctypes.c_uint64.from_address(usual).value)
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(second))
+    return ctypes.addressof(second)
+
+
+def is_pinned(tensor: torch.Tensor, device: object = None) -> bool:
+    return tensor.is_cpu and pinned_allocator() in _StorageImpl.from_address(tensor.untyped_storage()._cdata)
+
+
 def storage_at(address: int, size: int, device: torch.device, keeping: object) -> torch.UntypedStorage:
     storage = torch._C._construct_storage_from_data_pointer(address, device, size)
     vars(storage)["keeping"] = keeping  # torch preserves a storage's attributes while any tensor has it
@@ -89,6 +105,8 @@ def point(tensor: torch.Tensor, storage: torch.UntypedStorage, like: torch.Tenso
 
 
 def host_storage(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    if "keeping" not in vars(storage):
+        require_in_host_memory(storage)
     lent = vars(storage).get("lent")
     return storage_at(storage.data_ptr(), storage.nbytes(), CPU, storage) if lent is None else lent
 

@@ -17,7 +17,7 @@ import torch
 
 from kerncheck.emulator.native import jit
 from kerncheck.errors import NoGpuError
-from kerncheck.host import ops
+from kerncheck.host import ops, tensors
 from kerncheck.host.api import streams, torch_cuda
 from kerncheck.host.api.calling import get, put
 from kerncheck.host.runtime import Runtime
@@ -125,7 +125,7 @@ def _hooks() -> int:
         **dict.fromkeys(("init", "getCurrentDevice", "current_device", "setCurrentDevice"), 0),
         **dict.fromkeys(("exchangeDevice", "maybeExchangeDevice"), 0),
         "getDeviceFromPtr": _CUDA,
-        "getPinnedMemoryAllocator": _call("c10", "_ZN3c1015GetCPUAllocatorEv"),
+        "getPinnedMemoryAllocator": tensors.pinned_allocator(),
         "getDefaultGenerator": _call("torch_cpu", "_ZN2at6detail22getDefaultCPUGeneratorEv"),
     }
     own = {name: thunk(partial(_answer, answer)) for name, answer in answers.items()}

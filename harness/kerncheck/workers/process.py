@@ -88,7 +88,8 @@ class Process:
         self._cells = cast(MutableSequence[float], CONTEXT.RawArray("d", phases.new_cells()))
         self._connection, theirs = CONTEXT.Pipe()
         self._output, their_output = CONTEXT.Pipe(duplex=False)
-        device = assignment.settings.device
+        # The CPU back end sees no GPU, so that a case runs alike on a machine that has one.
+        device = "" if assignment.settings.backend == "cpu" else assignment.settings.device
         main = partial(_main, theirs, their_output, self._cells, assignment)
         with theirs, their_output:
             self._process = start_child(main, {} if device is None else {"CUDA_VISIBLE_DEVICES": device})

@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import importlib
+import os
 import platform
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from dataclasses import replace
 from functools import cache, partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, NoReturn
+from uuid import UUID
 
 import numpy as np
 import numpy.typing as npt
@@ -19,6 +21,7 @@ from kerncheck.backends.base import Backend, Trial, stray_write
 from kerncheck.backends.conditions import Conditions
 from kerncheck.compile.limits import DEFAULT_ARCH, DEFAULT_SHARED, limits_of, violations
 from kerncheck.compile.options import split_arch
+from kerncheck.errors import NoGpuError
 from kerncheck.imports import after_import
 from kerncheck.kinds import Kind
 from kerncheck.launch import Footprint, KernelError, Launch, Region, TiledTensor
@@ -37,6 +40,9 @@ _mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
 _LARGEST_TABLE = 1 << 20  # bytes
 _TABLE_TYPES = (torch.int64, torch.uint64, torch.uint8)
 _LOWEST, _HIGHEST = 1 << 22, 1 << 48  # the addresses that a heap can have
+
+_NAME = "kerncheck's CPU back end"
+_ON_A_REAL_GPU = "a tensor is in a real GPU's memory, which the CPU back end cannot reach. Use `--backend cuda`"
 
 CANARY = 4096
 _ALIGNMENT = 512  # as torch's allocator gives on a GPU
@@ -84,12 +90,23 @@ def addresses_in(
 
 def storages_holding(words: npt.NDArray[np.uint64]) -> list[torch.UntypedStorage]:
     live = [each for each in gc.get_objects() if type(each) in (torch.Tensor, torch.nn.Parameter)]
-    storages = [tensor.untyped_storage() for tensor in live if tensor.layout == torch.strided and _is_on_host(tensor)]
+    storages = [
+        tensor.untyped_storage()
+        for tensor in live
+        if tensor.layout == torch.strided and (tensor.is_cpu or tensor.is_cuda)
+    ]
     return [storage for storage in storages if _inside(words, storage.data_ptr(), storage.nbytes()).any()]
 
 
-def _is_on_host(tensor: torch.Tensor) -> bool:
-    return tensor.is_cpu or (tensor.is_cuda and Backend.played is not None)
+def require_in_host_memory(storage: torch.UntypedStorage) -> None:
+    """A storage that says `cuda` may be a played GPU's or a real one's. The system can copy only from the first."""
+    if storage.device.type == "cpu" or not storage.nbytes():
+        return
+    with os.fdopen(os.memfd_create("probe"), "wb", buffering=0) as probe:
+        try:
+            probe.write((ctypes.c_char * 1).from_address(storage.data_ptr()))
+        except OSError:
+            raise NoGpuError(_ON_A_REAL_GPU) from None
 
 
 def _inside(words: npt.NDArray[np.uint64], address: int, size: int) -> npt.NDArray[np.bool_]:
@@ -109,7 +126,7 @@ def device_properties(backend: Backend) -> _Properties:
     limits, (major, minor) = limits_of(backend.arch), divmod(split_arch(backend.arch)[0], 10)
     backend.was_asked = True
     return _Properties(
-        name="kerncheck's CPU back end",
+        name=_NAME,
         major=major,
         minor=minor,
         multi_processor_count=limits.sm_count,
@@ -122,6 +139,9 @@ def device_properties(backend: Backend) -> _Properties:
         total_memory=80 << 30,
         L2_cache_size=50 << 20,
         warp_size=32,
+        uuid=UUID(int=0),
+        gcnArchName=_NAME,
+        **dict.fromkeys(("is_integrated", "is_multi_gpu_board", "pci_bus_id", "pci_device_id", "pci_domain_id"), 0),
     )
 
 
@@ -220,6 +240,7 @@ class CpuBackend(Backend):
         if (played := self.played) is None:
             self._emulate(launch, tensors, trial, run, False)
         else:  # a graph runs it later, perhaps in another trial
+            played.take_arguments(launch.kernel.name, tensors)
             on_host = {name: played.on_host(tensor) for name, tensor in tensors.items()}
             played.launch(launch.kernel.name, lambda needed: self._emulate(launch, on_host, self.trial, run, needed))
 
@@ -236,9 +257,10 @@ class CpuBackend(Backend):
 
         regions = dict(trial.regions) if trial else {}
         for name, tensor in tensors.items():
-            storage = tensor.untyped_storage()
+            require_in_host_memory(storage := tensor.untyped_storage())
             regions.setdefault(storage.data_ptr(), Region(name, storage.data_ptr(), storage.nbytes()))
         for storage in pointed_to(launch, list(tensors.values()), list(regions.values())):
+            require_in_host_memory(storage)
             regions.setdefault(
                 storage.data_ptr(), Region("a tensor passed by address", storage.data_ptr(), storage.nbytes())
             )

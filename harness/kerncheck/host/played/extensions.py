@@ -162,6 +162,8 @@ class _Calls:
         gpu.function_address, gpu.property_offset = self._function, partial(_property_offset, self._release)
         if "Launch" in name:
             gpu.free_dropped()
+        if "Launch" in name or "Memcpy" in name:  # which may use any pinned memory
+            gpu.take_from_host(None)
         answer = serve(gpu, symbol, words)
         gpu.report_race()
         return answer

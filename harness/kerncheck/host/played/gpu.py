@@ -1,6 +1,6 @@
 """The one GPU that a process's Python code sees while it is played."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
@@ -14,7 +14,8 @@ from kerncheck.errors import KerncheckError
 from kerncheck.host import tensors
 from kerncheck.host.played.building import take_over_building
 from kerncheck.host.played.extensions import Extensions
-from kerncheck.host.played.queries import answering
+from kerncheck.host.played.queries import answering, default_generator
+from kerncheck.host.played.transfers import EARLY_READ, Transfers
 from kerncheck.host.runtime import AFTER, BEFORE, Failure, Runtime
 from kerncheck.host.statuses import RefusedError, name_of
 from kerncheck.host.streams import Stream
@@ -34,6 +35,7 @@ class PlayedGpu(Runtime):
         self.extensions = Extensions(self)
         self._stopped: KernelError | KerncheckError | None = None
         super().__init__(self.extensions, backend)
+        self.transfers = Transfers(self.timeline, lambda race: self.trial.observations.append(race))
         take_over_building()
 
     @property
@@ -62,9 +64,27 @@ class PlayedGpu(Runtime):
             self.report_race()
 
     def report_race(self) -> None:
+        """After each call, which may have waited for a stream or added work to one."""
+        self.transfers.end_finished()
         conflicts, self.timeline.conflicts = self.timeline.conflicts, []
         if conflicts and all(each.kind != Kind.RACE for each in self.trial.observations):
             self.trial.observations.append(self.race(conflicts[0]))
+
+    def take_from_host(self, used: list[torch.Tensor] | None) -> None:
+        self.transfers.end_on(used)
+
+    def begin_transfer(self, pinned: torch.Tensor, stream: Stream, *, is_to_host: bool) -> None:
+        self.transfers.begin(pinned, stream, self.poison, is_to_host=is_to_host)
+        if is_to_host and self.transfers.hides and EARLY_READ not in self.trial.unwritten_reads:
+            self.trial.unwritten_reads.append(EARLY_READ)
+
+    def take_arguments(self, kernel: str, arguments: Mapping[str, torch.Tensor]) -> None:
+        """Before a launch from Python. A kernel can reach pinned memory, and no other of the host's."""
+        on_cpu = {name: each for name, each in arguments.items() if each.is_cpu and each.numel()}
+        self.take_from_host(list(on_cpu.values()))
+        for name, each in on_cpu.items():
+            if not tensors.is_pinned(each):
+                self.mix_devices(ValueError(f"{kernel} gets a CPU tensor as {name}"))
 
     def stop(self, error: KernelError | KerncheckError) -> None:
         """Keeps what has stopped an extension, through which no exception of Python's can pass."""
@@ -100,6 +120,7 @@ class PlayedGpu(Runtime):
     def called(self, *, on_side_stream: bool) -> Iterator[None]:
         """Surrounds one call of a target. Straight afterwards, its caller uses all that it gave on its own stream."""
         self.timeline.finish_all()
+        default_generator.rewind()
         self.current_stream = self.side_stream if on_side_stream else 0
         self.caller, self.failures = self.stream(self.current_stream), []
         self.last_error = self.failed_launch = self._stopped = None
@@ -119,6 +140,7 @@ class PlayedGpu(Runtime):
             for capture in list(self.timeline.captures):
                 self.timeline.drop(capture)
             self.timeline.finish_all()
+            self.transfers.end_on(None)
             self.current_stream, self.caller = 0, self.timeline.legacy
 
     def given(self, tensor: torch.Tensor, region: Region) -> torch.Tensor:
@@ -158,4 +180,5 @@ def playing(backend: CpuBackend, *, keeps_devices_apart: bool = True) -> Iterato
         with as_torchs_device(gpu), answering(gpu, gpu.extensions.load):
             yield gpu
     finally:
+        gpu.transfers.end_on(None)
         Backend.played = None

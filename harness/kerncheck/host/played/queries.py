@@ -15,16 +15,19 @@ from kerncheck.host import tensors
 from kerncheck.host.api.streams import wait_for_device
 from kerncheck.host.memory import TOTAL
 from kerncheck.host.played import streams
+from kerncheck.host.played.generator import DefaultGenerator
 from kerncheck.host.played.loaders import Load, loaders
 from kerncheck.host.runtime import Runtime
 
 Patches = dict[tuple[Any, str], object]
 
+default_generator = DefaultGenerator()
+
 _ABSENT = object()
 # In `torch._C`. They affect only speed, tools or the one device.
 _IDLE = (
     *("_cuda_init", "_cuda_emptyCache", "_host_emptyCache", "_cuda_ipc_collect", "_cuda_sleep"),
-    *("_cuda_resetPeakMemoryStats", "_cuda_resetAccumulatedMemoryStats", "_cuda_setMemoryFraction"),
+    *("_cuda_resetAccumulatedMemoryStats", "_cuda_setMemoryFraction"),
     *("_cuda_clearCublasWorkspaces", "_accelerator_emptyCache"),
 )
 
@@ -62,7 +65,16 @@ def _patches(runtime: Runtime, load: Load) -> Patches:
 
     def in_use() -> int:
         runtime.free_dropped()
-        return sum(block.region.size for block in runtime.memory.allocated.values())
+        return runtime.memory.in_use
+
+    def statistics(device: object = None) -> dict[str, int]:
+        sizes = {"current": in_use(), "peak": runtime.memory.peak}
+        kinds = ("allocated", "reserved", "active", "requested")
+        known = {f"{kind}_bytes.all.{when}": sizes[when] for kind in kinds for when in sizes}
+        return defaultdict(int, known, num_ooms=0, num_alloc_retries=0)
+
+    def reset_peak(_device: object) -> None:
+        runtime.memory.peak = in_use()
 
     def new_storage(kind: type, *args: Any, device: Any = None, **kwargs: Any) -> object:
         if device is None or torch.device(device).type != "cuda":
@@ -79,6 +91,7 @@ def _patches(runtime: Runtime, load: Load) -> Patches:
         "_cuda_getCurrentRawStream": lambda _device: runtime.current_stream,
         "_cuda_getDefaultStream": lambda _device: (0, 0, 1),
         "_cuda_setStream": set_stream,
+        "_cuda_resetPeakMemoryStats": reset_peak,
         "_cuda_synchronize": synchronize,
         "_cuda_getArchFlags": lambda: runtime.backend.arch,
     }
@@ -86,14 +99,12 @@ def _patches(runtime: Runtime, load: Load) -> Patches:
         **classes,
         # Dynamo wants these to be two functions.
         **{name: lambda index: _set_device(index) or 0 for name in ("_exchange_device", "_maybe_exchange_device")},
-        **dict.fromkeys(("memory_allocated", "memory_reserved"), lambda device=None: in_use()),
-        **dict.fromkeys(("max_memory_allocated", "max_memory_reserved"), lambda device=None: in_use()),
-        "memory_stats": lambda device=None: defaultdict(int),
+        "memory_stats": statistics,
         "mem_get_info": lambda device=None: (TOTAL - in_use(), TOTAL),
         "_cached_device_count": 1,
         "_is_in_bad_fork": lambda: False,
         "_get_device_properties": lambda _index: device_properties(runtime.backend),
-        "default_generators": (torch.default_generator,),
+        "default_generators": (default_generator,),
         "CUDAGraph": streams.CUDAGraph,
     }
     major, minor = wheels.release()
@@ -101,6 +112,7 @@ def _patches(runtime: Runtime, load: Load) -> Patches:
         **{(torch._C, name): value for name, value in native.items()},
         **{(torch.cuda, name): value for name, value in public.items()},
         **{(torch.cuda.streams, name): value for name, value in classes.items()},
+        (torch.cuda.memory, "memory_stats"): statistics,
         (torch.cuda.graphs, "CUDAGraph"): streams.CUDAGraph,
         (torch.cuda.graphs, "_graph_pool_handle"): streams.new_pool,
         (torch.cuda.graphs, "_cuda_isCurrentStreamCapturing"): lambda: bool(

@@ -104,6 +104,7 @@ class CUDAGraph:
             raise RuntimeError(f"CUDA error: the graph cannot be replayed: {self._graph.hazard}")
         runtime = _runtime()
         runtime.trial.unchecked |= {Kind.GRAPH: self._graph.doubt} if self._graph.doubt else {}
+        runtime.take_from_host(None)
         with runtime.inside():
             try:
                 runtime.timeline.replay(self._graph, runtime.stream(runtime.current_stream))

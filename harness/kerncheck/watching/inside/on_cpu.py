@@ -19,10 +19,13 @@ from kerncheck.backends.cpu.backend import CpuBackend, Emulate
 from kerncheck.errors import NoGpuError, TooLargeError, UnsupportedError, is_out_of_memory
 from kerncheck.execution.compilers import skip_timing_configs
 from kerncheck.execution.needs import refuse_if_it_needs_a_gpu
+from kerncheck.execution.op_schemas import schema_of
 from kerncheck.execution.signs import signs
 from kerncheck.host.played.gpu import PlayedGpu, playing
+from kerncheck.host.played.transfers import EARLY_READ
 from kerncheck.kinds import Kind
-from kerncheck.launch import Footprint, KernelError, Launch, Region, Spans
+from kerncheck.launch import Footprint, KernelError, Launch, Observation, Region, Spans
+from kerncheck.structure import leaves
 from kerncheck.watching.inside.garbage import LARGEST, is_plain, unseen
 from kerncheck.watching.inside.poison import POISON
 from kerncheck.watching.inside.relaunching import Buffer, Relaunch
@@ -90,6 +93,20 @@ class CpuWatch(Watch):
             return found
 
         self._gpu, vars(gpu)["kernel"] = gpu, find_and_turn_to
+        gpu.transfers.hides, to_list = False, torch.Tensor.tolist
+
+        @wraps(to_list)
+        def look_and_list(tensor: torch.Tensor) -> Any:
+            if not torch.compiler.is_compiling() and gpu.transfers:
+                self._read_on_host([tensor], "tolist")
+            return to_list(tensor)
+
+        torch.Tensor.tolist = look_and_list  # type: ignore[method-assign,assignment]
+
+    def _read_on_host(self, values: list[object], use: str) -> None:
+        read = [each for each in values if is_plain(each)]
+        if all(each.is_cpu for each in read) and self._gpu.transfers.reads_early(read):
+            self.say(Observation(Kind.RACE, f"`{use}` comes too early: {EARLY_READ}"), None)
 
     def end_test(self) -> None:
         with suppress(KernelError), self._gpu.inside():  # which finds a failed launch that an extension ignores
@@ -101,6 +118,8 @@ class CpuWatch(Watch):
         self._spent = 0.0
 
     def call(self, op: OpOverload, args: Any, kwargs: Any) -> Any:
+        if self._gpu.transfers and _computes_on_host(op, kwargs):
+            self._read_on_host(list(leaves(args)), op._opname)
         if reporter.test is None or not (args and isinstance(args[0], torch.Tensor) and args[0].is_cuda):
             return super().call(op, args, kwargs)
         self._require_time()
@@ -147,6 +166,13 @@ class CpuWatch(Watch):
     def _buffer(self, region: Region) -> Buffer:
         memory = torch.frombuffer((ctypes.c_char * region.size).from_address(region.address), dtype=torch.uint8)
         return Buffer(region.name, memory, self.garbage.form_at(region.address))
+
+
+def _computes_on_host(op: OpOverload, kwargs: Any) -> bool:
+    """If its tensors are there."""
+    looks_at_form = op._opname.startswith(("is_", "new_")) or op._opname.endswith("_like")
+    is_moved = torch.device(kwargs.get("device") or "cpu").type != "cpu"
+    return op.namespace == "aten" and schema_of(op).computes and not (op.is_view or looks_at_form or is_moved)
 
 
 def _reached(launch: Launch, regions: Sequence[Region]) -> tuple[list[Region], list[Region]]:

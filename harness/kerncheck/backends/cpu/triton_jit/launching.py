@@ -88,6 +88,8 @@ def _scratch(size: int, alignment: int, stream: int) -> torch.Tensor:
     given = _allocation._allocator.get()(size, alignment, stream)
     if isinstance(given, torch.Tensor):
         size = min(size, given.untyped_storage().nbytes())
+    if Backend.played:
+        return torch.empty(size, dtype=torch.uint8, device="cuda")
     memory = torch.empty(size + alignment, dtype=torch.uint8, device="cpu")
     start = -memory.data_ptr() % alignment
     return torch.from_numpy(memory.numpy()[start : start + size])

@@ -1,6 +1,8 @@
 """Offsets, indices, unused elements, narrow and complex types, and several right answers, through the checks."""
 
 import textwrap
+from contextlib import ExitStack
+from functools import partial
 
 import pytest
 import torch
@@ -15,6 +17,10 @@ from kerncheck.errors import CaseError
 from kerncheck.examples.budget import Budget, Huge
 from kerncheck.examples.example import Example
 from kerncheck.examples.plan import plan
+from kerncheck.workers.children import start_fork_server
+from kerncheck.workers.protocol import Assignment
+from kerncheck.workers.settings import Settings
+from kerncheck.workers.worker import Worker
 
 CODE = """
 import itertools
@@ -78,7 +84,7 @@ def scale_rows(x, w):
 
 @pytest.fixture
 def run(tmp_path, backend):
-    """Examines a case's first examples in this process. Gives what they found, and their verdicts."""
+    """Examines a case's first examples, and gives what they found. Only a GPU needs a worker for that."""
     (tmp_path / "ops.py").write_text(CODE)
 
     def run(text, count=3, huge=None):
@@ -86,12 +92,18 @@ def run(tmp_path, backend):
         (case,) = load_file(tmp_path / "case.yaml")
         if not isinstance(case, Case):
             raise case.error
-        run.subject = Subject.load(case, backend_for(torch.device(backend, 0 if backend == "cuda" else None)))
+        run.case = case
+        if backend == "cuda":
+            start_fork_server()
+            run.one = workers.enter_context(Worker(Assignment(Settings(backend), case))).examine
+        else:
+            run.one = partial(examine, Subject.load(case, backend_for(torch.device("cpu"))), huge=huge)
         examples = plan(case, seed=0, count=count, budget=Budget(2**12, 2**10))
-        run.verdicts = [examine(run.subject, each, huge=huge) for each in examples]
+        run.verdicts = [run.one(each) for each in examples]
         return {finding.key for verdict in run.verdicts for finding in verdict.findings}
 
-    return run
+    with ExitStack() as workers:
+        yield run
 
 
 def test_unused_elements_are_poison_and_have_no_gradient(run):
@@ -189,7 +201,7 @@ def test_unordered_results(run):
         unordered: [out]
     """
     assert run(case % ("normal", "top")) == set()
-    assert examine(run.subject, Example({})).output_digests == examine(run.subject, Example({})).output_digests
+    assert run.one(Example({})).output_digests == run.one(Example({})).output_digests
     assert run(case % ("sparse, constant", "top_last_of_equals"), 4) == set()
     assert run(case % ("normal", "top_but_one"), 1) == {("accuracy", "out")}
     assert ("nondeterministic", "out") in run(case.replace("unordered", "x-not") % ("normal", "top"), 1)
@@ -211,7 +223,7 @@ def test_validate_judges_every_run(run):
     """
     assert run(case % 'python: "ops.py:any_of_top"', 2) == set()
     assert "accuracy" in run.verdicts[0].ran
-    assert len({examine(run.subject, Example({})).output_digests["out"] for _ in range(3)}) == 1
+    assert len({run.one(Example({})).output_digests["out"] for _ in range(3)}) == 1
     assert run(case % 'python: "ops.py:any_of_top"' + "    deterministic: true", 1) == {("nondeterministic", "out")}
     assert run(case % 'python: "ops.py:mostly_top"', 1) == {("accuracy", "out")}
     assert run(case % 'expr: "x.argmax(1, True) + 9"', 1) == {("accuracy", "out")}
@@ -232,6 +244,7 @@ def test_a_smaller_batch_has_valid_offsets(run):
     assert run(case % "sums_by_count", 0) == {("bitwise", "out")}
 
 
+@pytest.mark.parametrize("backend", ["cpu"])
 def test_a_huge_example_is_not_cut_across_its_offsets(run):
     case = """
         params: {tokens: [4096]}
@@ -245,14 +258,15 @@ def test_a_huge_example_is_not_cut_across_its_offsets(run):
     assert "not judged" in " ".join(run.verdicts[0].notes)
 
 
+@pytest.mark.parametrize("backend", ["cpu"])
 def test_findings_about_a_layout(run, backend):
     reference = "reference: {expr: 'x * w[:, None]'}"
 
     def blamed(target, **layout):
         run(f"inputs: {{x: {{shape: [3, 4]}}, w: {{shape: [3]}}}}\ntarget: {{{target}}}\n{reference}", 0)
         example = Example({}, layout={name: Layout(each) for name, each in layout.items()})
-        blame, one = LayoutBlame(run.subject.case, backend), lambda each: examine(run.subject, each)
-        return {each.assumes for each in blame.applied(example, one(example), one).findings}
+        verdict = LayoutBlame(run.case, backend).applied(example, run.one(example), run.one)
+        return {each.assumes for each in verdict.findings}
 
     assert blamed('python: "ops.py:scale_rows"', x="transposed", w="strided") == {"x", "w"}
     assert blamed('python: "ops.py:scale_rows"', x="misaligned", w="strided") == {"w"}

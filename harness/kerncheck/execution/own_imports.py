@@ -50,8 +50,8 @@ class OwnImports:
             return None
         others = (finder for finder in sys.meta_path if finder is not self and not _is_adapter(finder))
         spec = next(filter(None, (finder.find_spec(name, path, target) for finder in others)), None)
-        if spec is None and parent in self._twins:
-            spec = PathFinder.find_spec(name, self._twins[parent])
+        if spec is None:
+            spec = PathFinder.find_spec(name, self._twins.get(parent, []) if parent else self._path_in_working_tree())
         if spec is None or not spec.has_location or spec.origin is None:
             return None
         file = Path(spec.origin).resolve()
@@ -62,6 +62,11 @@ class OwnImports:
         if spec.submodule_search_locations and self._is_own(file):
             self._twins[name] = [str(self._trees.working / file.parent.relative_to(self._trees.own))]
         return None
+
+    def _path_in_working_tree(self) -> list[str]:
+        """The twins of the checkout's entries of `sys.path`, which the case's code may have added."""
+        own, working = self._trees.own, self._trees.working
+        return [str(working / entry.relative_to(own)) for entry in map(Path, sys.path) if entry.is_relative_to(own)]
 
     def _from_checkout(self, name: str, spec: ModuleSpec, file: Path) -> ModuleSpec:
         own = self._trees.in_own(file)

@@ -2,7 +2,10 @@
 
 import importlib
 import importlib.util
+import sys
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from typing import Any
 from unittest import expectedFailure
@@ -23,6 +26,7 @@ def operators() -> dict[str, OpInfo]:
     with (
         warnings.catch_warnings(action="ignore"),
         patch.object(torch.cuda, "is_available", lambda: False),
+        _hidden("numba"),  # the database asks it for a GPU, which starts the driver
         patch.object(torch.backends, "disable_global_flags", lambda: None),
     ):
         try:
@@ -32,6 +36,17 @@ def operators() -> dict[str, OpInfo]:
         except ImportError as error:
             raise SetupError(f"torch's OpInfo database does not import: {error}") from None
     return {".".join(filter(None, (each.name, each.variant_test_name))): each for each in entries}
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Unless it is imported already."""
+    is_ours = sys.modules.setdefault(module, None) is None  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if is_ours:
+            del sys.modules[module]
 
 
 def is_excused_from(operator: OpInfo, test: str, device: torch.device, dtype: torch.dtype) -> bool:

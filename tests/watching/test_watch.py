@@ -90,7 +90,7 @@ def test_a_librarys_tests(watch, backend):
     assert "too large to emulate" in cases["slow"]["reason"] and "slow[1000000]" in cases["slow"]["reason"]
     early = found["pytest"]["race"]
     assert early["occurrences"] == 1 and early["params"]["test"].endswith("offloading[False]")
-    assert "--max-memory" in cases["pytest"]["reason"]
+    assert any("--max-memory" in note for note in cases["pytest"]["notes"])
 
 
 def test_a_script_and_its_children(watch, backend):

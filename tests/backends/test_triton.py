@@ -68,6 +68,7 @@ RIGHT = [
         "tuned/alone",
         "tuned/own",
         "compiled/op",
+        "compiled/whole",
         "compiled",
     ),
 ]
@@ -139,7 +140,7 @@ def test_an_accepted_stray_read_leaves_the_values_to_be_checked(examine):
     ("how", "words"),
     [
         ("tuned/counting", "changes calls again"),
-        ("compiled/whole", "ran uncompiled"),  # last, because the worker then compiles no more
+        ("compiled/refused", "ran uncompiled"),  # last, because the worker then compiles no more
     ],
 )
 def test_what_is_no_finding_gets_a_note(examine, how, words):

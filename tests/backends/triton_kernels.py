@@ -233,5 +233,7 @@ def _op(x: torch.Tensor) -> torch.Tensor:
 def compiled(x, how):
     if how == "whole":
         return torch.compile(plain, backend="eager", fullgraph=True)(x, "")
+    if how == "refused":
+        return torch.compile(lambda x: plain(x + 0, ""), backend=lambda *_: 1 / 0)(x)
     function = _op if how == "op" else lambda x: plain(x, "")
     return torch.compile(lambda x: function(x) + torch.zeros_like(x), backend="aot_eager", fullgraph=how == "op")(x)

@@ -163,8 +163,8 @@ LIBRARY = """
 int launch(const float* x, float* y, int n) { for (int i = 0; i < n; i++) y[i] = 3 * x[i]; return 35; }
 """
 LAUNCHERS = """
-import ctypes, torch
-launch = ctypes.CDLL("./libk.so").launch
+import _ctypes, ctypes, torch
+launch = ctypes.CDLL("k", handle=_ctypes.dlopen("./libk.so")).launch  # as C would, past the played GPU
 
 def call(x, y, n):
     x = x.contiguous()
@@ -204,8 +204,9 @@ def test_a_prebuilt_library_of_ops_excuses_only_a_target_that_calls_such_an_op(p
     project.write(
         "ops.py",
         f"""
-        import torch
-        torch.ops.load_library("libk.so")
+        import _ctypes, os, torch
+        _ctypes.dlopen(path := os.path.realpath("libk.so"))
+        torch.ops.loaded_libraries.add(path)
         torch.library.define("k::op", "(Tensor x) -> Tensor")
         torch.library.impl("k::op", "cpu", lambda x: torch.empty(x.shape))
 

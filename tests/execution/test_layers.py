@@ -1,7 +1,6 @@
 """Targets as the layers of a model use them: recomputed, called again before their backward pass, or with state."""
 
 import pytest
-import torch
 
 OPS = """
     import enum, torch
@@ -62,10 +61,12 @@ OPS = """
     def unbuilt(x):
         if EXTENSION is None:
             raise RuntimeError("the CUDA extension is not loaded")
+        return x * x
 
     def in_device(x):
         with torch.cuda.device(x.device.index):
             assert x.is_cuda
+        return x * x
 """
 
 
@@ -106,7 +107,5 @@ def test_a_scripted_assert_or_an_enum_may_reject(check, target):
 
 
 @pytest.mark.parametrize("target", ["unbuilt", "in_device"])
-def test_a_guard_is_a_skip(check, target):
-    if torch.cuda.is_available():
-        pytest.skip("the extension loads where there is a GPU")
-    assert check(target, examples=2).case["status"] == "skipped"
+def test_a_guard_is_passed(check, target):
+    assert check(target, examples=1).case["status"] == "passed"

@@ -1,7 +1,8 @@
 import os
 import subprocess
 import sys
-from pathlib import Path
+
+from tests.conftest import environment
 
 # Like a nanobind extension, this speaks up when Python shuts down in the fork server.
 NOISY = """import atexit, sys
@@ -18,8 +19,7 @@ print("status", reap(start_child(os.getpid, {})))
 
 def test_nothing_speaks_after_the_verdict(tmp_path):
     (tmp_path / "sitecustomize.py").write_text(NOISY)
-    variables = os.environ | {
-        "PYTHONPATH": os.pathsep.join([str(tmp_path), str(Path(__file__).parents[2] / "harness")])
-    }
+    variables = environment()
+    variables["PYTHONPATH"] = f"{tmp_path}{os.pathsep}{variables['PYTHONPATH']}"
     done = subprocess.run([sys.executable, "-c", CHILD], env=variables, capture_output=True, text=True, check=True)
     assert done.stdout.splitlines() == ["the server started", "status 0"]

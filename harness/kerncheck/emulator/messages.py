@@ -137,6 +137,8 @@ class Messages:
 
         nearest = min(homes, key=distance, default=None)
         sure = len(homes) < len(self.run.regions) or address >> 32 not in (0, GENERIC >> 32)
+        # Some builds of Python have their heap at low addresses, where an offset from null might also lie.
+        sure |= nearest is not None and 1024 * distance(nearest) < address < 1 << 32
         return (nearest, AddressSpace.GLOBAL) if nearest and sure and distance(nearest) < _NEAR else None
 
     def element(self, event: Event) -> str:

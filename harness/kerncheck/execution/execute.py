@@ -143,7 +143,7 @@ def _choose(run: Callable[[bool], Execution], runner: PythonCall, *, needs_gpu: 
         return (_unless_it_needs_a_gpu(run) if is_idle and not (needs_gpu or runner.has_kernels) else None) or played
     if played.uncompiled or played.trial.observations or (plain := plain or _unless_it_needs_a_gpu(run)) is None:
         return played
-    if needs_the_host(played.error) or (plain.has_launched and plain.error is None):
+    if needs_the_host(played.error) or (plain.has_launched and plain.results is not None):
         plain.trial.notes.append(_PLAIN.format(f"it raises {played.error.summary}"))
         return plain
     return played

@@ -1,10 +1,11 @@
-"""Counts LayerNorm examples a second: with every check, and in a plain Hypothesis test on the same shapes."""
+"""Counts LayerNorm examples a second: in `run`, in `fuzz`, and in a plain Hypothesis test on the same shapes."""
 
 import statistics
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -20,6 +21,8 @@ from benchmarks.agreement import DisagreementError
 from benchmarks.table import print_table
 from kerncheck.case.loader import load_file
 from kerncheck.case.model import BadCase, Case
+from kerncheck.checks.verdict import Verdict
+from kerncheck.examples.example import Example
 from kerncheck.examples.schedule import Schedule
 from kerncheck.kinds import Kind
 from kerncheck.workers.protocol import Assignment
@@ -39,7 +42,9 @@ def report(device: BackendName, rows: int, cols: int, examples: int, **choices: 
     with tempfile.TemporaryDirectory() as folder:
         case = _case(Path(folder), {"rows": {"min": 1, "max": rows}, "cols": {"min": 1, "max": cols}, **choices})
         with Worker(Assignment(settings, case)) as worker:
-            (drawn, ran), ours = _second_run(lambda: _fuzz(case, settings, worker, examples))
+            screen = partial(worker.screen, is_novel=lambda verdict: False)
+            (drawn, in_full), running = _second_run(lambda: _check(case, settings, worker.examine, examples))
+            (_, in_screens), fuzzing = _second_run(lambda: _check(case, settings, screen, examples))
     _, theirs = _second_run(lambda: _plain_test(drawn, device))
 
     sizes = [params["rows"] * params["cols"] for params in drawn]
@@ -49,12 +54,18 @@ def report(device: BackendName, rows: int, cols: int, examples: int, **choices: 
     )
     cells = [
         [name, f"{examples / seconds:.1f}", f"{theirs / seconds:.3f}×"]
-        for name, seconds in (("plain Hypothesis test", theirs), ("ours, one worker", ours))
+        for name, seconds in (
+            ("plain Hypothesis test", theirs),
+            ("`run`", running),
+            ("`fuzz`, with nothing new", fuzzing),
+        )
     ]
     print_table(["test"], ["examples a second", "speed-up over the plain test"], cells)
-    kinds = [kind for kind in Kind if kind != Kind.GRAPH]  # which only a C++ launcher can ask for
-    fewer = ", ".join(f"`{kind}` ({ran[kind]})" for kind in kinds if ran[kind] < examples)
-    print(f"\nEach of the {len(kinds)} checks ran on every example{f', except {fewer}' if fewer else ''}.")
+    kinds = [kind for kind in Kind if kind != Kind.GRAPH]  # which the case does not ask for
+    for command, ran in (("run", in_full), ("fuzz", in_screens)):
+        fewer = ", ".join(f"`{kind}` ({ran[kind]})" for kind in kinds if ran[kind] < examples)
+        exceptions = f", except {fewer}" if fewer else ""
+        print(f"\nIn `{command}`, each of the {len(kinds)} checks ran on every example{exceptions}.")
 
 
 def _case(folder: Path, params: Mapping[str, object]) -> Case:
@@ -78,13 +89,15 @@ def _second_run(work: Callable[[], T]) -> tuple[T, float]:
     return work(), time.perf_counter() - start
 
 
-def _fuzz(case: Case, settings: Settings, worker: Worker, examples: int) -> tuple[list[Params], Counter[Kind]]:
+def _check(
+    case: Case, settings: Settings, examine: Callable[[Example], Verdict], examples: int
+) -> tuple[list[Params], Counter[Kind]]:
     """Draws as `kerncheck run` does, and examines each. Returns the params, and how often each check ran."""
     drawn: list[Params] = []
     ran: Counter[Kind] = Counter()
     schedule = Schedule(case, settings.seed, settings.budget)
     for _ in range(examples):
-        verdict = worker.examine(example := next(schedule))
+        verdict = examine(example := next(schedule))
         if findings := [f"{finding.kind}: {finding.message}" for finding in verdict.findings]:
             raise DisagreementError("\n".join([str(example), *findings]))
         drawn.append(example.params)

@@ -3,7 +3,6 @@
 import importlib
 import sys
 from functools import partial
-from types import SimpleNamespace
 
 import pytest
 import torch
@@ -183,10 +182,11 @@ def test_a_comparison_that_does_not_look_is_not_timed(clock, step, answer, monke
 
 def test_fuzzing_makes_every_check_beside_the_plain_test(backend, capsys):
     fuzzing.report(backend, 8, 64, 4, dtype=["float32"], wdtype=["float32"])
-    *_, plain, ours, _, checks = capsys.readouterr().out.splitlines()
-    assert plain.startswith("| plain Hypothesis test | ") and ours.startswith("| ours, one worker | ")
-    assert checks.startswith("Each of the 14 checks ran on every example, except `bitwise` (")  # one row has no batch
-    assert checks.count("`") == 2
+    *_, plain, run, fuzz, _, checks, _, screens = capsys.readouterr().out.splitlines()
+    assert plain.startswith("| plain Hypothesis test | ") and run.startswith("| `run` | ")
+    assert fuzz.startswith("| `fuzz`") and "`nondeterministic` (" in screens and "`accuracy`" not in screens
+    assert checks.startswith("In `run`, each of the 14 checks ran on every example, except `bitwise` (")
+    assert checks.count("`") == 4  # one row has no batch
 
 
 def test_the_plain_test_can_fail(backend, monkeypatch):
@@ -198,9 +198,8 @@ def test_the_plain_test_can_fail(backend, monkeypatch):
 
 def test_a_finding_stops_the_fuzzing_section(tmp_path):
     verdict = Verdict("failed", (Finding(Kind.RACE, "two warps write one slot"),))
-    worker = SimpleNamespace(examine=lambda example: verdict)
     with pytest.raises(DisagreementError, match="race: two warps"):
-        fuzzing._fuzz(fuzzing._case(tmp_path, {}), Settings("cpu"), worker, 1)
+        fuzzing._check(fuzzing._case(tmp_path, {}), Settings("cpu"), lambda example: verdict, 1)
 
 
 def test_the_run_goes_on_after_a_section_fails_and_then_fails(tmp_path, monkeypatch, capfd):

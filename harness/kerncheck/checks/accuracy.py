@@ -43,7 +43,8 @@ def check_accuracy(exam: Examination, results: Results) -> None:
         exam.skip((Kind.ACCURACY, Kind.NONFINITE), NOTHING_TO_COMPARE)
     for each in (results, *(exam.stability.alternatives if exam.stability else ())):
         judge.check(each, [name for name in names if same_form(each.get(name), results[name])])
-    judge.measure(results, names)
+    if not exam.is_screen:
+        judge.measure(results, names)
 
 
 def judge_for(exam: Examination, execution: Execution, results: Results) -> "Judge | None":

@@ -102,6 +102,7 @@ class Examination:
     findings: dict[tuple[Kind, str | None], Finding] = field(default_factory=dict)
     is_listed: bool = False
     huge: Huge | None = None
+    is_screen: bool = False
 
     # How far the checks ran. `Verdict` says what each of these means.
     ran: set[Kind] = field(default_factory=set)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
+from kerncheck.backends.conditions import FIRST, Conditions
 from kerncheck.case.model import Case
 from kerncheck.checks import (
     accuracy,
@@ -13,6 +14,7 @@ from kerncheck.checks import (
     guesses,
     origins,
     refill,
+    screening,
     signature,
     stability,
     streams,
@@ -48,6 +50,7 @@ class Check:
     """`run` gets the first execution's results. It reports to the examination what it finds, and how far it ran.
 
     `huge` runs in its place on a huge example, or says why nothing does. None leaves that to another check.
+    A check that executes the target has a `turn`, in which screens make it. They always make the others.
     """
 
     run: Step | None
@@ -55,6 +58,7 @@ class Check:
     needs: Needs = Needs.REPEATS
     applies: Callable[[Case], object] = lambda case: True
     huge: Step | str | None = "it is not looked for in a huge example"
+    turn: str | None = None
 
 
 _OF_MEMORY = (Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.NONDETERMINISTIC)
@@ -66,45 +70,56 @@ _NOT_VALIDATED = "`validate` is not run on a huge example"
 CHECKS = (
     Check(clobbered.check_clobbered, (Kind.CLOBBERED,), Needs.RESULTS, huge=clobbered.check_clobbered),
     Check(signature.check_declared, (Kind.SIGNATURE,), Needs.RESULTS, huge=signature.check_declared),
-    Check(refill.call_again, (Kind.CLOBBERED,), Needs.RESULTS, huge=None),
+    Check(refill.call_again, (Kind.CLOBBERED,), Needs.RESULTS, huge=None, turn="refill"),
     Check(accuracy.run_reference, (), Needs.RESULTS, huge=repeats.digest_and_free),
-    Check(stability.check_stability, _OF_MEMORY, Needs.NO_RACE, huge=repeats.check_repeats),
+    Check(stability.check_stability, _OF_MEMORY, Needs.NO_RACE, huge=repeats.check_repeats, turn=screening.REPEATS),
     Check(signature.check_absent, (Kind.SIGNATURE,), huge=signature.check_absent),
     Check(accuracy.check_accuracy, _OF_VALUES, applies=lambda case: case.reference, huge=None),
     Check(unreferenced.check_nan, (Kind.NONFINITE,), huge=None),
     Check(origins.trace_nonfinite, (), huge=None),
-    Check(bitwise.check_twin, (Kind.BITWISE,), applies=lambda case: case.same_bits_as, huge=bitwise.check_twin),
-    Check(bitwise.check_batch, (Kind.BITWISE,), applies=lambda case: case.batch, huge=_NO_OTHER_ROWS),
-    Check(refill.check_second_call, (Kind.CLOBBERED, Kind.NONDETERMINISTIC), Needs.NO_RACE, huge=None),
-    Check(streams.check_streams, (), huge=None),
+    Check(
+        bitwise.check_twin,
+        (Kind.BITWISE,),
+        applies=lambda case: case.same_bits_as,
+        huge=bitwise.check_twin,
+        turn="twin",
+    ),
+    Check(bitwise.check_batch, (Kind.BITWISE,), applies=lambda case: case.batch, huge=_NO_OTHER_ROWS, turn="batch"),
+    Check(refill.check_second_call, (Kind.CLOBBERED, Kind.NONDETERMINISTIC), Needs.NO_RACE, huge=None, turn="refill"),
+    Check(streams.check_streams, (), huge=None, turn="streams"),
     Check(validity.check_validity, (Kind.ACCURACY,), applies=lambda case: case.validator, huge=_NOT_VALIDATED),
-    Check(graph.check_graph, (Kind.GRAPH,), applies=lambda case: case.graph),
+    Check(graph.check_graph, (Kind.GRAPH,), applies=lambda case: case.graph, turn="graph"),
     Check(stability.search_for_race, (Kind.RACE,), Needs.NO_RACE, huge=_NO_DELAYS),
     Check(stability.try_guard_pages, (Kind.OUT_OF_BOUNDS,), Needs.RESULTS, huge=None),
     Check(None, _OF_VALUES, huge=judging.check_slices),  # last, because it may change the inputs
 )
 
 
-def examine(subject: Subject, example: Example, is_listed: bool = False, huge: Huge | None = None) -> Verdict:
+def examine(
+    subject: Subject, example: Example, is_listed: bool = False, huge: Huge | None = None, screen: int | None = None
+) -> Verdict:
     """Puts the example through the checks. Raises KerncheckError if the case is at fault.
 
     A listed example gets more executions to show a race. With `huge`, only two copies of the tensors are held.
+    With `screen`, which counts the screens before this one, it makes only some checks, and stops at a finding.
     """
     case, exam = subject.case, begin(subject, example)
     if case.rejects is not None and case.rejects.holds(exam.stimulus.scope):
         check_rejection(exam)
         return exam.verdict("rejected")
-    exam.is_listed, exam.huge = is_listed, huge
+    exam.is_listed, exam.huge, exam.is_screen = is_listed, huge, screen is not None
     is_guess = not is_listed and guesses.is_guess(case, example)
     try:
-        _run_checks(exam, is_guess)
-        if huge is None:
+        _run_checks(exam, *_chosen(exam, screen), is_guess)
+        if huge is None and screen is None:
             refuse_if_nothing_could_launch(exam)
         verdict = exam.verdict("passed" if exam.stimulus.example == example else "refused")
-        if huge is None and not verdict.fatal:
+        if huge is None and screen is None and not verdict.fatal:
             exam.take_digests()
         if judge := exam.judge or exam.sliced_judge:
             verdict = judge.added_to(verdict)
+        if screen is not None:
+            return replace(verdict, is_screen=True)
         fresh = [each for each in dict.fromkeys(exam.first.trial.kernels) if each.ptx and each not in subject.counted]
         subject.counted.update(fresh)
         verdict = replace(verdict, arithmetic=tuple(map(arithmetic_of, fresh)))
@@ -139,15 +154,23 @@ def begin(subject: Subject, example: Example) -> Examination:
     return Examination(subject, stimulus, ran={Kind.CRASH, Kind.HANG}, notes=[*subject.notes])
 
 
-def _run_checks(exam: Examination, is_guess: bool) -> None:
+def _chosen(exam: Examination, screen: int | None) -> tuple[list[Check], Conditions]:
+    """The checks to make, and the conditions of the first execution."""
     checks = [check for check in CHECKS if check.applies(exam.subject.case)]
     exam.undeclared = _kinds(*CHECKS) - _kinds(*checks)
+    if screen is None:
+        return checks, FIRST
+    turns, conditions = screening.plan(exam, screen, [*dict.fromkeys(check.turn for check in checks if check.turn)])
+    return [check for check in checks if check.turn is None or check.turn in turns], conditions
+
+
+def _run_checks(exam: Examination, checks: list[Check], conditions: Conditions, is_guess: bool) -> None:
     for check in checks:
         if exam.huge and isinstance(check.huge, str):
             exam.skip(check.finds, check.huge)
     if is_guess:
         guesses.ask_reference(exam)
-    exam.first = attempt_allowing_refusal(exam, exam.subject.target)
+    exam.first = attempt_allowing_refusal(exam, exam.subject.target, conditions)
     if is_guess:
         guesses.ask_target(exam)
     exam.keeps_results = exam.huge is None
@@ -188,6 +211,8 @@ def _accept_first(exam: Examination) -> Results:
 
 
 def _is_met(needs: Needs, exam: Examination) -> bool:
+    if exam.is_screen:  # the full examination will look for the cause
+        return not exam.findings
     return exam.has_repeated if needs is Needs.REPEATS else needs is Needs.RESULTS or not exam.has_new(Kind.RACE)
 
 

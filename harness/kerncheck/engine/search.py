@@ -1,6 +1,6 @@
 """Checks one case: its examples, the launch audit, and shrinking."""
 
-from collections.abc import Collection, Mapping, Sequence, Set
+from collections.abc import Callable, Collection, Mapping, Sequence, Set
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field, fields, replace
 from itertools import chain
@@ -243,13 +243,23 @@ class Search:
             self.notes.append(f"The {what.format(', '.join(lines))} cuda, and this run has no GPU.")
         return kept
 
-    def examine(self, worker: Worker, example: Example, is_listed: bool, tops: RangeTops | None = None) -> bool:
-        """Returns whether the target launched a kernel of its own."""
+    def examine(
+        self,
+        worker: Worker,
+        example: Example,
+        is_listed: bool,
+        tops: RangeTops | None = None,
+        is_novel: Callable[[Verdict], bool] | None = None,
+    ) -> bool:
+        """Returns whether the target launched a kernel of its own.
+
+        With `is_novel` the example is screened, and examined in full only if it is suspect or that says so.
+        """
         oversize = tops is not None and tops.is_oversize(example)
         try:
             if is_listed or not (oversize or is_huge(self.case, example.params, self.settings.budget)):
                 require_room(self.case, example, self.settings)
-            verdict = worker.examine(example, is_listed, oversize)
+            verdict = worker.screen(example, is_novel) if is_novel else worker.examine(example, is_listed, oversize)
         except TooLargeError as error:
             if tops is None or not tops.note(example, error):
                 name, count = largest_tensor(self.case, example.params)

@@ -140,6 +140,8 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
         examples=len(tally.runs),
         seconds=round(seconds, 2),
         **check_fields(checks_of(search)),
+        seen_by={kind: tally.seen_by[kind] for kind in Kind if tally.seen_by[kind]},
+        screened=tally.screened,
         findings=tuple(
             stored_finding(identity, sighting, sources, against_baseline=key in search.digests.moved)
             for key, sighting in tally.findings.items()

@@ -56,6 +56,8 @@ class Tally:
     known: dict[tuple[int, Key], Sighting] = field(default_factory=dict)  # by the entry's position, too
     met: set[int] = field(default_factory=set)  # the positions of the entries whose conditions some example met
     losses: Counter[str] = field(default_factory=Counter)  # hangs and lost workers that `known` does not cover
+    seen_by: Counter[Kind] = field(default_factory=Counter)  # for each check, the examples that it saw
+    screened: int = 0  # examples that got no more than a screen
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -63,6 +65,8 @@ class Tally:
 
     def add(self, example: Example, verdict: Verdict) -> None:
         self.runs.append((example, verdict))
+        self.seen_by.update(verdict.ran)
+        self.screened += verdict.is_screen
         self.met |= {
             entry
             for entry, known in enumerate(self.case.known)

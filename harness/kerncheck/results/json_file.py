@@ -19,7 +19,7 @@ RESULTS = "results.json"
 MAX_BYTES = 256 * 2**20
 
 _ONE_A_LINE = ("runs", "kernels", "ulps", "source", "columns", "rows", "lines")
-_INLINE = ("statuses", "worst", "largest")
+_INLINE = ("statuses", "seen_by", "worst", "largest")
 _PACKED = {"runs": ("params", "values", "layout"), "kernels": ()}  # with the mappings that a record must have
 _ABSENT: Record = {}  # the cell of a record that lacks the column; no value is a mapping
 _LEAST_USES = 3  # how often a column's words must recur, on average, to be listed

@@ -126,6 +126,8 @@ def _combined(first: CaseResult, second: CaseResult, source: ResultsSource) -> C
             "examples": len(runs),
             "seconds": max(first.seconds, second.seconds),
             **check_fields(first.statuses | ran),
+            "seen_by": {},  # the parts' counts may overlap
+            "screened": 0,
             "findings": union(first.findings, second.findings),
             "known": union(first.known, second.known),
             "notes": tuple(dict.fromkeys((*first.notes, *second.notes, note))),

@@ -202,6 +202,8 @@ class CaseResult(Stored):
     seconds: float = Field(0.0, ge=0, lt=1e12)
     checks: dict[Kind, str] = {}  # `statuses` in words
     statuses: dict[Kind, CheckStatus] = {}
+    seen_by: dict[Kind, Count] = {}  # for each check, the examples that it saw
+    screened: Count = 0  # examples that `fuzz` gave no more than a screen
     findings: tuple[StoredFinding, ...] = ()
     known: tuple[StoredFinding, ...] = ()
     notes: tuple[str, ...] = ()  # limits of what was checked, and `known` entries that no longer occur

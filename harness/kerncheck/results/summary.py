@@ -160,6 +160,14 @@ def gaps(case: CaseResult) -> dict[str, list[str]]:
     return by_reason
 
 
+def examples_seen(case: CaseResult) -> str:
+    """How many examples each check saw, the largest number first."""
+    by_count: dict[int, list[str]] = {}
+    for kind, count in case.seen_by.items():
+        by_count.setdefault(count, []).append(str(kind))
+    return "; ".join(f"{count:,} by {', '.join(by_count[count])}" for count in sorted(by_count, reverse=True))
+
+
 def gap_lines(case: CaseResult) -> list[str]:
     return [f"{', '.join(kinds)}: {reason}" for reason, kinds in gaps(case).items()]
 

@@ -44,6 +44,7 @@ class Examine:
     is_listed: bool = False  # spend more executions on finding a race, and refuse no size as too slow
     stepwise: bool = False  # wait for each launch, to learn which one fails
     huge: Huge | None = None  # for an example that is judged in slices
+    screen: int | None = None  # for a screen in place of the full examination: how many came before
 
 
 @dataclass(frozen=True)

@@ -195,7 +195,7 @@ class _Server:
             if self._host.assignment.only_values:
                 verdict = take_values(self._host.subject, request.example)
             else:
-                verdict = examine(self._host.subject, request.example, request.is_listed)
+                verdict = examine(self._host.subject, request.example, request.is_listed, screen=request.screen)
             asks = self._host.backend.was_asked or uses_sm_count(self._host.subject.case)
             is_idle = not (verdict.launches or verdict.triton_kernels)
             may_hide = is_idle and (defines_kernels() or self._host.may_hide_kernels)

@@ -14,6 +14,7 @@ from typing import Self, cast
 
 from kerncheck.case.model import Case
 from kerncheck.checks.assumptions import LayoutBlame
+from kerncheck.checks.known import meets
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord, Movement, Verdict
 from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.compile.output import OtherArchError, UnknownArchError
@@ -54,6 +55,7 @@ from kerncheck.workers.stopping import raise_if_cancelled
 
 _MOST_TRIES = 2  # examples that are tried again with a GPU claimed. The first may have no work
 _POLL = 0.05  # seconds
+_ONLY_SCREENED = "A screen saw this. The full examination of the same example, which followed, did not."
 
 
 class TooSlowError(TooLargeError):
@@ -74,6 +76,7 @@ class Worker:
         self.longest_execution = 0.0  # of the last example, in seconds
         self._history: list[Example] = []
         self._layouts: LayoutBlame | None = None
+        self._screens = 0
         self._tries_left = _MOST_TRIES
         self._demanded = assignment.settings.arch  # by `--arch`, which outranks an example's own
         self._own_arch: str | None = None  # the case's, once it has failed to build for the default one
@@ -101,9 +104,32 @@ class Worker:
 
         One that fails in some layout is also run in others, to learn whether that is the cause.
         """
-        case, settings = self._assignment.case, self._assignment.settings
         verdict = self._examine_as_it_is(example, is_listed, oversize)
-        if case is None or not verdict.findings or oversize or is_huge(case, example.params, settings.budget):
+        return verdict if oversize else self._with_layouts_blamed(example, verdict)
+
+    def screen(self, example: Example, is_novel: Callable[[Verdict], bool]) -> Verdict:
+        """Takes a quick look at an example. The full examination follows if that finds anything, or `is_novel`.
+
+        Only the full one can tell a `known` finding from its symptoms, so where one applies there is no screen.
+        """
+        case, backend = self._assignment.case, self._assignment.settings.backend
+        assert case is not None
+        if any(meets(case, known, example, backend) for known in case.known):
+            return self.examine(example)
+        self._screens += 1
+        seen = self._examine_as_it_is(example, screen=self._screens - 1)
+        if not (seen.is_screen and (seen.findings or is_novel(seen))):
+            return self._with_layouts_blamed(example, seen)
+        preceding, verdict = self.preceding, self.examine(example)
+        if verdict.findings or not seen.findings:
+            return verdict
+        self.preceding = preceding
+        findings = tuple(replace(each, message=f"{each.message}\n{_ONLY_SCREENED}") for each in seen.findings)
+        return replace(verdict, outcome="failed", findings=findings, fatal=seen.fatal)
+
+    def _with_layouts_blamed(self, example: Example, verdict: Verdict) -> Verdict:
+        case, settings = self._assignment.case, self._assignment.settings
+        if case is None or not verdict.findings or is_huge(case, example.params, settings.budget):
             return verdict
         preceding, printed = self.preceding, self.printed_at_finding
         self._layouts = self._layouts or LayoutBlame(case, settings.backend)
@@ -112,11 +138,14 @@ class Worker:
         self.preceding, self.printed_at_finding = preceding, printed
         return verdict
 
-    def _examine_as_it_is(self, example: Example, is_listed: bool = False, oversize: bool = False) -> Verdict:
+    def _examine_as_it_is(
+        self, example: Example, is_listed: bool = False, oversize: bool = False, screen: int | None = None
+    ) -> Verdict:
         """On the CPU, a case that does not build for the default GPU goes on as the first of its `archs` that does."""
+        request = Examine(example, is_listed, screen=screen)
         if self._assignment.settings.backend != "cpu":
-            return self._examine_as(None, example, is_listed, oversize)
-        examine = partial(self._examine_on_cpu, example, is_listed, oversize)
+            return self._examine_as(None, request, oversize)
+        examine = partial(self._examine_on_cpu, request, oversize)
         try:
             verdict = examine()
         except NoGpuError:
@@ -153,32 +182,32 @@ class Worker:
         self._assignment, self.preceding, self.printed = assignment, preceding, printed
         return None
 
-    def _examine_on_cpu(self, example: Example, is_listed: bool, oversize: bool) -> Verdict:
-        chosen = self._demanded or example.arch or self._own_arch
+    def _examine_on_cpu(self, request: Examine, oversize: bool) -> Verdict:
+        chosen = self._demanded or request.example.arch or self._own_arch
         try:
-            return self._examine_as(chosen, example, is_listed, oversize)
+            return self._examine_as(chosen, request, oversize)
         except (CompileError, OtherArchError):
             while chosen is None and self._untried:
                 self._own_arch = self._untried.pop(0)
                 try:
-                    return self._examine_as(self._own_arch, example, is_listed, oversize)
+                    return self._examine_as(self._own_arch, request, oversize)
                 except (CompileError, OtherArchError, UnknownArchError):
                     self._own_arch = None
             raise
 
-    def _examine_as(self, arch: str | None, example: Example, is_listed: bool, oversize: bool) -> Verdict:
+    def _examine_as(self, arch: str | None, request: Examine, oversize: bool) -> Verdict:
         """Each GPU gets a new process, because a launcher may remember what it was told about the device."""
         if arch != self._assignment.settings.arch:
             self.restart()
             self._assignment = replace(self._assignment, settings=replace(self._assignment.settings, arch=arch))
-        is_fallback = arch is not None and not (self._demanded or example.arch)
-        case, settings, example = self._assignment.case, self._assignment.settings, replace(example, arch=arch)
+        is_fallback = arch is not None and not (self._demanded or request.example.arch)
+        case, settings, example = self._assignment.case, self._assignment.settings, replace(request.example, arch=arch)
         if case is not None and (oversize or is_huge(case, example.params, settings.budget)):
             self.preceding = ()
-            verdict = self._examine_alone(case, example, is_listed, oversize)
+            verdict = self._examine_alone(case, example, request.is_listed, oversize)
         else:
             self.preceding = tuple(self._history)
-            verdict = self._examine_ordinary(example, is_listed)
+            verdict = self._examine_ordinary(replace(request, example=example))
         if verdict.findings:
             self.printed_at_finding = self.printed
         return replace(verdict, arch=arch, is_fallback=is_fallback)
@@ -206,22 +235,22 @@ class Worker:
                 self.restart()
         return _with_indexing_advice(verdict, case, example, huge)
 
-    def _examine_ordinary(self, example: Example, is_listed: bool) -> Verdict:
+    def _examine_ordinary(self, request: Examine) -> Verdict:
         """Tries again if memory runs out, after any huge example of another job has left the device."""
         settings = self._assignment.settings
         try:
-            return self._examine_and_locate(Examine(example, is_listed))
+            return self._examine_and_locate(request)
         except MemoryLimitError:
             if not settings.budget.huge.drawn:
                 raise
         self.restart()
         with alone_on_device(settings):
-            return self._examine_and_locate(Examine(example, is_listed))
+            return self._examine_and_locate(request)
 
     def _examine_and_locate(self, request: Examine, is_large: bool = False) -> Verdict:
         """The first time that a launch ruins the context, runs the example again stepwise to learn which it was."""
         verdict = self._examine(request, is_large)
-        if verdict.fatal and verdict.launches and not self._stepwise:
+        if verdict.fatal and verdict.launches and not (self._stepwise or verdict.is_screen):
             self._stepwise = True
             again = self._examine(request, is_large)
             return again if again.fatal and again.launches else verdict

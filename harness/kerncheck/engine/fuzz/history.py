@@ -22,7 +22,7 @@ from kerncheck.examples.plan import DEFAULT_COUNT, given_examples
 from kerncheck.kinds import Kind
 from kerncheck.results.corpus import CaseCorpus, Corpus, Failure, NearMiss
 from kerncheck.results.model import CaseResult, CheckStatus, check_fields, finding_id
-from kerncheck.results.summary import counted
+from kerncheck.results.summary import counted, examples_seen
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.stopping import CancelledError
 
@@ -85,6 +85,8 @@ class History:
         search.preceding |= {key: theirs.preceding[key] for key in new}
         _merge(search.tally.known, theirs.tally.known, self.examples)
         search.tally.met |= theirs.tally.met
+        search.tally.seen_by += theirs.tally.seen_by
+        search.tally.screened += theirs.tally.screened
         if report.reached - self.reached:
             search.tally.runs += theirs.tally.runs[: max(0, _MOST_RUNS - len(search.tally.runs))]
         search.unsupported = [*search.unsupported, *theirs.unsupported][:_MOST_RUNS]
@@ -176,6 +178,9 @@ class History:
             search.notes.append(f"{gap}.")
         result = case_result(search.result(), self.identity, seconds)
         update: dict[str, object] = {"examples": self.examples}
+        if result.screened:
+            note = f"{result.screened:,} of {counted(self.examples, 'example')} were only screened."
+            update["notes"] = (*result.notes, f"{note} Examples seen: {examples_seen(result)}.")
         if result.statuses[Kind.LAUNCH].extent == "full":
             unaudited = CheckStatus(extent="partial", why="`fuzz` leaves out the launch audit")
             update |= check_fields(result.statuses | {Kind.LAUNCH: unaudited})

@@ -36,8 +36,8 @@ _CLIMB = 80  # Hypothesis draws for the first half, and then climbs from the bes
 Scored = tuple[float, Example]
 
 
-def _reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
-    """The features that the example reached. A case has only so many, so a long run stops adding to them."""
+def _drawn_in(case: Case, example: Example) -> set[str]:
+    """The features that the example has before it runs."""
     dtypes = "/".join(str(value) for value in example.params.values() if isinstance(value, DType))
     drawn = [f"{name} is {each}" for name, each in (*example.values.items(), *example.layout.items())]
     for name, value in example.params.items():
@@ -45,8 +45,13 @@ def _reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
             drawn.append(f"{name}={value}")
         elif isinstance(value, int):
             drawn.append(f"{name} has {value.bit_length()} bits, {width_kind(abs(value))}")
+    return {f"{dtypes} {each}".strip() for each in drawn}
+
+
+def _reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
+    """The features that the example reached. A case has only so many, so a long run stops adding to them."""
     return {
-        *(f"{dtypes} {each}".strip() for each in drawn),
+        *_drawn_in(case, example),
         *(f"{kernel} in blocks of {'×'.join(map(str, geometry.block))}" for _, kernel, geometry in verdict.launches),
         *(f"{name} at {int(ratio * 10)}/10 of its bound" for name, ratio in verdict.error_ratio.items() if ratio <= 1),
         *(f"{name} tells" for name, rules_out_zeros in verdict.rules_out_zeros.items() if rules_out_zeros),
@@ -205,7 +210,9 @@ class _Player:
             raise _OverError
         runs = search.tally.runs
         before = len(runs)
-        search.examine(self._worker, example, is_listed=replay)
+        is_screened = not (replay or self._new(_drawn_in(turn.case, example)))
+        is_novel = (lambda verdict: bool(self._new(_reached_by(turn.case, example, verdict)))) if is_screened else None
+        search.examine(self._worker, example, is_listed=replay, is_novel=is_novel)
         self._ends = min(self._ends, min(time.monotonic(), self._latest_start) + turn.seconds)
         report.replayed += replay
         if is_owed:  # what the corpus already holds must not end the turn, or short runs would never get further
@@ -218,7 +225,7 @@ class _Player:
         for sighting in (*search.tally.findings.values(), *search.tally.known.values()):
             if sighting.first is example:
                 sighting.position = report.examples
-        if new := _reached_by(turn.case, example, verdict) - turn.reached - report.reached:
+        if new := self._new(_reached_by(turn.case, example, verdict)):
             report.reached |= new
         elif len(runs) > 1:
             runs.pop()
@@ -228,3 +235,6 @@ class _Player:
             report.near_misses = _best_of([*report.near_misses, (score, example)])
         self._notify("fuzzing", report.examples, len(report.reached), 0)
         return score
+
+    def _new(self, features: set[str]) -> set[str]:
+        return features - self._turn.reached - self._report.reached

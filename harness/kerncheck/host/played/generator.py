@@ -40,7 +40,7 @@ class DefaultGenerator(torch.Generator):
 
     def get_offset(self) -> int:
         if not torch.equal(now := self._of_cpu(), self._seen):  # an op has drawn; other draws must give other offsets
-            self._offset, self._seen = self._offset + _STEP * (1 + zlib.crc32(now.numpy()) % 2**16), now
+            self._offset, self._seen = self._offset + _STEP * (1 + zlib.crc32(now.numpy().tobytes()) % 2**16), now
         return self._offset
 
     def set_offset(self, offset: int) -> Self:

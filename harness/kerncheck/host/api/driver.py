@@ -2,6 +2,7 @@
 
 import struct
 
+from kerncheck.compile.host.linking import ALLOCATOR
 from kerncheck.errors import UnsupportedError
 from kerncheck.host.api.calling import Int, get, put, serves, text_at
 from kerncheck.host.api.devices import lasting_text, require_device
@@ -16,6 +17,7 @@ _NAMES = {0: "CUDA_SUCCESS", 1: "CUDA_ERROR_INVALID_VALUE", 101: "CUDA_ERROR_INV
 
 
 def lacking(name: str) -> UnsupportedError:
+    name = "torch's CUDA allocator" if name == ALLOCATOR else name
     return UnsupportedError(f"the launcher calls {name}, which the CPU back end does not have. It needs a GPU")
 
 

@@ -300,3 +300,13 @@ def test_attention_may_scale_a_subnormal_gradient_before_it_rounds_but_not_scale
 
     assert kinds(gradient(attention, 0), inputs, query_gradient(lambda x: x.half().float()), F16) == []
     assert kinds(gradient(attention, 0), inputs, query_gradient(lambda x: x * 8), F16) == [Kind.ACCURACY]
+
+
+def test_an_exponent_may_be_clamped_far_down_but_no_sooner():
+    scores, upstream = torch.full((4, 64), -200.0), torch.full((4, 64), 1e4)
+    scores[:, 0], scores[:, 1] = 0, -math.inf
+    assert kinds(lambda x: x.softmax(1), (scores,), scores.clamp(min=-64).softmax(1), F32) == []
+    assert kinds(lambda x: x.softmax(1), (scores,), scores.clamp(min=-50).softmax(1), F32) == [Kind.ACCURACY]
+    x = torch.full((4, 64), 200.0)
+    for least, expected in ((-88.7, []), (-80, [Kind.ACCURACY])):
+        assert kinds(gradient(F.logsigmoid, 0), (x, upstream), upstream * math.exp(least), F32) == expected

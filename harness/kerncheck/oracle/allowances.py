@@ -19,6 +19,7 @@ from kerncheck.oracle.sums import unseen_size
 from kerncheck.oracle.widening import Args, Kwargs, map_tensors
 
 _WILDEST = 80.0  # of an error in an exponent: float32 holds no more
+_LEAST_EXPONENTIALS = {"exp": FLOAT32.tiny, "exp2": FLOAT32.tiny, "_softmax": math.exp(-64)}
 
 
 def rms(values: Tensor, dim: int | None = None) -> Tensor:
@@ -110,6 +111,13 @@ class Tails:
 def has_scaled_argument(op: OpOverload, inside: list[OpOverload]) -> bool:
     """An exponential is made from `exp2`, so its argument is rounded once more. A fused op has just rounded it."""
     return name_of(op) == "exp" and not inside
+
+
+def clamped_exponent(op: OpOverload, result: Any) -> Any:
+    """A vector `exp` may clamp its argument where the result would underflow, as Eigen's does. A softmax may clamp
+    its shifted scores sooner, as Paddle's does, so that a masked entry has a weight of 10⁻²⁸."""
+    least = _LEAST_EXPONENTIALS.get(name_of(op))
+    return result if least is None or not result.is_floating_point() else result.clamp(min=least)
 
 
 def sampler_coordinates(op: OpOverload, args: Args, kwargs: Kwargs, noise: Noise, size: float) -> Args:

@@ -195,6 +195,12 @@ class Jitter(Noisy):
     def _flush(self, values: Tensor) -> Tensor:
         return flush(values, min(self.format.tiny, FLOAT32.tiny) * 2) if self._flushes else values
 
+    def _with_allowances(self, op: OpOverload, args: Args, kwargs: Kwargs) -> Any:
+        result = super()._with_allowances(op, args, kwargs)
+        if self._flushes or self.format == FLOAT64 or op._schema.is_mutable:
+            return result
+        return allowances.clamped_exponent(op, result)
+
     def rounded_step(self, op: OpOverload, role: Role, args: Args, kwargs: Kwargs) -> Any:
         if role is not Role.EXACT or name_of(op).startswith(("clamp", "hardtanh")):
             args = self.constants(op, args)

@@ -59,6 +59,7 @@ class RunConfig:
     timeout: float | None = None
     max_memory: str | None = None
     cuda_home: Path | None = None
+    racecheck: bool = True  # False leaves compute-sanitizer's race check to `--require`
     seed_is_given: bool = False  # and so outranks a baseline's, which the project's does not
 
     def over_project(self, cases: Cases = ()) -> Self:
@@ -104,7 +105,8 @@ class RunConfig:
         memory = None if self.max_memory is None else _size(self.max_memory)
         jobs = self.jobs or min(MOST_JOBS, cores())
         arch = None if self.arch is None else _arch(self.arch)
-        return Settings("cpu", self.seed or 0, self.examples, timeout, jobs, self.cuda_home, memory, arch=arch)
+        settings = Settings("cpu", self.seed or 0, self.examples, timeout, jobs, self.cuda_home, memory, arch=arch)
+        return replace(settings, racecheck=self.racecheck or Kind.RACE in self.demands().required)
 
     def demands(self) -> Demands:
         """Gives what the run must have checked to be complete."""

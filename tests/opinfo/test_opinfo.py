@@ -48,11 +48,11 @@ def found(verdicts):
         ("linalg.eigh", {"out0", "out1", "grad_input"}, "through the function that OpInfo gives"),
         ("zeros", {"out", "shapes"}, ""),
         ("empty_like", {"layout"}, "uninitialised by design"),
-        ("rand_like", set(), "it draws random numbers"),
+        ("uniform", set(), "it draws random numbers"),
     ],
 )
 def test_a_right_operator_passes_and_the_verdict_says_what_was_judged(verdicts, name, results, note):
-    seen = verdicts(name, 4)
+    seen = verdicts(name, None if name.endswith("norm") else 4)  # which samples are in training varies by release
     assert found(seen) == set()
     judged = {result for verdict in seen for result in verdict.error_ratio}
     assert judged >= results and bool(judged) == bool(results)

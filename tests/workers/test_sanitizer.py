@@ -240,3 +240,13 @@ def test_the_real_tool(project, monkeypatch, how, words):
     monkeypatch.delenv("KERNCHECK_SANITIZER")
     run = check_cupy(project, how)
     assert words in run.text and run.status == (1 if how else 0), run.text
+
+
+@pytest.mark.gpu
+def test_opinfo_looks_for_races_only_if_they_are_required(project):
+    pytest.importorskip("expecttest")
+    if find_sanitizer() is None:
+        pytest.skip("needs compute-sanitizer")
+    command = "opinfo", "neg", "--examples", 1, "--backend", "cuda"
+    assert "give `--require race`" in project.command(*command).case["checks"]["race"]
+    assert "only on shared memory" in project.command(*command, "--require", "race").case["checks"]["race"]

@@ -1,4 +1,4 @@
-"""The process that proves the back end goes on to the first case, and to no other."""
+"""The process that proves the back end goes on to the first case. Only one that has served an operator goes further."""
 
 import multiprocessing
 import os
@@ -10,6 +10,8 @@ import pytest
 
 from kerncheck.case.loader import load_file
 from kerncheck.cluster.sites import describe
+from kerncheck.dtypes import DType
+from kerncheck.examples.example import Example
 from kerncheck.examples.plan import plan
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.settings import Settings
@@ -98,3 +100,22 @@ def test_no_process_is_kept_unless_that_was_asked_for(project):
     before = children()
     assert describe(SETTINGS)["kerncheck"]
     assert children() == before
+
+
+def test_an_operator_hands_its_process_to_the_next_unless_it_has_a_finding(project, case):
+    pytest.importorskip("expecttest")
+
+    def check(name, more=""):
+        text = f"params: {{dtype: float32, sample: 0}}\ntarget: {{opinfo: {name}}}\nreference: {{opinfo: {name}}}\n"
+        (operator,) = load_file(project.write("operator.yaml", f"{text}{more}draw: false\nexamples: {{sample: 0}}"))
+        with Worker(Assignment(SETTINGS, operator)) as worker:
+            return worker.examine(Example({"dtype": DType.FLOAT32, "sample": 0}), True), children() - before
+
+    before = children()
+    with keeping_warm_worker():
+        (sine, first), (angle, second) = check("sin"), check("atan2")
+        assert (first, len(first)) == (second, 1)
+        assert "grad_arg1" in angle.error_ratio.keys() - sine.error_ratio.keys()
+        assert pid_that_serves(Assignment(SETTINGS, case)) not in first
+        assert check("sin", "tolerance: {atol: 0}\n")[0].findings
+        assert children() == before

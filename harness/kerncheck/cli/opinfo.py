@@ -1,6 +1,7 @@
 """The command `opinfo`."""
 
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -46,7 +47,7 @@ def opinfo(
     from kerncheck.workers.worker import Worker
 
     dtypes = [_parsed(word) for each in dtype or () for word in each.split(",")]
-    config, baseline = given.over_project().adopt_baseline()
+    config, baseline = replace(given, racecheck=False).over_project().adopt_baseline()
     settings, numbers = config.settings(), config.device_numbers
     choice = choose_devices(numbers[:1], settings) if numbers else choose_backend(config.wanted_backend, settings)
     with Worker(Assignment(choice.settings)) as worker:

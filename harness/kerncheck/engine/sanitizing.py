@@ -39,6 +39,10 @@ class Sanitizer:
         positions = self._positions()
         if not positions:
             return None
+        if not self.assignment.settings.racecheck:
+            return CheckStatus(
+                extent="none", why="compute-sanitizer takes seconds for each case: give `--require race`"
+            )
         case = self.tally.case
         groups: dict[tuple[int, ...], list[int]] = {}
         for position in positions:  # apart, or a race that `known` accepts would hide one in another example

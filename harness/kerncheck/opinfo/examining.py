@@ -55,12 +55,17 @@ class OperatorChecks:
             raise CaseError(f"torch {torch.__version__} has no OpInfo named {name!r}.{suggestion(name, known)}", where)
         return known[name]
 
-    def examine(self, example: Example, is_listed: bool) -> Verdict:
-        dtype, sample = self._sample(example)
-        with during(Phase.REFERENCE):
-            nature = nature_of(sample, dtype.as_torch)
+    def as_case(self, example: Example) -> tuple[Subject, Example]:
+        """The example's sample as a case of its own, and the example with that sample's data."""
+        return self._as_case(example, *self._sample(example))
+
+    def _as_case(self, example: Example, sample: Sample, nature: Nature) -> tuple[Subject, Example]:
         inputs = sample.inputs()
-        verdict = examine(self._subject(sample, nature, inputs), replace(example, data=inputs), is_listed)
+        return self._subject(sample, nature, inputs), replace(example, data=inputs)
+
+    def examine(self, example: Example, is_listed: bool) -> Verdict:
+        sample, nature = self._sample(example)
+        verdict = examine(*self._as_case(example, sample, nature), is_listed)
         findings = [replace(each, message=f"{each.message}\n{sample.describe()}") for each in verdict.findings]
         if nature.no_reference is not None:
             note = f"Some samples have no reference, so their values were not checked: {nature.no_reference}."
@@ -69,7 +74,7 @@ class OperatorChecks:
             verdict = replace(verdict, notes=(*verdict.notes, note), unchecked=unchecked, undeclared=undeclared)
         return replace(verdict, findings=tuple(findings))
 
-    def _sample(self, example: Example) -> tuple[DType, Sample]:
+    def _sample(self, example: Example) -> tuple[Sample, Nature]:
         dtype, place, name = example.params["dtype"], example.params["sample"], self._target.name
         if not isinstance(dtype, DType) or type(place) is not int:
             raise CaseError("`dtype` must be a dtype, and `sample` a whole number", self._case.locate("params"))
@@ -80,7 +85,8 @@ class OperatorChecks:
             raise UnsupportedError(f"{name} has {len(samples)} samples in {dtype} here, so none is number {place}")
         if obstacle := samples[place].obstacle:
             raise UnsupportedError(f"sample {place} of {name} has {obstacle}")
-        return dtype, samples[place]
+        with during(Phase.REFERENCE):
+            return samples[place], nature_of(samples[place], dtype.as_torch)
 
     def _make_samples(self, dtype: DType, seed: int) -> list[Sample]:
         try:

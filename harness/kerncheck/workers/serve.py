@@ -80,6 +80,11 @@ class WorkerSetup:
             overlay.install(assignment.edits)
             sources.install_edits(assignment.edits)
 
+    def assign(self, assignment: Assignment) -> None:
+        """Takes on another case. It has had none so far, or an operator."""
+        self.assignment = assignment
+        vars(self).pop("operator", None)
+
     @cached_property
     def backend(self) -> Backend:
         on_gpu = self.assignment.settings.backend == "cuda"
@@ -173,7 +178,7 @@ class _Server:
             }
             return self._host.backend.describe() | versions
         if isinstance(request, Assign):
-            self._host.assignment = request.assignment
+            self._host.assign(request.assignment)
             return None
         if isinstance(request, Sanitize):
             return sanitize(self._host.assignment, request)

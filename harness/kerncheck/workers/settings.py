@@ -28,6 +28,7 @@ class Settings:
     device: str | None = None  # the worker's GPU, as CUDA_VISIBLE_DEVICES names it
     arch: str | None = None  # the one GPU that the CPU back end plays
     trees: Trees | None = None  # under `compare` and `bisect`
+    racecheck: bool = True  # whether compute-sanitizer may look for races
 
     @property
     def budget(self) -> Budget:

@@ -25,8 +25,9 @@ _PLACEMENTS = {"racecheck": [Placement.PLAIN], "memcheck": [Placement.PLAIN, Pla
 
 def _failure(assignment: Assignment, request: Sanitize, give_up: Callable[[str], NoReturn]) -> str:
     skip_timing_configs()  # under the tool that takes minutes, and its times mean nothing
-    subject = WorkerSetup(assignment, give_up).subject
-    for example in request.examples:
+    setup = WorkerSetup(assignment, give_up)
+    for each in request.examples:
+        subject, example = setup.operator.as_case(each) if setup.operator else (setup.subject, each)
         exam = begin(subject, example)
         for placement in _PLACEMENTS[request.tool]:
             if attempt_allowing_refusal(exam, subject.target, Conditions(placement=placement)).results is None:

@@ -77,6 +77,7 @@ class Worker:
         self._history: list[Example] = []
         self._layouts: LayoutBlame | None = None
         self._screens = 0
+        self._is_suspect = False  # an example had a finding, or a request no answer, so no other case may follow
         self._tries_left = _MOST_TRIES
         self._demanded = assignment.settings.arch  # by `--arch`, which outranks an example's own
         self._own_arch: str | None = None  # the case's, once it has failed to build for the default one
@@ -87,6 +88,9 @@ class Worker:
         return self
 
     def __exit__(self, *exception: object) -> None:
+        process, is_sound = self._process, self._history and not self._is_suspect and exception[0] is None
+        if process is not None and is_sound and warm_worker.offer(process, self._assignment):
+            self._process = None
         self.restart()
 
     def describe(self) -> dict[str, str]:
@@ -95,7 +99,7 @@ class Worker:
             raise self._error(answer)
         if self._process is None:
             raise SetupError("--max-memory is less than an idle worker needs")
-        if self._assignment.case is None and warm_worker.offer(self._process, self._assignment.settings):
+        if self._assignment.case is None and warm_worker.offer(self._process, self._assignment):
             self._process = None
         return cast(dict[str, str], answer)
 
@@ -209,7 +213,7 @@ class Worker:
             self.preceding = tuple(self._history)
             verdict = self._examine_ordinary(replace(request, example=example))
         if verdict.findings:
-            self.printed_at_finding = self.printed
+            self.printed_at_finding, self._is_suspect = self.printed, True
         return replace(verdict, arch=arch, is_fallback=is_fallback)
 
     def restart(self) -> None:
@@ -313,12 +317,13 @@ class Worker:
     def _ask(self, request: Request) -> object:
         is_used = self._process is not None
         process = self._process = self._process or warm_worker.take(self._assignment) or Process(self._assignment)
+        was_suspect, self._is_suspect = self._is_suspect, True
         reply = process.ask(request)
         if _is_killed(reply) or (is_used and _is_short_of_memory(reply)):
             self.restart()  # neither a leak of earlier examples nor the system's killer is this example's doing
             process = self._process = Process(self._assignment)
             reply = process.ask(request)
-        self.printed = process.printed or self.printed
+        self.printed, self._is_suspect = process.printed or self.printed, was_suspect
         self.longest_execution = process.longest_execution
         if isinstance(reply, Death):
             self.restart()

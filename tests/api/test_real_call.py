@@ -122,3 +122,20 @@ def test_bad_arguments_are_errors_at_the_callers_line():
     ]:
         with pytest.raises(kerncheck.KerncheckError, match=rf"test_real_call.py:\d+: .*{cause}"):
             kerncheck.check(lambda x: x, lambda x: x, **keys)
+
+
+def test_offsets_may_be_drawn_in_place_of_the_given_ones():
+    def lengths(x, cu, least=0):
+        return cu.diff().clamp(min=least) * x.sum()
+
+    keys = {"args": (torch.randn(12), torch.tensor([0, 3, 8, 12])), "count": 4}
+    kerncheck.check(lambda x, cu: lengths(x, cu, 1), lengths, **keys)
+    with pytest.raises(kerncheck.CheckFailed, match="accuracy in out"):
+        drawn = {"cu": {"offsets": "cu_dim0 - 1", "total": "x_dim0"}}
+        kerncheck.check(lambda x, cu: lengths(x, cu, 1), lengths, inputs=drawn, **keys)
+
+
+@pytest.mark.filterwarnings("error")
+def test_complex_values_get_no_recipe():
+    x = torch.complex(torch.randn(3, 4).softmax(-1), torch.rand(3, 4))
+    assert "from" not in guessed(lambda x: x, x)["inputs"]["x"]

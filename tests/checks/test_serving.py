@@ -120,6 +120,19 @@ def test_unused_elements_are_poison_and_have_no_gradient(run):
     assert run(case % "v.nan_to_num(0).clamp(max=1e-3).where(~used, v).sum(1)", 1) == {("uninitialized", "out")}
 
 
+def test_poison_that_only_the_second_call_meets_is_named_too(run):
+    run("""
+        inputs:
+          lens: {shape: [1], indices: 3}
+          v: {shape: [2], unused: "torch.arange(2) >= lens"}
+        target: {expr: "(v * (torch.arange(2, device=v.device) < lens)).sum()"}
+        reference: {expr: v.sum()}
+    """, 0)  # fmt: skip
+    findings = [each for seed in range(8) for each in run.one(Example({}, seed=seed)).findings]
+    assert {each.kind for each in findings} == {"uninitialized"}
+    assert any("There lens is [" in each.message and "example's lens is [2]" in each.message for each in findings)
+
+
 def test_a_cache_that_is_updated_in_place_may_be_given_the_poisons_own_value(run):
     case = """
         inputs:

@@ -167,7 +167,7 @@ class _Call:
         spec: dict[str, object] = {"dtype": str(seen.dtype)}
         if any(map(_STRIDE.search, map(str.lower, self._counts))):  # they hold only for the layout that it has
             spec["layout"] = str(seen.layout)
-        if "from" in own:
+        if own.keys() & {"from", "offsets"}:
             return spec | own
         if not (is_kept or own.keys() - {"layout"}) and (made := _recipe(self.tensors[name].detach(), seen)):
             return spec | {"from": made.format(f"torch.randn({', '.join(map(str, shape))})")} | own
@@ -250,7 +250,7 @@ def _parameter_names(functions: Sequence[object], count: int) -> list[str]:
 
 def _recipe(tensor: Tensor, seen: SeenTensor) -> str | None:
     """How to make values like these of normal ones, if they are probabilities, their logarithms, or in order."""
-    if not tensor.ndim or seen.shape[-1] < 2 or seen.low == seen.high:
+    if not tensor.ndim or seen.shape[-1] < 2 or seen.low == seen.high or tensor.is_complex():
         return None
     values, slack = tensor.double(), max(1e-4, 4 * torch.finfo(tensor.dtype).eps)
     if seen.low >= 0 and bool(((values.sum(-1) - 1).abs() < slack).all()):

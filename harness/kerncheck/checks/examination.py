@@ -249,7 +249,8 @@ class Examination:
         # What a back end could not do outweighs that the check was attempted; a check's own excuses do not.
         ran = self.ran - self.impaired.keys()
         configs = dict.fromkeys(f"\n{turn.kernel} had the config {turn.configs[turn.taken]}." for turn in self.turns)
-        details = "".join([*configs, *(self._drawn_indices() if self.findings else ())])
+        indices = [f"\nThe example's {each}." for each in self.drawn_indices()] if self.findings else []
+        details = "".join([*configs, *indices])
         return Verdict(
             outcome="failed" if self.findings else outcome,
             findings=tuple(replace(each, message=each.message + details) for each in self.findings.values()),
@@ -267,11 +268,11 @@ class Examination:
             nothing_in_common=self.nothing_in_common,
         )
 
-    def _drawn_indices(self) -> Iterator[str]:
-        """A line for each short tensor of offsets or indices, whose values the params do not tell."""
+    def drawn_indices(self) -> Iterator[str]:
+        """A clause for each short tensor of offsets or indices, whose values the params do not tell."""
         for name, tensor in () if self.subject.backend.is_ruined() else self.stimulus.inputs.items():
             if tensor is not None and self.stimulus.case.inputs[name].is_index and tensor.numel() <= MOST_SHOWN:
-                yield f"\nThe example's {name} is {tensor.tolist()}."
+                yield f"{name} is {tensor.tolist()}"
 
     def _keep_other_answer(self, execution: Execution) -> None:
         validator, stimulus = self.subject.validator, execution.stimulus

@@ -25,7 +25,7 @@ from kerncheck.kinds import Kind
 _SLACK = 3  # times the first call's error
 _CONTEXT = "This was a second call, on the same tensors refilled with other values."
 _OTHER_VALUES = "These are the values of the next seed, which each example is also run with."
-_STALE = "It is the first call's result again: a cache has gone stale."
+_STALE = "It is the first call's result again, as from a cache that has gone stale."
 
 
 def call_again(exam: Examination, results: Results) -> None:
@@ -70,11 +70,23 @@ def check_second_call(exam: Examination, first: Results) -> None:
         fresh = exam.run(AGAIN, stimulus, _CONTEXT)
         for finding in found:
             name = finding.output or ""
+            if finding.kind == Kind.NONFINITE and _is_finite_without_poison(exam, stimulus, name):
+                message = f"{name} depends on elements that are `unused`: {finding.message}"
+                finding = replace(finding, kind=Kind.UNINITIALIZED, message=message)
             message = f"{finding.message}\n{_clue(first.get(name), results.get(name), fresh.get(name))}"
+            message += "".join(f"\nThere {each}." for each in near.drawn_indices())
             exam.findings.setdefault(finding.key, replace(finding, message=message))
             if judge is not None and finding.excess is not None:
                 judge.ratios[name] = max(finding.excess, judge.ratios.get(name, 0.0))
     _compare_with_fresh(exam, stimulus, results, [name for name in names if name not in judged])
+
+
+def _is_finite_without_poison(exam: Examination, stimulus: Stimulus, name: str) -> bool:
+    """The other values may have unused elements where the first had none."""
+    if not stimulus.unused:
+        return False
+    result = exam.run(replace(AGAIN, poison=replace(AGAIN.poison, unused=0)), stimulus, _CONTEXT).get(name)
+    return result is not None and bool(result.double().isfinite().all())
 
 
 def _clue(first: torch.Tensor | None, second: torch.Tensor | None, fresh: torch.Tensor | None) -> str:

@@ -17,6 +17,8 @@ from kerncheck.case.model import Case
 ROOT = Path(__file__).parents[2]
 FOLDER = ROOT / "cases/libraries/torch"
 SCRIPTS = sorted((FOLDER / "bugs").glob("*.py"))
+OPINFO_SCRIPTS = sorted((FOLDER / "bugs/opinfo").glob("*.py"))
+PADDLE = ROOT / "cases/libraries/paddle"
 GPU_SCRIPTS = sorted((FOLDER / "bugs/cuda").glob("*.py"))
 ON_SOME_PROCESSORS = {"attention_backward.py"}  # it need only run
 
@@ -61,7 +63,7 @@ def test_a_case_passes(project, file, name):
     reason="the bugs are in the x86 kernels of torch 2.13",
 )
 @pytest.mark.usefixtures("torch_settings")
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda script: script.stem)
+@pytest.mark.parametrize("script", SCRIPTS + OPINFO_SCRIPTS, ids=lambda script: script.stem)
 def test_a_script_shows_its_bug(script, capsys):
     with (contextlib.suppress if script.name in ON_SOME_PROCESSORS else pytest.raises)(AssertionError):
         runpy.run_path(str(script))
@@ -76,3 +78,20 @@ def test_a_script_shows_its_bug_on_a_gpu(script):
         pytest.skip("needs compute-sanitizer on PATH")
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)  # some ruin their CUDA context
     assert "should be" in done.stdout and "AssertionError" in done.stderr
+
+
+def test_each_known_finding_of_paddle_has_a_script_that_the_manual_lists():
+    cases = [case for file in PADDLE.glob("*.yaml") for case in load_file(file)]
+    cited = {name for case in cases for known in case.known for name in re.findall(r"bugs/(\w+\.py)", known.reason)}
+    assert cited == {script.name for script in PADDLE.glob("bugs/*.py")}
+    assert cited <= set(re.findall(r"`(\w+\.py)`", (ROOT / "docs/libraries.md").read_text()))
+    assert sum(bool(case.grad) for case in cases) >= 20
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_paddles_scripts_show_their_bugs():
+    if pytest.importorskip("paddle").__version__ != "3.3.1":
+        pytest.skip("the bugs are in Paddle 3.3.1")
+    for script in PADDLE.glob("bugs/*.py"):
+        with pytest.raises(AssertionError):
+            runpy.run_path(str(script))

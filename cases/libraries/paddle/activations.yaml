@@ -26,6 +26,9 @@ target:
 reference:
   expr: F.silu(x)
 requires: paddle
+known:
+  - {kind: nonfinite, output: grad_x, values: [large, offset, outliers], backend: cpu,
+     reason: An exponential overflows (bugs/silu_backward.py)}
 ---
 name: paddle_softplus
 params:

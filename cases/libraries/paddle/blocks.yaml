@@ -16,6 +16,9 @@ target:
 reference:
   expr: F.scaled_dot_product_attention(*(t.transpose(1, 2) for t in (q, k, v)), is_causal=causal).transpose(1, 2)
 requires: paddle
+known:
+  - {kind: accuracy, when: causal, values: [large, offset, outliers], backend: cpu,
+     reason: The mask is finite (bugs/attention_mask.py)}
 ---
 name: paddle_feed_forward
 params:

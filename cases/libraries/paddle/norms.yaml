@@ -34,6 +34,13 @@ target:
 reference:
   expr: F.group_norm(x, groups, weight, bias)
 requires: paddle
+known:
+  - {kind: accuracy, values: [offset, constant], backend: cpu,
+     reason: The variance is taken in one pass (bugs/group_norm_variance.py)}
+  - {kind: nonfinite, values: [offset, constant], backend: cpu,
+     reason: The variance is taken in one pass (bugs/group_norm_variance.py)}
+  - {kind: accuracy, output: grad_weight, values: [sparse, tiny], backend: cpu,
+     reason: A weight of zero gets no gradient (bugs/group_norm_zero_weight.py)}
 ---
 name: paddle_instance_norm
 params:
@@ -115,6 +122,9 @@ target:
 reference:
   expr: torch.linalg.vector_norm(x, order, dim=-1)
 requires: paddle
+known:
+  - {kind: accuracy, output: grad_x, values: tiny, backend: cpu,
+     reason: The norm gets an epsilon (bugs/vector_norm_backward.py)}
 ---
 name: paddle_fused_layer_norm
 params:
@@ -131,6 +141,11 @@ target:
 reference:
   expr: F.layer_norm(x + residual, [cols], weight, bias), x + residual
 requires: paddle
+known:
+  - {kind: accuracy, output: out0, values: [offset, constant], backend: cpu,
+     reason: The variance is taken in one pass (bugs/fused_layer_norm_variance.py)}
+  - {kind: nonfinite, output: out0, values: [offset, constant], backend: cpu,
+     reason: The variance is taken in one pass (bugs/fused_layer_norm_variance.py)}
 ---
 name: paddle_fused_rms_norm
 params:

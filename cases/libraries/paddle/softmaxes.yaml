@@ -27,6 +27,9 @@ target:
 reference:
   expr: x.log_softmax(axis)
 requires: paddle
+known:
+  - {kind: accuracy, values: [large, offset, outliers], backend: cpu,
+     reason: Scores are clamped (bugs/log_softmax_clamp.py)}
 ---
 name: paddle_logsumexp
 params:
@@ -70,6 +73,9 @@ target:
 reference:
   expr: F.cross_entropy(x, labels)
 requires: paddle
+known:
+  - {kind: accuracy, values: [large, offset, outliers], backend: cpu,
+     reason: Scores are clamped (bugs/log_softmax_clamp.py)}
 ---
 name: paddle_binary_cross_entropy_with_logits
 params:
@@ -85,6 +91,9 @@ target:
 reference:
   expr: F.binary_cross_entropy_with_logits(x, labels)
 requires: paddle
+known:
+  - {kind: accuracy, output: grad_x, values: [sparse, tiny], backend: cpu,
+     reason: The slope at zero is wrong (bugs/binary_cross_entropy_backward.py)}
 ---
 name: paddle_softmax_mask_fuse
 params:

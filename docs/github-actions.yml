@@ -1,4 +1,4 @@
-# Copy to .github/workflows/kerncheck.yml. It checks a pull request's base and head, and compares them.
+# Copy to .github/workflows/kerncheck.yml. It runs a pull request's cases against its code and its base's.
 name: kerncheck
 
 # Never pull_request_target: cases are code, and that event would hand a fork your secrets.
@@ -8,13 +8,14 @@ on:
 
 permissions:
   contents: read
+  security-events: write # for the findings on the pull request's lines
 
 concurrency:
   group: kerncheck-${{ github.event.pull_request.number }}
   cancel-in-progress: true
 
 env:
-  # A pull request with the label allow-bits may change the bits of any case.
+  # A pull request with the label allow-bits may change the bits of any case, and weaken it.
   ALLOW_BITS: ${{ contains(github.event.pull_request.labels.*.name, 'allow-bits') }}
 
 jobs:
@@ -24,12 +25,12 @@ jobs:
     env:
       BACKEND: cpu
     steps: &steps
-      - uses: actions/checkout@v5
+      - uses: actions/checkout@v7
         with:
           fetch-depth: 2 # the merge commit and its first parent, which is the base
           persist-credentials: false
 
-      - uses: actions/setup-python@v6
+      - uses: actions/setup-python@v7
         with:
           python-version: "3.12"
 
@@ -40,46 +41,31 @@ jobs:
           "$RUNNER_TEMP/venv/bin/pip" install -r "requirements-$BACKEND.txt"
           echo "$RUNNER_TEMP/venv/bin" >> "$GITHUB_PATH"
 
-      - name: Check the base
-        run: |
-          git checkout --quiet "$GITHUB_SHA^1"
-          # Its findings are not this pull request's, and it may have no cases yet.
-          kerncheck run --backend "$BACKEND" --out reports/base || true
-          git checkout --quiet "$GITHUB_SHA"
-
-      - name: Check the head
-        run: |
-          # Where there is a base, head runs its examples too, and the diff decides about bits and findings.
-          replay=()
-          if [ -f reports/base/results.json ]; then replay=(--baseline reports/base --allow-bits '*'); fi
-          status=0
-          kerncheck run --backend "$BACKEND" --out reports/head "${replay[@]}" || status=$?
-          if [ "$status" = 1 ] && [ -f reports/base/results.json ]; then status=0; fi
-          exit "$status"
-
       - name: Compare
-        if: ${{ !cancelled() && hashFiles('reports/base/results.json') != '' }}
+        # Add --build COMMAND if your cases need something built first.
         run: |
           allowed=()
           if [ "$ALLOW_BITS" = true ]; then allowed=(--allow-bits '*'); fi
-          kerncheck diff reports/base reports/head --out reports/diff "${allowed[@]}"
+          kerncheck compare "$GITHUB_SHA^1" --backend "$BACKEND" "${allowed[@]}"
 
       - name: Publish the summary
-        if: ${{ !cancelled() }}
-        run: |
-          for summary in reports/diff/summary.md reports/head/summary.md; do
-            if [ -f "$summary" ]; then cat "$summary" >> "$GITHUB_STEP_SUMMARY"; fi
-          done
+        if: ${{ !cancelled() && hashFiles('reports/diff/summary.md') != '' }}
+        run: cat reports/diff/summary.md >> "$GITHUB_STEP_SUMMARY"
+
+      - name: Show the findings on their lines
+        if: ${{ !cancelled() && hashFiles('reports/diff/findings.sarif') != '' }}
+        continue-on-error: true # a private repository may not have code scanning
+        uses: github/codeql-action/upload-sarif@v4
+        with:
+          sarif_file: reports/diff/findings.sarif
+          category: kerncheck-${{ env.BACKEND }}
 
       - name: Upload the reports
         if: ${{ !cancelled() }}
-        uses: actions/upload-artifact@v4
+        uses: actions/upload-artifact@v7
         with:
           name: kerncheck-${{ env.BACKEND }}
-          path: |
-            reports/base
-            reports/head
-            reports/diff
+          path: reports/diff
 
   gpu:
     # Not for forks. A fork can edit this line, so also require approval for outside contributors' workflows.

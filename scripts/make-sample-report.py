@@ -1,4 +1,4 @@
-"""Remakes reports/sample/: a report, a diff and a screenshot, of some of tests/samples before and after a change."""
+"""Remakes reports/sample/: a report of some of tests/samples, a diff of a bundled fault, and a screenshot of each."""
 
 import os
 import shutil
@@ -7,61 +7,65 @@ import sys
 import tempfile
 from pathlib import Path
 
+import yaml
 from playwright.sync_api import sync_playwright
 
 ROOT = Path(__file__).resolve().parents[1]
 SAMPLE = ROOT / "reports" / "sample"
 FILES = ("cuda/bias_relu.*", "cuda/softmax.*", "cuda/l2_normalize.*", "torch/rms_norm.yaml", "torch/embedding.yaml")
-
-# Edits of the samples, as (old, new). The head has a bad tail and a race that the base lacks, and rounds once more.
-BASE = {"bias_relu.cu": ("  // BUG", "  if (c + 1 == cols) y[at] = fmaxf(x[at] + bias[c], 0.0f);\n  // BUG")}
-HEAD = {
-    "softmax.cu": ("  __syncthreads();  // slots are free again\n", ""),
-    "rms_norm.yaml": ("F.rms_norm(x, (cols,), w, eps)", "F.rms_norm(x, (cols,), None, eps) * w"),
-}
+FAULTY, FAULT = "cases/norm_centred_rows.yaml", "flag-in-loop"
 
 
-def kerncheck(folder: Path, status: int, *arguments: str) -> None:
-    environment = os.environ | {"PYTHONPATH": str(ROOT / "harness")}
-    done = subprocess.run([sys.executable, "-m", "kerncheck", *arguments], cwd=folder, env=environment, check=False)
-    if done.returncode != status:
-        sys.exit(f"kerncheck {' '.join(arguments)} exited with {done.returncode}, not {status}")
+def replace_in(file: Path, old: str, new: str) -> None:
+    text = file.read_text()
+    if text.count(old) != 1:
+        sys.exit(f"{file.name} no longer has `{old}` once")
+    file.write_text(text.replace(old, new))
 
 
-def run(folder: Path, edits: dict[str, tuple[str, str]], out: str) -> None:
-    cases = folder / "cases"
-    cases.mkdir(exist_ok=True)
+def expect_failure(folder: Path, *arguments: str) -> None:
+    command = [sys.executable, "-m", "kerncheck", *arguments, "--backend", "cpu", "--examples", "40", "--out", "out"]
+    done = subprocess.run(command, cwd=folder, env=os.environ | {"PYTHONPATH": str(ROOT / "harness")}, check=False)
+    if done.returncode != 1:
+        sys.exit(f"kerncheck {' '.join(arguments)} exited with {done.returncode}, not 1")
+
+
+def make_report(folder: Path) -> None:
+    (cases := folder / "cases").mkdir()
     for pattern in FILES:
         for file in (ROOT / "tests" / "samples").glob(pattern):
             shutil.copy(file, cases)
-    for name, (old, new) in edits.items():
-        text = (cases / name).read_text()
-        if text.count(old) != 1:
-            sys.exit(f"{name} no longer has `{old}` once")
-        (cases / name).write_text(text.replace(old, new))
-    kerncheck(folder, 1, "run", "--backend", "cpu", "--examples", "40", "--jobs", "1", "--out", out)
+    replace_in(cases / "softmax.cu", "  __syncthreads();  // slots are free again\n", "")
+    expect_failure(folder, "run")
 
 
-def screenshot() -> None:
-    """From the verdict to the end of the findings."""
+def make_diff(folder: Path) -> None:
+    for name in ("kernels", "cases"):
+        shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "libraries"))
+    commit = "git init -qb main && git add . && git -c user.name=a -c user.email=a@example.org commit -qm Base"
+    subprocess.run(commit, shell=True, cwd=folder, check=True)
+    for edit in yaml.safe_load((folder / FAULTY).read_text())["faults"][FAULT]["edits"]:
+        replace_in(folder / "cases" / edit["file"], edit["replace"], edit["with"])
+    expect_failure(folder, "compare", "main", "cases/layer_norm.yaml")
+
+
+def screenshot(name: str, last: str) -> None:
+    """From the verdict to the end of the `last` element."""
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": 900, "height": 2000})
-        page.goto((SAMPLE / "report.html").as_uri())
-        bottom = page.locator("article").last.evaluate("(card) => card.getBoundingClientRect().bottom")
-        page.screenshot(path=SAMPLE / "report.png", clip={"x": 0, "y": 0, "width": 900, "height": bottom + 8})
+        page.goto((SAMPLE / f"{name}.html").as_uri())
+        bottom = page.locator(last).last.evaluate("(card) => card.getBoundingClientRect().bottom")
+        page.screenshot(path=SAMPLE / f"{name}.png", clip={"x": 0, "y": 0, "width": 900, "height": bottom + 8})
 
 
 def main() -> None:
     SAMPLE.mkdir(exist_ok=True)
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        run(folder, BASE, "reports/baseline")
-        run(folder, HEAD, "reports/latest")
-        kerncheck(folder, 1, "diff", "reports/baseline", "reports/latest", "--out", "reports/diff")
-        shutil.copy(folder / "reports/latest/report.html", SAMPLE)
-        shutil.copy(folder / "reports/diff/diff.html", SAMPLE)
-    screenshot()
+    for name, make, last in (("report", make_report, "article"), ("diff", make_diff, "#lines article")):
+        with tempfile.TemporaryDirectory() as folder:
+            make(Path(folder))
+            shutil.copy(Path(folder, "out", f"{name}.html"), SAMPLE)
+        screenshot(name, last)
 
 
 if __name__ == "__main__":

@@ -89,4 +89,6 @@ def test_the_example_reads_back_exactly(
         "arch": "sm_100",
     }
     (again,) = reproduce(case, folder / "repro", comment, **example).examples
-    assert meaning(again) == meaning(example | {"requires_cuda": False, "digests": None}) | {"where": None}
+    assert meaning(again) == meaning(example | {"requires_cuda": False, "digests": None, "strides": {}}) | {
+        "where": None
+    }

@@ -23,5 +23,6 @@ def test_a_result_must_follow_the_poison_both_ways(later, blamed):
     """It is 0 under the first poison and 4 under another, and rounding explains a difference of 2."""
     runs = map(results, chain([4], later))
     exam = Mock(explained={}, findings={}, run=lambda conditions: next(runs))
+    exam.stimulus.case.given = ()
     trial, likeness = SimpleNamespace(unwritten_reads=[], regions={}), Likeness(exam, None)
     assert blame_poison(exam, trial, likeness, results(0), ["y"], lambda _, a, b: bool(abs(a - b) <= 2)) == blamed

@@ -150,7 +150,7 @@ def test_stays_silent(project, backend, name):
         ("wrong", {"accuracy"}),
         ("empty", {"unwritten"}),
         ("none", {"signature"}),
-        ("ignores strides", {"accuracy", "out-of-bounds"}),
+        ("ignores strides", {"out-of-bounds"}),
     ],
 )
 def test_gradients(project, backend, how, kinds):

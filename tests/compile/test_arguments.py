@@ -9,7 +9,7 @@ import torch
 
 from kerncheck.compile.arguments import Pointer, StructValue, Typed, narrowed, pack, plain_layout
 from kerncheck.compile.kernel import Kernel, Parameter, Resources, Source
-from kerncheck.dtypes import DType
+from kerncheck.dtypes import SCALARS, DType
 from kerncheck.errors import ArgumentError
 
 POINTER = Parameter("pointer", 8)
@@ -120,7 +120,7 @@ def test_narrowed_lists_only_floats_that_change():
     assert narrowed(kernel, values) == expected
 
 
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", SCALARS)
 def test_a_plain_layout_takes_and_refuses_what_pack_does(dtype):
     kernel = taking(POINTER, dtype, POINTER, Parameter("struct", 3))
     edges = [

@@ -6,7 +6,7 @@ import pytest
 from kerncheck.compile import toolkit
 from kerncheck.compile.build import build, files_read
 from kerncheck.compile.kernel import Parameter, Source
-from kerncheck.dtypes import DType
+from kerncheck.dtypes import SCALARS, DType
 from kerncheck.errors import CompileError, SetupError, UnsupportedError
 
 FILL = "__global__ void fill(int* p) { *p = 4242; }\n"
@@ -39,7 +39,7 @@ extern "C" __global__ void k(const float* __restrict__ p, int64_t a, size_t b, i
     )
 
 
-@pytest.mark.parametrize("dtype", DType)
+@pytest.mark.parametrize("dtype", SCALARS)
 def test_a_template_takes_any_dtype_without_its_header(source, dtype):
     text = "namespace a { template <class T> __global__ void put(T* p, T v) { *p = v; } }"
     kernel = build(source(text), f"a::put<{dtype.cuda}>", "sm_80")

@@ -32,7 +32,8 @@ def python(script, *arguments):
 
 
 @pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
-def test_a_guide(page, project, capsys):
+def test_a_guide(page, project, capsys, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", str(project.write(".home/git", "[user]\nname = a\nemail = a@example.org")))
     if "import triton" in page.read_text():
         pytest.importorskip("triton")
     if "import paddle" in page.read_text() and not importlib.util.find_spec("paddle"):

@@ -38,7 +38,6 @@ def test_its_steps_fail_a_change_of_bits_until_it_is_labelled(project):
     for expression in ("x / 3", "x * (1 / 3)"):
         project.write("cases/third.yaml", f"{CASE}target: {{expr: {expression}}}")
         assert status("git init -qb change; git add cases; git -c user.name=a -c user.email=a commit -qm a") == 0
-    assert [status(steps[name]) for name in ("Check the base", "Check the head")] == [0, 0]
     assert [status(steps["Compare"], ALLOW_BITS=labelled) for labelled in ("true", "false")] == [0, 1]
     assert status(steps["Publish the summary"]) == 0
-    assert all(text in Path("page.md").read_text() for text in ("Changed bits", "`third: out`", "kerncheck: Passed"))
+    assert all(text in Path("page.md").read_text() for text in ("Changed bits", "`third: out`"))

@@ -154,7 +154,7 @@ def test_a_new_param_with_one_value_keeps_the_examples_paired(project):
     base = run(project, "--examples", 20)
     edit = {"params": ", unit: 1", "target": "x * (unit / 3)"}
     diff = project.command("diff", base.out, run(project, "--examples", 20, **edit).out)
-    assert diff.status == 1 and "The bits changed in" in diff.text and "1 case, 20 examples" in diff.text
+    assert diff.status == 1 and "Changed bits" in diff.text and "1 case, 20 examples" in diff.text
     assert "other bits" in run(project, "--baseline", base.out, **edit).finding("bitwise")["message"]
     run(project, "--baseline", base.out, params=", unit: 1").passes()
 

@@ -33,6 +33,12 @@ GOLDEN = {
     "uint16": "6d9f4cc321321c2e",
     "uint8": "2fdd9300b092a17c",
     "bool": "ebf8568334bec222",
+    "float8_e8m0": "66b14c7260abbcee",
+    "float4_e2m1": "2819cae8707998e3",
+    "int4": "5d1d3a614e75e60f",
+    "uint4": "11f67345e3ecc250",
+    "complex64": "1b30cde243aee366",
+    "complex128": "291a92f5049e9974",
 }
 
 
@@ -50,7 +56,7 @@ def make_rows(regime, shape, dtype=DType.FLOAT32, seed=0, device="cpu"):
 
 def digest_of_rows(device):
     regimes = [regime for regime in Regime if regime is not regime.family]
-    made = itertools.product(regimes, [(300,), (9, 5), (2, 3, 200)], DType, range(6))
+    made = itertools.product(regimes, [(300,), (9, 5), (2, 3, 200)], SCALARS, range(6))
     return hashlib.sha256(b"".join(raw(make_rows(*each, device)) for each in made)).hexdigest()[:16]
 
 
@@ -132,7 +138,8 @@ def test_names_and_seeds_give_unrelated_data():
 @pytest.mark.parametrize("shape", [(), (0,), (3, 0), (2, 3)])
 def test_shapes_and_types(dtype, shape):
     tensor = tensors.make_tensor(Stream(0, "x"), shape, dtype, Regime.SPECIAL, "cpu")
-    assert (tensor.shape, tensor.dtype, tensor.is_contiguous()) == (shape, dtype.as_torch, True)
+    held = (*shape, 2) if dtype.is_complex else shape
+    assert (tensor.shape, tensor.dtype, tensor.is_contiguous()) == (held, dtype.held_as.as_torch, True)
 
 
 def test_normal_is_nearly_gaussian_with_every_bit_in_use():

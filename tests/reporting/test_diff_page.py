@@ -14,7 +14,7 @@ def test_the_diff_fits_a_phone_and_unfolds_its_examples(chromium, tmp_path, resu
     sides = [ResultsSource("out", tmp_path, results.model_copy(update={"cases": (case,)})) for case in (base, head)]
     with chromium.new_page(viewport={"width": 360, "height": 700}, color_scheme=scheme) as page:
         page.set_content(render_html(compare(*sides)))
-        assert page.inner_text("h1") == "kerncheck diff: Regressed"
+        assert "Bits changed" in page.inner_text("h1")
         assert page.inner_text("#bits h3") == f"{base.name}: y"
         assert (page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)") == is_light
         assert "example 10" not in page.inner_text("#bits")

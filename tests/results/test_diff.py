@@ -171,7 +171,8 @@ def test_nothing_to_compare_is_not_a_pass(stored):
 def test_unlike_back_ends_are_not_compared(stored, other):
     base = stored.case(findings=[stored.finding("race")])
     run = stored.diff(base, stored.save("other", stored.case(runs=moved(stored)), **other))
-    assert (run.status, run.changes) == (2, {("not-compared", "", "")})
+    assert (run.status, run.changes - {("environment", "", "arch")}) == (2, {("not-compared", "", "")})
+    assert ("--across-archs" in run.text) == ("arch" in other)
     assert "Cannot compare" in (run.out / "summary.md").read_text()
 
 

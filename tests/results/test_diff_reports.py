@@ -38,7 +38,7 @@ def test_a_diff_replaces_only_a_diff(stored, project):
     assert stored.diff(case, case, out=out).status == 0
     (out / DiffFolder.manifest).unlink()  # as in a CI artifact
     assert stored.diff(case, [], out=out).status == 1
-    assert "Regressed" in (out / "summary.md").read_text()
+    assert "Checks less" in (out / "summary.md").read_text()
     assert project.command("report", "base", out=out).status == 2
     with DiffFolder(out):
         assert "another run is using it" in stored.diff(case, case, out=out).text

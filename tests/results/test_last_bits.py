@@ -1,5 +1,6 @@
 """A change that only moves last bits passes every check of a single run. The diff is what shows it."""
 
+import re
 import shutil
 from pathlib import Path
 
@@ -30,6 +31,7 @@ def test_one_unfused_multiply_add_in_the_layer_norm_backward(stored, project):
     source.write_text(source.read_text().replace("fmaf(b, y, a)", "(__fmul_rn(b, y) + a)"))
     head = check()
     run = stored.diff(base, head)
-    assert (run.status, run.changes) == (1, {("bits", "layer_norm", "grad_x")})
+    assert (run.status, run.changes) == (1, {("bits", "layer_norm", "grad_x"), ("lines", "layer_norm", "")})
+    assert re.search(r"layer_norm.cuh:\d+: .* `fma` became .*`mul`", run.text), run.text
     assert "example 2: rows=3, cols=768, dtype=float32" in run.text
     assert stored.diff(base, head, "--allow-bits", "layer_norm").status == 0

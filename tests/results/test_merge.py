@@ -128,7 +128,7 @@ def test_a_slim_baseline_compares_as_the_whole_does(stored, project):
     assert (slim.status, [path.name for path in slim.out.iterdir()]) == (0, ["results.json"])
     assert (slim.out / "results.json").stat().st_size < (whole / "results.json").stat().st_size
     head = stored.case(runs=[runs[0], runs[1] | {"outputs": {"y": "new"}}], kernels=[stored.kernel(registers=9)])
-    assert stored.diff(slim.out, head).rows == stored.diff(whole, head).rows != []
+    assert stored.diff(slim.out, head).changes == stored.diff(whole, head).changes != set()
 
     before = (slim.out / "results.json").read_text()
     project.command("report", stored.save("run", case | {"seconds": 4}), "--baseline-only", out=slim.out)

@@ -39,6 +39,13 @@ Input = TypedDict(
         "layout": Names,
         "when": str,
         "from": str,
+        "offsets": int | str,
+        "total": int | str,
+        "least": int | str,
+        "indices": int | str,
+        "unique": bool,
+        "padding": int | str,
+        "unused": str,
     },
     total=False,
 )
@@ -63,6 +70,8 @@ class CaseKeys(TypedDict, total=False):
     grad: Names
     grad_range: Sequence[float | str]
     absent: Mapping[str, str] | Names
+    unordered: Names
+    validate: Reference
     same_bits_as: Target
     batch: str
     precision: torch.dtype | str | Mapping[str, torch.dtype | str]

@@ -137,7 +137,8 @@ class Messages:
 
         nearest = min(homes, key=distance, default=None)
         sure = len(homes) < len(self.run.regions) or address >> 32 not in (0, GENERIC >> 32)
-        return (nearest, AddressSpace.GLOBAL) if nearest and sure and distance(nearest) < _NEAR else None
+        reach = _NEAR if sure else 4096  # a low address may be an offset from null, but a heap can lie there too
+        return (nearest, AddressSpace.GLOBAL) if nearest and distance(nearest) < reach else None
 
     def element(self, event: Event) -> str:
         """Names what was accessed: `tile[3]`, or a byte offset where the access's elements may not be the array's."""

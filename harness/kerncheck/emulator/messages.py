@@ -137,8 +137,9 @@ class Messages:
 
         nearest = min(homes, key=distance, default=None)
         sure = len(homes) < len(self.run.regions) or address >> 32 not in (0, GENERIC >> 32)
-        reach = _NEAR if sure else 4096  # a low address may be an offset from null, but a heap can lie there too
-        return (nearest, AddressSpace.GLOBAL) if nearest and distance(nearest) < reach else None
+        # Some builds of Python have their heap at low addresses, where an offset from null might also lie.
+        sure |= nearest is not None and 1024 * distance(nearest) < address < 1 << 32
+        return (nearest, AddressSpace.GLOBAL) if nearest and sure and distance(nearest) < _NEAR else None
 
     def element(self, event: Event) -> str:
         """Names what was accessed: `tile[3]`, or a byte offset where the access's elements may not be the array's."""

@@ -56,7 +56,7 @@ def test_a_launcher_on_torchs_tensors(tmp_path):
         found = {each.kind: each.message for each in examine(subject, example(way)).findings}
         assert (way, set(found)) == (way, {kind} - {None}), found
         assert all(re.search(words, message) for message in found.values()), found
-    with pytest.raises(UnsupportedError, match="torch's CUDA allocator"):
+    with pytest.raises(UnsupportedError, match="CUDACachingAllocator"):
         examine(subject, example("uses_allocator"))
 
     audit = audit_examples(subject, [example("with_ops"), example("empty_grid")], {})

@@ -17,7 +17,7 @@ _NAMES = {0: "CUDA_SUCCESS", 1: "CUDA_ERROR_INVALID_VALUE", 101: "CUDA_ERROR_INV
 
 
 def lacking(name: str) -> UnsupportedError:
-    name = "torch's CUDA allocator" if name == ALLOCATOR else name
+    name = "CUDACachingAllocator" if name == ALLOCATOR else name
     return UnsupportedError(f"the launcher calls {name}, which the CPU back end does not have. It needs a GPU")
 
 

@@ -1,6 +1,7 @@
 """`run --baseline` replays a run's examples and compares bits."""
 
 import json
+import re
 
 import pytest
 
@@ -154,7 +155,8 @@ def test_a_new_param_with_one_value_keeps_the_examples_paired(project):
     base = run(project, "--examples", 20)
     edit = {"params": ", unit: 1", "target": "x * (unit / 3)"}
     diff = project.command("diff", base.out, run(project, "--examples", 20, **edit).out)
-    assert diff.status == 1 and "Changed bits" in diff.text and "1 case, 20 examples" in diff.text
+    assert diff.status == 1 and re.search(r"Less accurate.*RMS error [12]\.\d times larger", diff.text)
+    assert "1 case, 20 examples" in diff.text
     assert "other bits" in run(project, "--baseline", base.out, **edit).finding("bitwise")["message"]
     run(project, "--baseline", base.out, params=", unit: 1").passes()
 

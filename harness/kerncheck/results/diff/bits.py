@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from statistics import geometric_mean
 
 from kerncheck.results.diff.model import ChangedBits, Moved
 from kerncheck.results.diff.pairing import ExamplePair
@@ -19,9 +20,9 @@ def changed_bits(pairs: Sequence[ExamplePair], output: str, is_worse: bool, move
     """`pairs` are the examples in which that output's bits changed."""
     ratios = [(pair.base.error_ratio.get(output), pair.head.error_ratio.get(output)) for pair in pairs]
     are_ratios = any(old is not None for old, _ in ratios)  # a baseline has none
-    errors = (
-        ratios if are_ratios else [(pair.base.rms_error.get(output), pair.head.rms_error.get(output)) for pair in pairs]
-    )
+    rms = [(pair.base.rms_error.get(output), pair.head.rms_error.get(output)) for pair in pairs]
+    errors = ratios if are_ratios else rms
+    factors = [new / old for old, new in rms if old and new and 0 < new / old < math.inf]
     judged = [pair.head for pair in pairs if output in pair.head.error_ratio or output in pair.head.rms_error]
     is_wrong = any(place in (None, output) for pair in pairs for _, place in pair.head.found)
     is_judged = any(example.outcome != "inconclusive" for example in judged)
@@ -31,6 +32,7 @@ def changed_bits(pairs: Sequence[ExamplePair], output: str, is_worse: bool, move
         tuple((old, new) for old, new in errors if old is not None and new is not None and not math.isnan(old + new)),
         are_ratios,
         moved,
+        geometric_mean(factors) if is_worse and factors else None,
     )
 
 
@@ -38,7 +40,11 @@ def describe_bits(bits: ChangedBits, output: str, compared: int, accepting: str,
     """The first line stands alone."""
     count, moved = f"in {len(bits.numbers):,} of {counted(compared, 'example')}", bits.moved
     what = f"{output}, {count}" if moved is None else f"{_percent(moved.share)} of {output} {_how_far(moved)}"
-    if bits.errors:
+    if bits.growth and bits.growth > 1:  # the largest error may well have fallen
+        what += f"; RMS error {bits.growth:,.1f} times larger"
+        if bits.errors and bits.are_ratios:
+            what += f", and error at most {max(new for _, new in bits.errors):.2g} of the bound"
+    elif bits.errors:
         old, new = (max(side) for side in zip(*bits.errors, strict=True))
         what += (
             f"; error {old:.2g} → {new:.2g} of the bound" if bits.are_ratios else f"; RMS error {old:.2g} → {new:.2g}"

@@ -34,7 +34,7 @@ def acceptance(case: CaseResult, allowed_by: str | None = None) -> str:
     """How to accept a change in this case, or the pattern that did."""
     if allowed_by is not None:
         return f"--allow-bits {allowed_by} accepts that."
-    return f"To accept: --allow-bits {shlex.quote(glob.escape(case.name))}, and renew a stored baseline."
+    return f"To accept: --allow-bits {shlex.quote(glob.escape(case.name))}, and renew any stored baseline."
 
 
 def is_steady(example: StoredExample) -> bool:

@@ -58,6 +58,7 @@ class ChangedBits:
     errors: tuple[tuple[float, float], ...]  # base's and head's
     are_ratios: bool  # to the bound. If not, they are RMS errors
     moved: Moved | None = None
+    growth: float | None = None  # of the RMS error, where that is clear
 
 
 @dataclass(frozen=True)

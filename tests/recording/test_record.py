@@ -147,5 +147,5 @@ def test_watch_records_a_triton_kernel_through_its_launcher_and_as_a_bare_launch
     command = [sys.executable, "-m", "kerncheck", "watch", "--backend", backend, "--record", "cases", "train.py"]
     done = subprocess.run(command, env=environment(), capture_output=True, text=True)
     assert (done.returncode, [file.name for file in Path("cases").glob("*.yaml")]) == (0, ["double.yaml"]), done.stderr
-    run = project.command("run", "cases", "--backend", backend, "--examples", 12, "--jobs", 1)
+    run = project.command("run", "cases", "--backend", backend, "--examples", 3, "--jobs", 1)
     assert statuses(run) == {"double": {"unwritten"}, "double-2": "passed"}

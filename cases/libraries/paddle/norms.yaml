@@ -39,8 +39,10 @@ known:
      reason: The variance is taken in one pass (bugs/group_norm_variance.py)}
   - {kind: nonfinite, values: [offset, constant], backend: cpu,
      reason: The variance is taken in one pass (bugs/group_norm_variance.py)}
-  - {kind: accuracy, output: grad_weight, values: [sparse, tiny], backend: cpu,
-     reason: A weight of zero gets no gradient (bugs/group_norm_zero_weight.py)}
+  - {kind: accuracy, output: grad_x, values: [sparse, tiny, large, outliers], backend: cpu,
+     reason: The gradients are made from the output (bugs/group_norm_backward.py)}
+  - {kind: accuracy, output: grad_weight, values: [sparse, tiny, large, outliers], backend: cpu,
+     reason: The gradients are made from the output (bugs/group_norm_backward.py)}
 ---
 name: paddle_instance_norm
 params:

@@ -120,7 +120,7 @@ def call_of(
     data = {
         name: each.detach().to("cpu", copy=True, memory_format=torch.contiguous_format)
         for name, each in tensors.items()
-        if name not in unwritten and (weights or _is_index_data(each, seen[name]))
+        if name not in unwritten and (weights or _is_index_data(each, seen[name], callee))
     }
     device = next((each.device for each in tensors.values() if not each.is_cpu), torch.device("cpu"))
     trained = {name for name, each in tensors.items() if each.requires_grad}
@@ -129,8 +129,12 @@ def call_of(
     return call, tensors
 
 
-def _is_index_data(tensor: Tensor, seen: SeenTensor) -> bool:
-    """Narrow integers, and those that fill their type, may be quantised weights."""
+def _is_index_data(tensor: Tensor, seen: SeenTensor, callee: Callee) -> bool:
+    """Narrow integers, and those that fill their type, may be quantised weights.
+
+    To torch's own ops, floats that are 0 or 1 are values like any others, and dropout's differ in each run.
+    """
+    is_mask = seen.is_mask and not (callee.sort is Sort.ATEN and seen.is_finite)
     is_packed = seen.dtype.size < 4 or max(-seen.low, seen.high) >= 2**30
-    is_index = seen.is_mask or tensor.dtype == torch.bool or (seen.is_integer and not is_packed)
+    is_index = is_mask or tensor.dtype == torch.bool or (seen.is_integer and not is_packed)
     return is_index and seen.numel <= MOST_STORED and not isinstance(tensor, torch.nn.Parameter)

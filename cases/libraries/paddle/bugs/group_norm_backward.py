@@ -1,4 +1,4 @@
-"""group_norm gives a weight of zero no gradient, so one that starts at zero never learns."""
+"""group_norm's gradients lose what the output has lost: a weight of zero gets none, and a large bias costs digits."""
 
 import paddle
 import paddle.nn.functional as F

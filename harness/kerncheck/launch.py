@@ -1,7 +1,9 @@
 """A launch as a back end receives it, and what a back end can say about one."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from enum import IntEnum
+from pathlib import Path
 from typing import Literal
 
 from kerncheck.compile.kernel import Geometry, Kernel
@@ -112,6 +114,46 @@ class Race(Observation):
     """A data race between two accesses. `threads` are of one block, and an `operation` is an asynchronous one."""
 
     among: Literal["threads", "blocks", "operation"]
+
+
+class Way(IntEnum):
+    """What a warp's active lanes did at a branch."""
+
+    TARGET = 1
+    OTHERWISE = 2
+    PARTED = 4  # some went each way
+
+
+@dataclass(frozen=True)
+class Build:
+    """What there is to reach in one instantiation of a kernel. Only the user's own files count."""
+
+    name: str
+    digest: str
+    file: Path | None  # that defines it, if its PTX says
+    blocks: int
+    places: tuple[tuple[Path, int, int], ...]  # each a file, a line and a column
+    lines: Mapping[Path, Sequence[int]]  # all that the PTX names, also those that have no place
+    constants: Mapping[int, Sequence[int]]  # by block: the whole numbers that decide the branch at its end
+
+
+@dataclass(frozen=True)
+class Reach:
+    """What some emulated launches reached of a build."""
+
+    build: Build
+    ways: int  # a byte of `Way` bits for the branch that ends each block, the first one lowest
+    blocks: int  # a bit for each
+    places: int
+
+    def __or__(self, other: "Reach") -> "Reach":
+        return Reach(self.build, self.ways | other.ways, self.blocks | other.blocks, self.places | other.places)
+
+    def open_constants(self) -> Iterator[int]:
+        """Those of the branches that have gone only one way."""
+        for block, numbers in self.build.constants.items():
+            if self.ways >> 8 * block & 0xFF in (Way.TARGET, Way.OTHERWISE):
+                yield from numbers
 
 
 class KernelError(RuntimeError):

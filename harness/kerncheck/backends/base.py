@@ -16,7 +16,7 @@ from kerncheck.compile.kernel import Geometry, Kernel, Source
 from kerncheck.compile.limits import limits_of
 from kerncheck.errors import ArgumentError, CompileError, KerncheckError, Location
 from kerncheck.kinds import Kind
-from kerncheck.launch import Footprint, KernelError, Launch, Observation, Region, TensorMapError, TiledTensor, Turn
+from kerncheck.launch import Footprint, KernelError, Launch, Observation, Reach, Region, TensorMapError, TiledTensor, Turn
 
 
 class Request(NamedTuple):
@@ -50,6 +50,7 @@ class Trial:
     has_other_streams: bool = False  # than the caller's; known only while one is late
     is_played: bool = False  # with no GPU, the target got tensors that say `cuda`
     turns: list[Turn] = field(default_factory=list)
+    ways: dict[Kernel, int] = field(default_factory=dict)  # how the branches of emulated kernels went
     notes: list[str] = field(default_factory=list)
     error: KerncheckError | None = None
 
@@ -57,6 +58,14 @@ class Trial:
     def kernels(self) -> list[Kernel]:
         """Those of `launches` and of `triton_launches`."""
         return [*(launch.kernel for launch in self.launches), *(kernel for kernel, _ in self.triton_launches)]
+
+    def reached(self) -> tuple[Reach, ...]:
+        """What it reached of each kernel that was emulated."""
+        if not self.ways:
+            return ()
+        from kerncheck.emulator.emulator import reach_of  # slow to import, and only emulated kernels need it
+
+        return tuple(reach_of(kernel, ways) for kernel, ways in self.ways.items())
 
     def record(self, error: KernelError | KerncheckError) -> None:
         """Keeps what a launch raises, because the target may swallow it."""

@@ -107,7 +107,7 @@ def examine(subject: Subject, example: Example, is_listed: bool = False, huge: H
             verdict = judge.added_to(verdict)
         fresh = [each for each in dict.fromkeys(exam.first.trial.kernels) if each.ptx and each not in subject.counted]
         subject.counted.update(fresh)
-        verdict = replace(verdict, arithmetic=tuple(map(arithmetic_of, fresh)))
+        verdict = replace(verdict, arithmetic=tuple(map(arithmetic_of, fresh)), reached=exam.first.trial.reached())
         return replace(verdict, input_digest=exam.input_digest, output_digests=exam.output_digests)
     except guesses.LeftOutError as error:
         return Verdict("rejected", refusal=error.refusal, fatal=subject.backend.is_ruined())

@@ -8,7 +8,7 @@ from kerncheck.compile.arithmetic import Arithmetic
 from kerncheck.compile.audit import AuditRow
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.kinds import Kind
-from kerncheck.launch import Turn
+from kerncheck.launch import Reach, Turn
 from kerncheck.oracle.figures import ErrorMap, Ulps
 
 Outcome = Literal["passed", "failed", "refused", "rejected", "inconclusive"]
@@ -83,6 +83,7 @@ class Verdict:
     is_fallback: bool = False  # nobody asked for `arch`: the case does not build for the default one
     asks_about_device: bool = False  # the case's code has asked which GPU it runs on
     arithmetic: tuple[Arithmetic, ...] = ()  # of the kernels that its process launched for the first time
+    reached: tuple[Reach, ...] = ()  # by the first execution, of each kernel that was emulated
     values: bytes = b""  # the first execution's results, if only those were asked for
 
 

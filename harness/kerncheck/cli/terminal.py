@@ -19,7 +19,7 @@ from kerncheck.engine.faults import FaultResult
 from kerncheck.errors import display_path
 from kerncheck.mutation.ledger import CSV, JSON, Fate, MutantResult, score
 from kerncheck.reporting.diff_report import NOTES
-from kerncheck.results import summary
+from kerncheck.results import covered, summary
 from kerncheck.results.diff.model import Diff
 from kerncheck.results.model import CaseResult, Results, StoredFinding
 from kerncheck.results.summary import counted, printable
@@ -105,6 +105,7 @@ class Terminal:
         if self._shows_kernels:
             self._kernels(results)
         self.cases(results, folder)
+        self._covered(results)
         gaps = {} if self._shows_kernels else summary.gaps_by_reason(results.cases)
         if gaps:
             self._print("\nNot checked:")
@@ -206,6 +207,15 @@ class Terminal:
             self._headline("known", f"{case.name}: {summary.known_text(case, finding)}")
         if case.notes:
             self._headline("note", case.name, "\n".join(case.notes))
+
+    def _covered(self, results: Results) -> None:
+        lines = []
+        for case in results.cases:
+            if coverage := case.coverage:
+                lines.append(f"{case.name}: {covered.headline(coverage)}")
+                lines += [f"  {text}" for text in (*covered.missed_lines(coverage), *covered.uncounted(coverage))]
+        if lines := lines + covered.of_the_run(results):
+            self._print("\nCovered:\n" + textwrap.indent("\n".join(lines), "  "))
 
     def _kernels(self, results: Results) -> None:
         rows = [

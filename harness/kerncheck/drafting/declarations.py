@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from kerncheck.mutation.tokens import Macro, Token, TokenList, tokenize
+from kerncheck.cxx.tokens import Macro, Token, TokenList, tokenize
 
 _MOST_EXPANDED = 200  # tokens that one use of a macro may add
 _DEEPEST = 16  # macros within macros

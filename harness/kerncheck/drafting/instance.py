@@ -8,7 +8,7 @@ from kerncheck.drafting.declarations import CudaFunction, Declarations, split
 from kerncheck.drafting.draft import Line, free_name, scalar
 from kerncheck.drafting.signature import CppType, TemplateParameter, TypeReader, template_parameters
 from kerncheck.dtypes import DType
-from kerncheck.mutation.tokens import TokenList
+from kerncheck.cxx.tokens import TokenList
 
 _Use = tuple[TokenList, range]
 

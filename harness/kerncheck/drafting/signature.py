@@ -7,7 +7,7 @@ from typing import Literal
 
 from kerncheck.drafting.declarations import Declarations, add_names, split, statements
 from kerncheck.dtypes import SCALARS, DType
-from kerncheck.mutation.tokens import TokenList, tokenize
+from kerncheck.cxx.tokens import TokenList, tokenize
 
 _QUALIFIERS = {"const", "volatile", "struct", "enum", "typename", "class", "mutable", "register", "public"}
 _QUALIFIERS |= {"__restrict__", "__restrict", "restrict", "__grid_constant__"}

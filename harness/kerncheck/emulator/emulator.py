@@ -17,6 +17,7 @@ from kerncheck.emulator.native.memory import sizeof, view
 from kerncheck.emulator.nonfinite import first_nonfinite
 from kerncheck.emulator.printing import Printer
 from kerncheck.emulator.program.assemble import StepProgram, assemble
+from kerncheck.emulator.program.coverage import BlockMap
 from kerncheck.emulator.program.names import Storage, VariableLayout
 from kerncheck.emulator.program.ops import Unrunnable
 from kerncheck.emulator.ptx.parser import parse
@@ -24,7 +25,7 @@ from kerncheck.emulator.ptx.syntax import FloatLiteral, PtxVariable
 from kerncheck.emulator.runtime.scheduler import PATIENCE
 from kerncheck.emulator.runtime.state import TENSOR_ELEMENTS, Control, Path, Status, TensorMap, Warp
 from kerncheck.errors import TooLargeError, UnsupportedError
-from kerncheck.launch import SWIZZLES, Footprint, Launch, Observation, Region, TiledTensor
+from kerncheck.launch import SWIZZLES, Footprint, Launch, Observation, Reach, Region, TiledTensor
 
 SLICE = 1 << 22  # steps between two checks by the watchdog
 BUDGET = 1 << 30  # steps that may pass with no block finishing
@@ -32,10 +33,11 @@ _BUDGET_A_BYTE = 256  # steps that each byte of the buffers adds to that
 _SAMPLED = 30  # once a launch has had this part of its time, its pace so far is taken to hold
 _PROOF_ATTEMPTS = 64  # slices after which the watchdog stops looking for a repeated state
 
-__all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare", "reset_variables", "tensor_map", "variable"]
+__all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare", "reach_of", "reset_variables", "tensor_map", "variable"]
 
 _parse = lru_cache(maxsize=8)(parse)
 _programs: WeakKeyDictionary[Kernel, dict[bool, StepProgram]] = WeakKeyDictionary()  # without and with probes
+_block_maps: WeakKeyDictionary[Kernel, BlockMap] = WeakKeyDictionary()
 _storages: dict[Source, dict[PtxVariable, Storage]] = {}
 
 
@@ -47,6 +49,7 @@ class Outcome:
     unwritten_reads: tuple[str, ...]
     origins: tuple[str, ...] = ()  # of infinities and NaNs, under `probes`
     footprint: Footprint | None = None  # if the settings ask for it
+    ways: int = 0  # how the branches went, as in `Reach`
 
 
 def prepare(kernel: Kernel, probes: bool = False) -> StepProgram:
@@ -87,13 +90,20 @@ def emulate(
         _run_to_end(run, messages, settings.seconds)
         origins = first_nonfinite(messages) if settings.probes else ()
         touched = footprint_of(run) if settings.footprint else None
-        return Outcome(messages.strays() + messages.races(), messages.hints(), origins, touched)
+        return Outcome(messages.strays() + messages.races(), messages.hints(), origins, touched, run.ways())
     except BaseException:
         for storage in run.program.layout.globals:  # after an error, a GPU would load the module again
             storage.reset()
         raise
     finally:
         run.close()
+
+
+def reach_of(kernel: Kernel, ways: int) -> Reach:
+    """What launches have reached whose `Outcome.ways`, joined by `|`, are these."""
+    if kernel not in _block_maps:
+        _block_maps[kernel] = BlockMap(kernel, prepare(kernel))
+    return _block_maps[kernel].reach(ways)
 
 
 def variable(source: Source, ptx: str, symbol: str) -> Storage | None:

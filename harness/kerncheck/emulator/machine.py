@@ -256,6 +256,10 @@ class NativeLaunch:
         self.machine.fuel = fuel
         return Status(_entry(scheduler.run)(self.machine.at))
 
+    def ways(self) -> int:
+        """A byte of `Way` bits for each basic block, the first one lowest."""
+        return int.from_bytes(self.table[self.program.ends, COLUMNS["ways"]].astype(np.uint8).tobytes(), "little")
+
     def resident_blocks(self) -> list[Block]:
         return [block for slot in range(self.machine.resident) for block in self.blocks_in(slot)]
 

@@ -7,6 +7,7 @@ from kerncheck.emulator.machine import NativeLaunch, holds
 from kerncheck.emulator.misuses import MISUSES
 from kerncheck.emulator.native.memory import each, view
 from kerncheck.emulator.printing import asserted
+from kerncheck.emulator.program.coverage import TOOLKIT_FOLDERS
 from kerncheck.emulator.ptx.syntax import Instruction
 from kerncheck.emulator.runtime.mbarriers import BYTES_RANGE, BYTES_SHIFT, COUNT_MASK, EXPECTED_SHIFT, PHASE_SHIFT
 from kerncheck.emulator.runtime.state import (
@@ -26,7 +27,6 @@ from kerncheck.errors import UnsupportedError
 from kerncheck.kinds import Kind
 from kerncheck.launch import KernelError, Observation, Race, Region
 
-_TOOLKIT_FOLDERS = frozenset({"cccl", "cub", "thrust", "crt", "cooperative_groups", "targets", "nvidia"})
 _MAX_RACES = 4
 _MAX_HINTS = 8
 _MAX_WAITS = 6
@@ -78,7 +78,7 @@ class Lines:
         names = {file.name for file in kernel.files}
         self.own = {number for number, path in self.paths.items() if path.name in names}
         if not self.own:  # PTX that was built elsewhere
-            self.own = {number for number, path in self.paths.items() if not _TOOLKIT_FOLDERS & set(path.parts)}
+            self.own = {number for number, path in self.paths.items() if not TOOLKIT_FOLDERS & set(path.parts)}
 
     def of(self, instruction: Instruction | None) -> str:
         """The instruction's `file:line`, at the innermost call that is not in a library's header."""

@@ -102,6 +102,7 @@ class OtherArchs:
             self.unchecked[arch] = subject + refusals[0].message.splitlines()[0]
             return None
         self.examples[arch] += 1
+        tally.coverage.add(verdict.reached)
         return verdict
 
 

@@ -12,6 +12,7 @@ from kerncheck.checks.verdict import Verdict
 from kerncheck.compile.arithmetic import Arithmetic, Place
 from kerncheck.compile.overlay import read_text
 from kerncheck.engine.conclusions import asked_to_skip, checks_of, notes_of, status_of
+from kerncheck.engine.line_coverage import LineCoverage
 from kerncheck.engine.replay import drawn_fields, reproducer_of, rounded, scalars, stored_example
 from kerncheck.engine.search import SearchResult
 from kerncheck.engine.tally import Sighting
@@ -26,6 +27,7 @@ from kerncheck.results.model import (
     Clue,
     StoredArithmetic,
     StoredCode,
+    StoredCoverage,
     StoredFinding,
     StoredKernel,
     StoredLine,
@@ -99,6 +101,9 @@ class Sources:
         )
         return StoredArithmetic(kernels=tuple(codes), lines=lines) if codes else None
 
+    def covered(self, coverage: LineCoverage, unlaunched: Collection[str]) -> StoredCoverage | None:
+        return coverage.stored(self._lines, lambda file: path_in(self.root, file) or file.name, unlaunched)
+
     def _lines(self, file: Path) -> list[str]:
         try:
             text = self.edits[file] if file in self.edits else read_text(file)
@@ -129,6 +134,7 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
     ]
     named |= {file for each in arithmetic for file, _ in each.lines}
     sources = Sources(search.files_read | named, search.edits, search.root)
+    launched = {name for verdict in tally.verdicts for _, name, _ in verdict.launches}
     outputs = dict.fromkeys(name for verdict in tally.verdicts for name in verdict.output_digests)
     return CaseResult(
         name=case.name,
@@ -156,6 +162,7 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
         tensors=next((each.tensors for each in reversed(tally.verdicts) if each.tensors), None),
         ulps=_stored_ulps(tally.verdicts),
         arithmetic=sources.stored(arithmetic),
+        coverage=sources.covered(tally.coverage, {name for name, _, _ in kernels} - launched),
         runs=tuple(stored_example(example, verdict) for example, verdict in tally.runs),
     )
 

@@ -10,6 +10,7 @@ from kerncheck.case.model import Case
 from kerncheck.checks.assumptions import SYMPTOMS
 from kerncheck.checks.known import accepted_by, meets
 from kerncheck.checks.verdict import Finding, Verdict
+from kerncheck.engine.line_coverage import LineCoverage
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements
 from kerncheck.kinds import Kind
@@ -56,13 +57,15 @@ class Tally:
     known: dict[tuple[int, Key], Sighting] = field(default_factory=dict)  # by the entry's position, too
     met: set[int] = field(default_factory=set)  # the positions of the entries whose conditions some example met
     losses: Counter[str] = field(default_factory=Counter)  # hangs and lost workers that `known` does not cover
+    coverage: LineCoverage = field(default_factory=LineCoverage)
 
     @property
     def verdicts(self) -> list[Verdict]:
         return [verdict for _, verdict in self.runs]
 
     def add(self, example: Example, verdict: Verdict) -> None:
-        self.runs.append((example, verdict))
+        self.coverage.add(verdict.reached)
+        self.runs.append((example, replace(verdict, reached=())))  # each would hold a copy of its builds
         self.met |= {
             entry
             for entry, known in enumerate(self.case.known)

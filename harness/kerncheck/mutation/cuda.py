@@ -8,8 +8,8 @@ from pathlib import Path
 
 from kerncheck.mutation.mutant import Declaration, Line, Mutant, Operator, Replacement
 from kerncheck.mutation.reach import PASTES
-from kerncheck.mutation.statements import FunctionOutline, Statement, lambda_body, outline, statements_in
-from kerncheck.mutation.tokens import ASSIGNMENTS, TokenList, tokenize
+from kerncheck.cxx.statements import FunctionOutline, Statement, lambda_body, outline, statements_in
+from kerncheck.cxx.tokens import ASSIGNMENTS, TokenList, tokenize
 
 _BOUNDS = {"<": "<=", "<=": "<", ">": ">=", ">=": ">"}
 _SWAPS = {

@@ -11,7 +11,7 @@ from markupsafe import Markup
 
 from kerncheck.reporting import pictures
 from kerncheck.reporting.page import render_page
-from kerncheck.results import summary
+from kerncheck.results import covered, summary
 from kerncheck.results.frames import case_frame, example_frame, finding_frame, kernel_frame
 from kerncheck.results.model import CaseResult, Results, Scalar
 
@@ -134,4 +134,5 @@ def render_html(results: Results, folder: Path) -> str:
         coverage=coverage,
         shapes_of=_shapes,
         pictures=pictures,
+        line_coverage=covered,
     )

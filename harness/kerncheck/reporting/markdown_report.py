@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import accumulate
 from pathlib import Path
 
-from kerncheck.results import summary
+from kerncheck.results import covered, summary
 from kerncheck.results.model import Results
 from kerncheck.results.summary import counted, describe_kind, describe_reach, finding_text, printable, shortened
 
@@ -61,6 +61,7 @@ def render_markdown(results: Results, folder: Path) -> str:
             for case in results.cases
             for finding in case.known
         ],
+        "Covered": list(_covered(results)),
         "Notes": [f"- {span(case.name)}: {span(note)}" for case in results.cases for note in case.notes],
     }
     for title, entries in sections.items():
@@ -72,6 +73,14 @@ def render_markdown(results: Results, folder: Path) -> str:
         parts += filter(None, [f"### {title}", body, f"And {rest:,} more: see `report.html`." if rest else ""])
         room -= len(body)
     return "\n\n".join(parts) + "\n"
+
+
+def _covered(results: Results) -> Iterator[str]:
+    yield from (f"- {span(text)}" for text in covered.of_the_run(results))
+    for case in results.cases:
+        if coverage := case.coverage:
+            gaps = (f"\n  - {span(text)}" for text in (*covered.missed_lines(coverage), *covered.uncounted(coverage)))
+            yield f"- {span(case.name)}: {span(covered.headline(coverage))}{''.join(gaps)}"
 
 
 def _not_checked(results: Results) -> Iterator[str]:

@@ -118,6 +118,9 @@ def _combined(first: CaseResult, second: CaseResult, source: ResultsSource) -> C
         ulps = second.ulps if len(runs) == len(second.runs) else _added(first.ulps, second.ulps)
         if len(second.runs) < len(runs) < len(first.runs) + len(second.runs):
             note += " Examples that both ran count twice in the ulps."
+    fuller = max(first, second, key=lambda case: (case.coverage is not None, case.examples))
+    if fuller.coverage and len(runs) > len(fuller.runs):
+        note += " The lines covered are those of the one with more examples."
     worst = min(first, second, key=lambda case: (_WORST_FIRST.index(case.status), not case.incomplete))
     ran = {kind: status for kind, status in second.statuses.items() if status.ran}
     kernels = {(each.name, each.arch, each.options): each for each in (*second.kernels, *first.kernels)}
@@ -132,6 +135,7 @@ def _combined(first: CaseResult, second: CaseResult, source: ResultsSource) -> C
             "nondeterministic": tuple(dict.fromkeys((*first.nondeterministic, *second.nondeterministic))),
             "kernels": tuple(kernels.values()),
             "ulps": ulps,
+            "coverage": fuller.coverage,
             "runs": tuple(runs),
         }
     )

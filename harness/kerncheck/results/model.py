@@ -129,6 +129,40 @@ class StoredArithmetic(Stored):
     lines: tuple[StoredSteps, ...]
 
 
+class MissedLine(Stored):
+    path: str  # from the root of the repository, or else the file's name
+    line: Count
+    text: str
+    in_part: bool = False  # some of its code did run
+
+
+class CoveredKernel(Stored):
+    """What the examples reached of a kernel, over all its builds that ran."""
+
+    name: str
+    path: str
+    builds: Count
+    blocks: Count
+    blocks_reached: Count
+    lines: Count  # that have code, with those of the user's functions that it calls
+    missed: tuple[MissedLine, ...] = ()
+
+
+class StoredSpan(Stored):
+    path: str
+    line: Count
+    end: Count  # its last line
+
+
+class StoredCoverage(Stored):
+    """What the examples reached on the CPU back end. All but `kernels` is code that no build which ran contains."""
+
+    kernels: tuple[CoveredKernel, ...] = Field(min_length=1)
+    uncompiled: tuple[StoredSpan, ...] = ()  # branches that the compiler decides
+    other_kernels: dict[str, tuple[str, ...]] = {}  # by the path of a file that has code in `kernels`
+    unlaunched: tuple[str, ...] = ()  # instantiations that the launch audit met
+
+
 class StoredUlps(Stored):
     """The elements of one output in one dtype, over all of a case's examples, by their error in ulps."""
 
@@ -212,6 +246,7 @@ class CaseResult(Stored):
     tensors: Literal["cpu", "cuda"] | None = None  # with no GPU, the device that a Python target's tensors said
     ulps: tuple[StoredUlps, ...] = ()
     arithmetic: StoredArithmetic | None = None
+    coverage: StoredCoverage | None = None  # None if no kernel was emulated, as on a GPU
     runs: tuple[StoredExample, ...] = ()
 
     @model_validator(mode="before")

@@ -262,7 +262,10 @@ class CpuBackend(Backend):
 
         with during(Phase.COMPILE):
             prepare(launch.kernel, settings.probes)
-        return (run or emulate)(launch, regions, settings)
+        outcome = (run or emulate)(launch, regions, settings)
+        if self.trial is not None and not settings.probes:
+            self.trial.ways[launch.kernel] = self.trial.ways.get(launch.kernel, 0) | outcome.ways
+        return outcome
 
     @contextmanager
     def _watch(self, trial: Trial) -> Iterator[None]:

@@ -60,6 +60,7 @@ class GlobalAccesses:
 class StepProgram:
     files: dict[int, str]
     ops: list[Op]
+    ends: npt.NDArray[np.int64]  # the last op of each basic block
     table: npt.NDArray[np.int64]  # a row of `Step` for each op
     warp_size: int
     steering_end: int | None  # the end, in a warp, of the registers that decide branches; None if memory does too
@@ -121,6 +122,7 @@ def assemble(
     return StepProgram(
         module.files,
         uses.ops,
+        np.flatnonzero(table[:, COLUMNS["cost"]]),
         table,
         allocation.warp_size,
         steering_end,

@@ -43,6 +43,7 @@ class _Parser:
         self.tokens = Tokens(text)
         self.result = PtxModule({}, {}, {})
         self.place: SourcePosition | None = None
+        self.is_stray = False
         self.places: dict[tuple[int, int, int], tuple[SourcePosition, int]] = {}  # each with the length of its chain
 
     def module(self) -> PtxModule:
@@ -202,6 +203,7 @@ class _Parser:
                 tokens.expect("function_name")
                 tokens.operand()
         self.places[position] = SourcePosition(*position, caller), depth + 1
+        self.is_stray = not position[1]
         if position[1] or caller:  # line 0 marks code that belongs to no line
             self.place = self.places[position][0]
 
@@ -221,4 +223,4 @@ class _Parser:
             return Label(word, targets)
         while tokens.next.startswith("."):
             word += tokens.take()
-        return Instruction(word, tokens.operands(";"), guard, line, self.place)
+        return Instruction(word, tokens.operands(";"), guard, line, self.place, self.is_stray)

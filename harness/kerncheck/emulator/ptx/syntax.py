@@ -78,6 +78,7 @@ class Instruction:
     guard: Name | None
     line: int
     place: SourcePosition | None
+    is_stray: bool = False  # it belongs to no line, and `place` is only that of the code before it
 
 
 @dataclass(frozen=True, slots=True)

@@ -28,6 +28,7 @@ from kerncheck.emulator.runtime.state import (
     Warpgroup,
 )
 from kerncheck.emulator.runtime.support import allocate, block_of_rank, stop, warp_of
+from kerncheck.launch import Way
 
 _SPINS_A_TURN = 64  # more than a warp's lanes need to win a compare-and-swap one by one
 PATIENCE = 16  # passes over the resident blocks after which more start, even if atomics still change memory
@@ -41,6 +42,7 @@ def _branch(warp: Warp, step: Step) -> Step:
     taken = warp.chosen
     wait = Wait.READY
     machine.fuel -= step.cost
+    step.ways |= Way.TARGET if taken == warp.active else Way.PARTED if taken else Way.OTHERWISE
     if step.polls:
         warp.spins += 1
         if warp.spins >= _SPINS_A_TURN:

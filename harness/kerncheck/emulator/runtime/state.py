@@ -187,6 +187,7 @@ class Step(NativeStruct):
     target: int  # of a branch; for a warp operation, a number that tells its kind; for a barrier, 1 if aligned
     otherwise: int
     cost: int  # the length of the basic block that ends here, which is charged to the fuel
+    ways: int  # how this branch has gone so far, as `Way` bits
     polls: int  # this branch closes a loop that may be waiting for another thread
     access: int
     space: int

@@ -85,6 +85,7 @@ class History:
         search.preceding |= {key: theirs.preceding[key] for key in new}
         _merge(search.tally.known, theirs.tally.known, self.examples)
         search.tally.met |= theirs.tally.met
+        search.tally.coverage.add(theirs.tally.coverage.builds.values())
         if report.reached - self.reached:
             search.tally.runs += theirs.tally.runs[: max(0, _MOST_RUNS - len(search.tally.runs))]
         search.unsupported = [*search.unsupported, *theirs.unsupported][:_MOST_RUNS]

@@ -110,7 +110,8 @@ def _with_own_lines(ptx: str, own: dict[str, Path]) -> str:
         if "inlined_at" in place[0] or (place[1] in own and int(place[2])):
             return place[0]
         callers = _CALLER.findall(place[0].partition("//")[2])
-        return next((f".loc {numbers[name]} {line} 0" for name, line in callers if name in numbers and int(line)), "")
+        calls = (f".loc {numbers[name]} {line} 0" for name, line in callers if name in numbers and int(line))
+        return next(calls, f".loc {place[1]} 0 0")
 
     # Triton 3.9 counts the lines of an access's assembly as further lines of the source.
     return _PLACE.sub(moved, _ASSEMBLY.sub(lambda text: _PLACE.sub("", text[0]), ptx))

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Literal
 
-from kerncheck.mutation.tokens import TokenList
+from kerncheck.cxx.tokens import TokenList
 
 # `action` is a whole statement, `start` the first part of a `for`, `guard` the condition of an `if` with no `else`,
 # `exit` such a condition before a jump, and `value` any other expression.

@@ -1,0 +1,1 @@
+"""Reads C++ as it is written, with no compiler."""

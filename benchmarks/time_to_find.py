@@ -2,10 +2,12 @@
 
 It runs the command of any checkout on a copy of the suite that has the fault in it, until the corpus holds a finding of
 the expected kind. Shrinking is not counted. A try that had to compile something is made again, so the cache is warm.
+The tries share a process and its fork server, and the time that those take to start is measured apart.
 """
 
 import argparse
 import contextlib
+import json
 import os
 import shutil
 import statistics
@@ -14,8 +16,8 @@ import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple, Self
 
 import psutil
 
@@ -28,19 +30,88 @@ from kerncheck.kinds import Kind
 
 _POLL = 0.1  # seconds
 _MOST_REPEATS = 3
+_STARTS = 3
+
+_COMMANDS = """
+import contextlib, json, signal, sys
+from kerncheck.cli import main
+for line in sys.stdin:
+    with contextlib.suppress(SystemExit, KeyboardInterrupt), contextlib.redirect_stdout(open("output", "w")):
+        main(json.loads(line))
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    open("done", "w").close()
+"""
 
 
-@dataclass(frozen=True)
-class Try:
-    """Processor seconds of the command and all its processes."""
+class Task(NamedTuple):
+    label: str
+    file: Path  # the case, in a copy of the suite that has the fault
+    fault: Fault
 
-    whole: float
-    search: float  # from the start of the first worker
+
+class Try(NamedTuple):
+    seconds: float
     found: bool
 
 
-def faulty_copies(suite: Path, work: Path, keyword: str) -> Iterator[tuple[str, Path, Fault]]:
-    """For each fault: its name, and its case's file in a copy of the suite that has it."""
+class Harness:
+    """A process that runs a checkout's command line again and again."""
+
+    def __init__(self, checkout: Path, work: Path, cap: float) -> None:
+        self._folder, self._cache, self._cap = work / "run", work / "cache", cap
+        self._folder.mkdir(parents=True, exist_ok=True)
+        environment = os.environ | {"PYTHONPATH": str(checkout / "harness"), "KERNCHECK_CACHE": str(self._cache)}
+        command = [sys.executable, "-c", _COMMANDS]
+        self._root = psutil.Popen(command, cwd=self._folder, env=environment, stdin=subprocess.PIPE, text=True)
+        self._charged = 0.0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._root.kill()  # its workers end with it
+        self._root.wait()
+
+    def warm_try(self, task: Task, seed: int) -> Try:
+        for _ in range(_MOST_REPEATS):
+            before, result = self._cached(), self.one_try(task, seed)
+            if self._cached() == before:
+                break
+        return result
+
+    def one_try(self, task: Task, seed: int) -> Try:
+        """The first one includes the start of the process."""
+        reports, done = self._folder / "reports", self._folder / "done"
+        shutil.rmtree(reports, ignore_errors=True)
+        done.unlink(missing_ok=True)
+        command = ["fuzz", str(task.file), "--backend=cpu", "--jobs=1", "--time=1h", f"--seed={seed}"]
+        print(json.dumps(command), file=self._root.stdin, flush=True)
+        seconds, found = 0.0, False
+        while not found and seconds < self._cap:
+            time.sleep(_POLL)
+            if done.exists() or self._root.poll() is not None:
+                raise SystemExit(f"{task.label} ended early:\n{(self._folder / 'output').read_text()}")
+            found = any(any(reports.glob(f"corpus/repro/*-{kind}-*.yaml")) for kind in task.fault.expect)
+            seconds = max(seconds, self._spent() - self._charged)
+        self._root.terminate()
+        while not done.exists() and self._root.poll() is None:
+            time.sleep(_POLL)
+        self._charged = self._spent()
+        return Try(seconds, found)
+
+    def _cached(self) -> int:
+        return sum("hypothesis" not in path.parts for path in self._cache.rglob("*"))
+
+    def _spent(self) -> float:
+        """By the process and all that it has started, whether or not they have ended."""
+        seconds = 0.0
+        for process in (self._root, *self._root.children(recursive=True)):
+            with contextlib.suppress(psutil.Error):
+                seconds += sum(process.cpu_times()[:4])
+        return seconds
+
+
+def faulty_copies(suite: Path, work: Path, keyword: str) -> Iterator[Task]:
     for file in sorted((suite / "cases").glob("*.yaml")):
         for case in load_file(file):
             if isinstance(case, BadCase):
@@ -54,55 +125,36 @@ def faulty_copies(suite: Path, work: Path, keyword: str) -> Iterator[tuple[str, 
                         shutil.copytree(suite / folder, copy / folder, ignore=others, dirs_exist_ok=True)
                     for path, text in edited_texts(fault).items():
                         (copy / path.relative_to(suite)).write_text(text, encoding="utf-8")
-                    yield label, copy / "cases" / file.name, fault
+                    yield Task(label, copy / "cases" / file.name, fault)
 
 
-def warm_try(checkout: Path, file: Path, fault: Fault, seed: int, cap: float, cache: Path) -> Try:
-    def entries() -> int:
-        return sum("hypothesis" not in path.parts for path in cache.rglob("*"))
+def report(checkout: Path, tasks: Sequence[Task], work: Path, seeds: int, cap: float) -> None:
+    tries: dict[tuple[int, int], Try] = {}  # by the task's position and the seed
 
-    for _ in range(_MOST_REPEATS):
-        before, result = entries(), _try(checkout, file, fault, seed, cap, cache)
-        if entries() == before:
-            break
-    return result
+    def rows(harness: Harness) -> Iterator[list[str]]:
+        harness.one_try(tasks[0], 0)
+        for position, task in enumerate(tasks):
+            own = {(position, seed): harness.warm_try(task, seed) for seed in range(seeds)}
+            tries.update(own)
+            yield _row(f"`{task.label}`", [*own.values()])
+        yield _row("all", [*tries.values()])
 
+    def start(task: Task, seed: int) -> float:
+        with Harness(checkout, work, cap) as harness:
+            return harness.one_try(task, seed).seconds - harness.one_try(task, seed).seconds
 
-def _try(checkout: Path, file: Path, fault: Fault, seed: int, cap: float, cache: Path) -> Try:
-    environment = os.environ | {"PYTHONPATH": str(checkout / "harness"), "KERNCHECK_CACHE": str(cache)}
-    command = [sys.executable, "-m", "kerncheck", "fuzz", str(file), "--backend=cpu", "--jobs=1", f"--seed={seed}"]
-    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile("w+") as output:
-        root = psutil.Popen([*command, "--time=1h"], cwd=folder, env=environment, stdout=output, stderr=output)
-        reproducers, start = Path(folder, "reports", "corpus", "repro"), 0.0
-        try:
-            while True:
-                time.sleep(_POLL)
-                if root.poll() is not None:
-                    output.seek(0)
-                    raise SystemExit(f"{subprocess.list2cmdline(command)} ended early:\n{output.read()}")
-                found = any(any(reproducers.glob(f"*-{kind}-*.yaml")) for kind in fault.expect)
-                spent, has_worked = _spent(root)
-                start = start if has_worked else spent
-                if found or spent > cap:
-                    return Try(spent, spent - start, found)
-        finally:
-            root.kill()  # its workers end with it
-            root.wait()
-
-
-def _spent(root: psutil.Process) -> tuple[float, bool]:
-    """The seconds of a tree of processes, ended ones included, and whether the fork server has had a child."""
-    seconds, has_worked = 0.0, False
-    for process in (root, *root.children(recursive=True)):
-        with contextlib.suppress(psutil.Error):
-            seconds += sum(process.cpu_times()[:4])
-            has_worked |= root.pid not in (process.pid, process.ppid())
-    return seconds, has_worked
+    with Harness(checkout, work, cap) as harness:
+        print_table(["fault"], ["found", "geometric mean, s", "each seed, s"], rows(harness))
+    position, seed = min(tries, key=tries.__getitem__)
+    starting = statistics.median(start(tasks[position], seed) for _ in range(_STARTS))
+    whole = statistics.geometric_mean(starting + each.seconds for each in tries.values())
+    print(f"\nThe command takes {starting:.2f} s to start. With that, the geometric mean is {whole:.2f} s.")
 
 
 def _row(label: str, tries: Sequence[Try]) -> list[str]:
-    means = (statistics.geometric_mean(each) for each in zip(*((t.whole, t.search) for t in tries), strict=True))
-    return [label, f"{sum(each.found for each in tries)} of {len(tries)}", *(f"{mean:.2f}" for mean in means)]
+    mean = statistics.geometric_mean(each.seconds for each in tries)
+    listed = "" if label == "all" else ", ".join(f"{each.seconds:.2f}" for each in tries)
+    return [label, f"{sum(each.found for each in tries)} of {len(tries)}", f"{mean:.2f}", listed]
 
 
 def main() -> None:
@@ -110,25 +162,16 @@ def main() -> None:
     parser.add_argument("--checkout", type=Path, default=ROOT, help="whose harness runs; by default this one")
     parser.add_argument("--suite", type=Path, help="a folder with cases/ and kernels/; by default the checkout")
     parser.add_argument("--seeds", type=int, default=5)
-    parser.add_argument("--cap", type=float, default=40, help="seconds after which a try stops, and counts as that")
+    parser.add_argument("--cap", type=float, default=30, help="seconds after which a try stops, and counts as that")
     parser.add_argument("--work", type=Path, help="keeps the copies and the compile cache for another run")
     parser.add_argument("-k", default="", help="only faults with this in `case[fault]`")
     given = parser.parse_args()
     checkout, suite = given.checkout.resolve(), (given.suite or given.checkout).resolve()
-
-    def rows(work: Path) -> Iterator[list[str]]:
-        every: list[Try] = []
-        for label, file, fault in faulty_copies(suite, work, given.k):
-            tries = [warm_try(checkout, file, fault, seed, given.cap, work / "cache") for seed in range(given.seeds)]
-            every += tries
-            yield _row(f"`{label}`", tries)
-        if not every:
-            raise SystemExit(f"No fault of {suite / 'cases'} was tried.")
-        yield _row("geometric mean", every)
-
     with tempfile.TemporaryDirectory() as folder:
-        figures = ["found", "whole command, s", "from the first worker, s"]
-        print_table(["fault"], figures, rows((given.work or Path(folder)).resolve()))
+        work = (given.work or Path(folder)).resolve()
+        if not (tasks := list(faulty_copies(suite, work, given.k))):
+            raise SystemExit(f"{suite / 'cases'} lists no such fault.")
+        report(checkout, tasks, work, given.seeds, given.cap)
 
 
 if __name__ == "__main__":

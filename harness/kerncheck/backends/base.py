@@ -16,7 +16,17 @@ from kerncheck.compile.kernel import Geometry, Kernel, Source
 from kerncheck.compile.limits import limits_of
 from kerncheck.errors import ArgumentError, CompileError, KerncheckError, Location
 from kerncheck.kinds import Kind
-from kerncheck.launch import Footprint, KernelError, Launch, Observation, Reach, Region, TensorMapError, TiledTensor, Turn
+from kerncheck.launch import (
+    Footprint,
+    KernelError,
+    Launch,
+    Observation,
+    Reach,
+    Region,
+    TensorMapError,
+    TiledTensor,
+    Turn,
+)
 
 
 class Request(NamedTuple):

@@ -84,6 +84,7 @@ class Verdict:
     asks_about_device: bool = False  # the case's code has asked which GPU it runs on
     arithmetic: tuple[Arithmetic, ...] = ()  # of the kernels that its process launched for the first time
     reached: tuple[Reach, ...] = ()  # by the first execution, of each kernel that was emulated
+    is_screen: bool = False  # only some checks were made, and there are no digests or figures
     values: bytes = b""  # the first execution's results, if only those were asked for
 
 

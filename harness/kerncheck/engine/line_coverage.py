@@ -22,14 +22,17 @@ class LineCoverage:
 
     builds: dict[str, Reach] = field(default_factory=dict)
 
-    def add(self, reaches: Iterable[Reach]) -> bool:
-        """Returns whether a build is new, or one of its branches went a new way."""
-        is_new = False
-        for reach in reaches:
-            known = self.builds.get(reach.build.digest)
-            if known is None or reach.ways & ~known.ways:
-                self.builds[reach.build.digest], is_new = reach if known is None else known | reach, True
-        return is_new
+    def add(self, reaches: Iterable[Reach]) -> None:
+        for reach in self.beyond(reaches):
+            self.builds[reach.build.digest] = self.builds.get(reach.build.digest, reach) | reach
+
+    def beyond(self, reaches: Iterable[Reach]) -> list[Reach]:
+        """Those of a new build, or in which a branch went a new way."""
+        return [
+            reach
+            for reach in reaches
+            if reach.build.digest not in self.builds or reach.ways & ~self.builds[reach.build.digest].ways
+        ]
 
     def copy(self) -> "LineCoverage":
         return LineCoverage(dict(self.builds))
@@ -51,7 +54,9 @@ class LineCoverage:
             kernels[qualified(reach.build.name)[1], reach.build.file].append(reach)
             for file, lines in reach.build.lines.items():
                 compiled[file].update(lines)
-        folders = {file.parent for _, file in kernels if file}  # further away lie libraries, of which a kernel uses little
+        folders = {
+            file.parent for _, file in kernels if file
+        }  # further away lie libraries, of which a kernel uses little
         left_out = {
             file: left_out_of(file, "\n".join(text_of(file)), lines)
             for file, lines in sorted(compiled.items())

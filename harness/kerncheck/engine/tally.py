@@ -58,6 +58,8 @@ class Tally:
     met: set[int] = field(default_factory=set)  # the positions of the entries whose conditions some example met
     losses: Counter[str] = field(default_factory=Counter)  # hangs and lost workers that `known` does not cover
     coverage: LineCoverage = field(default_factory=LineCoverage)
+    seen_by: Counter[Kind] = field(default_factory=Counter)  # for each check, the examples that it saw
+    screened: int = 0  # examples that got no more than a screen
 
     @property
     def verdicts(self) -> list[Verdict]:
@@ -66,6 +68,8 @@ class Tally:
     def add(self, example: Example, verdict: Verdict) -> None:
         self.coverage.add(verdict.reached)
         self.runs.append((example, replace(verdict, reached=())))  # each would hold a copy of its builds
+        self.seen_by.update(verdict.ran)
+        self.screened += verdict.is_screen
         self.met |= {
             entry
             for entry, known in enumerate(self.case.known)

@@ -2,6 +2,10 @@
 
 from collections.abc import Callable, Iterable
 from functools import cache
+from pathlib import Path
+
+from kerncheck import launch
+from kerncheck.compile import cache as compile_cache
 
 # Each of these registers its definitions.
 from kerncheck.emulator.isa import arithmetic, bitwise, bulk, control, convert, floating, moves, warpgroups  # noqa: F401
@@ -52,7 +56,12 @@ def handler_for(form: Form) -> Handler:
 
 @cache
 def _link_runtime() -> None:
-    jit.load({symbol(scheduler.run): translate(_EXPORTED)}, optimize=True)
+    """Translating takes a fifth of a second, which each worker would spend, so the text is kept by its sources."""
+    folder = Path(scheduler.__file__).parents[1]
+    sources = [*sorted(folder.glob("runtime/*.py")), *sorted(folder.glob("native/*.py")), Path(launch.__file__)]
+    key = ([compile_cache.digest(file.read_bytes()) for file in sources], [*map(symbol, _EXPORTED)])
+    _, text = compile_cache.fetch(key, lambda: ({}, translate(_EXPORTED).encode()))
+    jit.load({symbol(scheduler.run): text.read_text(encoding="utf-8")}, optimize=True)
 
 
 def link(handlers: Iterable[Handler]) -> None:

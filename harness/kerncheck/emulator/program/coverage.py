@@ -57,7 +57,9 @@ class BlockMap:
 
     def reach(self, ways: int) -> Reach:
         entered = {0}
-        for went, (target, otherwise) in zip(ways.to_bytes(self._build.blocks, "little"), self._successors, strict=True):
+        for went, (target, otherwise) in zip(
+            ways.to_bytes(self._build.blocks, "little"), self._successors, strict=True
+        ):
             if went & (Way.TARGET | Way.PARTED):
                 entered.add(target)
             if went & (Way.OTHERWISE | Way.PARTED):

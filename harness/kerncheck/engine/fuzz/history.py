@@ -22,7 +22,7 @@ from kerncheck.examples.plan import DEFAULT_COUNT, given_examples
 from kerncheck.kinds import Kind
 from kerncheck.results.corpus import CaseCorpus, Corpus, Failure, NearMiss
 from kerncheck.results.model import CaseResult, CheckStatus, check_fields, finding_id
-from kerncheck.results.summary import counted
+from kerncheck.results.summary import counted, examples_seen
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.stopping import CancelledError
 
@@ -30,6 +30,7 @@ K = TypeVar("K")
 
 _MOST_RUNS = 1000  # examples that the results list
 _MOST_REACHED = 50_000
+_MOST_PATHFINDERS = 256
 
 
 class History:
@@ -45,6 +46,8 @@ class History:
         self._failures: dict[Key, Failure] = {}
         self._merged: set[Key] = set()  # other symptoms of a layout that has its finding
         self._near_misses: list[tuple[float, Example]] = []
+        self._pathfinders: list[Example] = []  # of this run
+        self._unrestored: list[Example] = []  # the corpus's pathfinders that have not run
         self._waiting: deque[Example] = deque()
         self._listed: list[Example] = []
         self._replayed: list[Example] = []  # the stored and listed examples that have run
@@ -70,7 +73,9 @@ class History:
         self.owed = 0
         reached, reported = frozenset(self.reached), frozenset({*self.search.tally.findings, *self._merged})
         is_opening = self.turns == self._stored.turns + 1
-        return Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, is_opening)
+        turn = Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, is_opening)
+        coverage = self.search.tally.coverage.copy()
+        return replace(turn, coverage=coverage, pathfinders=self._pathfinders, stored=self._unrestored)
 
     def add(self, turn: Turn, report: TurnReport) -> tuple[list[Key], bool]:
         """Returns the findings that are new in this run, and whether the turn reached anything that none has before."""
@@ -86,7 +91,9 @@ class History:
         _merge(search.tally.known, theirs.tally.known, self.examples)
         search.tally.met |= theirs.tally.met
         search.tally.coverage.add(theirs.tally.coverage.builds.values())
-        if report.reached - self.reached:
+        search.tally.seen_by += theirs.tally.seen_by
+        search.tally.screened += theirs.tally.screened
+        if report.reached - self.reached or report.pathfinders:
             search.tally.runs += theirs.tally.runs[: max(0, _MOST_RUNS - len(search.tally.runs))]
         search.unsupported = [*search.unsupported, *theirs.unsupported][:_MOST_RUNS]
         search.too_large = list(dict.fromkeys([*search.too_large, *theirs.too_large]))[:_MOST_RUNS]
@@ -98,7 +105,12 @@ class History:
             search.error = search.error or theirs.error
         self.examples += report.examples
         self._near_misses = rescored(self._near_misses, turn, report)
+        tried = turn.stored[: report.restored]
+        self._unrestored = [each for each in self._unrestored if each not in tried]
+        found = [each for each in report.pathfinders if each not in self._pathfinders]
+        self._pathfinders = [*self._pathfinders, *found][-_MOST_PATHFINDERS:]
         is_fresh = bool(report.reached - self._ever_reached) and len(self.reached) < _MOST_REACHED
+        is_fresh |= not self._unrestored and any(each not in tried for each in found)
         if len(self.reached) < _MOST_REACHED:
             self.reached |= report.reached
             self._ever_reached |= report.reached
@@ -142,6 +154,11 @@ class History:
     def save(self) -> None:
         stored, backend = self._stored, self._settings.backend
         near_misses = [NearMiss(ratio=ratio, example=kept(example, backend)) for ratio, example in self._near_misses]
+        # Only the CPU back end, as the case's own GPU, can tell that one is no longer needed.
+        pathfinders = stored.pathfinders
+        if backend == "cpu" and (self._settings.arch is None or not pathfinders) and self.examples:
+            examples = [*self._unrestored, *self._pathfinders][-_MOST_PATHFINDERS:]
+            pathfinders = tuple(kept(example, backend) for example in examples)
         self._corpus.write(
             CaseCorpus(
                 case=stored.case,
@@ -149,6 +166,7 @@ class History:
                 examples=stored.examples + self.examples,
                 failures=tuple(self._failures.values()),
                 near_misses=(*near_misses, *(near for near in stored.near_misses if near.example.backend != backend)),
+                pathfinders=pathfinders,
                 reached=tuple(sorted(self._ever_reached)),
             )
         )
@@ -177,6 +195,9 @@ class History:
             search.notes.append(f"{gap}.")
         result = case_result(search.result(), self.identity, seconds)
         update: dict[str, object] = {"examples": self.examples}
+        if result.screened:
+            note = f"{result.screened:,} of {counted(self.examples, 'example')} were only screened."
+            update["notes"] = (*result.notes, f"{note} Examples seen: {examples_seen(result)}.")
         if result.statuses[Kind.LAUNCH].extent == "full":
             unaudited = CheckStatus(extent="partial", why="`fuzz` leaves out the launch audit")
             update |= check_fields(result.statuses | {Kind.LAUNCH: unaudited})
@@ -193,6 +214,7 @@ class History:
         examples = [each for failure in stored.failures for each in (*failure.earlier, failure.example, failure.first)]
         failing, notes = all_restored(case, examples, settings, "the corpus")
         near, _ = all_restored(case, (each.example for each in stored.near_misses), settings, "the corpus")
+        self._unrestored, _ = all_restored(case, stored.pathfinders, settings, "the corpus")
         self._listed = self.search.runnable(given_examples(case, settings.seed, settings.budget))
         self.search.notes += notes
         self._waiting.extend([*failing, *self._listed, *(near if case.draw else ())])

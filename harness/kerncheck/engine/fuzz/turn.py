@@ -15,6 +15,8 @@ from kerncheck.case.model import Case, Choices
 from kerncheck.checks.verdict import Verdict
 from kerncheck.compile import cache
 from kerncheck.dtypes import DType
+from kerncheck.engine.fuzz.steering import Steering
+from kerncheck.engine.line_coverage import LineCoverage
 from kerncheck.engine.search import Search
 from kerncheck.engine.shrinking import recurs_steadily, self_contained
 from kerncheck.engine.tally import Key, Sighting
@@ -22,7 +24,8 @@ from kerncheck.errors import KerncheckError
 from kerncheck.events import Notify, unheard
 from kerncheck.examples.example import Example
 from kerncheck.examples.schedule import Schedule, width_kind
-from kerncheck.examples.space import sides
+from kerncheck.examples.space import Space, accepted, sides
+from kerncheck.launch import Reach
 from kerncheck.strategies import examples_in, examples_near
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.settings import Settings
@@ -36,8 +39,8 @@ _CLIMB = 80  # Hypothesis draws for the first half, and then climbs from the bes
 Scored = tuple[float, Example]
 
 
-def _reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
-    """The features that the example reached. A case has only so many, so a long run stops adding to them."""
+def _drawn_in(case: Case, example: Example) -> set[str]:
+    """The features that the example has before it runs."""
     dtypes = "/".join(str(value) for value in example.params.values() if isinstance(value, DType))
     drawn = [f"{name} is {each}" for name, each in (*example.values.items(), *example.layout.items())]
     for name, value in example.params.items():
@@ -45,8 +48,13 @@ def _reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
             drawn.append(f"{name}={value}")
         elif isinstance(value, int):
             drawn.append(f"{name} has {value.bit_length()} bits, {width_kind(abs(value))}")
+    return {f"{dtypes} {each}".strip() for each in drawn}
+
+
+def _reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
+    """The features that the example reached. A case has only so many, so a long run stops adding to them."""
     return {
-        *(f"{dtypes} {each}".strip() for each in drawn),
+        *_drawn_in(case, example),
         *(f"{kernel} in blocks of {'×'.join(map(str, geometry.block))}" for _, kernel, geometry in verdict.launches),
         *(f"{name} at {int(ratio * 10)}/10 of its bound" for name, ratio in verdict.error_ratio.items() if ratio <= 1),
         *(f"{name} tells" for name, rules_out_zeros in verdict.rules_out_zeros.items() if rules_out_zeros),
@@ -67,6 +75,9 @@ class Turn:
     reached: frozenset[str]
     reported: frozenset[Key]
     is_opening: bool
+    coverage: LineCoverage = field(default_factory=LineCoverage)  # of this run's earlier turns
+    pathfinders: Sequence[Example] = ()  # those that have run
+    stored: Sequence[Example] = ()  # the corpus's pathfinders that have not; they run between the drawn examples
 
 
 @dataclass
@@ -79,6 +90,8 @@ class TurnReport:
     replayed: int = 0  # how many of the turn's first examples were tried
     unrunnable: set[int] = field(default_factory=set)  # the places among them of those that this back end cannot run
     near_misses: list[Scored] = field(default_factory=list)  # of this turn alone
+    pathfinders: list[Example] = field(default_factory=list)  # likewise
+    restored: int = 0  # how many of the turn's `stored` were tried
 
 
 def _best_of(scored: Sequence[Scored]) -> list[Scored]:
@@ -95,6 +108,7 @@ def rescored(earlier: Sequence[Scored], turn: Turn, report: TurnReport) -> list[
 
 def play(turn: Turn, settings: Settings, notify: Notify) -> TurnReport:
     report = TurnReport(Search(turn.case, settings, unheard))
+    report.search.tally.coverage = turn.coverage.copy()
     with Worker(Assignment(settings, turn.case)) as worker:
         try:
             with contextlib.suppress(_OverError):
@@ -166,7 +180,10 @@ class _Player:
         self._turn, self._report, self._worker, self._notify = turn, report, worker, notify
         self._ends = math.inf if turn.seconds > 0 else 0.0
         self._known = set(turn.reported)
+        self._passed = 0  # examples
         self._latest_start = time.monotonic() + _LONGEST_START
+        budget, constants = report.search.settings.budget, turn.coverage.open_constants()
+        self._steering = Steering(Space(turn.case, accepted(turn.case)), budget, turn.seed, turn.pathfinders, constants)
 
     def play(self) -> None:
         turn, report, search = self._turn, self._report, self._report.search
@@ -184,6 +201,7 @@ class _Player:
             # Chance is slow to meet each choice and `also` value, so `run`'s schedule goes along while any is left.
             if schedule.owed:
                 self._try(next(schedule))
+            self._steer()
             # Hypothesis always starts with the simplest example, which a short turn must not be spent on again.
             return self._try(example) if scores or turn.is_opening else 0.0
 
@@ -197,6 +215,26 @@ class _Player:
                 explore(anywhere, rng.getrandbits(48), try_generated, scores)
             climbs = True
 
+    def _steer(self) -> None:
+        """Runs the next of the corpus's pathfinders, or else a variation of one that has run."""
+        turn, report = self._turn, self._report
+        if report.restored < len(turn.stored):
+            example = turn.stored[report.restored]
+            passed = self._passed
+            self._try(example)
+            report.restored += 1
+            # It is dropped only if it is seen to add nothing, which takes a pass on the CPU back end.
+            is_seen = report.search.settings.backend == "cpu" and self._passed > passed
+            if not is_seen and example not in report.pathfinders:
+                self._keep(example, ())
+        elif variation := self._steering.next_example():
+            self._try(variation)
+
+    def _keep(self, example: Example, reaches: Sequence[Reach]) -> None:
+        if self._turn.case.draw and not example.data and self._steering.can_vary(example):
+            self._report.pathfinders.append(example)
+            self._steering.add(example, reaches)
+
     def _try(self, example: Example, replay: bool = False) -> float:
         turn, report, search = self._turn, self._report, self._report.search
         is_owed = replay and report.replayed < turn.owed
@@ -204,8 +242,13 @@ class _Player:
         if is_over and not is_owed:
             raise _OverError
         runs = search.tally.runs
-        before = len(runs)
-        search.examine(self._worker, example, is_listed=replay)
+        before, covered = len(runs), search.tally.coverage.copy()
+        is_screened = not (replay or self._new(_drawn_in(turn.case, example)))
+
+        def is_novel(verdict: Verdict) -> bool:
+            return bool(covered.beyond(verdict.reached) or self._new(_reached_by(turn.case, example, verdict)))
+
+        search.examine(self._worker, example, is_listed=replay, is_novel=is_novel if is_screened else None)
         self._ends = min(self._ends, min(time.monotonic(), self._latest_start) + turn.seconds)
         report.replayed += replay
         if is_owed:  # what the corpus already holds must not end the turn, or short runs would never get further
@@ -215,12 +258,15 @@ class _Player:
             return 0.0
         verdict = runs[-1][1]
         report.examples += 1
+        self._passed += not verdict.findings
         for sighting in (*search.tally.findings.values(), *search.tally.known.values()):
             if sighting.first is example:
                 sighting.position = report.examples
-        if new := _reached_by(turn.case, example, verdict) - turn.reached - report.reached:
-            report.reached |= new
-        elif len(runs) > 1:
+        new = self._new(_reached_by(turn.case, example, verdict))
+        report.reached |= new
+        if further := covered.beyond(search.tally.coverage.builds.values()):
+            self._keep(example, further)
+        if not (new or further) and len(runs) > 1:
             runs.pop()
         # How near an example that passed came to an accuracy finding, from 0 to 1.
         score = 0.0 if verdict.findings else min(1.0, max(verdict.error_ratio.values(), default=0.0))
@@ -228,3 +274,6 @@ class _Player:
             report.near_misses = _best_of([*report.near_misses, (score, example)])
         self._notify("fuzzing", report.examples, len(report.reached), 0)
         return score
+
+    def _new(self, features: set[str]) -> set[str]:
+        return features - self._turn.reached - self._report.reached

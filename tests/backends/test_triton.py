@@ -115,6 +115,12 @@ def test_a_fault_is_found_and_placed(examine, how, kind, words):
     assert finding.kind == kind and all(each in finding.message for each in words), finding.message
 
 
+def test_the_lines_that_ran_are_those_of_the_kernels_own_file(examine):
+    (reach,) = examine("plain").reached
+    assert {file for file, _, _ in reach.build.places} == {KERNELS} == {reach.build.file}
+    assert reach.places.bit_count() == len(reach.build.places) > 2
+
+
 def test_a_race_with_a_copy_gets_no_advice_about_threads_or_programs(examine):
     (finding,) = examine("overtaken").findings
     assert "a bulk copy" in finding.message and "program" not in finding.message, finding.message

@@ -1,4 +1,4 @@
-"""Finds the parts of a source file that have no code in the builds that ran, and so count as neither reached nor missed.
+"""Finds the parts of a file that have no code in the builds that ran, and so count as neither reached nor missed.
 
 An optimizer also leaves lines with no code. So only whole kernels are named, and branches that the compiler decides.
 """

@@ -132,7 +132,7 @@ class Build:
     digest: str
     file: Path | None  # that defines it, if its PTX says
     blocks: int
-    places: tuple[tuple[Path, int, int], ...]  # each a file, a line and a column
+    places: tuple[tuple[Path, int, int], ...]  # each a file, a line, and a number for the part of the line
     lines: Mapping[Path, Sequence[int]]  # all that the PTX names, also those that have no place
     constants: Mapping[int, Sequence[int]]  # by block: the whole numbers that decide the branch at its end
 

@@ -10,7 +10,6 @@ from kerncheck.case.loader import load_file
 from kerncheck.engine.fuzz.history import History
 from kerncheck.engine.fuzz.turn import play
 from kerncheck.engine.uncompiled import left_out_of
-from kerncheck.events import unheard
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.example import Example
 from kerncheck.examples.space import Space

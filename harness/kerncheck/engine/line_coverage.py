@@ -82,8 +82,8 @@ def _covered(
 ) -> CoveredKernel:
     """A place counts if any build of the kernel reached it, and a line if all its places do."""
     lines: defaultdict[tuple[Path, int], dict[int, bool]] = defaultdict(dict)
-    for (file, line, column), is_reached in _places(reaches):
-        lines[file, line][column] = is_reached or lines[file, line].get(column, False)
+    for (file, line, part), is_reached in _places(reaches):
+        lines[file, line][part] = is_reached or lines[file, line].get(part, False)
     return CoveredKernel(
         name=name,
         path=path,
@@ -96,10 +96,10 @@ def _covered(
                 path=name_of(file),
                 line=line,
                 text="".join(text_of(file)[line - 1 : line]).strip()[:_LONGEST_LINE],
-                in_part=any(columns.values()),
+                in_part=any(parts.values()),
             )
-            for (file, line), columns in sorted(lines.items())
-            if not all(columns.values())
+            for (file, line), parts in sorted(lines.items())
+            if not all(parts.values())
         ),
     )
 

@@ -1,6 +1,7 @@
 """Which source a kernel's basic blocks come from, and so which of it a launch has reached."""
 
 import hashlib
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
@@ -12,8 +13,8 @@ from kerncheck.launch import Build, Reach, Way
 
 TOOLKIT_FOLDERS = frozenset({"cccl", "cub", "thrust", "crt", "cooperative_groups", "targets", "nvidia"})
 
-# Compilers move these out of their branch and keep their line, so running one does not show that the line was reached.
-_MOVED = frozenset({"mov", "argument", "cvta", "exit"})
+_WEIGHTLESS = frozenset({"mov", "argument", "cvta", "exit"})
+_FLOATING = re.compile(r"\.b?f\d")
 _COMPARED_THROUGH = 4  # ops between a constant and the branch that it decides
 _LARGEST_CONSTANT = 2**31
 
@@ -32,17 +33,22 @@ class BlockMap:
         block_at = {start: block for block, start in enumerate(starts)}
         targets = program.table[program.ends][:, [COLUMNS["target"], COLUMNS["otherwise"]]].tolist()
         self._successors = [[block_at.get(step, 0) for step in steps] for steps in targets]
-        places: dict[_Place, int] = {}
         lines: defaultdict[Path, set[int]] = defaultdict(set)
-        self._places: list[int] = []  # of each block, a bit for each
-        for start, end in zip(starts, ends, strict=True):
-            mask = 0
+        witnesses: dict[_Place, tuple[int, set[int]]] = {}  # the weight of its weightiest ops, and their blocks
+        for block, (start, end) in enumerate(zip(starts, ends, strict=True)):
             for op in program.ops[start : end + 1]:
-                counts = not (op.source.is_stray or op.name in _MOVED or (op.name == "bra" and not op.guard))
-                for place in [(0, op.source.line, 0)] if by_ptx_line else _places_of(op, files):
-                    lines[files[place[0]]].add(place[1])
-                    mask |= 1 << places.setdefault(place, len(places)) if counts else 0
-            self._places.append(mask)
+                weight = _weight(op)
+                for file, line, column in [(0, op.source.line, 0)] if by_ptx_line else _places_of(op, files):
+                    lines[files[file]].add(line)
+                    place = file, line, 2 * column + (op.name == "bra")  # a branch apart from what it guards
+                    if weight > witnesses.get(place, (0,))[0]:
+                        witnesses[place] = weight, set()
+                    if weight and weight == witnesses[place][0]:
+                        witnesses[place][1].add(block)
+        self._places = [0] * len(ends)  # of each block, a bit for each
+        for index, (_, blocks) in enumerate(witnesses.values()):
+            for block in blocks:
+                self._places[block] |= 1 << index
         compared = {block: _constants_behind(program.ops[end], program.uses) for block, end in enumerate(ends)}
         own = (file for op in program.ops for file, _, _ in _places_of(op, files)[-1:])
         self._build = Build(
@@ -50,7 +56,7 @@ class BlockMap:
             digest=hashlib.sha256(f"{kernel.symbol}\0{kernel.ptx}".encode(errors="replace")).hexdigest()[:16],
             file=files.get(next(own, 0)),
             blocks=len(ends),
-            places=tuple((files[file], line, column) for file, line, column in places),
+            places=tuple((files[file], line, column) for file, line, column in witnesses),
             lines={file: tuple(numbers) for file, numbers in lines.items()},
             constants={block: numbers for block, numbers in compared.items() if numbers},
         )
@@ -68,6 +74,18 @@ class BlockMap:
         for block in entered:
             places |= self._places[block]
         return Reach(self._build, ways, sum(1 << block for block in entered), places)
+
+
+def _weight(op: Op) -> int:
+    """How well running the op shows that its place was reached. Only a place's weightiest ops count.
+
+    A compiler moves work out of a branch and keeps its line: often an address, sometimes a load, never a store.
+    """
+    if op.source.is_stray or op.name in _WEIGHTLESS or (op.name == "bra" and not op.guard):
+        return 0
+    if not op.writes:
+        return 4
+    return 3 if op.traits.access or op.traits.control else 2 if _FLOATING.search(op.opcode) else 1
 
 
 def _own_files(kernel: Kernel, named: Mapping[int, str]) -> dict[int, Path]:

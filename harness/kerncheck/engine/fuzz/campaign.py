@@ -126,9 +126,8 @@ class Campaign:
                 return None
             share = min(shares, key=self._place_in_line)
             share.live[job] = "fuzzing", 0, now
-            # They grow, so that every case gets an early look. A lone worker on a lone case has nobody to make way for.
-            is_alone = len(self._shares) == self._choice.settings.jobs == 1
-            seconds = _LONGEST_TURN if is_alone else max(_FIRST_TURN, share.seconds)
+            # They grow, so that every case gets an early look. A lone case has none to make way for.
+            seconds = max(_FIRST_TURN, share.seconds) if len(self._shares) > 1 else _LONGEST_TURN
             return share, share.history.next_turn(min(seconds, self._turn_seconds, left))
 
     def _place_in_line(self, share: _Share) -> tuple[float, int]:

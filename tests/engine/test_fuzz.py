@@ -16,7 +16,8 @@ import pytest
 from kerncheck.case.loader import load_file
 from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.fuzz import campaign
-from kerncheck.engine.fuzz.turn import Turn, TurnReport, explore, play
+from kerncheck.engine.fuzz.exploring import explore
+from kerncheck.engine.fuzz.turn import Turn, TurnReport, play
 from kerncheck.engine.run import identified
 from kerncheck.engine.search import Search
 from kerncheck.errors import SetupError

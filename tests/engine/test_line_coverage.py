@@ -96,7 +96,7 @@ def unused(p):
 def test_fuzz_aims_at_a_constant_keeps_the_example_and_finds_a_later_fault_with_it(project):
     def stop_after_thirty(_, examples, *rest):
         if examples >= 30:
-            raise CancelledError
+            raise CancelledError("enough")
 
     project.write("branches.cu", SOURCE)
     (case,) = load_file(project.write("case.yaml", f"{CASE}archs: [sm_90]"))
@@ -121,7 +121,7 @@ def test_a_variation_stays_within_the_case_and_near_its_start(project):
     target: {expr: x * c + d}
     """
     (case,) = load_file(project.write("case.yaml", text))
-    space, rng, start = Space(case), random.Random(0), Example({"a": 30, "b": 64, "c": 2, "d": 1})
+    space, rng, start = Space(case), random.Random(0), Example({"a": 30, "b": 64, "c": 2, "d": 1}, 0, {"x": "normal"})
     drawn = [varied(start, space, Budget(2**16, 2**12), [37, 64], rng) for _ in range(300)]
     assert all(space.admits(each.params) and each.params["b"] % 8 == 0 for each in drawn)
     assert max(space.size(each.params) for each in drawn) <= 2**14

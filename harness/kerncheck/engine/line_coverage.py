@@ -54,9 +54,8 @@ class LineCoverage:
             kernels[qualified(reach.build.name)[1], reach.build.file].append(reach)
             for file, lines in reach.build.lines.items():
                 compiled[file].update(lines)
-        folders = {
-            file.parent for _, file in kernels if file
-        }  # further away lie libraries, of which a kernel uses little
+        # In other folders lie libraries, of which a kernel uses little.
+        folders = {file.parent for _, file in kernels if file}
         left_out = {
             file: left_out_of(file, "\n".join(text_of(file)), lines)
             for file, lines in sorted(compiled.items())

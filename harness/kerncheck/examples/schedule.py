@@ -26,6 +26,7 @@ _OPENING = 10  # examples that are kept small, and so are much the same in every
 _LARGE_EVERY = 12  # one example in so many may fill the budget, and one lies between that and the typical size
 _REJECTED_EVERY = 10
 _OWED_IN_A_ROW = 3
+_CANDIDATES = 3  # of which a telling example is the largest
 
 
 class _Coverage:
@@ -97,9 +98,25 @@ class Schedule:
         self._tried.add(key_of(params))
         if self._space.admits(params) and not is_hollow(self._case, params):
             self._note(params)
-        example = self._example_with(params)
+        example = self._example_with(params, is_plain=self._count < len(self._first))
         self._count += 1
         return example
+
+    def telling(self, like: Example | None) -> Example | None:
+        """A cheap example, outside the series, that is large enough to show most faults. It has the dtypes of `like`."""
+        space = self._space
+        pinned = {name: like.params[name] for name in space.dtypes} if like else self._combinations[0]
+        if any(value not in space.choices[name].edges for name, value in pinned.items()):
+            pinned = self._combinations[0]
+        cap = max(self._budget.typical // 2, self.least)
+        aim = replace(self._aim(pinned), cap=cap, ceiling=cap)
+        drawn = [params for _ in range(_CANDIDATES) if (params := self._draw(space, aim)) is not None]
+        if not drawn:
+            return None
+        params = max(drawn, key=space.size)
+        if not is_hollow(self._case, params):
+            self._note(params)
+        return self._example_with(params, is_plain=like is None)
 
     def _note(self, params: Params) -> None:
         """Counts the params as tried. That is not done for a set that is rejected or has an empty tensor."""
@@ -219,12 +236,12 @@ class Schedule:
         wholes = [name for name in params if isinstance(self._space.domains[name], Whole)]
         return [(name, "is", width_kind(int(number_of(params[name])))) for name in wholes]
 
-    def _example_with(self, params: Params) -> Example:
+    def _example_with(self, params: Params, is_plain: bool) -> Example:
         """Gives the params the regime and the layout that have been seen least beside their dtypes and sizes."""
         case, coverage, dtypes = self._case, self._coverage, self._dtypes(params)
         kinds = self._kinds(params)
         size = self._space.size(params)
-        if self._count < len(self._first) or not size:
+        if is_plain or not size:
             return draw_example(self._pick, case, params)
 
         scale = "few" if size < 64 else "many" if size > self._budget.typical // 4 else "some"

@@ -9,9 +9,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
 
-from kerncheck.reporting.csv_report import as_cell
 from kerncheck.results.output_lock import ClaimedFolder
-from kerncheck.results.summary import printable
+from kerncheck.results.summary import as_cell, printable
 
 JSON, CSV = "mutants.json", "mutants.csv"
 

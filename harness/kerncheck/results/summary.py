@@ -11,6 +11,8 @@ from kerncheck.results.model import REPRODUCER, CaseResult, Clue, Results, Scala
 
 WORST_FIRST = ("error", "failed", "skipped", "passed")
 
+# Spreadsheets that split at semicolons or tabs start a cell after those too, and after a line end.
+_FORMULA = re.compile(r"(^|[;\t\n])(?=[\s\"]*[=+@＝＋＠－-])")
 _TERMINAL_COLOUR = re.compile(r"\x1b\[[0-9;]*m")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 
@@ -191,3 +193,8 @@ def printable(text: str) -> str:
     """The text with control characters spelled out, so that it is safe in XML and cannot disguise itself."""
     text = _TERMINAL_COLOUR.sub("", text.replace("\r\n", "\n"))
     return _UNPRINTABLE.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def as_cell(cell: object) -> object:
+    """A leading apostrophe keeps a spreadsheet from running text as a formula."""
+    return _FORMULA.sub(r"\1'", cell) if isinstance(cell, str) else cell

@@ -74,8 +74,10 @@ class History:
         reached, reported = frozenset(self.reached), frozenset({*self.search.tally.findings, *self._merged})
         is_opening = self.turns == self._stored.turns + 1
         turn = Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, is_opening)
-        coverage = self.search.tally.coverage.copy()
-        return replace(turn, coverage=coverage, pathfinders=self._pathfinders, stored=self._unrestored)
+        examples, coverage = self._stored.examples + self.examples, self.search.tally.coverage.copy()
+        return replace(
+            turn, examples=examples, coverage=coverage, pathfinders=self._pathfinders, stored=self._unrestored
+        )
 
     def add(self, turn: Turn, report: TurnReport) -> tuple[list[Key], bool]:
         """Returns the findings that are new in this run, and whether the turn reached anything that none has before."""

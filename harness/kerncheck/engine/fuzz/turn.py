@@ -4,16 +4,11 @@ import contextlib
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-
-import hypothesis
-from hypothesis.configuration import set_hypothesis_home_dir
-from hypothesis.strategies import SearchStrategy
 
 from kerncheck.case.model import Case, Choices
 from kerncheck.checks.verdict import Verdict
-from kerncheck.compile import cache
 from kerncheck.dtypes import DType
 from kerncheck.engine.fuzz.steering import Steering
 from kerncheck.engine.line_coverage import LineCoverage
@@ -24,17 +19,18 @@ from kerncheck.errors import KerncheckError
 from kerncheck.events import Notify, unheard
 from kerncheck.examples.example import Example
 from kerncheck.examples.schedule import Schedule, width_kind
+from kerncheck.examples.sizes import elements
 from kerncheck.examples.space import Space, accepted, sides
 from kerncheck.launch import Reach
-from kerncheck.strategies import examples_in, examples_near
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.worker import Worker
 
 _NEAR_MISSES = 16
 _LONGEST_START = 10.0  # seconds of the first example, which starts the worker, that a turn is not charged for
-_BATCHES, _BATCH = 16, 10  # after ten examples Hypothesis mostly varies earlier ones, which is not worth a kernel's run
-_CLIMB = 80  # Hypothesis draws for the first half, and then climbs from the best
+_BATCHES = 16  # of generated examples between two climbs
+_OPENING = 6  # examples that a run starts with, all in the same dtypes
+_DOUBLING = 16  # examples after which those of a run may be twice as large, up to the budget
 
 Scored = tuple[float, Example]
 
@@ -75,6 +71,7 @@ class Turn:
     reached: frozenset[str]
     reported: frozenset[Key]
     is_opening: bool
+    examples: int = 0  # that the corpus and this run's earlier turns have had
     coverage: LineCoverage = field(default_factory=LineCoverage)  # of this run's earlier turns
     pathfinders: Sequence[Example] = ()  # those that have run
     stored: Sequence[Example] = ()  # the corpus's pathfinders that have not; they run between the drawn examples
@@ -130,47 +127,6 @@ def shrunk(
         return smallest, recurs_steadily(smallest, worker)
 
 
-def explore(
-    strategy: SearchStrategy[Example],
-    seed: int,
-    score: Callable[[Example], float],
-    scores: dict[str, float],
-    climb: bool = False,
-) -> None:
-    """Runs Hypothesis's engine, and adds each new example to `scores`. With `climb` it steers toward a larger score."""
-    set_hypothesis_home_dir(cache.folder() / "hypothesis")  # and not the user's folder
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        hypothesis.settings.get_profile("default"),  # and not the one that the user has loaded
-        backend="hypothesis",
-        max_examples=_CLIMB if climb else _BATCH,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.target],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    @hypothesis.given(strategy)
-    def step(example: Example) -> None:
-        try:
-            if repr(example) not in scores:
-                scores[repr(example)] = score(example)
-        except Exception as error:
-            raise _Escape(error) from None
-        if climb:
-            hypothesis.target(scores[repr(example)])
-
-    try:
-        step()
-    except _Escape as escape:
-        raise escape.args[0] from None
-
-
-class _Escape(BaseException):
-    """Carries an exception past Hypothesis, which would replay the example that raised it."""
-
-
 class _OverError(Exception):
     """The turn is over."""
 
@@ -180,7 +136,8 @@ class _Player:
         self._turn, self._report, self._worker, self._notify = turn, report, worker, notify
         self._ends = math.inf if turn.seconds > 0 else 0.0
         self._known = set(turn.reported)
-        self._passed = 0  # examples
+        self._passed = self._put_off = 0  # examples
+        self._cheap = report.search.settings.budget.typical  # elements
         self._latest_start = time.monotonic() + _LONGEST_START
         budget, constants = report.search.settings.budget, turn.coverage.open_constants()
         self._steering = Steering(Space(turn.case, accepted(turn.case)), budget, turn.seed, turn.pathfinders, constants)
@@ -193,17 +150,28 @@ class _Player:
         if not turn.case.draw or turn.seconds <= 0:
             return
         rng, budget = random.Random(turn.seed), search.settings.budget
+        schedule = Schedule(turn.case, turn.seed, budget)
+        self._cheap = max(self._cheap, 4 * schedule.least)
+        if turn.is_opening:
+            self._open(schedule)
+        # Hypothesis is slow to import, and most faults have shown by now.
+        from kerncheck.engine.fuzz.exploring import explore
+        from kerncheck.strategies import examples_in, examples_near
+
         spaces = [space for space in sides(turn.case) if space is not None]
-        schedule, anywhere = Schedule(turn.case, turn.seed, budget), examples_in(spaces, budget)
+        anywhere = examples_in(spaces, budget)
         scores: dict[str, float] = {}
+        scheduled: list[Example] = []  # those that wait for their size
 
         def try_generated(example: Example) -> float:
             # Chance is slow to meet each choice and `also` value, so `run`'s schedule goes along while any is left.
-            if schedule.owed:
-                self._try(next(schedule))
+            scheduled.extend([next(schedule)] if schedule.owed else ())
+            if affordable := next(filter(self._can_afford, scheduled), None):
+                scheduled.remove(affordable)
+                self._try(affordable)
             self._steer()
             # Hypothesis always starts with the simplest example, which a short turn must not be spent on again.
-            return self._try(example) if scores or turn.is_opening else 0.0
+            return self._try(example) if (scores or turn.is_opening) and self._can_afford(example) else 0.0
 
         climbs = not turn.is_opening and rng.random() < 0.4  # a turn may be too short for both
         while True:
@@ -214,6 +182,20 @@ class _Player:
             for _ in range(_BATCHES):
                 explore(anywhere, rng.getrandbits(48), try_generated, scores)
             climbs = True
+
+    def _open(self, schedule: Schedule) -> None:
+        """Starts with examples that have work in them and are cheap. Each new dtype would bring kernels to prepare."""
+        like = self._turn.first[-1] if self._turn.first else None
+        for _ in range(_OPENING):
+            if example := schedule.telling(like):
+                self._try(like := example)
+
+    def _can_afford(self, example: Example) -> bool:
+        """One large example takes as long as dozens of small ones, so those go first."""
+        count = self._turn.examples + self._report.examples + self._put_off // _DOUBLING  # lest all be too large
+        is_cheap = elements(self._turn.case, example.params) <= self._cheap << min(count // _DOUBLING, 64)
+        self._put_off += not is_cheap
+        return is_cheap
 
     def _steer(self) -> None:
         """Runs the next of the corpus's pathfinders, or else a variation of one that has run."""

@@ -18,9 +18,8 @@ from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.faults import FaultResult
 from kerncheck.errors import display_path
 from kerncheck.mutation.ledger import CSV, JSON, Fate, MutantResult, score
-from kerncheck.reporting.diff_report import NOTES
 from kerncheck.results import covered, summary
-from kerncheck.results.diff.model import Diff
+from kerncheck.results.diff.model import NOTES, Diff
 from kerncheck.results.model import CaseResult, Results, StoredFinding
 from kerncheck.results.summary import counted, printable
 

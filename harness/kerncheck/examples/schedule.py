@@ -103,7 +103,7 @@ class Schedule:
         return example
 
     def telling(self, like: Example | None) -> Example | None:
-        """A cheap example, outside the series, that is large enough to show most faults. It has the dtypes of `like`."""
+        """A cheap example that is large enough to show most faults, in the dtypes of `like`."""
         space = self._space
         pinned = {name: like.params[name] for name in space.dtypes} if like else self._combinations[0]
         if any(value not in space.choices[name].edges for name, value in pinned.items()):

@@ -10,12 +10,11 @@ from kerncheck.reporting.csv_report import render_table
 from kerncheck.reporting.markdown_report import MAX_CHARACTERS, block, count_fitting, span
 from kerncheck.reporting.page import render_page
 from kerncheck.reporting.sarif_report import SARIF, Remark, remark_on, render_sarif
-from kerncheck.results.diff.model import FAILING, Change, Diff, DiffEntry
+from kerncheck.results.diff.model import FAILING, NOTES, Change, Diff, DiffEntry
 from kerncheck.results.json_file import RESULTS
 from kerncheck.results.model import finding_id
 from kerncheck.results.output_lock import ClaimedFolder
 
-NOTES = "Not compared by design"
 PAGE = "diff.html"
 
 _EXAMPLES_IN_MARKDOWN = 5

@@ -8,6 +8,8 @@ from kerncheck.results.diff.lines import ChangedLine
 from kerncheck.results.model import CaseResult, StoredFinding, StoredMap
 from kerncheck.results.summary import counted
 
+NOTES = "Not compared by design"
+
 
 class Change(StrEnum):
     """The kinds of entry, in the order of the reports. The value is what `diff.csv` says."""

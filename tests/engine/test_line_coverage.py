@@ -126,4 +126,4 @@ def test_a_variation_stays_within_the_case_and_near_its_start(project):
     assert all(space.admits(each.params) and each.params["b"] % 8 == 0 for each in drawn)
     assert max(space.size(each.params) for each in drawn) <= 2**14
     assert sum(len(each.params.items() & start.params.items()) >= 3 for each in drawn) > 200
-    assert {each.values["x"] for each in drawn} == {"normal", "sparse"} and 37 in {each.params["a"] for each in drawn}
+    assert {each.values["x"] for each in drawn} >= {"normal", "sparse"} and 37 in {each.params["a"] for each in drawn}

@@ -21,7 +21,7 @@ from kerncheck.examples.space import key_of, sides
 
 T = TypeVar("T", bound=Hashable)
 
-_OPENING = 10  # examples that are kept small, and so are much the same in every schedule
+OPENING = 10  # examples that are kept small, and so are much the same in every schedule
 
 _LARGE_EVERY = 12  # one example in so many may fill the budget, and one lies between that and the typical size
 _REJECTED_EVERY = 10
@@ -89,7 +89,7 @@ class Schedule:
 
     def __next__(self) -> Example:
         params: Params | None = self._first[self._count] if self._count < len(self._first) else None
-        if self._count >= _OPENING and self._count % (_OWED_IN_A_ROW + 1):
+        if self._count >= OPENING and self._count % (_OWED_IN_A_ROW + 1):
             params = self._next_owed()
         if params is None:
             params = self._next_other()
@@ -102,13 +102,11 @@ class Schedule:
         self._count += 1
         return example
 
-    def telling(self, like: Example | None) -> Example | None:
+    def telling(self, like: Example) -> Example | None:
         """A cheap example that is large enough to show most faults, in the dtypes of `like`."""
         space = self._space
-        pinned = {name: like.params[name] for name in space.dtypes} if like else self._combinations[0]
-        if any(value not in space.choices[name].edges for name, value in pinned.items()):
-            pinned = self._combinations[0]
-        cap = max(self._budget.typical // 2, self.least)
+        pinned = {name: like.params[name] for name in space.dtypes}
+        cap = max(self._budget.typical // 4, self.least)
         aim = replace(self._aim(pinned), cap=cap, ceiling=cap)
         drawn = [params for _ in range(_CANDIDATES) if (params := self._draw(space, aim)) is not None]
         if not drawn:
@@ -116,7 +114,7 @@ class Schedule:
         params = max(drawn, key=space.size)
         if not is_hollow(self._case, params):
             self._note(params)
-        return self._example_with(params, is_plain=like is None)
+        return self._example_with(params, is_plain=True)
 
     def _note(self, params: Params) -> None:
         """Counts the params as tried. That is not done for a set that is rejected or has an empty tensor."""
@@ -167,7 +165,7 @@ class Schedule:
         params: Params | None
         if self._rejected is not None and self._count % _REJECTED_EVERY == _REJECTED_EVERY - 2:
             return self._draw(self._rejected, self._aim({})) or self._within_budget(self._rejected.find({}))
-        if self._count >= _OPENING and self.others % _LARGE_EVERY == 0:
+        if self._count >= OPENING and self.others % _LARGE_EVERY == 0:
             aim = replace(self._aim({}), cap=self._budget.elements, large=True)
             if (params := self._draw(self._space, aim)) is not None and key_of(params) not in self._tried:
                 return params
@@ -184,8 +182,8 @@ class Schedule:
 
     def _next_edge(self) -> Params | None:
         """Edges that make a large example wait through the opening, and while over a third of examples are large."""
-        room = self._cap() if self._count < _OPENING else self._budget.typical
-        may_be_wide = self._count >= _OPENING and 3 * self._wide <= self.others
+        room = self._cap() if self._count < OPENING else self._budget.typical
+        may_be_wide = self._count >= OPENING and 3 * self._wide <= self.others
         waiting = []
         params = None
         while self._edges and params is None:
@@ -204,7 +202,7 @@ class Schedule:
 
     def _cap(self) -> int:
         typical, most = min(self._budget.typical, self._budget.elements), self._budget.elements
-        if self._count < _OPENING:
+        if self._count < OPENING:
             return min(typical, max(4096, typical // 16))
         if self._count % (_LARGE_EVERY + 1) == 0:
             return min(most, typical << self._rng.randint(1, max(1, (most // max(typical, 1)).bit_length() - 1)))

@@ -18,7 +18,7 @@ from kerncheck.engine.tally import Key, Sighting
 from kerncheck.errors import KerncheckError
 from kerncheck.events import Notify, unheard
 from kerncheck.examples.example import Example
-from kerncheck.examples.schedule import Schedule, width_kind
+from kerncheck.examples.schedule import OPENING, Schedule, width_kind
 from kerncheck.examples.sizes import elements
 from kerncheck.examples.space import Space, accepted, sides
 from kerncheck.launch import Reach
@@ -29,7 +29,6 @@ from kerncheck.workers.worker import Worker
 _NEAR_MISSES = 16
 _LONGEST_START = 10.0  # seconds of the first example, which starts the worker, that a turn is not charged for
 _BATCHES = 16  # of generated examples between two climbs
-_OPENING = 6  # examples that a run starts with, all in the same dtypes
 _DOUBLING = 16  # examples after which those of a run may be twice as large, up to the budget
 
 Scored = tuple[float, Example]
@@ -170,8 +169,8 @@ class _Player:
                 scheduled.remove(affordable)
                 self._try(affordable)
             self._steer()
-            # Hypothesis always starts with the simplest example, which a short turn must not be spent on again.
-            return self._try(example) if (scores or turn.is_opening) and self._can_afford(example) else 0.0
+            # Hypothesis always starts with the simplest example, which the opening has had.
+            return self._try(example) if scores and self._can_afford(example) else 0.0
 
         climbs = not turn.is_opening and rng.random() < 0.4  # a turn may be too short for both
         while True:
@@ -184,11 +183,12 @@ class _Player:
             climbs = True
 
     def _open(self, schedule: Schedule) -> None:
-        """Starts with examples that have work in them and are cheap. Each new dtype would bring kernels to prepare."""
-        like = self._turn.first[-1] if self._turn.first else None
-        for _ in range(_OPENING):
-            if example := schedule.telling(like):
-                self._try(like := example)
+        """The smallest example, one with real work for the same kernels, and then the schedule's small ones."""
+        self._try(smallest := next(schedule))
+        if telling := schedule.telling(smallest):
+            self._try(telling)
+        for _ in range(OPENING - 1):
+            self._try(next(schedule))
 
     def _can_afford(self, example: Example) -> bool:
         """One large example takes as long as dozens of small ones, so those go first."""

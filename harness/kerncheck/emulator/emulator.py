@@ -4,7 +4,7 @@ import ctypes
 import hashlib
 import time
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from weakref import WeakKeyDictionary
 
@@ -49,7 +49,7 @@ class Outcome:
     unwritten_reads: tuple[str, ...]
     origins: tuple[str, ...] = ()  # of infinities and NaNs, under `probes`
     footprint: Footprint | None = None  # if the settings ask for it
-    ways: int = 0  # how the branches went, as in `Reach`
+    ways: int = field(default=0, compare=False)  # how the branches went, as in `Reach`
 
 
 def prepare(kernel: Kernel, probes: bool = False) -> StepProgram:

@@ -1,6 +1,7 @@
 """Ends Triton's compilation at PTX, and describes the result as a `Kernel`."""
 
 import functools
+import os
 import re
 import tempfile
 from collections.abc import Callable
@@ -94,8 +95,17 @@ def kernel_of(source: Any, metadata: Any, ptx: str, arch: str) -> Kernel:
         parameters=entry.parameters,
         resources=Resources(0, 0, 0, entry.max_threads, entry.required_block),
         compiler=f"Triton {triton.__version__}",
-        files=frozenset(own.values()),
+        files=_as_they_lie_here([*own.values()], path),
     )
+
+
+def _as_they_lie_here(files: list[Path], main: Path) -> frozenset[Path]:
+    """Triton's cache may hold the kernel from another checkout, whose paths its PTX then has."""
+    there = next((file.parent for file in files if file.name == main.name), None)
+    if there is None or main in files:
+        return frozenset(files)
+    moved = {file: Path(os.path.normpath(main.parent / os.path.relpath(file, there))) for file in files}
+    return frozenset(here if here.exists() else file for file, here in moved.items())
 
 
 def _file_of(source: Any) -> Path:

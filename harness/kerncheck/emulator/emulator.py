@@ -129,7 +129,7 @@ def tensor_map(tensor: TiledTensor) -> bytes:
     memory = ctypes.create_string_buffer(sizeof(TensorMap))
     encoded = view(TensorMap, ctypes.addressof(memory))
     encoded.global_address = tensor.address
-    for field, values in (
+    for member, values in (
         (encoded.global_stride, tensor.strides),
         (encoded.global_dim, tensor.sizes),
         (encoded.box_dim, tensor.box),
@@ -140,7 +140,7 @@ def tensor_map(tensor: TiledTensor) -> bytes:
         (encoded.fill_mode, [tensor.fills_nan]),
     ):
         for index, value in enumerate(values):
-            field[index] = value
+            member[index] = value
     return memory.raw
 
 

@@ -20,7 +20,7 @@ from kerncheck.execution.reference import Reference
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import Ulps
 from kerncheck.oracle.formats import FLOAT4, FLOAT32, Format, format_of
-from kerncheck.oracle.measures import measure_each
+from kerncheck.oracle.measures import measure_each, relative_errors
 from kerncheck.oracle.oracle import MOST_DRAWS, Draw, Oracle, Precision, ResultType
 from kerncheck.oracle.precision import computed_in, narrowest
 from kerncheck.oracle.where import map_of
@@ -111,11 +111,14 @@ class Judge:
         self.conclusive = True
 
     def check(self, results: Results, names: list[str]) -> None:
-        exam = self._exam
-        for name in names:
-            got, ignore = self.arranged(name, results[name]), exam.explained.get(name)
-            assert got is not None
-            if ignore is not None and ignore.ndim and name in exam.stimulus.case.unordered:
+        exam, case = self._exam, self._exam.stimulus.case
+        arranged = {name: self._oracle.arranged(name, got) for name in names if (got := results[name]) is not None}
+        self._oracle.scan_ahead(
+            (name, got, self._precision(name), case.tolerance_of(name)) for name, got in arranged.items()
+        )
+        for name, got in arranged.items():
+            ignore = exam.explained.get(name)
+            if ignore is not None and ignore.ndim and name in case.unordered:
                 ignore = ignore.any(-1, keepdim=True).expand(ignore.shape)
             if ignore is not None and (ignore.shape != got.shape or bool(ignore.all())):
                 continue
@@ -125,7 +128,7 @@ class Judge:
                 name,
                 got,
                 precision=self._precision(name),
-                tolerance=exam.stimulus.case.tolerance_of(name),
+                tolerance=case.tolerance_of(name),
                 ignore=ignore,
                 draws=self._other_draws() if ignore is None else (),
             )
@@ -158,6 +161,10 @@ class Judge:
                 self.rms_errors[name] = measures.rms
             if measures.ulps is not None and self._reference.stimulus.dtype_of(name) is not DType.FLOAT4_E2M1:
                 self.ulps[name] = measures.ulps
+
+    def relative_errors(self, results: Results, names: list[str]) -> list[float]:
+        pairs = [(self.arranged(name, results[name]), self.expected[name]) for name in names]
+        return relative_errors([(got, expected) for got, expected in pairs if got is not None and expected is not None])
 
     def added_to(self, verdict: Verdict) -> Verdict:
         return replace(

@@ -8,7 +8,7 @@ import torch
 
 from kerncheck.backends.conditions import AGAIN
 from kerncheck.case.model import Case, Choices, CudaTarget, Input
-from kerncheck.checks.bits import describe_difference, map_difference, same_bits, same_form
+from kerncheck.checks.bits import changed, describe_difference, map_difference, same_form
 from kerncheck.checks.examination import Examination
 from kerncheck.checks.refusals import attempt_allowing_refusal, with_named_layouts_only
 from kerncheck.examples.domains import number_of
@@ -38,6 +38,7 @@ def check_twin(exam: Examination, results: Results) -> None:
         results = {name: tensor for name, tensor in results.items() if name not in lacking}
     if len(results) == len(twin) and {"out", "out0"} <= {*results, *twin}:  # a lone tensor, and a tuple of one
         twin = dict(zip(results, twin.values(), strict=True))
+    differing = changed(results, twin, {**results, **twin})
     for name in {**results, **twin}:
         if name in exam.explained or (Kind.NONDETERMINISTIC, name) in exam.findings:
             continue
@@ -46,7 +47,7 @@ def check_twin(exam: Examination, results: Results) -> None:
             continue
         exam.ran.add(Kind.BITWISE)
         one, other = results.get(name), twin.get(name)
-        if not same_bits(one, other):
+        if name in differing:
             message = f"{name} differs from `same_bits_as`: {describe_difference(one, other)}"
             exam.report(Kind.BITWISE, message, name, map_difference(name, one, other))
 
@@ -194,8 +195,8 @@ def _run(exam: Examination, stimulus: Stimulus, change: str) -> Results:
 
 
 def _changed_axis(whole: torch.Tensor, part: torch.Tensor) -> int | None:
-    changed = [axis for axis, sizes in enumerate(zip(whole.shape, part.shape, strict=False)) if sizes[0] != sizes[1]]
-    return changed[0] if whole.ndim == part.ndim and len(changed) == 1 else None
+    axes = [axis for axis, sizes in enumerate(zip(whole.shape, part.shape, strict=False)) if sizes[0] != sizes[1]]
+    return axes[0] if whole.ndim == part.ndim and len(axes) == 1 else None
 
 
 def _axis_between(whole: torch.Tensor | None, part: torch.Tensor | None, rows: int, count: int) -> int | None:
@@ -208,6 +209,7 @@ def _axis_between(whole: torch.Tensor | None, part: torch.Tensor | None, rows: i
 def _compare(
     exam: Examination, results: Results, again: Results, axes: Mapping[str, int | None], kept: range, change: str
 ) -> None:
+    ones, others, labels = {}, {}, {}
     for name, whole in results.items():
         part, axis = again.get(name), axes.get(name)
         if whole is None or part is None or axis is None or name in exam.explained:
@@ -215,10 +217,11 @@ def _compare(
         if not exam.subject.promises_bits(name) or (Kind.NONDETERMINISTIC, name) in exam.findings:
             continue
         exam.ran.add(Kind.BITWISE)
-        one, other = (tensor[(*[slice(None)] * axis, slice(kept.start, kept.stop))] for tensor in (whole, part))
-        if not same_bits(one, other):
-            message = f"rows of {name} change with {change}: {describe_difference(one, other)}"
-            compared = f"{name}[{':, ' * axis}{kept.start}:{kept.stop}]"
-            if kept.start:
-                message += f"\nThe indices are those of {compared}."
-            exam.report(Kind.BITWISE, message, name, map_difference(compared, one, other))
+        rows = (*[slice(None)] * axis, slice(kept.start, kept.stop))
+        ones[name], others[name] = whole[rows], part[rows]
+        labels[name] = f"{name}[{':, ' * axis}{kept.start}:{kept.stop}]"
+    for name in changed(ones, others, labels):
+        message = f"rows of {name} change with {change}: {describe_difference(ones[name], others[name])}"
+        if kept.start:
+            message += f"\nThe indices are those of {labels[name]}."
+        exam.report(Kind.BITWISE, message, name, map_difference(labels[name], ones[name], others[name]))

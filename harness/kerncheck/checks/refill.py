@@ -3,7 +3,6 @@
 That shows a stale cache in the second call's results, and a shared output buffer in the first call's.
 """
 
-import math
 import random
 from dataclasses import replace
 
@@ -56,14 +55,10 @@ def check_second_call(exam: Examination, first: Results) -> None:
     judged = [name for name in names if judge is not None and name in judge.ratios]
     if judge is not None and judged and (other := judge_for(near, second, results)) is not None:
         comparable = signature.comparable(near, results, other.expected)
-        errors = {
-            name: _error(other.arranged(name, results[name]), other.expected[name])
-            for name in judged
-            if name in comparable
-        }
+        both = [name for name in judged if name in comparable]
+        errors = zip(both, other.relative_errors(results, both), judge.relative_errors(first, both), strict=True)
         # A result that is about as accurate as the first needs none of the oracle's further runs.
-        usual = {name: _SLACK * _error(judge.arranged(name, first[name]), judge.expected[name]) for name in errors}
-        other.check(results, [name for name in errors if not errors[name] <= usual[name]])
+        other.check(results, [name for name, error, usual in errors if not error <= _SLACK * usual])
     else:
         check_twin(near, results)
     if found := [each for each in near.findings.values() if (each.output or "") not in spoiled]:
@@ -124,16 +119,6 @@ def _compare_with_fresh(exam: Examination, stimulus: Stimulus, results: Results,
         message = f"{name} differs between tensors that were refilled after a call, and new ones with their values"
         message += f": {describe_difference(one, other)}"
         exam.report(Kind.NONDETERMINISTIC, message, name, map_difference(name, one, other))
-
-
-def _error(got: torch.Tensor | None, expected: torch.Tensor | None) -> float:
-    """The largest error, relative to the largest value. It is NaN where either is not finite, or all are zero."""
-    assert got is not None and expected is not None
-    if not got.numel():
-        return 0.0
-    wide = expected.to(torch.float64)
-    ratio = (got.to(wide.device, torch.float64) - wide).abs().max() / wide.abs().max()
-    return float(ratio.nan_to_num(math.nan, math.nan))
 
 
 def with_other_values(exam: Examination) -> Stimulus:

@@ -140,7 +140,7 @@ class Noisy(Stepwise):
         def inside(before: Any, after: Any) -> Any:
             if not _is_inexact(before) or before.shape != after.shape:
                 return before
-            return torch.where(after.isfinite() & before.isfinite(), after, before)
+            return torch.where(after - after == before - before, after, before)  # both are finite, in few ops
 
         moved = op(*map_tensors(self.disturb, args), **kwargs)
         return type(plain)(map(inside, plain, moved)) if isinstance(plain, list | tuple) else inside(plain, moved)

@@ -18,6 +18,8 @@ from kerncheck.oracle.spread import Spread, distance, over_rows, root_mean_squar
 _BENEFIT_OF_DOUBT = 8.0  # with no digits left, errors no longer grow in step with the noise
 _TAIL_ROUNDINGS = 4.0
 _MOST_RANKED = 2**16
+_LARGE = 0.9  # the quantile at which a result's large values begin
+_CUT_BITS = 50
 _COARSE = 0.5  # an epsilon at which half of all values are powers of two
 
 
@@ -49,10 +51,23 @@ class Expected:
     def magnitude(self) -> Tensor:
         return self.expected.double().abs().nan_to_num_(0.0, 0.0)
 
+    @cached_property
+    def large(self) -> Tensor:
+        """Where its large values begin, cut down to three bits so that a GPU finds it by counting."""
+        step, rank = ranking(self.expected.numel())
+        value = self.magnitude.flatten()[::step].kthvalue(rank + 1).values
+        return (value.view(torch.int64) >> _CUT_BITS << _CUT_BITS).view(torch.float64)
+
+
+def ranking(count: int) -> tuple[int, int]:
+    """The step between the elements that are ranked, and how many of those lie below the large ones."""
+    step = count // _MOST_RANKED | 1
+    return step, int(_LARGE * ((count - 1) // step))
+
 
 def _quantile(values: Tensor, share: float) -> Tensor:
     """Of those that are finite."""
-    some = values.flatten()[:: values.numel() // _MOST_RANKED | 1]
+    some = values.flatten()[:: ranking(values.numel())[0]]
     return some.nan_to_num(math.nan, math.nan).nanquantile(share, interpolation="higher").nan_to_num_(0.0)
 
 
@@ -96,13 +111,15 @@ class Terms:
     cast: Format | None  # one more rounding
     floor: float
     noise: tuple[tuple[float, Tensor | None], ...]  # each spread's least relative size, and its pooled moves
+    tail: float = 0.0  # the share of the result's large values by which any element may be off
 
     @staticmethod
     def of(output: Expected, spreads: Sequence[Spread]) -> "Terms":
         stored, cast = output.stored, output.final_cast
         assert stored is not None
         noise = tuple((spread.least, spread.pooled(output.name)) for spread in spreads)
-        return Terms(stored, cast if cast != stored else None, 2 * spreads[-1].format.tiny, noise)
+        tail = _TAIL_ROUNDINGS * spreads[-1].formats.everywhere.unit
+        return Terms(stored, cast if cast != stored else None, 2 * spreads[-1].format.tiny, noise, tail)
 
 
 class Derived:
@@ -123,7 +140,11 @@ class Derived:
             self._storage += cast.ulp(magnitude).div_(2)
 
     def now(self) -> Tensor:
-        return self._arithmetic().add_(self._storage)
+        """It holds the least that `lenient` gives a tail, so that most results pass with no noisy run."""
+        noise = self._arithmetic()
+        if not self._is_whole:
+            noise.clamp_(min=self._output.large * Terms.of(self._output, self._spreads).tail)
+        return noise.add_(self._storage)
 
     def lenient(self) -> Tensor:
         """The bound before a failure is reported: wider in rows with no significant digits left, and in tails."""
@@ -143,7 +164,7 @@ class Derived:
         rounding moves may have the others' bound, and the whole float32 error of such terms.
         """
         output, widest = self._output, self._spreads[-1]
-        scale, share = _quantile(output.magnitude, 0.9), _TAIL_ROUNDINGS * widest.formats.everywhere.unit
+        scale, share = _quantile(output.magnitude, _LARGE), Terms.of(output, self._spreads).tail
         if output.cancelling is None or (moved := widest.largest(output.name)) is None:
             return scale * share
         terms, zeros = output.cancelling(), (output.expected == 0) & (moved == 0)

@@ -108,9 +108,21 @@ class Comparison:
     tolerance: Tolerance | None
     thorough: bool
 
-    def judge(self, got: Tensor, ignore: Tensor | None) -> Judgement:
+    def terms(self, got: Tensor) -> Terms | None:
+        """Those of the bound as it stands, if the fused pass can hold this result to it."""
+        if (
+            self.tolerance
+            or self.precision is None
+            or self.thorough
+            or not kernels.can_compare(got, self.output.expected)
+        ):
+            return None
+        return Terms.of(self.output, self.runs.spreads(self.precision))
+
+    def judge(self, got: Tensor, ignore: Tensor | None, scan: kernels.Scan | None = None) -> Judgement:
+        """`scan` is one that was made of `got` already, perhaps before some noisy runs."""
         output = self.output
-        if ignore is None and (scan := self._plain_pass(got)) is not None:
+        if ignore is None and (scan := self._plain_pass(got, scan)) is not None:
             return Judgement((), scan.ratio, conclusive=True, rules_out_zeros=True, checksum=scan.checksum)
         error, all_finite = self._error(got)
         if ignore is not None:
@@ -159,19 +171,21 @@ class Comparison:
             return spilled(self.runs, self.output, got)
         return torch.zeros_like(got, dtype=torch.bool)
 
-    def _plain_pass(self, got: Tensor) -> kernels.Scan | None:
+    def _plain_pass(self, got: Tensor, scan: kernels.Scan | None) -> kernels.Scan | None:
         """The scan, if a few runs show that all is finite and within the bound. It samples as `_bound` would."""
-        output = self.output
-        if self.tolerance or self.precision is None or self.thorough or not kernels.runs_on(got.device):
+        if self.precision is None or (scan is None and self.terms(got) is None):
             return None
-        if got.dtype not in kernels.TYPES or not output.expected.is_floating_point():
-            return None
-        spreads = self.runs.spreads(self.precision)
-        scan = kernels.compare(got, output.expected, Terms.of(output, spreads))
+        output, spreads = self.output, self.runs.spreads(self.precision)
+
+        def scanned() -> kernels.Scan:
+            return kernels.compare([(got, output.expected, Terms.of(output, spreads))])[0]
+
+        if scan is None or (scan.is_finite and not scan.is_within and any(spread.runs for spread in spreads)):
+            scan = scanned()
         for runs, spread in itertools.product(_RUNS[:2], spreads):
             if scan.is_finite and not scan.is_within and spread.runs < runs:
                 spread.sample_until(runs)
-                scan = kernels.compare(got, output.expected, Terms.of(output, spreads))
+                scan = scanned()
         return scan if scan.is_finite and scan.is_within and scan.rules_out_zeros else None
 
     def _error(self, got: Tensor) -> tuple[Tensor, bool]:

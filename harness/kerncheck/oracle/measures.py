@@ -1,4 +1,4 @@
-"""Figures that describe an output's error, for reports. They decide nothing."""
+"""Figures that describe an output's error, for reports. They decide no verdict."""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from kerncheck.oracle.bounds import Terms
 from kerncheck.oracle.figures import Ulps
 from kerncheck.oracle.formats import FLOAT64, format_of
 from kerncheck.oracle.scan import kernels
@@ -37,6 +38,19 @@ def measure_each(outputs: Sequence[Measured]) -> list[Measures]:
             place: _measures(each.tolist(), rest[place][0].dtype) for place, each in zip(rest, on_host, strict=True)
         }
     return [found.get(place, Measures()) for place in range(len(outputs))]
+
+
+def relative_errors(pairs: Sequence[tuple[Tensor, Tensor]]) -> list[float]:
+    """Each result's largest error over its reference's largest value: NaN if either is not finite, or all are zero."""
+    if pairs and all(kernels.can_compare(*pair) for pair in pairs):
+        no_bound = Terms(FLOAT64, None, 0.0, ((0.0, None),))
+        return [scan.relative_error for scan in kernels.compare([(*pair, no_bound) for pair in pairs])]
+    return [_relative_error(got, expected.double()) if got.numel() else 0.0 for got, expected in pairs]
+
+
+def _relative_error(got: Tensor, wide: Tensor) -> float:
+    error = got.to(wide.device, torch.float64, copy=True).sub_(wide).abs_().max()
+    return float((error / wide.abs().max()).nan_to_num(math.nan, math.nan))
 
 
 def _in_one_pass(outputs: Sequence[Measured]) -> dict[int, Measures]:

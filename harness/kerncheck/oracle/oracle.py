@@ -20,7 +20,7 @@ from kerncheck.oracle.ops import Role
 from kerncheck.oracle.precision import ResultType, StepFormats, computed_in, following_data, narrowest
 from kerncheck.oracle.reference import Compute, Tensors, WideReference, WithNumbers
 from kerncheck.oracle.runs import Runs
-from kerncheck.oracle.scan.kernels import INTEGERS
+from kerncheck.oracle.scan.kernels import INTEGERS, Scan, compare, runs_on
 from kerncheck.oracle.whole import Evidence, WholeResult
 
 __all__ = ["MOST_DRAWS", "Compute", "Draw", "Judgement", "Oracle", "Precision", "ResultType"]
@@ -59,6 +59,7 @@ class Oracle:
             computed_in(each.dtype) for each in inputs.values() if each is not None and each.is_floating_point()
         }
         self._honest: dict[StepFormats, HonestRuns] = {}
+        self._scanned: dict[str, tuple[Tensor, Comparison, Scan]] = {}
         self._thorough, self._unordered = thorough, unordered
 
     @property
@@ -91,6 +92,17 @@ class Oracle:
             return bits.gather(-1, wide.argsort(stable=True)).view(got.dtype)
         return got
 
+    def scan_ahead(self, results: Iterable[tuple[str, Tensor, Precision | None, Tolerance | None]]) -> None:
+        """Takes the first look at results that `judge` will get, with one wait for the device."""
+        looks = {}
+        for name, got, precision, tolerance in results:
+            if runs_on(got.device):
+                comparison = self._comparison(name, got.dtype, precision, tolerance)
+                if terms := comparison.terms(got):
+                    looks[name] = got, comparison, terms
+        scans = compare([(got, each.output.expected, terms) for got, each, terms in looks.values()]) if looks else ()
+        self._scanned = {name: (*looks[name][:2], scan) for name, scan in zip(looks, scans, strict=True)}
+
     def judge(
         self,
         name: str,
@@ -108,9 +120,12 @@ class Oracle:
         """
         if not got.numel():
             return Judgement((), 0.0, conclusive=True, rules_out_zeros=False)
-        comparison = self._comparison(name, got.dtype, precision, tolerance)
-        got = got.detach().to(comparison.output.expected.device)
-        judgement = comparison.judge(got, ignore)
+        if (ahead := self._scanned.pop(name, None)) and ahead[0] is got:
+            _, comparison, scan = ahead
+        else:
+            comparison, scan = self._comparison(name, got.dtype, precision, tolerance), None
+            got = got.detach().to(comparison.output.expected.device)
+        judgement = comparison.judge(got, ignore, scan)
         is_open = judgement.rules_out_zeros and not judgement.problems
         whole = self._whole(comparison, got, ignore) if is_open else None
         if whole is None or whole.is_rounded_once:

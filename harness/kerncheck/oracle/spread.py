@@ -27,6 +27,16 @@ def distance(a: Tensor, b: Tensor) -> Tensor:
     return apart.nan_to_num_(math.inf, math.inf).masked_fill_((a == b) | (a.isnan() & b.isnan()), 0.0)
 
 
+def _moved(result: Tensor, expected: Tensor) -> Tensor:
+    """Their distance, but only a run that gives a number shows that a NaN or an infinity hangs on rounding."""
+    result, expected = result.double(), expected.double()
+    apart = (result - expected).abs_()
+    if not apart.is_cuda and apart.sum().isfinite():
+        return apart
+    neither_is_finite = torch.fmin(result - result, expected - expected).isnan()
+    return apart.nan_to_num_(math.inf, math.inf).masked_fill_(neither_is_finite, 0.0)
+
+
 def over_rows(values: Tensor, statistic: Callable[[Tensor], Tensor]) -> Tensor:
     """A statistic of each row, shaped to broadcast. A row is the last dimension that has more than one element."""
     shape = list(values.shape)
@@ -126,8 +136,5 @@ class Spread:
         for name, expected in self._clean.watched.items():
             if expected is None or name not in results or results[name].shape != expected.shape:
                 continue
-            moved = distance(results[name], expected)
-            if expected.is_floating_point() and (expected.is_cuda or not expected.sum().isfinite()):
-                # Only a run that gives a number shows that a NaN or an infinity hangs on rounding.
-                moved.masked_fill_(~expected.isfinite() & ~results[name].isfinite(), 0.0)
+            moved = (_moved if expected.is_floating_point() else distance)(results[name], expected)
             self._largest[name] = torch.maximum(self._largest[name], moved) if name in self._largest else moved

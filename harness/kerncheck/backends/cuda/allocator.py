@@ -84,6 +84,7 @@ _ALIGNMENT = 16  # what a vector access needs
 _RUNTIME_ALIGNMENT = 256  # what cudaMalloc promises
 _MOST_QUARANTINED = 1 << 30
 _POOL_KEEPS = 2 << 30
+_FILLED_AHEAD = 32 << 20  # bytes of slabs that get their poison with one wait
 
 
 @dataclass(frozen=True)
@@ -111,10 +112,13 @@ class SlabPool:
         self._idle: defaultdict[int, list[Slab]] = defaultdict(list)
         self._idle_bytes = 0
 
-    def take(self, size: int) -> Slab:
-        """A slab of at least `size` bytes."""
+    def size_for(self, size: int) -> int:
+        """That of the smallest slab with so many bytes."""
         step = max(self._page, 1 << max(0, size.bit_length() - 2))  # two sizes an octave
-        size = -(-size // step) * step
+        return -(-size // step) * step
+
+    def take(self, size: int) -> Slab:
+        """`size` is one that `size_for` gives."""
         if self._idle[size]:
             self._idle_bytes -= size
             return self._idle[size].pop()
@@ -128,6 +132,12 @@ class SlabPool:
         finally:
             cu.cuMemRelease(handle)  # the mapping keeps the memory
         return Slab(start, size)
+
+    def take_idle(self, size: int, most: int) -> list[Slab]:
+        """Up to `most` slabs of just this size, with no new mapping."""
+        slabs = [self._idle[size].pop() for _ in range(min(most, len(self._idle[size])))]
+        self._idle_bytes -= size * len(slabs)
+        return slabs
 
     def give_back(self, slab: Slab) -> None:
         self._idle[slab.size].append(slab)
@@ -217,6 +227,7 @@ class Allocator:
         self._live: dict[int, _Block] = {}
         self._unscanned: list[_Block] = []
         self._quarantined: list[Slab] = []  # freed during the trial: another stream may still use them
+        self._filled: defaultdict[int, list[Slab]] = defaultdict(list)  # by size: those that hold the trial's poison
         self._pool = ok(cu.cuDeviceGetDefaultMemPool(device))
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         ok(cu.cuMemPoolSetAttribute(self._pool, threshold, cu.cuuint64_t(_POOL_KEEPS)))
@@ -347,19 +358,32 @@ class Allocator:
 
     def _guarded(self, size: int, stream: int, alignment: int) -> _Block:
         """Poisons it on that stream, and waits unless that is the default one."""
-        slab, conditions = self._slabs.take(size + 2 * _CANARY), self._conditions
+        room, conditions = self._slabs.size_for(size + 2 * _CANARY), self._conditions
+        is_uniform = conditions.poison.scratch == conditions.poison.padding
+        is_filled = bool(stream and conditions.late) and is_uniform and room < _FILLED_AHEAD
+        slab = self._take_filled(room, stream) if is_filled else self._slabs.take(room)
         places = {Placement.START: slab.start, Placement.END: (slab.end - size) // alignment * alignment}
         block = _Block(slab, places.get(conditions.placement, slab.start + _CANARY), size)
         (end, after), (start, _) = block.canaries()
-        ok(cu.cuMemsetD8Async(start, conditions.poison.padding, end + after - start, stream))
-        if conditions.poison.scratch != conditions.poison.padding:
-            ok(cu.cuMemsetD8Async(block.address, conditions.poison.scratch, size, stream))
-        if stream:
-            ok(cu.cuStreamSynchronize(stream))
+        if not is_filled:
+            ok(cu.cuMemsetD8Async(start, conditions.poison.padding, end + after - start, stream))
+            if not is_uniform:
+                ok(cu.cuMemsetD8Async(block.address, conditions.poison.scratch, size, stream))
+            if stream:
+                ok(cu.cuStreamSynchronize(stream))
         self._live[block.address] = block
         if self._trial is not None:
             self._unscanned.append(block)
         return block
+
+    def _take_filled(self, size: int, stream: int) -> Slab:
+        """A slab that is full of poison. One wait serves many, since each is slow on a GPU that workers share."""
+        if not self._filled[size]:
+            self._filled[size] = [self._slabs.take(size), *self._slabs.take_idle(size, _FILLED_AHEAD // size - 1)]
+            for slab in self._filled[size]:
+                ok(cu.cuMemsetD8Async(slab.start, self._conditions.poison.padding, size, stream))
+            ok(cu.cuStreamSynchronize(stream))
+        return self._filled[size].pop()
 
     def _collect(self) -> None:
         for address in self._native.drain():
@@ -390,5 +414,7 @@ class Allocator:
             elif self._live.get(block.address) is block:
                 intact.append(block)
         self._unscanned = intact
+        while self._filled:
+            self._quarantined += self._filled.popitem()[1]
         while self._quarantined:
             self._slabs.give_back(self._quarantined.pop())

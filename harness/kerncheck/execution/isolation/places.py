@@ -1,6 +1,7 @@
 """Places in which a process keeps state. Each can be read, compared with an earlier reading, and changed."""
 
 import ctypes
+import gc
 import operator
 import sys
 from abc import ABC, abstractmethod
@@ -25,6 +26,23 @@ _MODULES = (
     *("torch.nn", "torch.nn.functional", "torch._C", "torch._C._nn"),
 )
 _SMALLEST = float.fromhex("0x1p-1074")
+
+
+def _version_of(entries: dict[str, Any]) -> ctypes.c_uint64:
+    """The word in which CPython, up to 3.13, counts the changes to a dictionary. It lives as long as that does."""
+    return ctypes.c_uint64.from_address(id(entries) + object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t))
+
+
+def _has_versions() -> bool:
+    if sys.implementation.name != "cpython" or sys.version_info >= (3, 14):
+        return False
+    probe = {"key": 0}
+    before = _version_of(probe).value
+    probe["key"] = 1
+    return _version_of(probe).value != before
+
+
+_HAS_VERSIONS = _has_versions()
 
 
 class Place(ABC):
@@ -71,10 +89,16 @@ class Attributes(Place):
 
     def __init__(self, owner: ModuleType | type) -> None:
         self.owner, self._live = owner, vars(owner)
-        self._last = self._live.copy()
+        (behind,) = gc.get_referents(self._live) if isinstance(owner, type) else (self._live,)
+        self._version = _version_of(behind) if _HAS_VERSIONS else None
+        self._last, self._last_version = self._live.copy(), -1
 
     def read(self) -> State:
-        """Torch has thousands, and they seldom change, so they are not copied again while they compare equal."""
+        """Torch has thousands, and they seldom change, so they are not copied again until they do."""
+        if self._version is not None:
+            if self._version.value != self._last_version:
+                self._last_version, self._last = self._version.value, self._live.copy()
+            return self._last
         try:
             is_stale = self._live != self._last
         except (RuntimeError, ValueError):  # one array has replaced another

@@ -19,7 +19,7 @@ from torch import Tensor
 
 from kerncheck.errors import SetupError
 from kerncheck.module import Module
-from kerncheck.oracle.bounds import Terms
+from kerncheck.oracle.bounds import Terms, ranking
 from kerncheck.oracle.formats import FLOAT32, format_of
 from kerncheck.oracle.noise import MARGIN
 from kerncheck.oracle.spread import over_rows
@@ -41,6 +41,7 @@ _FUSED_PASS, _DIFFERENCE, _MEASURES = (
     for name in ("fused_pass", "difference", "measures")
 )
 _BLOCK, _MOST_BLOCKS, _FOR_A_THREAD = 256, 2048, 4
+_SCAN = struct.Struct("<2Q3d8x")  # the words that `compare` has for one result
 _FIGURES = 29  # doubles in a `Figures`
 _NONFINITE, _OUTSIDE, _LARGER = 1, 2, 4
 
@@ -69,6 +70,7 @@ class Scan:
     is_within: bool
     rules_out_zeros: bool  # some expected value is larger than its bound
     ratio: float
+    relative_error: float  # the largest one, over the largest expected magnitude. NaN if that says nothing
 
 
 @cache
@@ -78,10 +80,11 @@ def runs_on(device: torch.device) -> bool:
         return False
     sample, expected = torch.tensor([[1, -2, 3], [1, -2, 4]], dtype=torch.float32, device="cpu")
     checksum = checksum_on_host(sample)
-    found = compare(sample.to(device), expected.to(device), Terms(FLOAT32, None, 2.0, ((0.0, None),)))
+    found = compare([(sample.to(device), expected.to(device), Terms(FLOAT32, None, 0.0, ((0.0, None),), tail=1.0))])
     sums = checksums([(sample.to(device), 0)])
     flags = differ([(sample.to(device), other.to(device)) for other in (sample, expected)])
-    if (found, sums, flags) != (Scan(checksum, True, True, True, 1 / (2 + 2 * FLOAT32.eps)), [checksum], [False, True]):
+    right = Scan(checksum, True, True, True, 1 / (2 + 2 * FLOAT32.eps), 1 / 4)
+    if (found, sums, flags) != ([right], [checksum], [False, True]):
         raise SetupError(
             f"kerncheck's own kernels get a sample of three numbers wrong on {device}, so no verdict from it can be "
             "trusted. Suspect the compiler, the driver or the GPU: `kerncheck doctor` tests them"
@@ -89,20 +92,35 @@ def runs_on(device: torch.device) -> bool:
     return True
 
 
-def compare(got: Tensor, expected: Tensor, terms: Terms) -> Scan:
-    """`got` has one of `TYPES`, and the shape and device of `expected`."""
-    found = torch.zeros(3, dtype=torch.int64, device=got.device)
-    cast = (0.0, 0.0) if terms.cast is None else (terms.cast.tiny, terms.cast.eps)
-    noise = [
-        each
-        for least, pooled in (*terms.noise, (0.0, None))[:2]
-        for each in (None if pooled is None else _dense(pooled.double()), least)
-    ]
-    tensors = (_dense(got), TYPES.index(got.dtype), _dense(expected.double()), got.numel(), found)
-    bound = (terms.stored.tiny, terms.stored.eps, *cast, *noise, terms.floor, MARGIN)
-    _FUSED_PASS.launch("compare", _blocks(got), _BLOCK, *tensors, *bound)
-    checksum, flags, ratio = struct.unpack("<QQd", struct.pack("<3q", *found.tolist()))
-    return Scan(checksum, not flags & _NONFINITE, not flags & _OUTSIDE, bool(flags & _LARGER), ratio)
+def can_compare(got: Tensor, expected: Tensor) -> bool:
+    is_alike = got.device == expected.device and got.shape == expected.shape and got.numel() > 0
+    return is_alike and got.dtype in TYPES and expected.is_floating_point() and runs_on(got.device)
+
+
+def compare(results: Sequence[tuple[Tensor, Tensor, Terms]]) -> list[Scan]:
+    """Holds each result against what is expected of it. All are on one device, and `can_compare` accepts them."""
+    words = _SCAN.size // 8
+    found = torch.zeros(words * len(results), dtype=torch.int64, device=results[0][0].device)
+    for place, (got, expected, terms) in enumerate(results):
+        slot, count, expected = words * place, got.numel(), _dense(expected.double())
+        if terms.tail:
+            _FUSED_PASS.launch("find_large", 1, 1024, expected, count, *ranking(count), found, slot + words - 1)
+        cast = (0.0, 0.0) if terms.cast is None else (terms.cast.tiny, terms.cast.eps)
+        noise = [
+            each
+            for least, pooled in (*terms.noise, (0.0, None))[:2]
+            for each in (None if pooled is None else _dense(pooled.double()), least)
+        ]
+        tensors = (_dense(got), TYPES.index(got.dtype), expected, count, found, slot)
+        bound = (terms.stored.tiny, terms.stored.eps, *cast, *noise, terms.floor, MARGIN, terms.tail)
+        _FUSED_PASS.launch("compare", _blocks(got), _BLOCK, *tensors, *bound)
+    return [_scan(*each) for each in _SCAN.iter_unpack(found.cpu().numpy().tobytes())]
+
+
+def _scan(checksum: int, flags: int, ratio: float, worst: float, largest: float) -> Scan:
+    is_finite = not flags & _NONFINITE
+    relative = worst / largest if is_finite and largest else math.nan
+    return Scan(checksum, is_finite, not flags & _OUTSIDE, bool(flags & _LARGER), ratio, relative)
 
 
 def checksums(parts: Sequence[tuple[Tensor, int]]) -> list[int]:

@@ -14,7 +14,7 @@ from kerncheck.checks.examine import examine
 from kerncheck.dtypes import DType
 from kerncheck.errors import SetupError
 from kerncheck.examples.plan import plan
-from kerncheck.oracle.measures import _in_one_pass, measure_each
+from kerncheck.oracle.measures import _in_one_pass, measure_each, relative_errors
 from kerncheck.oracle.oracle import Oracle
 from kerncheck.oracle.scan import kernels
 from kerncheck.oracle.scan.kernels import MODULUS, checksum_on_host
@@ -158,3 +158,40 @@ def test_measures_are_the_same_both_ways(backend, both_ways, dtype):
     assert [each.rms or 0 for each in fused] == pytest.approx([each.rms or 0 for each in plain], rel=1e-12)
     assert all(fused[0].ulps.counts) and any(fused[0].ulps.near_zero)
     assert both_ways(lambda: list(_in_one_pass(outputs))) == [[0, 3], []]
+
+
+@pytest.mark.parametrize(("roundings", "runs", "passes"), [(2, 0, True), (40, 4, False)])
+def test_a_small_element_may_be_off_by_a_few_roundings_of_the_large_ones(backend, both_ways, roundings, runs, passes):
+    x = torch.tensor([[3.0] * 30, [1e-3] * 30]).to(backend)
+    got = x * 2
+    got[1, 0] += 6 * roundings * 2.0**-24
+
+    def judge():
+        oracle = Oracle(lambda inputs: {"y": inputs["x"] * 2}, {"x": x}, seed=0)
+        oracle.scan_ahead([("y", got, DType.FLOAT32, None)])
+        judgement = oracle.judge("y", got, precision=DType.FLOAT32, tolerance=None)
+        return not judgement.problems, min(oracle.noisy_runs, 4), judgement.ratio
+
+    fused, plain = both_ways(judge)
+    assert fused[:2] == (passes, runs) and fused == pytest.approx(plain)
+
+
+def test_the_large_values_of_a_long_result_are_found_alike(backend, both_ways):
+    x = (drawn(140_001) * 3).exp().to(backend)
+    x[0] = 0.0
+    got = x.clone()
+    got[0] = 1e-6
+
+    def ratio():
+        oracle = Oracle(lambda inputs: {"y": inputs["x"].clone()}, {"x": x}, seed=0)
+        return oracle.judge("y", got, precision=DType.FLOAT32, tolerance=None).ratio
+
+    fused, plain = both_ways(ratio)
+    assert fused == pytest.approx(plain, rel=1e-12) and 0.05 < fused < 0.2
+
+
+def test_relative_errors_are_the_same_both_ways(backend, both_ways):
+    right = torch.tensor([1.0, -4.0], dtype=torch.float64, device=backend)
+    pairs = [((right + 1).half(), right), (right.float() / 0, right), (right.float(), right * 0)]
+    for errors in both_ways(lambda: relative_errors(pairs)):
+        assert errors == pytest.approx([0.25, torch.nan, torch.nan], nan_ok=True)

@@ -121,6 +121,11 @@ class Backend(ABC):
                 trial.record(error)
             raise
 
+    def launch_own(self, request: Request) -> None:
+        """Starts a kernel of the harness, which an open trial does not take for the target's."""
+        kernel = build(request.source, request.name, self.arch)
+        self._launch(Launch(kernel, request.geometry, pack(kernel, request.arguments)), request.tensors, None)
+
     def _prepare(self, request: Request) -> Launch:
         try:
             kernel = build(request.source, request.name, self.arch)

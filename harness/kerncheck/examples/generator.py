@@ -9,9 +9,14 @@ import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TypeVar
 
 import torch
+
+from kerncheck.backends.base import Backend, Request
+from kerncheck.compile.arguments import Pointer
+from kerncheck.compile.kernel import Geometry, Source
 
 T = TypeVar("T")
 
@@ -20,6 +25,11 @@ _FRACTION_BITS = 40  # the next ones, a place within it
 _SPARE_BITS = 64 - _CELL_BITS - _FRACTION_BITS  # the lowest are left for `Words.lots`
 LOTS = 1 << _SPARE_BITS
 BELL_REACH = 4.25  # `Words.bell` stays within this many standard deviations
+
+_SOURCE, _BLOCK = Source(Path(__file__).with_name("generator.cu"), compiler="nvrtc"), 256
+drawing_backends: dict[
+    torch.device, Backend
+] = {}  # on these devices, one kernel stands in for two dozen of torch's ops
 
 
 def signed(value: int, bits: int = 64) -> int:
@@ -49,6 +59,8 @@ class Stream:
 
     def words(self, start: int, stop: int, device: torch.device) -> "Words":
         """Elements `start` to `stop` of a SplitMix64 sequence."""
+        if backend := drawing_backends.get(device):
+            return self._words_by_kernel(start, stop, backend)
         return self.words_at("elements", torch.arange(start, stop, dtype=torch.int64, device=device), start)
 
     def words_at(self, label: str, indices: torch.Tensor, start: int) -> "Words":
@@ -58,6 +70,16 @@ class Stream:
         _fold(state, 27).mul_(signed(0x94D049BB133111EB))
         return Words(_fold(state, 31), start)
 
+    def _words_by_kernel(self, start: int, stop: int, backend: Backend) -> "Words":
+        count, cells = stop - start, _bell_cells(backend.device)
+        bits = torch.empty(count, dtype=torch.int64, device=backend.device)
+        bell = torch.empty_like(bits, dtype=torch.float64)
+        at_bits, at_bell, at_cells = (Pointer(each.data_ptr()) for each in (bits, bell, cells))
+        geometry = Geometry((count // _BLOCK + 1, 1, 1), (_BLOCK, 1, 1))
+        arguments = (at_bits, at_bell, count, start, self.number("elements"), at_cells)
+        backend.launch_own(Request(_SOURCE, "draw", geometry, arguments, (bits, bell, cells)))
+        return Words(bits, start, bell)
+
 
 @dataclass(frozen=True)
 class Words:
@@ -65,6 +87,7 @@ class Words:
 
     bits: torch.Tensor
     start: int
+    drawn_bell: torch.Tensor | None = None  # if a kernel made it along with the bits
 
     def field(self, shift: int, width: int) -> torch.Tensor:
         return (self.bits >> shift).bitwise_and_((1 << width) - 1)
@@ -80,6 +103,8 @@ class Words:
 
     def bell(self) -> torch.Tensor:
         """float64, close to a standard normal distribution."""
+        if self.drawn_bell is not None:
+            return self.drawn_bell.clone()
         starts, slopes = _bell_cells(self.bits.device)
         cell = self.field(64 - _CELL_BITS, _CELL_BITS)
         place = self.field(_SPARE_BITS, _FRACTION_BITS).double()

@@ -97,4 +97,4 @@ Request = Describe | Assign | Examine | AuditRequest | VariantsRequest | Measure
 class Reply:
     value: object = None
     error: KerncheckError | None = None
-    files_read: frozenset[Path] = frozenset()  # CUDA files, and Python files that have edits
+    files_read: frozenset[Path] = frozenset()  # CUDA files, and Python files that have edits, since the last reply

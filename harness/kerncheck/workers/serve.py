@@ -9,6 +9,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property
 from multiprocessing.connection import Connection
+from pathlib import Path
 from typing import NoReturn
 
 import psutil
@@ -36,6 +37,7 @@ from kerncheck.errors import (
     is_out_of_memory,
     own_failure,
 )
+from kerncheck.examples.generator import drawing_backends
 from kerncheck.execution import sources
 from kerncheck.execution.compilers import adapt_compilers, skip_timing_configs
 from kerncheck.execution.needs import played_gpu
@@ -93,7 +95,9 @@ class WorkerSetup:
         backend = backend_for(torch.device("cuda", 0) if on_gpu else torch.device("cpu"))
         if isinstance(backend, CpuBackend) and (arch := self.assignment.settings.arch):
             backend.play(arch)
-        if not on_gpu:
+        if on_gpu:
+            drawing_backends[backend.device] = backend
+        else:
             skip_timing_configs()  # in a library's own subclass of the autotuner
             notice_kernels()
             take_over_building()
@@ -158,6 +162,7 @@ def serve(connection: Connection, assignment: Assignment) -> None:
 class _Server:
     def __init__(self, connection: Connection, assignment: Assignment) -> None:
         self._connection = connection
+        self._files_told: set[Path] = set()
         self._host = WorkerSetup(assignment, self._give_up)
 
     def answer(self, request: Request) -> object:
@@ -213,7 +218,9 @@ class _Server:
         return examine(subject, request.example, huge=request.huge)
 
     def reply(self, value: object = None, error: KerncheckError | None = None) -> None:
-        self._connection.send(Reply(value, error, build.files_read() | sources.edited_files_read))
+        files = (build.files_read() | sources.edited_files_read) - self._files_told
+        self._files_told |= files
+        self._connection.send(Reply(value, error, files))
 
     def _give_up(self, reason: str) -> NoReturn:
         self.reply(error=MemoryLimitError(reason))

@@ -5,6 +5,7 @@ import math
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 
 from kerncheck.case.model import Layout
 from kerncheck.structure import last_offset
@@ -51,7 +52,11 @@ def keeps_pairs(layout: Layout, dimensions: int) -> bool:
 
 def arrangement(shape: Sequence[int], layout: Layout) -> Arrangement:
     """The layout for this shape, or the contiguous one if it does not apply."""
-    shape = tuple(shape)
+    return _arrangement(tuple(shape), layout)
+
+
+@lru_cache(maxsize=256)  # each execution asks again
+def _arrangement(shape: tuple[int, ...], layout: Layout) -> Arrangement:
     if not applies(layout, shape):
         layout = Layout.CONTIGUOUS
     variant = zlib.crc32(",".join(map(str, shape)).encode()) >> 8

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
@@ -40,7 +41,7 @@ class Floats(Recipe):
     def _format(self) -> BinaryFormat:
         return FORMATS[self.dtype]
 
-    @property
+    @cached_property
     def ends(self) -> tuple[float, float]:
         """The lowest and the highest finite value allowed. They cross if the range holds none."""
         low, high = self.bounds or (-math.inf, math.inf)

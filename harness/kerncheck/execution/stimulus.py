@@ -41,11 +41,17 @@ class Stimulus:
         """For inputs that are updated in place: the unused elements that the target is known to leave alone."""
         return {}
 
+    @cached_property
+    def _dtypes(self) -> dict[str, DType | None]:
+        return {}
+
     def dtype_of(self, name: str) -> DType | None:
         """That of an input, output or workspace which the case declares and which is present."""
-        spec = self.case.inputs.get(name) or self.case.outputs.get(name) or self.case.workspace.get(name)
-        is_present = spec is not None and (spec.when is None or spec.when.holds(self.scope))
-        return spec.dtype.dtype(self.scope) if spec is not None and is_present else None
+        if name not in self._dtypes:
+            spec = self.case.inputs.get(name) or self.case.outputs.get(name) or self.case.workspace.get(name)
+            is_present = spec is not None and (spec.when is None or spec.when.holds(self.scope))
+            self._dtypes[name] = spec.dtype.dtype(self.scope) if spec is not None and is_present else None
+        return self._dtypes[name]
 
     def for_target(self, poison: Callable[[str], int]) -> dict[str, torch.Tensor | None]:
         """The inputs in the form that a target takes, with each one's byte of `poison` where they are unused."""

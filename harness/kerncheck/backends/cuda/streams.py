@@ -24,7 +24,7 @@ class SideStream:
         self._handle: int = self._stream.ptr
         self._trial: Trial | None = None
         self._held: dict[int, float] = {}  # until when
-        self._holds_left = 0
+        self._holds_left = 0.0
         self._lately = (_LONGEST, _LONGEST)  # how long the last two plain trials took
 
     @contextmanager
@@ -65,8 +65,8 @@ class SideStream:
     def _hold(self, stream: int) -> None:
         """For longer than the target's host code takes. The driver's own thread sleeps, so no kernel spins."""
         now, seconds = time.monotonic(), min(max(2 * min(self._lately), _SHORTEST), _LONGEST)
-        until = max(self._held.get(stream, now), now)
-        if self._holds_left and until - now < seconds / 2 and not is_capturing(stream):
-            self._held[stream], self._holds_left = until + seconds, self._holds_left - 1
-            sleep, microseconds = ctypes.CDLL(None).usleep, ctypes.c_void_p(int(seconds * 1e6))
+        lacking = min(now + seconds - self._held.get(stream, now), seconds)
+        if self._holds_left > 0 and lacking > seconds / 2 and not is_capturing(stream):
+            self._held[stream], self._holds_left = now + seconds, self._holds_left - lacking / seconds
+            sleep, microseconds = ctypes.CDLL(None).usleep, ctypes.c_void_p(int(lacking * 1e6))
             library().cuLaunchHostFunc(ctypes.c_void_p(stream), sleep, microseconds)

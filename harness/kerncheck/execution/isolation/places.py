@@ -90,14 +90,14 @@ class Attributes(Place):
     def __init__(self, owner: ModuleType | type) -> None:
         self.owner, self._live = owner, vars(owner)
         (behind,) = gc.get_referents(self._live) if isinstance(owner, type) else (self._live,)
-        self._version = _version_of(behind) if _HAS_VERSIONS else None
+        self.version = _version_of(behind) if _HAS_VERSIONS else None
         self._last, self._last_version = self._live.copy(), -1
 
     def read(self) -> State:
         """Torch has thousands, and they seldom change, so they are not copied again until they do."""
-        if self._version is not None:
-            if self._version.value != self._last_version:
-                self._last_version, self._last = self._version.value, self._live.copy()
+        if self.version is not None:
+            if self.version.value != self._last_version:
+                self._last_version, self._last = self.version.value, self._live.copy()
             return self._last
         try:
             is_stale = self._live != self._last
@@ -117,6 +117,24 @@ class Attributes(Place):
     def _is_change(self, key: Any, old: Any, new: Any) -> bool:
         bases = self.owner.__bases__ if isinstance(self.owner, type) else ()
         return old is not ABSENT or any(hasattr(base, key) for base in bases)
+
+
+class Namespaces:
+    """The attributes of torch's and Python's own modules and classes, which each execution would have to go through."""
+
+    def __init__(self) -> None:
+        modules = (sys.modules[name] for name in _MODULES if name in sys.modules)
+        layers = (each for each in vars(torch.nn).values() if isinstance(each, type))
+        self._places = [Attributes(each) for each in (*modules, torch.ops.aten, torch.Tensor, *layers)]
+        self._versions = [each.version for each in self._places if each.version is not None]
+        self._seen: list[int] = []
+        self._readings: list[tuple[Place, State]] = []
+
+    def readings(self) -> list[tuple[Place, State]]:
+        """Each place with its state. It is the very same list for as long as none has changed."""
+        if (versions := [each.value for each in self._versions]) != self._seen or not versions:
+            self._seen, self._readings = versions, [(place, place.read()) for place in self._places]
+        return self._readings
 
 
 class Setting(Place):
@@ -162,10 +180,7 @@ def values_of(tensor: torch.Tensor) -> Place:
 
 
 def library_places() -> Iterator[Place]:
-    yield from (Attributes(sys.modules[name]) for name in _MODULES if name in sys.modules)
-    layers = (each for each in vars(torch.nn).values() if isinstance(each, type))
-    yield Attributes(torch.ops.aten)
-    yield from map(Attributes, (torch.Tensor, *layers))
+    """Those beside `Namespaces`."""
     hooks = (each for name, each in vars(torch.nn.modules.module).items() if name.startswith("_global_"))
     yield from (Entries(each) for each in hooks if isinstance(each, dict))
     yield from _modes()

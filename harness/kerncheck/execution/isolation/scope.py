@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from kerncheck.errors import CaseError
-from kerncheck.execution.isolation.places import ABSENT, Attributes, Entries, Place, State, library_places
+from kerncheck.execution.isolation.places import ABSENT, Attributes, Entries, Namespaces, Place, State, library_places
 from kerncheck.execution.isolation.reach import ReachableState
 
 _TORCHS = ("aten", "_")  # namespaces; the second is that of fallbacks
@@ -108,7 +108,7 @@ def _native_kernels() -> set[tuple[str, str]]:
 
 class Scope:
     def __init__(self) -> None:
-        self._places = list(library_places())
+        self._namespaces, self._places = Namespaces(), list(library_places())
         self._tensors: dict[Place, State] = {}  # with their values as the reference last left them
         self._overrides = Overrides()
         self._changes: dict[Place, State] = {}
@@ -124,14 +124,14 @@ class Scope:
     @contextmanager
     def entered(self) -> Iterator[None]:
         with self._overrides:
-            before = [place.read() for place in self._places]
+            named, before = self._namespaces.readings(), [(place, place.read()) for place in self._places]
             while self._changes:
                 place, changes = self._changes.popitem()
                 place.write(changes)
             try:
                 yield
             finally:
-                for place, old in zip(self._places, before, strict=True):
+                for place, old in before if self._namespaces.readings() is named else (*named, *before):
                     if changes := place.changes_since(old):
                         self._changes[place] = changes
                         place.write({key: old.get(key, ABSENT) for key in changes})

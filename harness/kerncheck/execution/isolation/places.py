@@ -125,7 +125,8 @@ class Namespaces:
     def __init__(self) -> None:
         modules = (sys.modules[name] for name in _MODULES if name in sys.modules)
         layers = (each for each in vars(torch.nn).values() if isinstance(each, type))
-        self._places = [Attributes(each) for each in (*modules, torch.ops.aten, torch.Tensor, *layers)]
+        owners: list[ModuleType | type] = [*modules, torch.ops.aten, torch.Tensor, *layers]
+        self._places = list(map(Attributes, owners))
         self._versions = [each.version for each in self._places if each.version is not None]
         self._seen: list[int] = []
         self._readings: list[tuple[Place, State]] = []

@@ -102,6 +102,7 @@ def test_a_file_that_is_not_listed_takes_the_options_of_a_related_one(root):
         ('[\n{"file": }]', "json:2", "not valid JSON"),
         ("{}", "json:1", "expected a list"),
         ('[\n\n{"directory": "."}]', "json:3", "needs a path as its `file`"),
+        (r'[{"directory": "\ud800", "file": "k.cu"}]', "json:1", "needs a path as its `directory`"),
         ('[{"directory": ".", "file": "k.cu", "arguments": [1]}]', "json:1", "needs text as its `command`"),
         (["nvcc -DA=1", "nvcc -DA=2"], "json:7", "listed on line 2 too, and they differ in -DA=1 -DA=2"),
         (["nvcc @absent.rsp"], "json:2", "cannot read the response file"),

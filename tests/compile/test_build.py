@@ -197,6 +197,13 @@ def test_without_nvcc_the_error_says_so(source, monkeypatch):
         build(source(FILL, compiler="nvcc"), "fill", "sm_90")
 
 
+@pytest.mark.nvcc
+def test_a_makefiles_variables_do_not_reach_nvcc(source, monkeypatch):
+    for name in ("INCLUDES", "LIBRARIES", "PTXAS_FLAGS"):
+        monkeypatch.setenv(name, "not an option")
+    assert "4242" in build(source(FILL, compiler="nvcc"), "fill", "sm_90").ptx
+
+
 def test_the_named_toolkit_comes_first(source, tmp_path, monkeypatch):
     named, variable = (source("", file=f"{home}/bin/nvcc").path for home in ("named", "variable"))
     monkeypatch.setenv("CUDA_HOME", str(tmp_path / "variable"))

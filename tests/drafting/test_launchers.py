@@ -159,3 +159,17 @@ def test_overloads_run_with_the_builds_options_once_they_have_a_reference(init, 
     project.check(
         first + "reference: {expr: \"x * (-8 if 'Negate' in mode else 8)\"}", backend=backend, examples=3
     ).passes("accuracy")
+
+
+def test_roles_and_dtypes_follow_accessors_copies_and_vector_loads(tmp_path):
+    text = """
+        __global__ void k(float* a, float* merged) { Vec v; v.cast_load(a + 4); v.cast_store(merged + 4); }
+        void merge(float* a, float* merged) { k<<<1, 1>>>(a, merged); }
+        void rotate(at::Tensor& positions, at::Tensor& q, std::optional<at::Tensor> lengths_) {
+          auto lengths = lengths_.value();
+          k<<<1, 1>>>(positions.const_data_ptr<int64_t>(), q.mutable_data_ptr<float>(), lengths.data_ptr<int>());
+        }
+    """
+    merge, rotate = cases(tmp_path, text).values()
+    assert (list(merge["inputs"]), list(merge["outputs"]), "inplace" in merge) == (["a"], ["merged"], False)
+    assert (rotate["inplace"], rotate["inputs"]["lengths"]["dtype"]) == (["q"], "int32")

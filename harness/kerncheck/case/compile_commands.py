@@ -14,6 +14,7 @@ from kerncheck.compile.toolkit import file_stamp
 from kerncheck.errors import CaseError, Location, display_path
 
 _INCLUDE = re.compile(rb'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n\0]+)[">]', re.MULTILINE)
+_IN_NO_PATH = re.compile(r"[\0\ud800-\udc7f\udd00-\udfff]")  # other surrogates stand for bytes
 _SOURCES = (".cu", ".cpp", ".cc", ".cxx", ".c")
 # A library that is built both static and shared differs in these alone.
 _OF_A_SHARED_LIBRARY = re.compile(r"-D\w+_EXPORTS|-Xcompiler=-f(PIC|PIE|pic|pie)")
@@ -121,7 +122,8 @@ def _read(database: Path, _stamp: str) -> dict[Path, list[_Entry]]:
         raise CaseError(f"it {error.reason}", Location(database, 1)) from None
     except (ValueError, RecursionError) as error:
         where = Location(database, getattr(error, "lineno", 1))
-        raise CaseError(f"not valid JSON: {getattr(error, 'msg', error)}", where) from None
+        cause = re.sub(r"( starting)? at$", "", getattr(error, "msg", str(error)))
+        raise CaseError(f"not valid JSON: {cause}", where) from None
     if not isinstance(written, list):
         raise CaseError("expected a list of commands", Location(database, 1))
     listed: dict[Path, list[_Entry]] = {}
@@ -145,7 +147,7 @@ def _entry(item: object, where: Location) -> _Entry:
     if not isinstance(item, dict):
         raise CaseError("expected an object with `directory`, `file`, and `command` or `arguments`", where)
     for key in ("directory", "file"):
-        if not isinstance(item.get(key), str) or "\0" in item[key]:
+        if not isinstance(item.get(key), str) or _IN_NO_PATH.search(item[key]):
             raise CaseError(f"this entry needs a path as its `{key}`", where)
     command = item.get("arguments", item.get("command"))
     if isinstance(command, list) and all(isinstance(word, str) for word in command):

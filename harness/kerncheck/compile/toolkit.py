@@ -15,6 +15,8 @@ from kerncheck.errors import SetupError
 _HEADER_SETS = {"runtime": "cuda_fp16.h", "crt": "crt/host_defines.h", "cccl": "cuda/std/version"}  # by wheel
 # CCCL refuses a compiler and headers of different minor releases, which pip readily installs side by side.
 MIXED_WHEELS = "-DCCCL_DISABLE_CTK_COMPATIBILITY_CHECK"
+# nvcc pastes these into its commands. A Makefile may well export one with another meaning.
+_OF_NVCCS_PROFILE = ("INCLUDES", "SYSTEM_INCLUDES", "LIBRARIES", "CUDAFE_FLAGS", "PTXAS_FLAGS")
 _cuda_home: Path | None = None
 
 
@@ -47,11 +49,12 @@ def find_sanitizer(cuda_home: Path | None) -> Path | None:
 
 def run(tool: Path, arguments: list[str], stage: Path) -> str:
     """Runs `tool` in the scratch folder `stage`, and gives its log."""
+    inherited = {name: value for name, value in os.environ.items() if name not in _OF_NVCCS_PROFILE}
     try:
         done = subprocess.run(
             [tool, *arguments],
             cwd=stage,
-            env=os.environ | {"TMPDIR": str(stage), "LC_ALL": "C"},
+            env=inherited | {"TMPDIR": str(stage), "LC_ALL": "C"},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

@@ -14,6 +14,7 @@ from kerncheck.dtypes import DType
 
 _Role = Literal["input", "output", "inplace", "sum"]  # a sum is an output that atomics build up from zero
 _INDEX = r"\[ (?:[^][]|\[[^][]*\])*\]"
+_LOAD, _STORE = r"\b(?:\w+_)?load \(", r"\. (?:\w+_)?store \("  # as a class of vectors has them
 _CHECKED = {"Float": "float32", "Float32": "float32", "Half": "float16", "Float16": "float16", "BFloat16": "bfloat16"}
 _CHECKED |= {"Int": "int32", "Int32": "int32", "Long": "int64", "Int64": "int64", "Bool": "bool", "Byte": "uint8"}
 
@@ -73,6 +74,7 @@ class Arguments:
         returned = self._returned()
         roles = {each.name: self._role(each, has_result=bool(returned)) for each in self._tensors}
         changeable = [each.name for each in self._tensors if not each.type.is_const] or self.tensor_names
+        changeable.sort(key=naming.is_index)
         if changeable and not returned and all(role == "input" for role, _ in roles.values()):
             roles[changeable[0]] = "inplace", "there must be some result"
         switches = {each.name: self._name(f"has_{each.name}") for each in self._tensors if self._is_optional(each)}
@@ -164,8 +166,8 @@ class Arguments:
             return "input", ""
         if re.search(rf"\batomic\w+ \( (?:& )?(?:\w+ (?:\.|->) )?{name}", self._code):
             return "sum", "cleared for the atomics"
-        stores = len(re.findall(rf"{name} {_INDEX} = ", self._code))
-        uses = len(re.findall(rf"{name} \[", self._code))
+        stores = len(re.findall(rf"{name} {_INDEX} = |{_STORE} {name}", self._code))
+        uses = len(re.findall(rf"{name} \[|(?:{_STORE}|{_LOAD}) {name}", self._code))
         if re.search(rf"{name} {_INDEX} (?:[-+*/%&|^]|<<|>>)= ", self._code) or 0 < stores < uses:
             return "inplace", "it is read and written"
         if stores:
@@ -174,6 +176,8 @@ class Arguments:
             return "output", "an output, by its name"
         if tensor.spelled in self._mutated:
             return "inplace", "its schema says that it changes"
+        if re.search(rf"{self._member_of(tensor)}mutable_data_ptr\b", self._host_code):
+            return "inplace", "its pointer is taken as mutable. Move a pure result to `outputs`"
         if own.kind == "tensor" or uses or naming.is_input(tensor.name) or self._is_integer(tensor):
             return "input", "" if own.is_const else "not const, but not seen to be written"
         return "inplace", "not const, so it may be read and written. Move a pure result to `outputs`"
@@ -210,13 +214,19 @@ class Arguments:
             )
         if tensor.type.kind != "tensor":
             return tensor.type.dtype
-        start = rf"\b{re.escape(tensor.spelled)} (?:\. value \( \) )?(?:\.|->) "
+        start = self._member_of(tensor)
         pointed = re.findall(rf"{start}(?:\w+_)?data_ptr < (?:const )?([^<>]+) >", self._host_code)
         checked = re.findall(
             rf"CHECK \( {start}(?:scalar_type|dtype) \( \) == (?:\w+ :: )*k?(\w+) [,)]", self._host_code
         )
         dtypes = {self._instance.reader.named(each).dtype for each in pointed} | set(map(_CHECKED.get, checked))
         return dtypes.pop() if len(dtypes) == 1 else None
+
+    def _member_of(self, tensor: _Value) -> str:
+        """A pattern for what precedes a torch tensor's method, also under a name that it is copied to."""
+        own, unwrapped = re.escape(tensor.spelled), r"(?:\. value \( \) )?"
+        copies = re.findall(rf"\b(\w+) = (?:\* )?{own} {unwrapped};", self._host_code)
+        return rf"\b(?:{'|'.join([own, *copies])}) {unwrapped}(?:\.|->) "
 
     def _first(self, dtype: str) -> str:
         return next((choice.values[0] for choice in self._instance.choices if choice.name == dtype), dtype)

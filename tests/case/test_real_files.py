@@ -52,9 +52,9 @@ def test_parameters_pick_an_overload(project):
 @pytest.mark.parametrize("compiler", ["nvrtc", pytest.param("nvcc", marks=pytest.mark.nvcc)])
 def test_an_overload_is_picked_in_source_and_in_ptx(project, compiler):
     source = Source(project.write("k.cu", OVERLOADED), compiler=compiler)
-    built = build(source, "fill(int *y)", "sm_90")
-    assert built.symbol == "_Z4fillPi"
-    ptx = Source(project.write("k.ptx", built.ptx), form="ptx")
+    assert build(source, "fill(int *y)", "sm_90").symbol == "_Z4fillPi"
+    entries = "".join(f".entry {symbol}(.param .u64 y) {{ ret; }}\n" for symbol in ("_Z4fillPf", "_Z4fillPi"))
+    ptx = Source(project.write("k.ptx", f".version 8.0\n.target sm_90\n.address_size 64\n{entries}"), form="ptx")
     assert [build(ptx, name, "sm_90").symbol for name in ("fill(float* y)", "fill(int*)")] == ["_Z4fillPf", "_Z4fillPi"]
     with pytest.raises(CompileError, match=r"does not pick one kernel(.|\n)*fill\(int\*\), as _Z4fillPi"):
         build(ptx, "fill", "sm_90")

@@ -1,3 +1,4 @@
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -152,7 +153,7 @@ def test_python_functions_are_drafted_from_annotations_defaults_and_uses(init, p
 def test_it_imports_neither_the_file_nor_torch(project):
     project.write("ops.py", "raise SystemExit('imported')\ndef double(x): return 2 * x")
     script = "import sys, kerncheck.cli as c\ntry: c.main(['init', 'ops.py'])\nfinally: print('torch' in sys.modules)"
-    environment = {"PYTHONPATH": str(HERE.parents[1] / "harness")}
+    environment = {"PYTHONPATH": os.pathsep.join([str(HERE.parents[1] / "harness"), *sys.path])}
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, env=environment, check=False)
     assert (done.returncode, done.stdout.splitlines()[-1]) == (0, "False"), done.stderr
 

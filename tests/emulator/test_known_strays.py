@@ -26,3 +26,9 @@ def test_a_later_stray_access_to_another_buffer_is_found(project):
     run = project.check(CASE, examples=2)
     assert "past the end of w" in run.finding("out-of-bounds")["message"]
     assert [finding["kind"] for finding in run.case["known"]] == ["out-of-bounds"]
+
+
+def test_known_strays_from_two_buffers_are_told_apart(project):
+    project.write("k.cu", KERNEL % 1)
+    run = project.check(CASE.replace("output: x, ", ""), examples=1)
+    assert "out-of-bounds from x (padded" in run.text and "out-of-bounds from w (padded" in run.text

@@ -125,7 +125,9 @@ def describe_reach(case: CaseResult, finding: StoredFinding) -> str:
 
 
 def known_text(case: CaseResult, finding: StoredFinding) -> str:
-    return f"{describe_kind(finding)} ({finding.reason}): {describe_reach(case, finding)}"
+    is_one_of_several = finding.buffer and sum(each.kind == finding.kind for each in case.known) > 1
+    origin = f" from {finding.buffer}" if is_one_of_several else ""
+    return f"{describe_kind(finding)}{origin} ({finding.reason}): {describe_reach(case, finding)}"
 
 
 def describe_kind(finding: StoredFinding) -> str:

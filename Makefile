@@ -27,12 +27,11 @@ check: $(READY)
 faults: $(READY)
 	$(KERNCHECK) faults --bundled --backend $(BACKEND) --fail-on-skip $(ARGS)
 
-# A race that is known leaves nothing else to judge in two of CuTe's cases, which therefore count as skipped.
 libraries: SOURCES := $(CURDIR)/cases/libraries/.sources
 libraries: $(READY)
 	$(PYTHON) scripts/fetch_sources.py cases/libraries/sources.toml
 	PYTHONPATH="$(SOURCES)/python:$$PYTHONPATH" GEMS_VENDOR=nvidia FLAGGEMS_CACHE_DIR="$(SOURCES)/cache" \
-		$(KERNCHECK) run $(addprefix cases/libraries/,$(LIBRARIES)) --backend $(BACKEND) --allow-skip $(ARGS)
+		$(KERNCHECK) run $(addprefix cases/libraries/,$(LIBRARIES)) --backend $(BACKEND) $(ARGS)
 
 fuzz: $(READY)
 	$(KERNCHECK) fuzz --bundled --backend $(BACKEND) --time $(TIME) $(ARGS)

@@ -28,6 +28,7 @@ reference: {expr: "b @ a.T + 0.5 * c"}
 known:
   - {kind: race, reason: No barrier follows the wait for the copies}
   - {kind: out-of-bounds, when: k == 64, reason: Two tiles are fetched ahead where there is only one}
+  - {kind: nonfinite, values: [large, offset, outliers, constant], reason: A partial sum overflows float16 where the result fits}
 ---
 name: cute_wgmma_tma_sm90
 params: {m: [256, 512], n: {min: 128, max: 256, multiple_of: 128}, k: {min: 64, max: 384, multiple_of: 64}}
@@ -43,8 +44,9 @@ archs: [sm_90]
 reference: {expr: "b @ a.T + 0.5 * c"}
 known:
   - {kind: race, reason: The launch leaves out the stream}
+  - {kind: nonfinite, values: [large, offset, outliers, constant], reason: A partial sum overflows float16 where the result fits}
 ---
-name: cute_wgmma_tma_sm90_default_stream
+name: cute_wgmma_tma_sm90_default_stream  # the entry above would hide a race inside the kernel
 params: {m: [256, 512], n: {min: 128, max: 256, multiple_of: 128}, k: {min: 64, max: 384, multiple_of: 64}}
 inputs: {a: {shape: [m, k], dtype: float16}, b: {shape: [n, k], dtype: float16}, c: {shape: [n, m], dtype: float16}}
 inplace: [c]

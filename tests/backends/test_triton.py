@@ -197,3 +197,22 @@ def test_a_file_that_asks_for_a_gpu_and_the_interpreter_on_import_is_compiled(pr
     )
     run = project.check(case("any").replace(f"{KERNELS}:twice", "ops.py:total"), examples=1)
     assert "ops.py:7" in run.finding("out-of-bounds")["message"]
+
+
+def test_a_path_that_counted_the_gpus_on_import_does_not_crash_after_another_has_launched(project):
+    project.write(
+        "ops.py",
+        """
+        import torch, triton, triton.language as tl
+        FACTORS = [2] * torch.cuda.device_count()
+        @triton.jit
+        def kernel(x, y, factor):
+            tl.store(y + tl.arange(0, 128), tl.load(x + tl.arange(0, 128)) * factor)
+        def twice(x, how):
+            y = torch.empty_like(x)
+            kernel[(1,)](x, y, 2 if how == "plain" else FACTORS[0])
+            return y
+        """,
+    )
+    listed = "examples: [{how: plain}, {how: counted}]\n        draw: false"
+    project.check(case("plain, counted", listed).replace(f"{KERNELS}:twice", "ops.py:twice")).passes("accuracy")

@@ -79,6 +79,7 @@ class Worker:
         self._screens = 0
         self._is_suspect = False  # an example had a finding, or a request no answer, so no other case may follow
         self._tries_left = _MOST_TRIES
+        self._has_doubted_a_crash = False
         self._demanded = assignment.settings.arch  # by `--arch`, which outranks an example's own
         self._own_arch: str | None = None  # the case's, once it has failed to build for the default one
         archs = assignment.case.archs if assignment.case else ()
@@ -159,7 +160,20 @@ class Worker:
         if verdict.triton_kernels or verdict.launches:
             self._tries_left = 0
         is_idle = verdict.may_hide_kernels and verdict.outcome != "rejected"
+        if is_idle and _has_crashed(verdict) and not (self._tries_left or self._has_doubted_a_crash):
+            self._has_doubted_a_crash = True
+            self._tries_left = int(not self._assignment.claims_a_gpu and self._crashes_alone(examine))
         return (self._trying_with_a_gpu(examine) if is_idle else None) or verdict
+
+    def _crashes_alone(self, examine: Callable[[], Verdict]) -> bool:
+        """Whether it crashes in a new process too. Then the cause may be that its imports saw no GPU."""
+        preceding, printed = self.preceding, self.printed
+        self.restart()
+        try:
+            return _has_crashed(examine())
+        finally:
+            self.restart()
+            self.preceding, self.printed = preceding, printed
 
     def _claim_a_gpu(self) -> bool:
         """A library may have learned on import that there is none. So new processes are told otherwise from the start.
@@ -398,3 +412,7 @@ def _is_killed(reply: Reply | Death) -> bool:
 
 def _is_short_of_memory(reply: Reply | Death) -> bool:
     return reply.over_memory if isinstance(reply, Death) else isinstance(reply.error, MemoryLimitError)
+
+
+def _has_crashed(verdict: Verdict) -> bool:
+    return any(each.kind == Kind.CRASH for each in verdict.findings)

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 
 image = torch.full((1, 1, 20, 20), 8.0, dtype=torch.bfloat16)
 grid = torch.tensor([[[[0.1, 0.3]]]], dtype=torch.bfloat16, requires_grad=True)
-F.grid_sample(image, grid, mode="bicubic", align_corners=True).backward()
+(grad,) = torch.autograd.grad(F.grid_sample(image, grid, mode="bicubic", align_corners=True), grid)
 
-print(f"the grid's gradient: {grid.grad.flatten().tolist()}, should be zeros")
-assert grid.grad.abs().max() < 0.01
+print(f"the grid's gradient: {grad.flatten().tolist()}, should be zeros")
+assert grad.abs().max() < 0.01

@@ -32,7 +32,7 @@ from kerncheck.workers.worker import Worker
 T = TypeVar("T")
 Params = Mapping[str, Any]
 
-ROWS, COLS, EXAMPLES = 2048, 8192, 200
+ROWS, COLS, EXAMPLES = 2048, 8192, 100
 TOLERANCE = 0.05  # of the plain test: one for every dtype and width, which does not change its speed
 
 

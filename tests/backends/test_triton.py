@@ -116,6 +116,12 @@ def test_a_fault_is_found_and_placed(examine, how, kind, words):
     assert finding.kind == kind and all(each in finding.message for each in words), finding.message
 
 
+def test_the_lines_that_ran_are_those_of_the_kernels_own_file(examine):
+    (reach,) = examine("plain").reached
+    assert {file for file, _, _ in reach.build.places} == {KERNELS} == {reach.build.file}
+    assert reach.places.bit_count() == len(reach.build.places) > 2
+
+
 def test_a_race_with_a_copy_gets_no_advice_about_threads_or_programs(examine):
     (finding,) = examine("overtaken").findings
     assert "a bulk copy" in finding.message and "program" not in finding.message, finding.message
@@ -197,3 +203,22 @@ def test_a_file_that_asks_for_a_gpu_and_the_interpreter_on_import_is_compiled(pr
     )
     run = project.check(case("any").replace(f"{KERNELS}:twice", "ops.py:total"), examples=1)
     assert "ops.py:7" in run.finding("out-of-bounds")["message"]
+
+
+def test_a_path_that_counted_the_gpus_on_import_does_not_crash_after_another_has_launched(project):
+    project.write(
+        "ops.py",
+        """
+        import torch, triton, triton.language as tl
+        FACTORS = [2] * torch.cuda.device_count()
+        @triton.jit
+        def kernel(x, y, factor):
+            tl.store(y + tl.arange(0, 128), tl.load(x + tl.arange(0, 128)) * factor)
+        def twice(x, how):
+            y = torch.empty_like(x)
+            kernel[(1,)](x, y, 2 if how == "plain" else FACTORS[0])
+            return y
+        """,
+    )
+    listed = "examples: [{how: plain}, {how: counted}]\n        draw: false"
+    project.check(case("plain, counted", listed).replace(f"{KERNELS}:twice", "ops.py:twice")).passes("accuracy")

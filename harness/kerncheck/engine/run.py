@@ -122,9 +122,8 @@ def _from_corpus(case: Case, name: str, corpus: Corpus | None, settings: Setting
         return [], []
     kept = kept_for(case, name, corpus)
     stored = [each for failure in kept.failures for each in (*failure.earlier, failure.example, failure.first)]
-    examples, notes = all_restored(
-        case, [*stored, *(near.example for near in kept.near_misses)], settings, "the corpus"
-    )
+    stored += [*(near.example for near in kept.near_misses), *kept.pathfinders]
+    examples, notes = all_restored(case, stored, settings, "the corpus")
     if not kept.turns and corpus.path.is_dir():
         notes.insert(0, f"The corpus in {display_path(corpus.path)} has nothing for this case.")
     return examples, notes

@@ -53,6 +53,7 @@ class CaseCorpus(Stored):
     examples: int = 0
     failures: tuple[Failure, ...] = ()
     near_misses: tuple[NearMiss, ...] = ()
+    pathfinders: tuple[KeptExample, ...] = ()  # at each, a branch of an emulated kernel first went some way
     reached: tuple[str, ...] = ()
 
 

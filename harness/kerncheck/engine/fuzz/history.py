@@ -30,6 +30,7 @@ K = TypeVar("K")
 
 _MOST_RUNS = 1000  # examples that the results list
 _MOST_REACHED = 50_000
+_MOST_PATHFINDERS = 256
 
 
 class History:
@@ -45,6 +46,8 @@ class History:
         self._failures: dict[Key, Failure] = {}
         self._merged: set[Key] = set()  # other symptoms of a layout that has its finding
         self._near_misses: list[tuple[float, Example]] = []
+        self._pathfinders: list[Example] = []  # of this run
+        self._unrestored: list[Example] = []  # the corpus's pathfinders that have not run
         self._waiting: deque[Example] = deque()
         self._listed: list[Example] = []
         self._replayed: list[Example] = []  # the stored and listed examples that have run
@@ -70,7 +73,11 @@ class History:
         self.owed = 0
         reached, reported = frozenset(self.reached), frozenset({*self.search.tally.findings, *self._merged})
         is_opening = self.turns == self._stored.turns + 1
-        return Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, is_opening)
+        turn = Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, is_opening)
+        examples, coverage = self._stored.examples + self.examples, self.search.tally.coverage.copy()
+        return replace(
+            turn, examples=examples, coverage=coverage, pathfinders=self._pathfinders, stored=self._unrestored
+        )
 
     def add(self, turn: Turn, report: TurnReport) -> tuple[list[Key], bool]:
         """Returns the findings that are new in this run, and whether the turn reached anything that none has before."""
@@ -85,9 +92,10 @@ class History:
         search.preceding |= {key: theirs.preceding[key] for key in new}
         _merge(search.tally.known, theirs.tally.known, self.examples)
         search.tally.met |= theirs.tally.met
+        search.tally.coverage.add(theirs.tally.coverage.builds.values())
         search.tally.seen_by += theirs.tally.seen_by
         search.tally.screened += theirs.tally.screened
-        if report.reached - self.reached:
+        if report.reached - self.reached or report.pathfinders:
             search.tally.runs += theirs.tally.runs[: max(0, _MOST_RUNS - len(search.tally.runs))]
         search.unsupported = [*search.unsupported, *theirs.unsupported][:_MOST_RUNS]
         search.too_large = list(dict.fromkeys([*search.too_large, *theirs.too_large]))[:_MOST_RUNS]
@@ -99,7 +107,12 @@ class History:
             search.error = search.error or theirs.error
         self.examples += report.examples
         self._near_misses = rescored(self._near_misses, turn, report)
+        tried = turn.stored[: report.restored]
+        self._unrestored = [each for each in self._unrestored if each not in tried]
+        found = [each for each in report.pathfinders if each not in self._pathfinders]
+        self._pathfinders = [*self._pathfinders, *found][-_MOST_PATHFINDERS:]
         is_fresh = bool(report.reached - self._ever_reached) and len(self.reached) < _MOST_REACHED
+        is_fresh |= not self._unrestored and any(each not in tried for each in found)
         if len(self.reached) < _MOST_REACHED:
             self.reached |= report.reached
             self._ever_reached |= report.reached
@@ -143,6 +156,11 @@ class History:
     def save(self) -> None:
         stored, backend = self._stored, self._settings.backend
         near_misses = [NearMiss(ratio=ratio, example=kept(example, backend)) for ratio, example in self._near_misses]
+        # Only the CPU back end, as the case's own GPU, can tell that one is no longer needed.
+        pathfinders = stored.pathfinders
+        if backend == "cpu" and (self._settings.arch is None or not pathfinders) and self.examples:
+            examples = [*self._unrestored, *self._pathfinders][-_MOST_PATHFINDERS:]
+            pathfinders = tuple(kept(example, backend) for example in examples)
         self._corpus.write(
             CaseCorpus(
                 case=stored.case,
@@ -150,6 +168,7 @@ class History:
                 examples=stored.examples + self.examples,
                 failures=tuple(self._failures.values()),
                 near_misses=(*near_misses, *(near for near in stored.near_misses if near.example.backend != backend)),
+                pathfinders=pathfinders,
                 reached=tuple(sorted(self._ever_reached)),
             )
         )
@@ -197,6 +216,7 @@ class History:
         examples = [each for failure in stored.failures for each in (*failure.earlier, failure.example, failure.first)]
         failing, notes = all_restored(case, examples, settings, "the corpus")
         near, _ = all_restored(case, (each.example for each in stored.near_misses), settings, "the corpus")
+        self._unrestored, _ = all_restored(case, stored.pathfinders, settings, "the corpus")
         self._listed = self.search.runnable(given_examples(case, settings.seed, settings.budget))
         self.search.notes += notes
         self._waiting.extend([*failing, *self._listed, *(near if case.draw else ())])

@@ -145,6 +145,8 @@ class Judge:
             if judgement.only_nan:
                 self.only_nan.add(name)
             exam.notes += judgement.notes
+            if exam.is_screen and exam.findings:  # failing is slow, and the full examination will judge them all
+                break
         exam.notes += self._oracle.notes
 
     def measure(self, results: Results, names: list[str]) -> None:

@@ -92,7 +92,7 @@ reference:
   expr: F.binary_cross_entropy_with_logits(x, labels)
 requires: paddle
 known:
-  - {kind: accuracy, output: grad_x, values: [sparse, tiny], backend: cpu,
+  - {kind: accuracy, output: grad_x, values: [sparse, tiny, constant], backend: cpu,
      reason: The slope at zero is wrong (bugs/binary_cross_entropy_backward.py)}
 ---
 name: paddle_softmax_mask_fuse

@@ -65,26 +65,31 @@ __device__ inline Pair block_peaks(Pair peaks) {
   return peaks;
 }
 
-// This thread's N elements of the tile that starts at `offset`.
+// This thread's N elements of the `width` that start at `offset`. If ALIGNED they all exist, and are neighbours.
+// If not, they lie THREADS apart, so that a warp's narrow accesses coalesce.
 template <bool ALIGNED>
 struct Share {
   long long offset;
-  Columns<N, ALIGNED> mine;
+  int width;
+
+  __device__ long long start() const { return offset + threadIdx.x * (ALIGNED ? N : 1); }
+  __device__ bool has(int i) const { return threadIdx.x + i * THREADS < width; }
 
   template <typename T>
   __device__ Pack<T, N> load(const T* tensor) const {
-    return mine.load(tensor + offset, 0);
+    if constexpr (ALIGNED) return *reinterpret_cast<const Pack<T, N>*>(tensor + start());
+    return Pack<T, N>::gather(tensor + start(), THREADS, [&](int i) { return has(i); });
   }
 
   template <typename T>
   __device__ void store(T* tensor, const float (&values)[N]) const {
-    T* first = tensor + offset + mine.start(0);
+    T* first = tensor + start();
     if constexpr (ALIGNED) {
       *reinterpret_cast<Pack<T, N>*>(first) = Pack<T, N>::round(values);
     } else {
 #pragma unroll
       for (int i = 0; i < N; ++i) {
-        if (mine.has(0, i)) first[i * mine.step] = static_cast<T>(values[i]);
+        if (has(i)) first[i * THREADS] = static_cast<T>(values[i]);
       }
     }
   }
@@ -99,7 +104,7 @@ __device__ void for_each_share(long long count, bool aligned, Visit visit) {
     const int width = min(TILE, count - offset);
     if (aligned && width == TILE) {
       visit(Share<true>{offset, width});
-    } else if (const Share<false> share{offset, width}; share.mine.has(0)) {
+    } else if (const Share<false> share{offset, width}; share.has(0)) {
       visit(share);
     }
   }

@@ -7,28 +7,40 @@
 //
 // T is the type of x, z, dz and dx, and W that of gamma and beta. Arithmetic is float32. Every product is written
 // as __fmul_rn or fmaf, which leaves the compiler nothing to fuse: all instantiations and builds round alike.
-// blockDim.x threads share a row, and a block works on blockDim.y rows at a time.
+// blockDim.x threads share a row as columns.cuh describes, and a block works on blockDim.y rows at a time.
 #pragma once
 
-#include "pack.cuh"
-#include "reduce.cuh"
+#include <cuda_pipeline_primitives.h>
 
-// How many packs of a row a thread of the backward holds. layer_norm.py sizes its launches by the same number.
-constexpr int BWD_HELD = 4;
+#include "cluster.cuh"
+#include "columns.cuh"
+
+// How many packs of a row a thread of the backward takes, and the most blocks in a cluster. As in layer_norm.py.
+constexpr int BWD_HELD = 4, CLUSTER_BLOCKS = 8;
 
 __device__ inline float normalized(float x, float mu, float r) { return __fmul_rn(r, x - mu); }
 
 // A thread's packs of one row. The first HELD stay in registers, and are read once. What a wider row has beyond
-// them is read again, from cache, on each visit.
+// them is read again, from cache, on each visit. What is outside the row is zero.
 template <typename T, bool ALIGNED, int HELD>
 struct HeldRow {
   const T* row;
   Columns<PACK_SIZE<T>, ALIGNED> mine;
   Pack<T> held[HELD];
 
-  __device__ HeldRow(const T* row, Columns<PACK_SIZE<T>, ALIGNED> mine) : row(row), mine(mine) {
+  // The matrix has `room` elements from the row's start. All the loads start before any is used.
+  __device__ HeldRow(const T* row, long long room, Columns<PACK_SIZE<T>, ALIGNED> mine) : row(row), mine(mine) {
+    if (ALIGNED || mine.fits(room)) {
 #pragma unroll
-    for (int k = 0; k < HELD; ++k) held[k] = mine.has(k) ? mine.load(row, k) : Pack<T>{};
+      for (int k = 0; k < HELD; ++k) held[k] = mine.has(k) ? mine.load(row, k) : Pack<T>{};
+#pragma unroll
+      for (int k = 0; k < HELD; ++k) {
+        if (mine.has(k)) mine.clear_outside(k, held[k]);
+      }
+    } else {
+#pragma unroll
+      for (int k = 0; k < HELD; ++k) held[k] = mine.has(k) ? mine.load_own(row, k) : Pack<T>{};
+    }
   }
 
   template <typename Visit>
@@ -38,45 +50,52 @@ struct HeldRow {
       if (mine.has(k)) visit(held[k], k);
     }
 #pragma unroll 1
-    for (int k = HELD; mine.has(k); ++k) visit(mine.load(row, k), k);
+    for (int k = HELD; mine.has(k); ++k) visit(mine.load_own(row, k), k);
   }
 };
 
 // Writes z, and each row's r and (unless `rms`) mu.
+// Unless ALIGNED, gamma and beta are repeated as N rows, which have the skews of x's rows, and then a pack's room.
 template <typename T, typename W, bool ALIGNED, int HELD>
 __global__ void __launch_bounds__(1024)
     norm_fwd(const T* __restrict__ x, const W* __restrict__ gamma, const W* __restrict__ beta, T* __restrict__ z,
              float* __restrict__ mean, float* __restrict__ rstd, long long rows, int cols, float eps, bool rms) {
   constexpr int N = PACK_SIZE<T>;
   const long long row = static_cast<long long>(blockIdx.x) * blockDim.y + threadIdx.y;
-  const Columns<N, ALIGNED> mine(row < rows ? cols : 0);  // threads past the last row only join in the sums
-  const HeldRow<T, ALIGNED, HELD> packs(x + row * cols, mine);
+  const Columns<N, ALIGNED> mine(row, row < rows ? cols : 0);  // threads past the last row only join in the sums
+  const HeldRow<T, ALIGNED, HELD> packs(x + row * cols, (rows - row) * cols, mine);
 
-  float mu = 0.0f;
+  float mu = 0.0f, total[1];
   if (!rms) {
-    float sum[1] = {};
+    RowSums<1, N, ALIGNED> sum;
     packs.for_each([&](const Pack<T>& xs, int) {
 #pragma unroll
-      for (int i = 0; i < N; ++i) sum[0] += xs[i];
+      for (int i = 0; i < N; ++i) sum[i][0] += xs[i];
     });
-    row_sum(sum);
-    mu = sum[0] / cols;
+    sum.finish(mine, total);
+    mu = total[0] / cols;
   }
 
   // Centred, because mean(x²) - mu² loses every digit when the mean is large.
-  float squares[1] = {};
+  RowSums<1, N, ALIGNED> squares;
   packs.for_each([&](const Pack<T>& xs, int k) {
+    const auto add = [&](int i) { squares[i][0] = fmaf(xs[i] - mu, xs[i] - mu, squares[i][0]); };
+    if (mine.is_whole(k)) {
 #pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const float centred = mine.has(k, i) ? xs[i] - mu : 0.0f;
-      squares[0] = fmaf(centred, centred, squares[0]);
+      for (int i = 0; i < N; ++i) add(i);
+    } else {
+#pragma unroll
+      for (int i = 0; i < N; ++i) {
+        if (mine.has(k, i)) add(i);
+      }
     }
   });
-  row_sum(squares);
-  const float r = 1.0f / sqrtf(squares[0] / cols + eps);
+  squares.finish(mine, total);
+  const float r = 1.0f / sqrtf(total[0] / cols + eps);
 
+  const int copy = ALIGNED ? 0 : static_cast<unsigned>(row) % N * cols;
   packs.for_each([&](const Pack<T>& xs, int k) {
-    const Pack<W, N> gammas = mine.load(gamma, k), betas = rms ? Pack<W, N>{} : mine.load(beta, k);
+    const Pack<W, N> gammas = mine.load(gamma + copy, k), betas = rms ? Pack<W, N>{} : mine.load(beta + copy, k);
     float zs[N];
 #pragma unroll
     for (int i = 0; i < N; ++i) zs[i] = fmaf(gammas[i], normalized(xs[i], mu, r), betas[i]);
@@ -95,166 +114,215 @@ __device__ inline void add_terms(float (&sums)[2], float gamma, float dz, float 
   sums[1] = fmaf(g, y, sums[1]);
 }
 
-// The sums of g and g y, as [rows, 2], for rows too wide for one block of norm_bwd. One block a row.
+// The sums of g and g y in each tile of each row, as [rows, gridDim.y], for a norm_bwd that has tiles and no cluster.
+// One block a tile, with the threads of norm_bwd, so the sums have the bits that a cluster would give them.
 template <typename T, typename W, bool ALIGNED>
-__global__ void __launch_bounds__(1024)
+__global__ void __launch_bounds__(512)
     norm_bwd_sums(const T* __restrict__ dz, const T* __restrict__ x, const W* __restrict__ gamma,
-                  const float* __restrict__ mean, const float* __restrict__ rstd, float* __restrict__ row_sums,
+                  const float* __restrict__ mean, const float* __restrict__ rstd, float2* __restrict__ tile_sums,
                   int cols, bool rms) {
   constexpr int N = PACK_SIZE<T>;
   const long long row = blockIdx.x;
-  const Columns<N, ALIGNED> mine(cols);
+  const Columns<N, ALIGNED> mine(row, cols, blockIdx.y * BWD_HELD);
   const float mu = rms ? 0.0f : mean[row], r = rstd[row];
-  float sums[2] = {};
+  RowSums<2, N, ALIGNED> terms;
 #pragma unroll 1
-  for (int k = 0; mine.has(k); ++k) {
-    const Pack<T> xs = mine.load(x + row * cols, k), dzs = mine.load(dz + row * cols, k);
-    const Pack<W, N> gammas = mine.load(gamma, k);
+  for (int k = 0; k < BWD_HELD && mine.has(k); ++k) {
+    const Pack<T> xs = mine.load_own(x + row * cols, k), dzs = mine.load_own(dz + row * cols, k);
+    const Pack<W, N> gammas = mine.load_weights(gamma, k);
 #pragma unroll
-    for (int i = 0; i < N; ++i) add_terms(sums, gammas[i], dzs[i], normalized(xs[i], mu, r));
+    for (int i = 0; i < N; ++i) add_terms(terms[i], gammas[i], dzs[i], normalized(xs[i], mu, r));
   }
-  row_sum(sums);
-  if (threadIdx.x == 0) {
-    row_sums[2 * row] = sums[0];
-    row_sums[2 * row + 1] = sums[1];
-  }
+  float sums[2];
+  terms.finish(mine, sums);
+  if (threadIdx.x == 0) tile_sums[row * gridDim.y + blockIdx.y] = {sums[0], sums[1]};
 }
+
+// A thread's packs of x and dz, on their way through shared memory. It has room for three halves of a row: two for
+// the current row, and one that fills meanwhile. No other thread touches them, so they need no barrier.
+template <typename T, bool ALIGNED>
+struct RowQueue {
+  static constexpr int N = PACK_SIZE<T>, HALF = BWD_HELD / 2, PACKS = 3 * 2 * HALF;
+  const T *x_start, *dz_start;
+  long long size;  // of each matrix
+  Columns<N, ALIGNED> mine;
+  Pack<T>* halves[3];  // the oldest first. A warp's packs are interleaved, so its accesses have no bank conflict
+
+  // `shared` has PACKS packs for each thread of the block, which is made of whole warps.
+  __device__ RowQueue(void* shared, const T* x, const T* dz, long long size, Columns<N, ALIGNED> mine)
+      : x_start(x), dz_start(dz), size(size), mine(mine) {
+    const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
+    Pack<T>* const first = static_cast<Pack<T>*>(shared) + thread / WARP * WARP * PACKS + thread % WARP;
+#pragma unroll
+    for (int half = 0; half < 3; ++half) halves[half] = first + half * 2 * HALF * WARP;
+  }
+
+  // Pack k of the current row.
+  __device__ Pack<T>& x(int k) const { return halves[k / HALF][k % HALF * WARP]; }
+  __device__ Pack<T>& dz(int k) const { return halves[k / HALF][(HALF + k % HALF) * WARP]; }
+
+  // Starts to copy one half of the row at `offset`, if there is such a row, to where the current row's `place` half is.
+  __device__ void fetch(long long offset, int half, int place) const {
+    const T *const x_row = x_start + offset, *const dz_row = dz_start + offset;
+    if (mine.fits(size - offset)) {
+#pragma unroll
+      for (int i = 0; i < HALF; ++i) {
+        const int k = half * HALF + i, to = place * HALF + i;
+        if (!mine.has(k)) continue;
+        __pipeline_memcpy_async(&x(to), x_row + mine.start(k), sizeof(Pack<T>));
+        __pipeline_memcpy_async(&dz(to), dz_row + mine.start(k), sizeof(Pack<T>));
+      }
+    } else if (!ALIGNED && offset < size) {  // the row's last pack may reach past the matrix
+#pragma unroll 1
+      for (int i = 0; i < 2 * HALF; ++i) {
+        const int k = half * HALF + i % HALF;
+        const T* const from = (i < HALF ? x_row : dz_row) + mine.start(k);
+        Pack<T>* const to = halves[place] + i * WARP;
+        if (mine.start(k) + N <= mine.cols) {
+          __pipeline_memcpy_async(to, from, sizeof(Pack<T>));
+        } else {
+#pragma unroll 1
+          for (int at = 0; mine.start(k) + at < mine.cols; ++at) reinterpret_cast<T*>(to)[at] = from[at];
+        }
+      }
+    }
+    __pipeline_commit();
+  }
+
+  // Makes the next row the current one.
+  __device__ void advance() {
+    Pack<T>* const waiting = halves[2];
+    halves[2] = halves[1];
+    halves[1] = halves[0];
+    halves[0] = waiting;
+  }
+};
 
 // Adds up the column totals that the block's blockDim.y rows of threads hold, into `partial`.
 // All threads must call it. It waits before it writes `scratch`, which needs BWD_HELD × N floats a thread.
 template <int N, bool ALIGNED>
-__device__ void store_partial(const float (&totals)[BWD_HELD][N], const Columns<N, ALIGNED>& mine,
-                              float* scratch, float* partial) {
+__device__ void store_partial(const float (&totals)[BWD_HELD][N], const Columns<N, ALIGNED>& mine, float* scratch,
+                              float* partial) {
+  const int tile = BWD_HELD * mine.step, left = blockIdx.y * tile;
   __syncthreads();
 #pragma unroll
   for (int k = 0; k < BWD_HELD; ++k) {
-    if (mine.has(k)) mine.store_shared(scratch + threadIdx.y * mine.cols, k, totals[k]);
+    auto* const place = reinterpret_cast<Pack<float, N>*>(scratch + threadIdx.y * tile + mine.start(k) + mine.skew - left);
+    if (mine.has(k) && mine.is_owner()) *place = Pack<float, N>::round(totals[k]);
   }
   __syncthreads();
+  // Rows of threads differ in skew, but a block with tiles has only one.
+  const int before = blockDim.y == 1 ? mine.skew : 0, end = min(left + tile - before, mine.cols);
 #pragma unroll 1
-  for (int col = threadIdx.y * blockDim.x + threadIdx.x; col < mine.cols; col += blockDim.x * blockDim.y) {
-    float sum = scratch[col];
+  for (int col = max(left - before, 0) + threadIdx.y * blockDim.x + threadIdx.x; col < end; col += blockDim.x * blockDim.y) {
+    float sum = 0.0f;
 #pragma unroll 1
-    for (int other = 1; other < blockDim.y; ++other) sum += scratch[other * mine.cols + col];
+    for (int y = 0; y < blockDim.y; ++y) {
+      sum += scratch[y * tile + col - left + Columns<N, ALIGNED>(blockIdx.x * blockDim.y + y, mine.cols).skew];
+    }
     partial[col] = sum;
   }
 }
 
 // Writes dx, and this block's share of dgamma and (unless `rms`) dbeta into partials[0 and 1][blockIdx.x].
 //
-// A block walks down the rows with its columns' totals in registers. The current row waits in shared memory, in
-// slots that only their own thread touches, so that the remaining registers can receive the next row meanwhile.
-// Shared memory: BWD_HELD packs of x and of dz for each thread, then as many of gamma for each threadIdx.x (at least
-// 32). That is at most 96 KB.
+// A block walks down the rows with its columns' weights and totals in registers. So all rows of a thread must have one
+// skew: unless ALIGNED, the grid takes all rows at once, or a multiple of N. Shared memory is the RowQueue's.
 //
-// A row wider than the block holds is cut into gridDim.y tiles, and `row_sums` comes from norm_bwd_sums.
-// Otherwise it is null.
-template <typename T, typename W, bool ALIGNED>
+// A row wider than a block holds is cut into gridDim.y tiles. Their blocks are a CLUSTER, or else get `tile_sums` from
+// norm_bwd_sums. Otherwise that is null.
+template <typename T, typename W, bool ALIGNED, bool CLUSTER>
 __global__ void __launch_bounds__(512)
     norm_bwd(const T* __restrict__ dz, const T* __restrict__ x, const W* __restrict__ gamma,
-             const float* __restrict__ mean, const float* __restrict__ rstd, const float* __restrict__ row_sums,
+             const float* __restrict__ mean, const float* __restrict__ rstd, const float2* __restrict__ tile_sums,
              T* __restrict__ dx, float* __restrict__ partials, long long rows, int cols, float inverse_cols,
              bool rms) {
 #ifdef LAYER_NORM_ONLY  // the kernel as it would be without RMSNorm, for comparing bits
   rms = false;
 #endif
-  constexpr int N = PACK_SIZE<T>;
-  const int tile = BWD_HELD * N * blockDim.x, left = blockIdx.y * tile;
-  const Columns<N, ALIGNED> mine(min(tile, cols - left));
+  constexpr int N = PACK_SIZE<T>, HALF = BWD_HELD / 2;
+  const int stride = gridDim.x * blockDim.y;
+  long long row = blockIdx.x * blockDim.y + threadIdx.y;
+  const Columns<N, ALIGNED> mine(row, cols, blockIdx.y * BWD_HELD);
 
   extern __shared__ Pack<float> shared[];
-  const int threads = blockDim.x * blockDim.y;
-  const Slots<Pack<T>> slots(shared, threadIdx.y * blockDim.x + threadIdx.x, 2 * BWD_HELD);
-  const Slots<Pack<W, N>> gamma_slots(shared + 2 * BWD_HELD * threads, threadIdx.x, BWD_HELD);
+  RowQueue<T, ALIGNED> queue(shared, x, dz, rows * cols, mine);
+  queue.fetch(row * cols, 0, 0);
+  queue.fetch(row * cols, 1, 1);
+  queue.fetch((row + stride) * cols, 0, 2);
 
-  float mu, r;
-  struct Incoming {
-    Pack<T> x[BWD_HELD], dz[BWD_HELD];
-    float mu, r;
+  float next_mu = 0.0f, next_r = 0.0f;
+  const auto fetch_statistics = [&](long long of) {
+    if (of < rows && !rms) next_mu = mean[of];
+    if (of < rows) next_r = rstd[of];
   };
-  const auto fetch = [&](long long row) {
-    Incoming next = {};
-    if (row >= rows) return next;
-    if (!rms) next.mu = mean[row];
-    next.r = rstd[row];
+  fetch_statistics(row);
+  Pack<W, N> gammas[BWD_HELD];
 #pragma unroll
-    for (int k = 0; k < BWD_HELD; ++k) {
-      if (!mine.has(k)) break;
-      next.x[k] = mine.load(x + row * cols + left, k);
-      next.dz[k] = mine.load(dz + row * cols + left, k);
-    }
-    return next;
-  };
-  const auto make_current = [&](const Incoming& next) {
-    mu = next.mu;
-    r = next.r;
-#pragma unroll
-    for (int k = 0; k < BWD_HELD; ++k) {
-      slots[k] = next.x[k];
-      slots[BWD_HELD + k] = next.dz[k];
-    }
-  };
-
-  long long top = blockIdx.x * blockDim.y;
-  const Incoming first = fetch(top + threadIdx.y);
-  if (threadIdx.y == 0) {
-#pragma unroll
-    for (int k = 0; k < BWD_HELD; ++k) {
-      if (mine.has(k)) gamma_slots[k] = mine.load(gamma + left, k);
-    }
-  }
-  make_current(first);
-  __syncthreads();
+  for (int k = 0; k < BWD_HELD; ++k) gammas[k] = mine.has(k) ? mine.load_weights(gamma, k) : Pack<W, N>{};
+  __shared__ ClusterSum<CLUSTER_BLOCKS> cluster;
+  if constexpr (CLUSTER) cluster.open();
 
   float dgamma[BWD_HELD][N] = {}, dbeta[BWD_HELD][N] = {};
-  // The whole block makes the same number of trips, because row_sum needs every thread.
-  for (const int stride = gridDim.x * blockDim.y; top < rows; top += stride) {
-    const long long row = top + threadIdx.y;
+  // The whole block makes the same number of turns, because the sums need every thread.
+  for (unsigned turn = 0; row - threadIdx.y < rows; row += stride, ++turn) {
+    const float mu = next_mu, r = next_r;
+    if (ALIGNED) fetch_statistics(row + stride);
 
-    // Past the row's end gamma and dz are zero, so a ragged pack needs no mask.
-    float sums[2] = {};
+    RowSums<2, N, ALIGNED> terms;
 #pragma unroll
     for (int k = 0; k < BWD_HELD; ++k) {
-      if (row >= rows || !mine.has(k)) break;
-      const Pack<T> xs = slots[k], dzs = slots[BWD_HELD + k];
-      const Pack<W, N> gammas = gamma_slots[k];
+      if (k % HALF == 0) __pipeline_wait_prior(2 - k / HALF);
+      if (row >= rows || !mine.has(k)) continue;
+      Pack<T> xs = queue.x(k), dzs = queue.dz(k);
+      mine.clear_outside(k, xs, dzs);
+      gammas[k].keep_packed();
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         const float y = normalized(xs[i], mu, r);
-        add_terms(sums, gammas[i], dzs[i], y);
+        add_terms(terms[i], gammas[k][i], dzs[i], y);
         dgamma[k][i] = fmaf(dzs[i], y, dgamma[k][i]);
         dbeta[k][i] += dzs[i];
       }
     }
-    if (row_sums == nullptr) {
-      row_sum(sums);
-    } else if (row < rows) {
-      sums[0] = row_sums[2 * row];
-      sums[1] = row_sums[2 * row + 1];
+    float sums[2] = {};
+    if (CLUSTER || tile_sums == nullptr) {
+      terms.finish(mine, sums);
+      if constexpr (CLUSTER) cluster.add(sums, turn);
+    } else {
+#pragma unroll 1
+      for (int tile = 0; tile < gridDim.y; ++tile) {
+        const float2 pair = tile_sums[row * gridDim.y + tile];
+        sums[0] += pair.x;
+        sums[1] += pair.y;
+      }
     }
-
-    const Incoming next = fetch(row + stride);  // any earlier, and wide rows are a tenth slower
+    if (!ALIGNED) fetch_statistics(row + stride);  // until now, the terms left no registers for them
 
     // The flag is settled here, so that both norms run the same instructions on each element.
     const float a = rms ? 0.0f : __fmul_rn(sums[0], inverse_cols), b = __fmul_rn(sums[1], inverse_cols);
 #pragma unroll
     for (int k = 0; k < BWD_HELD; ++k) {
-      if (row >= rows || !mine.has(k)) break;
-      const Pack<T> xs = slots[k], dzs = slots[BWD_HELD + k];
-      const Pack<W, N> gammas = gamma_slots[k];
-      float dxs[N];
+      if (row < rows && mine.has(k)) {
+        const Pack<T> xs = queue.x(k), dzs = queue.dz(k);
+        gammas[k].keep_packed();
+        float dxs[N];
 #pragma unroll
-      for (int i = 0; i < N; ++i) {
-        const float y = normalized(xs[i], mu, r), g = __fmul_rn(gammas[i], dzs[i]);
-        dxs[i] = __fmul_rn(r, g - fmaf(b, y, a));
+        for (int i = 0; i < N; ++i) {
+          const float y = normalized(xs[i], mu, r), g = __fmul_rn(gammas[k][i], dzs[i]);
+          dxs[i] = __fmul_rn(r, g - fmaf(b, y, a));
+        }
+        mine.store(dx + row * cols, k, dxs);
       }
-      mine.store(dx + row * cols + left, k, dxs);
+      // Each half is filled again as soon as it is used up.
+      if (k == HALF - 1) queue.fetch((row + stride) * cols, 1, 0);
     }
-    make_current(next);
+    queue.fetch((row + 2 * stride) * cols, 0, 1);
+    queue.advance();
   }
 
   float* const scratch = reinterpret_cast<float*>(shared);
-  partials += static_cast<long long>(blockIdx.x) * cols + left;
+  partials += static_cast<long long>(blockIdx.x) * cols;
   store_partial(dgamma, mine, scratch, partials);
   if (!rms) store_partial(dbeta, mine, scratch, partials + static_cast<long long>(gridDim.x) * cols);
 }

@@ -1,7 +1,7 @@
 """LayerNorm and RMSNorm over the last dimension: the launchers of layer_norm.cuh, and autograd on top of them.
 
-Every launch follows from the shapes alone, and how a row is shared among threads follows from its width alone. So no
-result depends on the GPU's size or on an address, and a row's output and dx do not depend on the other rows.
+The order of every sum follows from the shapes alone, and that along a row from its width alone. So no result depends
+on the GPU or on an address, and a row's output and dx do not depend on the other rows.
 """
 
 from typing import Any
@@ -21,10 +21,16 @@ FWD_HELD, FWD_THREADS = 4, 1024
 BWD_HELD, BWD_THREADS = 4, 512
 # The forward holds twice as many of a longer row, so that two blocks still share a multiprocessor.
 FWD_LONG_BYTES = 32_768
+# It holds this many of rows that start within a pack, since their sums cost each thread more.
+FWD_HELD_SKEWED = 6
 # Short rows share a block of this size.
 FWD_BLOCK, BWD_BLOCK = 64, 256
 # A backward launch is sized to fill this many multiprocessors, whatever the GPU has. Each block adds to the partials.
 BWD_SPREAD = 128
+# The most blocks in a cluster. Those of over two do not fit on every multiprocessor: an H100 has room on this many.
+CLUSTER_BLOCKS, CLUSTER_SPREAD = 8, 120
+# The packs of shared memory that a thread of the backward needs: x and dz of a row and a half.
+BWD_QUEUE = 3 * BWD_HELD
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
@@ -87,17 +93,17 @@ class _Norm(torch.autograd.Function):
 
 def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, mean: Tensor | None, eps: float) -> tuple[Tensor, Tensor]:
     rows, cols = rows_and_cols(x, weight)
-    x, weight = x.contiguous(), weight.contiguous()
-    if bias is not None:
-        bias = matching("bias", bias, weight.shape, weight.dtype, x.device)
+    weights = [weight] if bias is None else [weight, matching("bias", bias, weight.shape, weight.dtype, x.device)]
     out, rstd = dense_like(x), per_row(x)
     if rows:
+        x, weights = _aligned(x), _for_each_skew(x, weights)
         held = FWD_HELD * (2 if cols * x.element_size() > FWD_LONG_BYTES else 1)
-        lanes = _lanes(x, held, FWD_THREADS)
+        held = held if _has_aligned_rows(x) else FWD_HELD_SKEWED
+        needed = _lanes(x, held)
+        lanes = _even_part(needed, cdiv(needed, FWD_THREADS))
         height = max(1, FWD_BLOCK // lanes)
-        name = f"norm_fwd<{_variant(x, weight, bias, out)}, {held}>"
-        args = x, weight, bias, out, mean, rstd, rows, cols, float(eps), mean is None
-        KERNELS.launch(name, cdiv(rows, height), (lanes, height), *args)
+        args = x, weights[0], None if bias is None else weights[1], out, mean, rstd, rows, cols, float(eps), mean is None
+        KERNELS.launch(f"norm_fwd<{_variant(x, weight)}, {held}>", cdiv(rows, height), (lanes, height), *args)
     return out, rstd
 
 
@@ -111,49 +117,86 @@ def _backward(
     dbias: Tensor | None,
 ) -> tuple[Tensor, Tensor]:
     rows, cols = rows_and_cols(x, weight)
-    x, weight = x.contiguous(), weight.contiguous()
-    dout = matching("dout", dout, x.shape, x.dtype, x.device)
+    x, weight = _aligned(x), _aligned(weight)
+    dout = _aligned(matching("dout", dout, x.shape, x.dtype, x.device))
     rstd = matching("rstd", rstd, x.shape[:-1], torch.float32, x.device)
     if mean is not None:
         mean = matching("mean", mean, x.shape[:-1], torch.float32, x.device)
     rms = mean is None
     dx, dweight = dense_like(x), dense_like(weight)
 
-    pack = PACK_BYTES // x.element_size()
-    lanes = _lanes(x, BWD_HELD, BWD_THREADS)
-    tiles = cdiv(cols, lanes * BWD_HELD * pack)
-    height = BWD_BLOCK // lanes if BWD_BLOCK % lanes == 0 else 1
-    blocks = min(cdiv(rows, height), BWD_SPREAD * (BWD_THREADS // (lanes * height)) // tiles)
+    (blocks, tiles), (lanes, height) = grid, block = _backward_launch(x, rows)
     partials = torch.empty((1 if rms else 2, blocks, cols), dtype=torch.float32, device=x.device)
     if rows:
-        variant = _variant(x, weight, dout, dx)
+        variant = _variant(x, weight)
         inputs = dout, x, weight, mean, rstd
-        row_sums = None
-        if tiles > 1:
-            row_sums = torch.empty((rows, 2), dtype=torch.float32, device=x.device)
-            KERNELS.launch(f"norm_bwd_sums<{variant}>", rows, BWD_THREADS, *inputs, row_sums, cols, rms)
-        shared = BWD_HELD * (2 * lanes * height * PACK_BYTES + max(lanes, WARP) * pack * weight.element_size())
-        args = *inputs, row_sums, dx, partials, rows, cols, 1 / cols, rms
-        kernels.launch(f"norm_bwd<{variant}>", (blocks, tiles), (lanes, height), *args, shared=shared)
+        in_clusters = 1 < tiles <= CLUSTER_BLOCKS and kerncheck.capability(x.device) >= (9, 0)
+        tile_sums = None
+        if tiles > 1 and not in_clusters:
+            tile_sums = torch.empty((rows, tiles, 2), dtype=torch.float32, device=x.device)
+            KERNELS.launch(f"norm_bwd_sums<{variant}>", (rows, tiles), lanes, *inputs, tile_sums, cols, rms)
+        name = f"norm_bwd<{variant}, {str(in_clusters).lower()}>"
+        args = *inputs, tile_sums, dx, partials, rows, cols, 1 / cols, rms
+        shared = lanes * height * BWD_QUEUE * PACK_BYTES
+        kernels.launch(name, grid, block, *args, shared=shared, cluster=(1, tiles) if in_clusters else None)
     name = f"column_sums<{kerncheck.cuda_type(weight.dtype)}>"
     strips = min(max(1, blocks // 16), 16)  # each has 16 loads in flight
     KERNELS.launch(name, (cdiv(cols, WARP), len(partials)), (WARP, strips), partials, dweight, dbias, blocks, cols)
     return dx, dweight
 
 
-def _lanes(x: Tensor, held: int, most: int) -> int:
-    """How many threads share a row: enough to hold it, or an even part of it. A power of two, or whole warps."""
-    needed = cdiv(x.shape[-1] * x.element_size(), held * PACK_BYTES)
-    if needed <= WARP:
-        return max(4, 1 << (needed - 1).bit_length())
-    return cdiv(needed, cdiv(needed, most) * WARP) * WARP
+def _backward_launch(x: Tensor, rows: int) -> tuple[tuple[int, int], tuple[int, int]]:
+    """The grid and the block. The grid's second size is the number of tiles into which a row is cut."""
+    needed = _lanes(x, BWD_HELD)
+    tiles, spread = cdiv(needed, BWD_THREADS), BWD_SPREAD
+    if tiles > 2:  # where two blocks share a multiprocessor, one computes while the other waits for its cluster
+        tiles, spread = max(tiles, min(cdiv(needed, BWD_BLOCK), CLUSTER_BLOCKS)), CLUSTER_SPREAD
+    lanes = _even_part(needed, tiles)
+    height = BWD_BLOCK // lanes if BWD_BLOCK % lanes == 0 else 1
+    most = spread * (BWD_THREADS // (lanes * height)) // tiles
+    if not _has_aligned_rows(x):
+        most -= most % (PACK_BYTES // x.element_size())  # so that all rows of a thread start alike in their pack
+    return (min(cdiv(rows, height), most), tiles), (lanes, height)
 
 
-def _variant(x: Tensor, weight: Tensor, *others: Tensor | None) -> str:
-    """The template arguments: the two types, and whether 128-bit accesses are allowed."""
-    starts = [tensor.data_ptr() for tensor in (x, weight, *others) if tensor is not None]
-    aligned = all(offset % PACK_BYTES == 0 for offset in (*starts, x.shape[-1] * x.element_size()))
-    return f"{kerncheck.cuda_type(x.dtype)}, {kerncheck.cuda_type(weight.dtype)}, {str(aligned).lower()}"
+def _lanes(x: Tensor, held: int) -> int:
+    """How many threads it takes to hold a row, with `held` packs each: a power of two, or whole warps."""
+    size, spare = x.shape[-1] * x.element_size(), 0
+    if not _has_aligned_rows(x):  # a row may start anywhere in a pack, and a warp's last lane owns none
+        size, spare = size + PACK_BYTES - x.element_size(), 1
+    owners = cdiv(size, held * PACK_BYTES)
+    if owners + spare <= WARP:
+        return max(4, 1 << (owners + spare - 1).bit_length())
+    return cdiv(owners, WARP - spare) * WARP
+
+
+def _even_part(lanes: int, parts: int) -> int:
+    return lanes if parts == 1 else cdiv(lanes, parts * WARP) * WARP
+
+
+def _aligned(tensor: Tensor) -> Tensor:
+    """The tensor or a copy, contiguous from a pack's boundary."""
+    tensor = tensor.contiguous()
+    return tensor.clone() if tensor.data_ptr() % PACK_BYTES else tensor
+
+
+def _for_each_skew(x: Tensor, vectors: list[Tensor]) -> list[Tensor]:
+    """Each vector, repeated until it has started at every place in a pack at which a row of x does."""
+    if _has_aligned_rows(x):
+        return [_aligned(each) for each in vectors]
+    copies, cols = PACK_BYTES // x.element_size(), x.shape[-1]
+    spare = [vectors[0]] * cdiv(copies, cols)  # the last pack is read whole
+    repeated = torch.cat([each for each in vectors for _ in range(copies)] + spare)
+    return [repeated[at * copies * cols :] for at in range(len(vectors))]
+
+
+def _has_aligned_rows(x: Tensor) -> bool:
+    return x.shape[-1] * x.element_size() % PACK_BYTES == 0
+
+
+def _variant(x: Tensor, weight: Tensor) -> str:
+    """The template arguments T, W and ALIGNED."""
+    return f"{kerncheck.cuda_type(x.dtype)}, {kerncheck.cuda_type(weight.dtype)}, {str(_has_aligned_rows(x)).lower()}"
 
 
 def rows_and_cols(x: Tensor, weight: Tensor) -> tuple[int, int]:

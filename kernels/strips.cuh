@@ -12,7 +12,6 @@ constexpr int STRIP = 8;  // as in block_steps.py
 template <typename T>
 struct Run {
   static constexpr int N = PACK_SIZE<T>;
-  using Bits = typename Word<T>::Bits;
   unsigned col;
   int count;
 
@@ -24,13 +23,7 @@ struct Run {
   __device__ Pack<T> load(const T* row) const {
     const T* start = row + col;
     if (is_one_access(start)) return *reinterpret_cast<const Pack<T>*>(start);
-    Pack<T> pack = {};
-#pragma unroll
-    for (int i = 0; i < N; ++i) {
-      const unsigned element = i < count ? reinterpret_cast<const Bits*>(start)[i] : 0;
-      pack.words[i / pack.PER_WORD] |= element << 16 * (i % pack.PER_WORD);
-    }
-    return pack;
+    return Pack<T>::gather(start, 1, [&](int i) { return i < count; });
   }
 
   // Stores `values` in a row, and returns them as they were rounded.
@@ -40,10 +33,7 @@ struct Run {
     if (is_one_access(start)) {
       __stwb(reinterpret_cast<uint4*>(start), {pack.words[0], pack.words[1], pack.words[2], pack.words[3]});
     } else {
-#pragma unroll
-      for (int i = 0; i < N; ++i) {
-        if (i < count) reinterpret_cast<Bits*>(start)[i] = pack.words[i / pack.PER_WORD] >> 16 * (i % pack.PER_WORD);
-      }
+      pack.scatter(start, [&](int i) { return i < count; });
     }
     return pack;
   }

@@ -18,6 +18,7 @@ from kerncheck.compile import overlay
 from kerncheck.compile.arguments import Pointer, plain_layout
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Compiler, Dim3, Geometry, Source
+from kerncheck.compile.options import split_arch
 from kerncheck.dtypes import DType
 from kerncheck.errors import ArgumentError
 
@@ -106,6 +107,15 @@ def cuda_type(dtype: torch.dtype) -> str:
     if known is None:
         raise ArgumentError(f"{dtype} has no CUDA type here")
     return known.cuda
+
+
+def capability(device: torch.device) -> tuple[int, int]:
+    """The compute capability of the GPU that runs, or is played for, a `Module`'s launches on tensors of `device`."""
+    backend = Backend.played.backend if Backend.played else None
+    backend = Backend.watching or backend or backend_for(device)
+    if backend.name != "cuda":
+        backend.was_asked = True
+    return divmod(split_arch(backend.arch)[0], 10)
 
 
 def as_dim3(size: int | Sequence[int]) -> Dim3:

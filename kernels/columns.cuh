@@ -5,9 +5,9 @@
 // last are peeled off for narrow accesses.
 //
 // Which thread holds a column then depends on the row's place in the batch, and the order of a sum must not. So sums
-// are taken over groups of N columns, counted from the row's start. A group lies in two neighbouring lanes, and the
-// first hands its subtotal to the second. A warp's last lane only finishes a group: it reads the pack that the next
-// warp's first lane owns, and stores nothing.
+// are taken over groups of N columns, counted from the row's start. A group starts in one lane's pack and ends in the
+// next lane's, which hands its part down. A warp's last lane does only that: it reads the pack that the next warp's
+// first lane owns, and stores nothing.
 #pragma once
 
 #include "pack.cuh"
@@ -21,20 +21,22 @@ struct Columns {
   int first;  // the column at which pack 0 starts, which may lie before the row
   int step;   // from one of the thread's packs to the next
 
-  // The block leaves out as many packs for each thread as `skipped` says.
+  // Pack 0 comes after `skipped` packs of every thread, which belong to other blocks.
   __device__ Columns(long long row, int width, int skipped = 0) : cols(width) {
-    const auto owners = [](unsigned lanes) { return ALIGNED ? lanes : lanes - lanes / WARP; };
-    skew = ALIGNED ? 0 : static_cast<unsigned>(row) * width % N;
-    step = N * (ALIGNED ? blockDim.x : owners(blockDim.x - 1));
-    first = skipped * step + N * owners(threadIdx.x) - skew;
+    skew = skew_of(row);
+    step = N * (ALIGNED ? blockDim.x : owners_before(blockDim.x - 1));
+    first = skipped * step + N * (ALIGNED ? threadIdx.x : owners_before(threadIdx.x)) - skew;
   }
+
+  static __device__ int owners_before(unsigned thread) { return thread - thread / WARP; }
+  __device__ bool is_owner() const { return ALIGNED || threadIdx.x % WARP < min(blockDim.x, WARP) - 1; }
+  __device__ int skew_of(long long row) const { return ALIGNED ? 0 : static_cast<unsigned>(row) * cols % N; }
 
   __device__ int start(int k) const { return first + k * step; }
   __device__ bool has(int k) const { return start(k) < cols; }
   // Whether element i of pack k, which the thread has, is in the row; and whether all its elements are.
   __device__ bool has(int k, int i) const { return ALIGNED || static_cast<unsigned>(start(k) + i) < cols; }
   __device__ bool is_whole(int k) const { return ALIGNED || (start(k) >= 0 && start(k) + N <= cols); }
-  __device__ bool is_owner() const { return ALIGNED || (threadIdx.x + 1) % WARP != 0 && threadIdx.x + 1 != blockDim.x; }
   // Whether the row's last pack is sure to end within a matrix that has `room` elements from the row's start.
   __device__ bool fits(long long room) const { return room >= cols + (ALIGNED ? 0 : N); }
 
@@ -97,24 +99,25 @@ struct RowSums {
   __device__ auto& operator[](int i) { return parts[ALIGNED ? 0 : i]; }
 
   // Gives every thread the sums of its row, as far as the block holds it. All threads of the block must call it.
-  __device__ void finish(const Columns<N, ALIGNED>& mine, float (&totals)[COUNT]) const {
+  __device__ void finish(const Columns<N, ALIGNED>& mine, float (&totals)[COUNT]) {
+    if constexpr (!ALIGNED) {
 #pragma unroll
-    for (int sum = 0; sum < COUNT; ++sum) {
-      float total = ALIGNED ? parts[0][sum] : 0.0f;
-      if constexpr (!ALIGNED) {
+      for (int i = 0; i < N - 1; ++i) {
 #pragma unroll
-        for (int i = 0; i < N; ++i) {
-          if (i >= mine.skew) total += parts[i][sum];
-        }
-        total = __shfl_up_sync(0xffffffffu, total, 1);
-#pragma unroll
-        for (int i = 0; i < N - 1; ++i) {
-          if (i < mine.skew) total += parts[i][sum];
-        }
-        if (threadIdx.x % WARP == 0) total = 0.0f;  // the warp before finishes that group
+        for (float& part : parts[i]) part = __shfl_down_sync(0xffffffffu, part, i < mine.skew);
       }
-      totals[sum] = total;
+      // The parts are now the thread's groups, rotated by the skew. This tree adds the same pairs in any rotation.
+#pragma unroll
+      for (int half = N / 2; half > 0; half /= 2) {
+#pragma unroll
+        for (int i = 0; i < half; ++i) {
+#pragma unroll
+          for (int sum = 0; sum < COUNT; ++sum) parts[i][sum] += parts[i + half][sum];
+        }
+      }
     }
+#pragma unroll
+    for (int sum = 0; sum < COUNT; ++sum) totals[sum] = mine.is_owner() ? parts[0][sum] : 0.0f;
     row_sum(totals);
   }
 };

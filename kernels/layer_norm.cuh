@@ -10,13 +10,11 @@
 // blockDim.x threads share a row as columns.cuh describes, and a block works on blockDim.y rows at a time.
 #pragma once
 
-#include <cuda_pipeline_primitives.h>
-
 #include "cluster.cuh"
 #include "columns.cuh"
+#include "row_queue.cuh"
 
-// How many packs of a row a thread of the backward takes, and the most blocks in a cluster. As in layer_norm.py.
-constexpr int BWD_HELD = 4, CLUSTER_BLOCKS = 8;
+constexpr int CLUSTER_BLOCKS = 8;  // the most, as in layer_norm.py
 
 __device__ inline float normalized(float x, float mu, float r) { return __fmul_rn(r, x - mu); }
 
@@ -55,7 +53,7 @@ struct HeldRow {
 };
 
 // Writes z, and each row's r and (unless `rms`) mu.
-// Unless ALIGNED, gamma and beta are repeated as N rows, which have the skews of x's rows, and then a pack's room.
+// Unless ALIGNED, gamma and beta each come as N equal rows, which have the skews of x's rows. A spare pack follows.
 template <typename T, typename W, bool ALIGNED, int HELD>
 __global__ void __launch_bounds__(1024)
     norm_fwd(const T* __restrict__ x, const W* __restrict__ gamma, const W* __restrict__ beta, T* __restrict__ z,
@@ -138,66 +136,6 @@ __global__ void __launch_bounds__(512)
   if (threadIdx.x == 0) tile_sums[row * gridDim.y + blockIdx.y] = {sums[0], sums[1]};
 }
 
-// A thread's packs of x and dz, on their way through shared memory. It has room for three halves of a row: two for
-// the current row, and one that fills meanwhile. No other thread touches them, so they need no barrier.
-template <typename T, bool ALIGNED>
-struct RowQueue {
-  static constexpr int N = PACK_SIZE<T>, HALF = BWD_HELD / 2, PACKS = 3 * 2 * HALF;
-  const T *x_start, *dz_start;
-  long long size;  // of each matrix
-  Columns<N, ALIGNED> mine;
-  Pack<T>* halves[3];  // the oldest first. A warp's packs are interleaved, so its accesses have no bank conflict
-
-  // `shared` has PACKS packs for each thread of the block, which is made of whole warps.
-  __device__ RowQueue(void* shared, const T* x, const T* dz, long long size, Columns<N, ALIGNED> mine)
-      : x_start(x), dz_start(dz), size(size), mine(mine) {
-    const unsigned thread = threadIdx.y * blockDim.x + threadIdx.x;
-    Pack<T>* const first = static_cast<Pack<T>*>(shared) + thread / WARP * WARP * PACKS + thread % WARP;
-#pragma unroll
-    for (int half = 0; half < 3; ++half) halves[half] = first + half * 2 * HALF * WARP;
-  }
-
-  // Pack k of the current row.
-  __device__ Pack<T>& x(int k) const { return halves[k / HALF][k % HALF * WARP]; }
-  __device__ Pack<T>& dz(int k) const { return halves[k / HALF][(HALF + k % HALF) * WARP]; }
-
-  // Starts to copy one half of the row at `offset`, if there is such a row, to where the current row's `place` half is.
-  __device__ void fetch(long long offset, int half, int place) const {
-    const T *const x_row = x_start + offset, *const dz_row = dz_start + offset;
-    if (mine.fits(size - offset)) {
-#pragma unroll
-      for (int i = 0; i < HALF; ++i) {
-        const int k = half * HALF + i, to = place * HALF + i;
-        if (!mine.has(k)) continue;
-        __pipeline_memcpy_async(&x(to), x_row + mine.start(k), sizeof(Pack<T>));
-        __pipeline_memcpy_async(&dz(to), dz_row + mine.start(k), sizeof(Pack<T>));
-      }
-    } else if (!ALIGNED && offset < size) {  // the row's last pack may reach past the matrix
-#pragma unroll 1
-      for (int i = 0; i < 2 * HALF; ++i) {
-        const int k = half * HALF + i % HALF;
-        const T* const from = (i < HALF ? x_row : dz_row) + mine.start(k);
-        Pack<T>* const to = halves[place] + i * WARP;
-        if (mine.start(k) + N <= mine.cols) {
-          __pipeline_memcpy_async(to, from, sizeof(Pack<T>));
-        } else {
-#pragma unroll 1
-          for (int at = 0; mine.start(k) + at < mine.cols; ++at) reinterpret_cast<T*>(to)[at] = from[at];
-        }
-      }
-    }
-    __pipeline_commit();
-  }
-
-  // Makes the next row the current one.
-  __device__ void advance() {
-    Pack<T>* const waiting = halves[2];
-    halves[2] = halves[1];
-    halves[1] = halves[0];
-    halves[0] = waiting;
-  }
-};
-
 // Adds up the column totals that the block's blockDim.y rows of threads hold, into `partial`.
 // All threads must call it. It waits before it writes `scratch`, which needs BWD_HELD × N floats a thread.
 template <int N, bool ALIGNED>
@@ -207,18 +145,18 @@ __device__ void store_partial(const float (&totals)[BWD_HELD][N], const Columns<
   __syncthreads();
 #pragma unroll
   for (int k = 0; k < BWD_HELD; ++k) {
-    auto* const place = reinterpret_cast<Pack<float, N>*>(scratch + threadIdx.y * tile + mine.start(k) + mine.skew - left);
-    if (mine.has(k) && mine.is_owner()) *place = Pack<float, N>::round(totals[k]);
+    float* const place = scratch + threadIdx.y * tile + mine.start(k) + mine.skew - left;
+    if (mine.has(k) && mine.is_owner()) *reinterpret_cast<Pack<float, N>*>(place) = Pack<float, N>::round(totals[k]);
   }
   __syncthreads();
-  // Rows of threads differ in skew, but a block with tiles has only one.
+  // The skew moves a tile's edges. A block that has several rows, and so several skews, has all columns.
   const int before = blockDim.y == 1 ? mine.skew : 0, end = min(left + tile - before, mine.cols);
 #pragma unroll 1
-  for (int col = max(left - before, 0) + threadIdx.y * blockDim.x + threadIdx.x; col < end; col += blockDim.x * blockDim.y) {
+  for (int col = max(left - before, 0) + thread_in_block(); col < end; col += blockDim.x * blockDim.y) {
     float sum = 0.0f;
 #pragma unroll 1
     for (int y = 0; y < blockDim.y; ++y) {
-      sum += scratch[y * tile + col - left + Columns<N, ALIGNED>(blockIdx.x * blockDim.y + y, mine.cols).skew];
+      sum += scratch[y * tile + col - left + mine.skew_of(blockIdx.x * blockDim.y + y)];
     }
     partial[col] = sum;
   }
@@ -226,8 +164,9 @@ __device__ void store_partial(const float (&totals)[BWD_HELD][N], const Columns<
 
 // Writes dx, and this block's share of dgamma and (unless `rms`) dbeta into partials[0 and 1][blockIdx.x].
 //
-// A block walks down the rows with its columns' weights and totals in registers. So all rows of a thread must have one
-// skew: unless ALIGNED, the grid takes all rows at once, or a multiple of N. Shared memory is the RowQueue's.
+// A block walks down the rows, and keeps its columns' weights and totals. So all rows of a thread must have one skew:
+// unless ALIGNED, the grid takes a multiple of N rows at a time, or all. Shared memory holds the RowQueue, and then
+// the HeldWeights.
 //
 // A row wider than a block holds is cut into gridDim.y tiles. Their blocks are a CLUSTER, or else get `tile_sums` from
 // norm_bwd_sums. Otherwise that is null.
@@ -240,7 +179,7 @@ __global__ void __launch_bounds__(512)
 #ifdef LAYER_NORM_ONLY  // the kernel as it would be without RMSNorm, for comparing bits
   rms = false;
 #endif
-  constexpr int N = PACK_SIZE<T>, HALF = BWD_HELD / 2;
+  constexpr int N = PACK_SIZE<T>;
   const int stride = gridDim.x * blockDim.y;
   long long row = blockIdx.x * blockDim.y + threadIdx.y;
   const Columns<N, ALIGNED> mine(row, cols, blockIdx.y * BWD_HELD);
@@ -257,9 +196,7 @@ __global__ void __launch_bounds__(512)
     if (of < rows) next_r = rstd[of];
   };
   fetch_statistics(row);
-  Pack<W, N> gammas[BWD_HELD];
-#pragma unroll
-  for (int k = 0; k < BWD_HELD; ++k) gammas[k] = mine.has(k) ? mine.load_weights(gamma, k) : Pack<W, N>{};
+  HeldWeights<W, N, ALIGNED> weights(shared + queue.PACKS * blockDim.x * blockDim.y, gamma, mine);
   __shared__ ClusterSum<CLUSTER_BLOCKS> cluster;
   if constexpr (CLUSTER) cluster.open();
 
@@ -267,20 +204,20 @@ __global__ void __launch_bounds__(512)
   // The whole block makes the same number of turns, because the sums need every thread.
   for (unsigned turn = 0; row - threadIdx.y < rows; row += stride, ++turn) {
     const float mu = next_mu, r = next_r;
-    if (ALIGNED) fetch_statistics(row + stride);
+    fetch_statistics(row + stride);
 
     RowSums<2, N, ALIGNED> terms;
 #pragma unroll
     for (int k = 0; k < BWD_HELD; ++k) {
-      if (k % HALF == 0) __pipeline_wait_prior(2 - k / HALF);
+      if (k % HALF == 0) queue.wait_for(k / HALF);
       if (row >= rows || !mine.has(k)) continue;
       Pack<T> xs = queue.x(k), dzs = queue.dz(k);
       mine.clear_outside(k, xs, dzs);
-      gammas[k].keep_packed();
+      const Pack<W, N> gammas = weights[k];
 #pragma unroll
       for (int i = 0; i < N; ++i) {
         const float y = normalized(xs[i], mu, r);
-        add_terms(terms[i], gammas[k][i], dzs[i], y);
+        add_terms(terms[i], gammas[i], dzs[i], y);
         dgamma[k][i] = fmaf(dzs[i], y, dgamma[k][i]);
         dbeta[k][i] += dzs[i];
       }
@@ -297,7 +234,6 @@ __global__ void __launch_bounds__(512)
         sums[1] += pair.y;
       }
     }
-    if (!ALIGNED) fetch_statistics(row + stride);  // until now, the terms left no registers for them
 
     // The flag is settled here, so that both norms run the same instructions on each element.
     const float a = rms ? 0.0f : __fmul_rn(sums[0], inverse_cols), b = __fmul_rn(sums[1], inverse_cols);
@@ -305,11 +241,11 @@ __global__ void __launch_bounds__(512)
     for (int k = 0; k < BWD_HELD; ++k) {
       if (row < rows && mine.has(k)) {
         const Pack<T> xs = queue.x(k), dzs = queue.dz(k);
-        gammas[k].keep_packed();
+        const Pack<W, N> gammas = weights[k];
         float dxs[N];
 #pragma unroll
         for (int i = 0; i < N; ++i) {
-          const float y = normalized(xs[i], mu, r), g = __fmul_rn(gammas[k][i], dzs[i]);
+          const float y = normalized(xs[i], mu, r), g = __fmul_rn(gammas[i], dzs[i]);
           dxs[i] = __fmul_rn(r, g - fmaf(b, y, a));
         }
         mine.store(dx + row * cols, k, dxs);

@@ -21,7 +21,7 @@ FWD_HELD, FWD_THREADS = 4, 1024
 BWD_HELD, BWD_THREADS = 4, 512
 # The forward holds twice as many of a longer row, so that two blocks still share a multiprocessor.
 FWD_LONG_BYTES = 32_768
-# It holds this many of rows that start within a pack, since their sums cost each thread more.
+# Rows are skewed where a pack does not divide the width. The forward holds more of those, since a sum costs more.
 FWD_HELD_SKEWED = 6
 # Short rows share a block of this size.
 FWD_BLOCK, BWD_BLOCK = 64, 256
@@ -29,8 +29,10 @@ FWD_BLOCK, BWD_BLOCK = 64, 256
 BWD_SPREAD = 128
 # The most blocks in a cluster. Those of over two do not fit on every multiprocessor: an H100 has room on this many.
 CLUSTER_BLOCKS, CLUSTER_SPREAD = 8, 120
-# The packs of shared memory that a thread of the backward needs: x and dz of a row and a half.
-BWD_QUEUE = 3 * BWD_HELD
+# Skewed rows are bound by instructions and not by memory, so they need all of an H100's.
+SKEWED_SPREAD = 132
+# The shared memory that a block of the backward may take.
+BWD_SHARED = 96 * 1024
 
 
 def layer_norm(x: Tensor, weight: Tensor, bias: Tensor, eps: float = 1e-5) -> Tensor:
@@ -137,7 +139,7 @@ def _backward(
             KERNELS.launch(f"norm_bwd_sums<{variant}>", (rows, tiles), lanes, *inputs, tile_sums, cols, rms)
         name = f"norm_bwd<{variant}, {str(in_clusters).lower()}>"
         args = *inputs, tile_sums, dx, partials, rows, cols, 1 / cols, rms
-        shared = lanes * height * BWD_QUEUE * PACK_BYTES
+        shared = lanes * height * _shared_bytes(x)
         kernels.launch(name, grid, block, *args, shared=shared, cluster=(1, tiles) if in_clusters else None)
     name = f"column_sums<{kerncheck.cuda_type(weight.dtype)}>"
     strips = min(max(1, blocks // 16), 16)  # each has 16 loads in flight
@@ -148,7 +150,8 @@ def _backward(
 def _backward_launch(x: Tensor, rows: int) -> tuple[tuple[int, int], tuple[int, int]]:
     """The grid and the block. The grid's second size is the number of tiles into which a row is cut."""
     needed = _lanes(x, BWD_HELD)
-    tiles, spread = cdiv(needed, BWD_THREADS), BWD_SPREAD
+    tiles = cdiv(needed, BWD_SHARED // _shared_bytes(x))
+    spread = BWD_SPREAD if _has_aligned_rows(x) else SKEWED_SPREAD
     if tiles > 2:  # where two blocks share a multiprocessor, one computes while the other waits for its cluster
         tiles, spread = max(tiles, min(cdiv(needed, BWD_BLOCK), CLUSTER_BLOCKS)), CLUSTER_SPREAD
     lanes = _even_part(needed, tiles)
@@ -157,6 +160,11 @@ def _backward_launch(x: Tensor, rows: int) -> tuple[tuple[int, int], tuple[int, 
     if not _has_aligned_rows(x):
         most -= most % (PACK_BYTES // x.element_size())  # so that all rows of a thread start alike in their pack
     return (min(cdiv(rows, height), most), tiles), (lanes, height)
+
+
+def _shared_bytes(x: Tensor) -> int:
+    """For a thread of the backward: x and dout of a row and a half, and the weights of skewed rows."""
+    return (3 if _has_aligned_rows(x) else 4) * BWD_HELD * PACK_BYTES
 
 
 def _lanes(x: Tensor, held: int) -> int:

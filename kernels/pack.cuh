@@ -49,12 +49,6 @@ struct alignas(N * sizeof(T) < 16 ? N * sizeof(T) : 16) Pack {
   __device__ float operator[](int i) const { return Word<T>::get(words[i / PER_WORD], i % PER_WORD); }
   __device__ void clear(int i) { words[i / PER_WORD] &= PER_WORD == 1 ? 0 : 0xffff0000u >> 16 * (i % 2); }
 
-  // Keeps the compiler from widening the elements before this point, as it would outside a loop, for twice the registers.
-  __device__ void keep_packed() {
-#pragma unroll
-    for (unsigned& word : words) asm volatile("" : "+r"(word));
-  }
-
   static __device__ Pack round(const float (&values)[N]) {
     Pack pack;
 #pragma unroll

@@ -23,4 +23,5 @@ target: {python: "../kernels/layer_norm.py:layer_norm"}
 reference: {expr: "F.layer_norm(x, (cols,), weight, bias, eps)"}
 examples:
   - {rows: 0, cols: 768}
+  - {rows: 200, cols: 6001, dtype: float32, wdtype: float32}  # clusters that take several rows, at an odd width
   - {rows: 65537, cols: 3}  # more rows than a grid has in y, and many for each block

@@ -38,7 +38,6 @@ def audit_examples(
     case = subject.case
     if case.call:
         return _audit_launcher(subject, examples, executed)
-    # Only a launch written in the case can depend on the architecture, through `sm_count`.
     groups = [(arch,) for arch in case.archs] if uses_sm_count(case) else [case.archs] if case.archs else []
     problems: dict[int, list[str]] = {}
     rows: list[AuditRow] = []
@@ -46,11 +45,14 @@ def audit_examples(
     failures: list[str] = []
     for archs in groups:
         launches: dict[int, Sequence[LaunchRecord]] = {}
+        planner = _lasting_planner(archs[0])
         for position, example in enumerate(examples):
             if position in executed:
                 launches[position] = executed[position]
             elif len(failures) < _MOST_UNPLANNED or len(launches) > len(failures):
-                launches[position] = _plan(subject, example, Planner(archs[0]), failures).launches
+                launches[position] = _plan(subject, example, planner, failures).launches
+            if planner.was_asked:  # through `kerncheck.capability`, now or in an earlier audit
+                return _audit_launcher(subject, examples, executed)
         held = partial(audit, archs=archs, named=case.names_archs, others=(*case.archs, *DEFAULT_ARCHS))
         whole = held(dict.fromkeys(record for records in launches.values() for record in records))
         rows += whole.rows

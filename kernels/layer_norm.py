@@ -104,7 +104,18 @@ def _forward(x: Tensor, weight: Tensor, bias: Tensor | None, mean: Tensor | None
         needed = _lanes(x, held)
         lanes = _even_part(needed, cdiv(needed, FWD_THREADS))
         height = max(1, FWD_BLOCK // lanes)
-        args = x, weights[0], None if bias is None else weights[1], out, mean, rstd, rows, cols, float(eps), mean is None
+        args = (
+            x,
+            weights[0],
+            None if bias is None else weights[1],
+            out,
+            mean,
+            rstd,
+            rows,
+            cols,
+            float(eps),
+            mean is None,
+        )
         KERNELS.launch(f"norm_fwd<{_variant(x, weight)}, {held}>", cdiv(rows, height), (lanes, height), *args)
     return out, rstd
 
@@ -132,7 +143,7 @@ def _backward(
     if rows:
         variant = _variant(x, weight)
         inputs = dout, x, weight, mean, rstd
-        in_clusters = 1 < tiles <= CLUSTER_BLOCKS and kerncheck.capability(x.device) >= (9, 0)
+        in_clusters = 1 < tiles <= CLUSTER_BLOCKS and kerncheck.has_clusters(x.device)
         tile_sums = None
         if tiles > 1 and not in_clusters:
             tile_sums = torch.empty((rows, tiles, 2), dtype=torch.float32, device=x.device)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kerncheck.capturing.capture import Capture, CaptureWarning, Culprit, capture
     from kerncheck.errors import KerncheckError
     from kerncheck.kinds import Kind
-    from kerncheck.module import Module, capability, cuda_type
+    from kerncheck.module import Module, cuda_type, has_clusters
     from kerncheck.recording.record import Recording, RecordWarning, record
     from kerncheck.results.frames import ResultFrames, load
     from kerncheck.results.model import CaseResult, StoredFinding
@@ -40,10 +40,10 @@ __all__ = [
     "ResultFrames",
     "StoredFinding",
     "TensorMap",
-    "capability",
     "capture",
     "check",
     "cuda_type",
+    "has_clusters",
     "load",
     "record",
     "tensor_map",
@@ -58,7 +58,7 @@ _EXPORTS = {
     "capturing.capture": ("Capture", "CaptureWarning", "Culprit", "capture"),
     "errors": ("KerncheckError",),
     "kinds": ("Kind",),
-    "module": ("Module", "capability", "cuda_type"),
+    "module": ("Module", "cuda_type", "has_clusters"),
     "recording.record": ("Recording", "RecordWarning", "record"),
     "results.frames": ("ResultFrames", "load"),
     "results.model": ("CaseResult", "StoredFinding"),

@@ -14,11 +14,10 @@ from kerncheck.backends.base import Backend, Request
 from kerncheck.backends.select import backend_for
 from kerncheck.backends.tensor_maps import map_in
 from kerncheck.case.project import build_options, rebase_options, sets_compile_commands
-from kerncheck.compile import overlay
+from kerncheck.compile import clusters, overlay
 from kerncheck.compile.arguments import Pointer, plain_layout
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Compiler, Dim3, Geometry, Source
-from kerncheck.compile.options import split_arch
 from kerncheck.dtypes import DType
 from kerncheck.errors import ArgumentError
 
@@ -109,13 +108,11 @@ def cuda_type(dtype: torch.dtype) -> str:
     return known.cuda
 
 
-def capability(device: torch.device) -> tuple[int, int]:
-    """The compute capability of the GPU that runs, or is played for, a `Module`'s launches on tensors of `device`."""
-    backend = Backend.played.backend if Backend.played else None
-    backend = Backend.watching or backend or backend_for(device)
-    if backend.name != "cuda":
-        backend.was_asked = True
-    return divmod(split_arch(backend.arch)[0], 10)
+def has_clusters(device: torch.device) -> bool:
+    """Whether a `Module` can launch in clusters on tensors of `device`: on its GPU, or on the one that is played."""
+    backend = Backend.watching or (Backend.played.backend if Backend.played else backend_for(device))
+    backend.was_asked_for_clusters = True
+    return clusters.has_clusters(backend.arch)
 
 
 def as_dim3(size: int | Sequence[int]) -> Dim3:

@@ -101,6 +101,7 @@ class Backend(ABC):
     trial: Trial | None = None
     waits_at_each_launch = False  # which tells the kernel that ruins a GPU's context from the others, and is slow
     was_asked = False  # the case's code has asked for the properties of a GPU that is only played
+    was_asked_for_clusters = False  # it has called `kerncheck.has_clusters`
     example_seed = 0  # of the example in hand, which chooses among an autotuned kernel's configs
 
     @staticmethod

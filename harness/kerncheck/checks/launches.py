@@ -13,6 +13,7 @@ from kerncheck.case.project import DEFAULT_ARCHS
 from kerncheck.checks.examination import Subject
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord
 from kerncheck.compile.audit import AuditRow, audit
+from kerncheck.compile.clusters import has_clusters
 from kerncheck.compile.output import OtherArchError, UnknownArchError
 from kerncheck.errors import CompileError, KerncheckError
 from kerncheck.examples.example import Example
@@ -51,7 +52,7 @@ def audit_examples(
                 launches[position] = executed[position]
             elif len(failures) < _MOST_UNPLANNED or len(launches) > len(failures):
                 launches[position] = _plan(subject, example, planner, failures).launches
-            if planner.was_asked:  # through `kerncheck.capability`, now or in an earlier audit
+            if planner.was_asked_for_clusters:  # now, or in an earlier audit
                 return _audit_launcher(subject, examples, executed)
         held = partial(audit, archs=archs, named=case.names_archs, others=(*case.archs, *DEFAULT_ARCHS))
         whole = held(dict.fromkeys(record for records in launches.values() for record in records))
@@ -72,7 +73,11 @@ def _audit_launcher(
     failures: list[str] = []
     unbuilt: list[KerncheckError] = []
     for arch in (*case.archs, *DEFAULT_ARCHS) if case.archs else ():
-        if arch not in plans and (arch in case.archs or not plans):
+        # Python code can tell planners apart by their clusters alone.
+        alike = [each for each in plans if not case.call and has_clusters(each) == has_clusters(arch)]
+        if alike:
+            plans[arch] = plans[alike[0]]
+        elif arch not in plans and (arch in case.archs or not plans):
             try:
                 plans[arch] = _plan_launcher(subject, examples, executed, _lasting_planner(arch), failures)
             except (CompileError, OtherArchError, UnknownArchError) as error:
@@ -106,7 +111,7 @@ def _plan_launcher(
     for position, example in enumerate(examples):
         own: list[str] = []
         plans[position] = _plan(subject, example, planner, own)
-        if own and executed.get(position) and not planner.was_asked:
+        if own and executed.get(position) and not (planner.was_asked or planner.was_asked_for_clusters):
             plans[position] = _Plan(executed[position])
         else:
             failures += own

@@ -82,6 +82,7 @@ class Verdict:
     arch: str | None = None  # the GPU that the CPU back end played, unless that was the default one
     is_fallback: bool = False  # nobody asked for `arch`: the case does not build for the default one
     asks_about_device: bool = False  # the case's code has asked which GPU it runs on
+    asks_for_clusters: bool = False  # it has asked whether that GPU has clusters
     arithmetic: tuple[Arithmetic, ...] = ()  # of the kernels that its process launched for the first time
     is_screen: bool = False  # only some checks were made, and there are no digests or figures
     values: bytes = b""  # the first execution's results, if only those were asked for

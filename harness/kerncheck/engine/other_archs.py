@@ -33,6 +33,10 @@ class _Run(NamedTuple):
     def arch(self) -> str:
         return self.verdict.arch or DEFAULT_ARCH
 
+    def loses_clusters_on(self, arch: str) -> bool:
+        launches = self.verdict.launches if self.verdict.asks_for_clusters else ()
+        return any(lacks_clusters(arch, geometry) for _, _, geometry in launches)
+
     @property
     def kernels(self) -> dict[Instantiation, None]:
         return dict.fromkeys((source, name) for source, name, _ in self.verdict.launches)
@@ -68,6 +72,8 @@ class OtherArchs:
             if missed := new & _kernels(playable) - _kernels(chosen):
                 names = sorted(name for _, name in missed)
                 self.unchecked[arch] = f"its few examples leave out {counted(len(names), 'kernel')}, such as {names[0]}"
+            # A launcher that asks for clusters has another way where there are none.
+            chosen += [run for run in runs if run.loses_clusters_on(arch) and run not in chosen][:1]
             for run in chosen:
                 if (verdict := self._examine(run, arch, tally, worker)) is None:
                     continue

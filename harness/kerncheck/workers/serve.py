@@ -205,7 +205,11 @@ class _Server:
             is_idle = not (verdict.launches or verdict.triton_kernels)
             may_hide = is_idle and (defines_kernels() or self._host.may_hide_kernels)
             return replace(
-                verdict, asks_about_device=asks, defines_kernels=defines_kernels(), may_hide_kernels=may_hide
+                verdict,
+                asks_about_device=asks,
+                asks_for_clusters=self._host.backend.was_asked_for_clusters,
+                defines_kernels=defines_kernels(),
+                may_hide_kernels=may_hide,
             )
         subject, device = self._host.subject, self._host.backend.device
         free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else psutil.virtual_memory().available

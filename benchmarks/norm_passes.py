@@ -1,7 +1,9 @@
 """The four passes of the norms, as we and each of our peers compute them."""
 
+import importlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from types import ModuleType
 
 import layer_norm as norms
 import torch
@@ -66,17 +68,44 @@ def compiled(inputs: Inputs, backend: str = "inductor") -> Passes:
 
 def liger(inputs: Inputs) -> Passes | None:
     """Its Triton kernels with their defaults, except that dx does not overwrite dout. None if it is not installed."""
-    try:
-        from liger_kernel import ops
-    except ModuleNotFoundError as error:
-        if error.name == "liger_kernel":
-            return None
-        raise
+    if (ops := _if_installed("liger_kernel.ops")) is None:
+        return None
     return _through_autograd(
         inputs,
         lambda x, weight, bias: ops.LigerLayerNormFunction.apply(x, weight, bias, EPS),
         lambda x, weight: ops.LigerRMSNormFunction.apply(x, weight, EPS, 0.0, "llama", False),
     )
+
+
+def quack(inputs: Inputs) -> Passes | None:
+    """QuACK's four functions with their defaults. None if it is not installed."""
+    if (ops := _if_installed("quack.rmsnorm")) is None:
+        return None
+    x, dout, weight = inputs.x, inputs.dout, inputs.weight
+    wide = weight.float(), inputs.bias.float()  # its LayerNorm forward takes no other type
+
+    def layer_norm(i: int) -> Sequence[Tensor]:
+        return list(ops.layernorm_fwd(x[i], *wide, eps=EPS, return_rstd=True, return_mean=True))
+
+    def rms_norm(i: int) -> Sequence[Tensor]:
+        return list(ops.rmsnorm_fwd(x[i], weight, eps=EPS, store_rstd=True))
+
+    ln, rms = ([norm(i)[1:] for i in range(len(x))] for norm in (layer_norm, rms_norm))
+    return {
+        "LayerNorm forward": lambda i: layer_norm(i)[:1],
+        "RMSNorm forward": lambda i: rms_norm(i)[:1],
+        "LayerNorm backward": lambda i: ops.layernorm_bwd(x[i], weight, dout[i], *ln[i]),
+        "RMSNorm backward": lambda i: ops.rmsnorm_bwd(x[i], weight, dout[i], rms[i][-1])[:2],
+    }
+
+
+def _if_installed(module: str) -> ModuleType | None:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        if error.name == module.partition(".")[0]:
+            return None
+        raise
 
 
 def _through_autograd(inputs: Inputs, layer_norm: Callable[..., Tensor], rms_norm: Callable[..., Tensor]) -> Passes:

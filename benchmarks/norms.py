@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import torch
 
 from benchmarks.agreement import check
-from benchmarks.norm_passes import Inputs, Passes, compiled, liger, ours_and_torch
+from benchmarks.norm_passes import Inputs, Passes, compiled, liger, ours_and_torch, quack
 from benchmarks.table import name_of, print_table
 from benchmarks.timing import Clock, WaitsError
 
@@ -18,7 +18,7 @@ Peers = Mapping[str, Callable[[Inputs], Passes | None]]
 MAIN = [(32768, 768), (32768, 1024), (16384, 4096), (8192, 8192), (4096, 16384)]
 OTHERS = [(2048, 32768), (1024, 65536), (16384, 4099)]
 FLOAT32 = [(8192, 4096)]
-PEERS: Peers = {"torch.compile": compiled, "Liger": liger}
+PEERS: Peers = {"torch.compile": compiled, "Liger": liger, "QuACK": quack}
 FAILED = "failed"
 
 

@@ -3,6 +3,7 @@
 import importlib
 import sys
 from functools import partial
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -69,16 +70,41 @@ def torch_again(inputs, spoil=lambda results: results):
 
 def test_norms_have_a_column_for_each_peer(clock, dtype, rows, monkeypatch):
     compiled = partial(norm_passes.compiled, backend="inductor" if clock.on_gpu else "aot_eager")
-    monkeypatch.setattr(sys, "meta_path", [Uninstalled("liger_kernel"), *sys.meta_path])
-    monkeypatch.delitem(sys.modules, "liger_kernel", raising=False)
+    monkeypatch.setattr(sys, "meta_path", [Uninstalled("liger_kernel"), Uninstalled("quack"), *sys.meta_path])
+    for module in ("liger_kernel", "liger_kernel.ops", "quack", "quack.rmsnorm"):
+        monkeypatch.delitem(sys.modules, module, raising=False)
     assert norms.report(clock, [(8, 64, dtype)], {**norms.PEERS, "torch.compile": compiled})
     table = rows()
     assert [row.pop("pass") for row in table] == [each for name in PASSES for each in (name, f"**{name}**")]
     for row in table[::2]:
         assert row.pop("shape").startswith("8×64 ")
-        assert row.pop("Liger, µs") == "not installed"
+        assert row.pop("Liger, µs") == row.pop("QuACK, µs") == "not installed"
         assert "torch.compile, µs" in row
         assert all(map(is_figure, row.values())), row
+
+
+def test_quack_is_called_as_its_signatures_ask(clock, dtype, rows, monkeypatch):
+    """With a stand-in that has the argument and result orders of quack-kernels 0.6.5."""
+    ours = norm_passes.norms
+
+    def layernorm_fwd(x, weight, bias, eps, return_rstd, return_mean):
+        assert weight.dtype == bias.dtype == torch.float32
+        out, mean, rstd = ours.layer_norm_fwd(x, weight.to(x.dtype), bias.to(x.dtype), eps)
+        return out, rstd, mean
+
+    def rmsnorm_fwd(x, weight, *, eps, store_rstd):
+        out, rstd = ours.rms_norm_fwd(x, weight, eps)
+        return out, x, rstd
+
+    stand_in = SimpleNamespace(
+        layernorm_fwd=layernorm_fwd,
+        rmsnorm_fwd=rmsnorm_fwd,
+        layernorm_bwd=lambda x, weight, dout, rstd, mean: ours.layer_norm_bwd(dout, x, weight, mean, rstd),
+        rmsnorm_bwd=lambda x, weight, dout, rstd: (*ours.rms_norm_bwd(dout, x, weight, rstd), None, None),
+    )
+    monkeypatch.setitem(sys.modules, "quack.rmsnorm", stand_in)
+    assert norms.report(clock, [(8, 64, dtype)], {"QuACK": norm_passes.quack})
+    assert [is_figure(row["QuACK, µs"]) for row in rows()[::2]] == [True] * 4
 
 
 class Uninstalled:

@@ -132,3 +132,28 @@ def test_fuzz_plays_the_others_and_its_corpus_keeps_the_architecture(project):
 def test_bad_usage(project, options, error):
     run = project.command("run", SAMPLES / "fp4.yaml", *options)
     assert (run.status, error in " ".join(run.text.split())) == (2, True), run.text
+
+
+ASKS_FOR_CLUSTERS = """
+import torch, kerncheck
+module = kerncheck.Module("k.cu", compiler="nvrtc")
+
+def halve(x):
+    y = torch.empty_like(x)
+    if kerncheck.has_clusters(x.device):
+        module.launch("k", 8, 64, x, y, x.numel(), cluster=2)
+    else:
+        module.launch("k", {}, x, y, x.numel())
+    return y
+"""
+
+
+def test_a_launcher_that_asks_for_clusters_is_audited_and_run_without_them(project):
+    write_kernel(project)
+    project.write("ops.py", ASKS_FOR_CLUSTERS.format("8, 64"))
+    run = project.check(LAUNCHED + "archs: [sm_90, sm_80]", examples=2)
+    run.passes("accuracy", "launch")
+    assert run.case["other_archs"] == {"sm_80": 1}
+
+    project.write("ops.py", ASKS_FOR_CLUSTERS.format("1, 1"))
+    assert project.check(LAUNCHED, examples=3).finding("unwritten")["arch"] == "sm_80"

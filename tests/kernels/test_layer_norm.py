@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from launching import TYPE_PAIRS
 
+import kerncheck
+
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 F32, BF16 = torch.float32, torch.bfloat16
 
@@ -105,13 +107,35 @@ def test_bits_do_not_depend_on_alignment(cols, dtype):
     assert all(map(same_bits, results(norms.layer_norm, inputs, dout), shifted))
 
 
-@pytest.mark.parametrize("cols", [96, 1027])
-def test_a_rows_bits_do_not_depend_on_the_other_rows(cols):
-    x, weight, bias, dout = draw(41, cols)
-    together = results(norms.layer_norm, (x, weight, bias), dout)
-    alone = results(norms.layer_norm, (x[37:38], weight, bias), dout[37:38])
-    assert same_bits(together[0][37:38], alone[0])
-    assert same_bits(together[1][37:38], alone[1])
+@pytest.mark.parametrize("dtype", [F32, BF16], ids=str)
+@pytest.mark.parametrize("cols", [3, 96, 101, 1027])
+def test_a_rows_bits_do_not_depend_on_the_other_rows_or_its_place(cols, dtype):
+    x, weight, bias, dout = draw(17, cols, dtype)
+    x[::2] = dout[::2] = torch.nan  # the packs at a row's ends hold its neighbours' elements too
+    out, dx, *_ = results(norms.layer_norm, (x, weight, bias), dout)
+    apart = results(norms.layer_norm, (x[1::2], weight, bias), dout[1::2])
+    assert same_bits(out[1::2], apart[0])
+    assert same_bits(dx[1::2], apart[1])
+    assert apart[1].isfinite().all()
+
+
+@pytest.mark.parametrize(("rows", "cols"), [(150, 101), (30, 1027), (20, 6001), (20, 8196)])
+def test_blocks_that_take_many_rows_match_torch(rows, cols, monkeypatch):
+    monkeypatch.setattr(norms, "BWD_SPREAD", 8)
+    monkeypatch.setattr(norms, "SKEWED_SPREAD", 1 if cols < 2000 else 5)
+    monkeypatch.setattr(norms, "BWD_BLOCK", 32)
+    inputs = draw(rows, cols)
+    (blocks, _), (_, height) = norms._backward_launch(inputs[0], rows)
+    assert blocks * height < rows
+    assert_both_norms_match_torch(*inputs)
+
+
+@pytest.mark.parametrize("cols", [16392, 16393])
+def test_wide_rows_have_the_same_bits_without_clusters(cols, monkeypatch):
+    *inputs, dout = draw(3, cols)
+    usual = results(norms.layer_norm, inputs, dout)
+    monkeypatch.setattr(kerncheck, "has_clusters", lambda device: False)
+    assert all(map(same_bits, usual, results(norms.layer_norm, inputs, dout)))
 
 
 @pytest.mark.gpu

@@ -8,7 +8,7 @@ from kerncheck.compile.arithmetic import Arithmetic
 from kerncheck.compile.audit import AuditRow
 from kerncheck.compile.kernel import Geometry, Source
 from kerncheck.kinds import Kind
-from kerncheck.launch import Turn
+from kerncheck.launch import Reach, Turn
 from kerncheck.oracle.figures import ErrorMap, Ulps
 
 Outcome = Literal["passed", "failed", "refused", "rejected", "inconclusive"]
@@ -84,6 +84,7 @@ class Verdict:
     asks_about_device: bool = False  # the case's code has asked which GPU it runs on
     asks_for_clusters: bool = False  # it has asked whether that GPU has clusters
     arithmetic: tuple[Arithmetic, ...] = ()  # of the kernels that its process launched for the first time
+    reached: tuple[Reach, ...] = ()  # by the first execution, of each kernel that was emulated
     is_screen: bool = False  # only some checks were made, and there are no digests or figures
     values: bytes = b""  # the first execution's results, if only those were asked for
 

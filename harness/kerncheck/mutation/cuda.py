@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from kerncheck.cxx.statements import FunctionOutline, Statement, lambda_body, outline, statements_in
+from kerncheck.cxx.tokens import ASSIGNMENTS, TokenList, tokenize
 from kerncheck.mutation.mutant import Declaration, Line, Mutant, Operator, Replacement
 from kerncheck.mutation.reach import PASTES
-from kerncheck.mutation.statements import FunctionOutline, Statement, lambda_body, outline, statements_in
-from kerncheck.mutation.tokens import ASSIGNMENTS, TokenList, tokenize
 
 _BOUNDS = {"<": "<=", "<=": "<", ">": ">=", ">=": ">"}
 _SWAPS = {

@@ -1,0 +1,71 @@
+"""Steers by the kernels' branches: it varies the *pathfinders*, the examples at which a branch first went some way."""
+
+import random
+from collections import deque
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from kerncheck.examples.budget import Budget
+from kerncheck.examples.domains import Whole, number_of
+from kerncheck.examples.drawing import MAX_SEED
+from kerncheck.examples.example import Example
+from kerncheck.examples.sizes import Params
+from kerncheck.examples.space import Space
+from kerncheck.examples.varying import varied, with_params
+from kerncheck.launch import Reach
+
+_AIMED_IN_A_ROW = 2
+
+
+class Steering:
+    """A series of examples for one turn. `constants` decide the branches that have gone only one way so far."""
+
+    def __init__(
+        self, space: Space, budget: Budget, seed: int, pathfinders: Iterable[Example], constants: Sequence[int]
+    ) -> None:
+        self._space, self._budget, self._rng = space, budget, random.Random(f"steering/{seed}")
+        self._pathfinders, self._constants = list(pathfinders), list(constants)
+        self._aimed: deque[tuple[Example, Params]] = deque()
+        self._has_aimed: set[tuple[str, int]] = set()
+        self._count = 0
+
+    def can_vary(self, example: Example) -> bool:
+        """A listed example may lie outside the ranges, or be far larger than any that is drawn."""
+        space, params = self._space, example.params
+        is_in_range = all(
+            params[name] in (*domain.also, *domain.around([number_of(params[name])]))
+            for name, domain in space.domains.items()
+        )
+        return is_in_range and space.admits(params) and space.size(params) <= self._budget.elements
+
+    def add(self, example: Example, reaches: Iterable[Reach]) -> None:
+        """Takes a new pathfinder. Each constant that it left open is tried as each param that can have that value."""
+        self._pathfinders.append(example)
+        constants = sorted({number for reach in reaches for number in reach.open_constants()})
+        self._constants = sorted({*self._constants, *constants})
+        for number in constants:
+            for name, domain in self._space.domains.items():
+                for value in (number, number + 1) if isinstance(domain, Whole) else ():
+                    # Draws go to the edges anyway.
+                    if domain.around([value]) == [value] and value not in domain.edges:
+                        self._aim(example, name, value)
+
+    def next_example(self) -> Example | None:
+        """None while there is no pathfinder."""
+        rng = self._rng
+        self._count += 1
+        while self._aimed and self._count % (_AIMED_IN_A_ROW + 1):
+            start, params = self._aimed.pop()  # the newest lies deepest in the kernel
+            if example := with_params(start, params, self._space, self._budget, rng):
+                return replace(example, seed=rng.randint(0, MAX_SEED))
+        if not self._pathfinders:
+            return None
+        # Those that were found late reach what is rare, and small ones are quick.
+        late = (self._pathfinders[max(rng.choices(range(len(self._pathfinders)), k=2))] for _ in range(2))
+        start = min(late, key=lambda each: max(self._space.size(each.params), self._budget.typical))
+        return varied(start, self._space, self._budget, self._constants, rng)
+
+    def _aim(self, start: Example, name: str, value: int) -> None:
+        if (name, value) not in self._has_aimed:
+            self._has_aimed.add((name, value))
+            self._aimed.append((start, {name: value}))

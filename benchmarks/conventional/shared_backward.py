@@ -16,6 +16,7 @@ def against_torch(device: str) -> None:
 
 
 TESTS: dict[str, Callable[[str], None]] = {
+    "norm_alignment[sums-follow-addresses]": against_torch,
     "norm_centred_rows[flag-in-loop]": against_torch,
     "norm_shared_backward[flag-in-loop]": against_torch,
 }

@@ -1,5 +1,7 @@
 """The norm kernels, on the GPU if there is one and on the CPU back end if not."""
 
+from types import SimpleNamespace
+
 import layer_norm as norms
 import pytest
 import torch
@@ -161,3 +163,17 @@ def test_offsets_pass_two_to_the_31():
 def test_bad_arguments_are_refused(x, weight, bias, error, message):
     with pytest.raises(error, match=message):
         norms.layer_norm(x, weight, bias)
+
+
+@pytest.mark.parametrize("size", [2, 4])
+def test_the_backward_launch_is_sound_at_every_width(size):
+    pack = norms.PACK_BYTES // size
+    for cols in range(1, norms.MAX_WIDTH + 1):
+        x = SimpleNamespace(shape=(cols,), element_size=lambda: size)
+        (blocks, tiles), (lanes, height) = norms._backward_launch(x, 10**6)
+        skewed = cols % pack != 0
+        owners = lanes - skewed * norms.cdiv(lanes, 32)
+        assert tiles * owners * norms.BWD_HELD * pack >= cols + skewed * (pack - 1), cols
+        assert lanes * height * norms._shared_bytes(x) <= norms.BWD_SHARED, cols
+        assert (blocks > 0, lanes * height % 32, skewed * blocks * height % pack) == (True, 0, 0), cols
+        assert tiles == 1 or (height == 1 and lanes > 32), cols

@@ -22,7 +22,7 @@ struct ClusterSum {
   }
 
   // Replaces `values`, which are the same in all threads of a block, by their sums in the order of the blocks.
-  // All threads of the cluster must call it with turns 0, 1, 2 …, and pass a barrier of their block between two turns.
+  // All threads of the cluster must call it with turns 0, 1, 2 and so on, with a block's barrier between two turns.
   __device__ void add(float (&values)[2], unsigned turn) {
     const unsigned side = turn % 2, barrier = address(&arrived[side]), bytes = gridDim.y * sizeof(float2);
     if (threadIdx.x == 0) {

@@ -16,7 +16,7 @@ import kerncheck
 MAX_WIDTH = 65_536
 
 PACK_BYTES = 16
-# Packs that a thread holds, and the most threads in a block. layer_norm.cuh has the same limits.
+# Packs that a thread holds, and the most threads in a block. The kernels have the same limits.
 FWD_HELD, FWD_THREADS = 4, 1024
 BWD_HELD, BWD_THREADS = 4, 512
 # The forward holds twice as many of a longer row, so that two blocks still share a multiprocessor.
@@ -27,9 +27,9 @@ FWD_HELD_SKEWED = 6
 FWD_BLOCK, BWD_BLOCK = 64, 256
 # A backward launch is sized to fill this many multiprocessors, whatever the GPU has. Each block adds to the partials.
 BWD_SPREAD = 128
-# The most blocks in a cluster. Those of over two do not fit on every multiprocessor: an H100 has room on this many.
+# The most blocks in a cluster. Those of over two do not fit on every multiprocessor: an H200 has room on this many.
 CLUSTER_BLOCKS, CLUSTER_SPREAD = 8, 120
-# Skewed rows are bound by instructions and not by memory, so they need all of an H100's.
+# Skewed rows are bound by instructions and not by memory, so they need all of an H200's.
 SKEWED_SPREAD = 132
 # The shared memory that a block of the backward may take.
 BWD_SHARED = 96 * 1024

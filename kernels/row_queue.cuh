@@ -31,8 +31,9 @@ struct RowQueue {
   // `shared` has PACKS packs for each thread.
   __device__ RowQueue(void* shared, const T* x, const T* dz, long long size, Columns<N, ALIGNED> mine)
       : x_start(x), dz_start(dz), size(size), mine(mine) {
+    Pack<T>* const first = own_places<Pack<T>>(shared, PACKS);
 #pragma unroll
-    for (int place = 0; place < 3; ++place) places[place] = own_places<Pack<T>>(shared, PACKS) + place * 2 * HALF * WARP;
+    for (int place = 0; place < 3; ++place) places[place] = first + place * 2 * HALF * WARP;
   }
 
   // Starts to copy a half (0 or 1) of the row at `offset` to one of the three places, if there is such a row.

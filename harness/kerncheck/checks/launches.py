@@ -44,16 +44,8 @@ def audit_examples(
     rows: list[AuditRow] = []
     notes: list[str] = []
     failures: list[str] = []
-    for archs in groups:
-        launches: dict[int, Sequence[LaunchRecord]] = {}
-        planner = _lasting_planner(archs[0])
-        for position, example in enumerate(examples):
-            if position in executed:
-                launches[position] = executed[position]
-            elif len(failures) < _MOST_UNPLANNED or len(launches) > len(failures):
-                launches[position] = _plan(subject, example, planner, failures).launches
-            if planner.was_asked_for_clusters:  # now, or in an earlier audit
-                return _audit_launcher(subject, examples, executed)
+    planned = [each for archs in groups for each in _launches_on(archs, subject, examples, executed, failures)]
+    for archs, launches in planned:
         held = partial(audit, archs=archs, named=case.names_archs, others=(*case.archs, *DEFAULT_ARCHS))
         whole = held(dict.fromkeys(record for records in launches.values() for record in records))
         rows += whole.rows
@@ -62,6 +54,39 @@ def audit_examples(
             for position, records in launches.items():
                 problems.setdefault(position, []).extend(found.message for found in held(records).violations)
     return _verdict(problems, rows, notes, failures)
+
+
+def _launches_on(
+    archs: Sequence[str],
+    subject: Subject,
+    examples: Sequence[Example],
+    executed: Mapping[int, Sequence[LaunchRecord]],
+    failures: list[str],
+) -> list[tuple[Sequence[str], dict[int, Sequence[LaunchRecord]]]]:
+    """Each example's launches on `archs`. A launcher that asks for clusters splits them into those with and without."""
+    launches: dict[int, Sequence[LaunchRecord]] = {}
+    may_differ = []
+    for position, example in enumerate(examples):
+        if position in executed:
+            launches[position] = executed[position]
+            if any(geometry.cluster for _, _, geometry in executed[position]):
+                may_differ.append(position)
+        elif len(failures) < _MOST_UNPLANNED or len(launches) > len(failures):
+            planner = Planner(archs[0])
+            launches[position] = _plan(subject, example, planner, failures).launches
+            if planner.was_asked_for_clusters:
+                may_differ.append(position)
+    split: list[tuple[Sequence[str], dict[int, Sequence[LaunchRecord]]]] = []
+    for answer in dict.fromkeys(map(has_clusters, archs)):
+        alike = [arch for arch in archs if has_clusters(arch) == answer]
+        own = dict(launches)
+        for position in may_differ:
+            planner, raised = Planner(alike[0]), list[str]()
+            plan = _plan(subject, examples[position], planner, raised)
+            if planner.was_asked_for_clusters and not raised:
+                own[position] = plan.launches
+        split.append((alike, own))
+    return split if any(own != launches for _, own in split) else [(archs, launches)]
 
 
 def _audit_launcher(
@@ -73,11 +98,7 @@ def _audit_launcher(
     failures: list[str] = []
     unbuilt: list[KerncheckError] = []
     for arch in (*case.archs, *DEFAULT_ARCHS) if case.archs else ():
-        # Python code can tell planners apart by their clusters alone.
-        alike = [each for each in plans if not case.call and has_clusters(each) == has_clusters(arch)]
-        if alike:
-            plans[arch] = plans[alike[0]]
-        elif arch not in plans and (arch in case.archs or not plans):
+        if arch not in plans and (arch in case.archs or not plans):
             try:
                 plans[arch] = _plan_launcher(subject, examples, executed, _lasting_planner(arch), failures)
             except (CompileError, OtherArchError, UnknownArchError) as error:
@@ -111,7 +132,7 @@ def _plan_launcher(
     for position, example in enumerate(examples):
         own: list[str] = []
         plans[position] = _plan(subject, example, planner, own)
-        if own and executed.get(position) and not (planner.was_asked or planner.was_asked_for_clusters):
+        if own and executed.get(position) and not planner.was_asked:
             plans[position] = _Plan(executed[position])
         else:
             failures += own

@@ -30,7 +30,8 @@ def remark_on(case: CaseResult, finding: StoredFinding) -> Remark:
     named.sort(key=lambda line: finding.message.find(f"{line.file}:{line.line}"))
     example = f"\nExample: {text}" if (text := describe_example(finding)) else ""
     text = f"{case.name}: {describe_kind(finding)}\n{finding.message}{example}"
-    return Remark(finding.kind, "error", text, [(line.path or "", line.line) for line in named], finding.id)
+    identity = " ".join(filter(None, (finding.id, finding.buffer)))
+    return Remark(finding.kind, "error", text, [(line.path or "", line.line) for line in named], identity)
 
 
 def remarks_of(results: Results) -> Iterator[Remark]:

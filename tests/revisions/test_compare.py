@@ -1,13 +1,19 @@
 """`compare` and `bisect`, on repositories that the tests make."""
 
 import json
+import os
 import re
+import sys
 
 import pandas as pd
 import pytest
 
+from kerncheck.case.loader import load_paths
+from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.errors import SetupError
 from kerncheck.revisions.checkout import Repository, checkout_of
+from kerncheck.revisions.sides import Revisions, Selection
+from kerncheck.workers.settings import Settings
 
 KERNEL = """
 __global__ void axpy(const float* x, const float* b, float* y, int n) {
@@ -66,7 +72,7 @@ def test_each_side_has_its_own_code_and_cases_may_come_and_go(repository, monkey
         | case("editable", "{python: 'ops.impl:third'}")
         | case("inline", "{expr: x / 3}")
         | case("same", "{expr: x / 3}")
-        | case("gone", "{expr: x / 3}")
+        | case("gone", "{expr: x / 3.0}")
     )
     monkeypatch.syspath_prepend(repository.root / "src")
     (repository.root / "cases/gone.yaml").unlink()
@@ -78,6 +84,74 @@ def test_each_side_has_its_own_code_and_cases_may_come_and_go(repository, monkey
     run = repository.run("compare", "HEAD~")
     changes = {("bits", "editable"), ("bits", "inline"), ("added", "added"), ("weakened", "gone")}
     assert set(zip(rows(run).change, rows(run).case, strict=True)) == changes, run.text
+
+
+def test_an_edit_beside_the_target_does_not_hide_its_change(repository):
+    head = THIRD.replace("reference: {expr: x / 3}", "archs: []")
+
+    def cases(divisor, reworded):
+        return {
+            "ops.py": f"def target(x): return x / {divisor}\ndef reference(x): return x / {divisor}",
+            "cases/all.yaml": "\n---".join(
+                f"{head}name: {name}\n{text}"
+                for name, text in {
+                    "inline": f"target: {{expr: x / {divisor}}}\nreference: {{expr: x / {divisor}}}\ngrad: [x]",
+                    "file": "target: {python: '../ops.py:target'}\nreference: {python: '../ops.py:reference'}",
+                    "valid": f"target: {{expr: x / {divisor}}}\nvalidate: {{expr: 'abs(out * {divisor} - x) < 1e-4'}}",
+                    "honest": f"target: {{expr: {reworded}}}\nreference: {{expr: {reworded}}}\ngrad: [x]",
+                }.items()
+            ),
+        }
+
+    repository.commit(cases(3, "x / 3") | {"cases/old.yaml": f"{head}target: {{expr: x * 2}}"})
+    (repository.root / "cases/old.yaml").rename(repository.root / "cases/renamed.yaml")
+    repository.commit(cases(4, "x * (1 / 3)") | {"pyproject.toml": "[tool.kerncheck]\nallow-bits = ['honest']"})
+    run = repository.run("compare", "HEAD~")
+    weakened = rows(run).query("change == 'weakened'")
+    expected = {
+        ("inline", "reference"),
+        ("file", "reference"),
+        ("valid", "validate"),
+        ("", "tool.kerncheck.allow-bits"),
+    }
+    assert set(zip(weakened.case, weakened.subject, strict=True)) == expected, run.text
+    assert run.status == 1 and "renamed" not in set(rows(run).case)
+
+
+def test_a_case_that_is_new_or_has_moved_gets_the_revisions_compile_options(repository):
+    first = repository.commit({"axpy.cu": KERNEL, "old/moved.yaml": AXPY})
+    (repository.root / "old/moved.yaml").unlink()
+    edited = AXPY.replace("block: 64", "block: 64, options: [-DEDITED]")
+    options = {"pyproject.toml": "[tool.kerncheck]\noptions = ['--fmad=false']"}
+    repository.commit(options | {"cases/moved.yaml": edited, "cases/new.yaml": edited})
+    cases = load_paths([repository.root / "cases"])
+    with Revisions(Repository(repository.root), Selection([repository.root / "cases"], bool, cases), None) as revisions:
+        side = revisions.side(revisions.at(first), ChosenBackend(Settings("cpu"), {}))
+        assert [side.with_own_code(case).target.options for case in cases] == [(), ("-DEDITED",)]
+
+
+def test_the_project_is_not_taken_from_where_it_is_installed(repository, tmp_path_factory, monkeypatch):
+    targets = {"linked": "linked:third", "namespace": "ns.ops:third", "built": "../generated.py:third"}
+    script = "import shutil; shutil.copy(__path__[0] + '/text', 'generated.py')"
+    files = {"deep/down/linked.py", "src/ns/ops/__init__.py", "src/generator/text"}
+    repository.commit(
+        dict.fromkeys(files, "import dependency\ndef third(x): return x / 3")
+        | {"src/generator/__init__.py": script, ".gitignore": "/out*\n/site\ngenerated.py"}
+        | {f"cases/{name}.yaml": f"{THIRD}target: {{python: '{each}'}}" for name, each in targets.items()}
+    )
+    other, site = tmp_path_factory.mktemp("other"), repository.root / "site"
+    repository.git("worktree", "add", "-q", "--detach", other)
+    installed = {"dependency.py": "", "ns/ops/__init__.py": "def third(x): return x / 3"}
+    about = {"INSTALLER": "pip", "METADATA": "Name: ops\nVersion: 1", "RECORD": "ns/ops/__init__.py,,"}
+    for name, text in (installed | {f"ops-1.dist-info/{name}": text for name, text in about.items()}).items():
+        repository.project.write(f"site/{name}", text)
+    for name in files:
+        repository.project.write(name, "import dependency\ndef third(x): return x * (1 / 3)")
+    monkeypatch.syspath_prepend(other / "deep/down")
+    monkeypatch.syspath_prepend(site)
+    monkeypatch.setenv("PYTHONPATH", str(repository.root / "src"), prepend=os.pathsep)
+    run = repository.run("compare", "HEAD", "--build", f"{sys.executable} -c 'import generator'")
+    assert set(rows(run).query("change == 'bits'").case) == set(targets), run.text
 
 
 def test_code_that_only_the_working_tree_has_is_an_error_until_it_is_built(repository):

@@ -2,12 +2,12 @@ import pytest
 import yaml
 
 from kerncheck.case.loader import load_file
-from kerncheck.revisions.weakening import weakenings
+from kerncheck.revisions.weakening import weakened_defaults, weakenings
 
 BASE = {
     "params": {"n": {"min": 1, "max": 99}, "dtype": ["float16", "float32"], "eps": 0.5},
     "inputs": {"x": {"shape": ["n"], "range": [-2, 2]}},
-    "target": {"expr": "x + eps"},
+    "target": {"expr": "eps + x"},
     "reference": {"expr": "x + eps"},
     "grad": ["x"],
     "examples": [{"n": 7}],
@@ -15,9 +15,9 @@ BASE = {
 }
 
 
-def weakened(tmp_path, edit):
+def weakened(tmp_path, edit, base=BASE):
     cases = []
-    for keys in (BASE, {key: value for key, value in (BASE | edit).items() if value is not None}):
+    for keys in (base, {key: value for key, value in (base | edit).items() if value is not None}):
         (tmp_path / "case.yaml").write_text(yaml.safe_dump(keys))
         cases += load_file(tmp_path / "case.yaml")
     return [key for key, _ in weakenings(*cases)]
@@ -41,6 +41,12 @@ def input_with(**changed):
         (input_with(range=[0, 2]), "inputs.x.range"),
         (input_with(values=["normal"]), "inputs.x.values"),
         (input_with(layout="contiguous"), "inputs.x.layout"),
+        (input_with(shape=["n // 8"]), "inputs.x.shape"),
+        (input_with(shape=[4]), "inputs.x.shape"),
+        (input_with(dtype="float16"), "inputs.x.dtype"),
+        ({"reference": BASE["target"]}, "reference"),
+        ({"grad_range": [0, 1]}, "grad_range"),
+        ({"guessed": True}, "guessed"),
         ({"where": "n > 3"}, "where"),
         ({"reference": None}, "reference"),
         ({"grad": None}, "grad"),
@@ -63,10 +69,35 @@ def test_an_edit_that_checks_less_is_named(tmp_path, edit, key):
     [
         {},
         params(n={"min": 0, "max": 200}, dtype=["float16", "bfloat16", "float32"], eps=0.25),
-        input_with(range=[-4, 4]),
+        input_with(range=[-4, 4], dtype="dtype"),
+        input_with(shape=["size"]) | {"let": {"size": "n"}},
         {"known": [{"kind": "race", "reason": "reworded"}], "description": "New"},
         {"known": None, "graph": True, "examples": [{"n": 7, "seed": 1}, {"n": 9}]},
     ],
 )
 def test_other_edits_are_not(tmp_path, edit):
     assert weakened(tmp_path, edit) == []
+
+
+@pytest.mark.parametrize(
+    ("edit", "keys"),
+    [
+        ({"params": {"n": {"min": 1, "max": 99}, "d": 4}}, ["inputs.x.shape"]),
+        ({"let": {"wide": "d"}}, ["inputs.x.shape"]),
+        ({"params": {"m": {"min": 1, "max": 9}, "d": 64}, "inputs": {"x": {"shape": ["m", "2*d"]}}}, ["params.m"]),
+        ({"params": {"m": {"min": 1, "max": 99}, "d": 64}, "inputs": {"x": {"shape": ["m", "2*d"]}}}, []),
+        ({"params": {"n": {"min": 1, "max": 99}, "d": [64, 128]}}, []),
+    ],
+)
+def test_sizes_are_followed_through_constants_and_new_names(tmp_path, edit, keys):
+    base = {"params": {"n": {"min": 1, "max": 99}, "d": 64}, "let": {"wide": "2 * d"}, "target": {"expr": "x"}}
+    assert weakened(tmp_path, edit, base | {"inputs": {"x": {"shape": ["n", "wide"]}}}) == keys
+
+
+def test_project_defaults_that_check_less_are_named():
+    strict, lax = (
+        {"require": ("race",), "fail_on_skip": True},
+        {"examples": 3, "allow_bits": ("*",), "allow_skip": True},
+    )
+    keys = {"examples", "require", "allow-bits", "allow-skip", "fail-on-skip"}
+    assert (dict(weakened_defaults(strict, lax)).keys(), list(weakened_defaults(lax, strict))) == (keys, [])

@@ -139,7 +139,7 @@ def take_values(subject: Subject, example: Example) -> Verdict:
     exam = begin(subject, example)
     exam.first = attempt_allowing_refusal(exam, subject.target)
     try:
-        values = packed(exam.accept(exam.first))
+        values = packed(exam, exam.accept(exam.first))
     except StoppedError:
         return exam.verdict("failed")
     exam.take_digests()

@@ -1,26 +1,56 @@
-"""How far results moved between two revisions. The values pass from one worker to the other as bytes."""
+"""Holds one revision's results against another's, or against its reference. They pass between workers as bytes."""
 
 import io
+from dataclasses import replace
+from typing import Any
 
 import torch
 
+from kerncheck.checks import signature
+from kerncheck.checks.accuracy import Judge
 from kerncheck.checks.bits import differing, same_form
+from kerncheck.checks.examination import Examination
 from kerncheck.checks.verdict import Movement
 from kerncheck.execution.naming import Results
+from kerncheck.execution.reference import Reference
 from kerncheck.oracle.where import map_of
 
 _NEAR_ZERO = 1 / 16  # of a row's RMS, as in the report's histograms
 
 
-def packed(results: Results) -> bytes:
-    stream = io.BytesIO()
-    torch.save({name: tensor.cpu() for name, tensor in results.items() if tensor is not None}, stream)
+def packed(exam: Examination, results: Results) -> bytes:
+    """The first execution's results, with what a reference needs to judge them."""
+    stream, first = io.BytesIO(), exam.first
+    groups = {"results": results, "unsorted": first.unsorted, "upstream": exam.stimulus.upstream}
+    torch.save({key: dict(each) for key, each in groups.items()} | {"narrowed": first.trial.narrowed}, stream)
     return stream.getvalue()
+
+
+def _unpacked(values: bytes, device: torch.device | str = "cpu") -> Any:
+    return torch.load(io.BytesIO(values), map_location=device, weights_only=True)
+
+
+def objections(exam: Examination, values: bytes) -> dict[str, str]:
+    """What `reference` and `validate` have against packed results, by those keys. The target does not run."""
+    subject, found = exam.subject, {}
+    theirs = _unpacked(values, subject.backend.device)
+    stimulus = replace(exam.stimulus, upstream=theirs["upstream"])  # not being the exam's, it is not drawn again
+    if subject.reference is not None:
+        judge = Judge(exam, Reference(subject.reference, stimulus, theirs["unsorted"], theirs["narrowed"]))
+        judge.check(theirs["results"], signature.comparable(exam, theirs["results"], judge.expected))
+        if finding := next(iter(exam.findings.values()), None):
+            found["reference"] = finding.message
+    if subject.validator is not None and (objection := subject.validator.objection(stimulus, theirs["unsorted"])):
+        found["validate"] = objection
+    return found
 
 
 def measure(before: bytes, after: bytes) -> dict[str, Movement]:
     """For each result that both have in one form."""
-    old, new = (torch.load(io.BytesIO(each), weights_only=True) for each in (before, after))
+    old, new = (
+        {name: each for name, each in _unpacked(values)["results"].items() if each is not None}
+        for values in (before, after)
+    )
     alike = (name for name in old if name in new and same_form(old[name], new[name]) and old[name].numel())
     return {name: _movement(name, old[name], new[name]) for name in alike}
 

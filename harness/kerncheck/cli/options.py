@@ -100,7 +100,7 @@ def takes_cases(*names: str, early_fork_server: bool = False, **reworded: Any) -
             if "selection" in declared:
                 from kerncheck.revisions.sides import Selection
 
-                options["selection"] = Selection(_paths(paths, bundled), partial(matches, keyword or ""))
+                options["selection"] = Selection(_paths(paths, bundled), partial(matches, keyword or ""), cases)
             return function(cases, given, **options)
 
         declared = inspect.signature(function).parameters

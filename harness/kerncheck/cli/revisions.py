@@ -42,7 +42,7 @@ def compare(
     with DiffFolder(given.out or Path("reports/diff")) as folder, Revisions(repository, selection, build) as revisions:
         trees = revisions.at(commit), revisions.working_tree()
         with prepared(config, terminal) as choice, showing_progress(terminal) as listener:
-            comparison = Comparison(cases, config, folder.path)
+            comparison = Comparison(revisions.cases(trees[1]), config, folder.path, given.allow_bits or ())
             comparison.run(revisions.side(trees[0], choice), revisions.side(trees[1], choice), listener)
             changes = comparison.diff((revision, "the working tree"))
         folder.write(changes)
@@ -80,7 +80,8 @@ def bisect(
     ):
         trees = [revisions.at(commit) for commit in ends]
         with prepared(config, terminal) as choice:
-            comparison, sides = Comparison(cases, config, folder.path), [revisions.side(each, choice) for each in trees]
+            comparison = Comparison(revisions.cases(trees[1]), config, folder.path)
+            sides = [revisions.side(each, choice) for each in trees]
             with showing_progress(terminal) as listener:
                 comparison.run(sides[0], sides[1], listener)
             folder.write(changes := comparison.diff((good, bad), is_whole=False))

@@ -55,7 +55,7 @@ class OwnImports:
         if spec is None or not spec.has_location or spec.origin is None:
             return None
         file = Path(spec.origin).resolve()
-        if self._is_foreign(file):
+        if self._is_foreign(file) or self._trees.in_working(file) != file:
             return self._from_checkout(name, spec, file)
         if top in self._trees.installed and not self._is_own(file):
             return self._in_place_of_installed(name, spec)
@@ -69,7 +69,8 @@ class OwnImports:
         return [str(working / entry.relative_to(own)) for entry in map(Path, sys.path) if entry.is_relative_to(own)]
 
     def _from_checkout(self, name: str, spec: ModuleSpec, file: Path) -> ModuleSpec:
-        own = self._trees.in_own(file)
+        twin = self._trees.in_working(file)
+        own = self._trees.in_own(twin)
         if own.is_file():
             self._twins[name] = [str(file.parent)]
             folders = None if spec.submodule_search_locations is None else [str(own.parent)]
@@ -78,15 +79,13 @@ class OwnImports:
             git(file.parent, "check-ignore", "--quiet", file.name)
             if file.name in _VERSION_FILES:
                 return spec
-            raise self._refuse(
-                f"{name} is {self._name(file)}, which git ignores, so no other revision has it. {_BUILD}"
-            )
+            shown = self._name(file) if twin == file else file
+            raise self._refuse(f"{name} is {shown}, which git ignores, so no other revision has it. {_BUILD}")
         raise ModuleNotFoundError(f"No module named {name!r} in this revision", name=name)
 
     def _in_place_of_installed(self, name: str, spec: ModuleSpec) -> ModuleSpec:
-        if "." not in name and (
-            own := PathFinder.find_spec(name, [str(self._trees.own / each) for each in PACKAGE_FOLDERS])
-        ):
+        folders = [str(self._trees.own.joinpath(each, *name.split(".")[:-1])) for each in PACKAGE_FOLDERS]
+        if (own := PathFinder.find_spec(name, folders)) and (own.has_location or "." not in name):
             self._twins[name] = list(spec.submodule_search_locations or ())
             return own
         if Path(spec.origin or "").name in _VERSION_FILES:

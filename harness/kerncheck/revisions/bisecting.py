@@ -9,6 +9,7 @@ from kerncheck.engine.tally import Key
 from kerncheck.errors import CheckoutError, KerncheckError, SetupError
 from kerncheck.examples.example import Example
 from kerncheck.git import GitError
+from kerncheck.kinds import Kind
 from kerncheck.results.diff.model import Change, Diff, DiffEntry
 from kerncheck.revisions.checkout import Checkout
 from kerncheck.revisions.comparing import Comparison
@@ -62,6 +63,17 @@ def probe_for(changes: Diff, comparison: Comparison, good: Side, bad: Side) -> P
                     return Probe(
                         entry, case, example, digests=(verdict.input_digest, verdict.output_digests[entry.subject])
                     )
+    for each in comparison.entries:  # the bits of a fix, which may be one only because the reference was edited too
+        for example, old, now in comparison.other_answers(each.identity):
+            for output, digest in old.output_digests.items():
+                if now.output_digests.get(output, digest) != digest and any(
+                    finding.key == (Kind.ACCURACY, output) for finding in old.findings
+                ):
+                    assert isinstance(each.case, Case)
+                    entry = DiffEntry(
+                        Change.BITS, each.identity, output, "The bits changed where only the older end is wrong."
+                    )
+                    return Probe(entry, each.case, example, digests=(old.input_digest, digest))
     return None
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from kerncheck.errors import SetupError, display_path
 from kerncheck.git import GitError, environment, git, root_of
 from kerncheck.results.output_lock import locked
-from kerncheck.trees import Trees, is_environment
+from kerncheck.trees import PACKAGE_FOLDERS, Trees, is_environment
 
 _PREFIX = f"kerncheck-checkout-{os.getuid()}-"
 _SUBMODULE = "160000"
@@ -41,6 +41,13 @@ class Repository:
     @property
     def is_shallow(self) -> bool:
         return (self.store / "shallow").exists()
+
+    @property
+    def other_trees(self) -> tuple[Path, ...]:
+        """Those of `git worktree`."""
+        lines = git(self.root, "worktree", "list", "--porcelain").splitlines()
+        roots = (Path(line.removeprefix("worktree ")).resolve() for line in lines if line.startswith("worktree "))
+        return tuple(root for root in roots if root != self.root)
 
     def commit(self, revision: str) -> str:
         try:
@@ -87,7 +94,7 @@ class Checkout:
             folder.mkdir(parents=True, exist_ok=True)
             sys.stdout.flush()
             done = subprocess.run(
-                command, shell=True, cwd=folder, stdin=subprocess.DEVNULL, env=environment(), check=False
+                command, shell=True, cwd=folder, stdin=subprocess.DEVNULL, env=_build_environment(trees), check=False
             )
             if done.returncode:
                 raise SetupError(
@@ -107,6 +114,18 @@ def checkout_of(repository: Repository) -> Iterator[Checkout]:
         stack.enter_context(locked(folder / "new"))
         (folder / "new").rename(folder / "in-use")  # only now, so that no other run finds it unlocked
         yield Checkout(repository, folder.resolve() / (repository.root.name or "root"))
+
+
+def _build_environment(trees: Trees) -> dict[str, str]:
+    """A build may import the project, as a code generator does, and must get the checkout's."""
+    variables = environment()
+    entries = (Path(each).resolve() for each in variables.get("PYTHONPATH", "").split(os.pathsep) if each)
+    folders = (trees.own / each for each in PACKAGE_FOLDERS)
+    path = [
+        *(folder for folder in folders if any((folder / name).is_dir() for name in trees.installed)),
+        *(trees.in_own(trees.in_working(entry)) for entry in entries),
+    ]
+    return variables | ({"PYTHONPATH": os.pathsep.join(map(str, path))} if path else {})
 
 
 def _borrow(store: Path, root: Path) -> None:

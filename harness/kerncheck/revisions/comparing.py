@@ -6,11 +6,12 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 from kerncheck.case.model import BadCase, Case
-from kerncheck.checks.verdict import Movement
+from kerncheck.case.project import find_project, project_defaults
+from kerncheck.checks.verdict import Movement, Verdict
 from kerncheck.config import Cases, RunConfig
 from kerncheck.engine.replay import scalars
 from kerncheck.engine.run import SelectedCase, identified
-from kerncheck.errors import CheckoutError, TooLargeError
+from kerncheck.errors import CaseError, CheckoutError, TooLargeError, display_path
 from kerncheck.events import Listener
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements
@@ -24,7 +25,7 @@ from kerncheck.results.json_file import ResultsSource
 from kerncheck.results.model import CaseResult, StoredMap
 from kerncheck.results.summary import all_shortfalls
 from kerncheck.revisions.sides import Side
-from kerncheck.revisions.weakening import weakenings
+from kerncheck.revisions.weakening import weakened_defaults, weakenings
 from kerncheck.workers.stopping import raise_if_cancelled
 
 _MOST_MEASURED = 32  # examples of a case
@@ -36,6 +37,7 @@ class Comparison:
     cases: Cases
     config: RunConfig
     folder: Path  # it gets each side's results, as `base` and `head`
+    accepted: Sequence[str] = ()  # the patterns of `--allow-bits` that the command line itself gave
 
     def __post_init__(self) -> None:
         self.entries = self.config.share_of(identified(self.cases))
@@ -68,7 +70,8 @@ class Comparison:
         base, head = (ResultsSource(name, self.folder / side, results) for name, side, results in sides)
         changes = compare(base, head, self._allowed, Insights())
         if is_whole:
-            changes = compare(base, head, self._allowed, Insights(dict(self._moves(changes)), list(self._edits())))
+            edits = [*self._edits(), *self._edited_defaults()]
+            changes = compare(base, head, self._allowed, Insights(dict(self._moves(changes)), edits))
         is_all_new = len(self._new) == len(self.entries)
         return replace(changes, obstacle=self._trouble(changes) or ("" if is_all_new else changes.obstacle))
 
@@ -108,6 +111,10 @@ class Comparison:
             for identity, search in side.searches.items():
                 if isinstance(search.error, CheckoutError):
                     return f"{identity}: {search.error}"
+        for entry in self.entries:
+            if entry.identity not in self._new and (database := self._base.missing_database(entry.case)):
+                cure = "Give a --build command that makes it inside the checkout"
+                return f"{entry.identity}: base has no {database}, so it would get head's compiler options. {cure}"
         if changes.exit_status == 1:
             return ""
         before, now = self._results
@@ -124,8 +131,12 @@ class Comparison:
     def _edits(self) -> Iterator[DiffEntry]:
         for entry, result in zip(self.entries, self._results[1].cases, strict=True):
             own, pattern = self._base.own_version(entry.case), allowing(entry.case.name, self._allowed)
-            if isinstance(own, Case) and isinstance(entry.case, Case):
-                for key, what in sorted(weakenings(own, entry.case)):
+            if isinstance(own, BadCase):
+                detail = f"Base's own case does not load, so edits to it and to its target do not show: {own.error}"
+                yield DiffEntry(Change.UNCOMPARED, entry.identity, "", detail)
+            if isinstance(entry.case, Case):
+                edits = weakenings(own, entry.case) if isinstance(own, Case) else ()
+                for key, what in sorted([*edits, *self._looser_judges(entry.identity).items()]):
                     detail = f"{entry.case.locate(key)} {what}. {acceptance(result, pattern)}"
                     yield DiffEntry(Change.WEAKENED if pattern is None else Change.ALLOWED, entry.identity, key, detail)
         if any(isinstance(case, BadCase) for case in self.cases) or self.config.shard_numbers[0] > 1:
@@ -138,6 +149,58 @@ class Comparison:
                 detail = f"Base has this case in {file}, and head has no such case. {acceptance(gone, pattern)}"
                 yield DiffEntry(Change.WEAKENED if pattern is None else Change.ALLOWED, own.name, "", detail)
 
+    def _edited_defaults(self) -> Iterator[DiffEntry]:
+        """Only the command line accepts these, or else a new `allow-bits` would accept itself."""
+        trees = self._base.trees
+        projects = {find_project(folder) for folder in (Path.cwd(), *(case.file.parent for case in self.cases))}
+        is_accepted = all(allowing(entry.case.name, self.accepted) is not None for entry in self.entries)
+        for file in sorted(each for each in projects if each and trees.is_code(each)):
+            with suppress(CaseError):
+                old, new = (project_defaults(each.parent) for each in (trees.in_own(file), file))
+                for key, what in weakened_defaults(old, new) if self.config.shard_numbers[0] == 1 else ():
+                    detail = f"{display_path(file)}: `{key}` {what}." + " To accept: --allow-bits '*'." * (
+                        not is_accepted
+                    )
+                    yield DiffEntry(
+                        Change.ALLOWED if is_accepted else Change.WEAKENED, "", f"tool.kerncheck.{key}", detail
+                    )
+
+    def other_answers(self, identity: str) -> list[tuple[Example, Verdict, Verdict]]:
+        """The examples that head passes and in which it may differ from base, with both verdicts, from the smallest."""
+        base, head = (side.searches.get(identity) for side in (self._base, self._head))
+        if base is None or head is None:
+            return []
+        before = {(example.seed, verdict.input_digest): verdict for example, verdict in base.tally.runs}
+        found = [
+            (example, old, now)
+            for example, now in head.tally.runs
+            if now.input_digest and not now.findings and (old := before.get((example.seed, now.input_digest)))
+            # All answers that pass `validate` have one digest.
+            if old.findings or old.output_digests != now.output_digests or base.case.validator
+        ]
+        return sorted(found, key=lambda each: elements(head.case, each[0].params))
+
+    def _looser_judges(self, identity: str) -> dict[str, str]:
+        """A `reference` or `validate` that was edited along with its target would approve of any change.
+
+        Their text cannot show that, as the edit may lie in any module. So base's own judge head's results.
+        """
+        if not (answers := self.other_answers(identity)):
+            return {}
+        case = self._head.searches[identity].case
+        strict = self._base.with_own_judges(self._base.searches[identity].case)
+        fitting = [each for each in answers if elements(case, each[0].params) <= _LARGEST_MEASURED]
+        groups = ([example for example, old, _ in fitting if bool(old.findings) == failed] for failed in (True, False))
+        examples = [example for group in groups for example in _spread(group, _MOST_MEASURED // 2)]
+        with self._base.worker(strict) as old, self._head.worker(case, only_values=True) as new:
+            for example in examples if strict.reference or strict.validator else ():
+                with suppress(TooLargeError, CaseError):  # base's may not take what is new in head's case
+                    values = new.examine(example).values
+                    if values and (found := old.objections(example, values)) and not new.objections(example, values):
+                        what = f"accepts results that base's rejects, with {example.describe_params() or 'its example'}"
+                        return {key: f"{what}: {why.splitlines()[0]}" for key, why in found.items()}
+        return {}
+
     def _moves(self, changes: Diff) -> Iterator[tuple[tuple[str, str], Moved]]:
         by_case: dict[str, list[DiffEntry]] = {}
         for entry in (entry for entry in changes.entries if entry.bits):
@@ -149,7 +212,7 @@ class Comparison:
                 fitting = [
                     each for each in self.changed_examples(entry) if elements(case, each.params) <= _LARGEST_MEASURED
                 ]
-                chosen |= {id(each): each for each in fitting[:: -max(1, -(-len(fitting) // share))]}
+                chosen |= {id(each): each for each in _spread(fitting, share)}
             measured = list(self._measure(identity, list(chosen.values())))
             for entry in entries:
                 moved = [(example, each[entry.subject]) for example, each in measured if entry.subject in each]
@@ -164,6 +227,11 @@ class Comparison:
                     before, now = old.examine(example), new.examine(example)
                     if before.values and now.values and before.input_digest == now.input_digest:
                         yield example, new.measure(before.values, now.values)
+
+
+def _spread(examples: list[Example], most: int) -> list[Example]:
+    """Evenly, from the last."""
+    return examples[:: -max(1, -(-len(examples) // most))]
 
 
 def _summed(moves: Sequence[tuple[Example, Movement]]) -> Moved:

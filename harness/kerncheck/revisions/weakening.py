@@ -1,16 +1,34 @@
 """Finds the edits of a case that make it check less."""
 
+import ast
+import re
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from typing import Any
 
 import yaml
 
 from kerncheck.case.documents import Written
-from kerncheck.case.expressions import Expr
+from kerncheck.case.expressions import Expr, Value, parse
 from kerncheck.case.model import Case, Choices, CudaTarget, RangeParam
 from kerncheck.case.tensors import Regime
+from kerncheck.errors import CaseError
+from kerncheck.examples.plan import DEFAULT_COUNT
 
 # A case checks less with more under these keys, and with less under those.
-_EXCUSES = ("where", "known", "destroys", "reuses", "given", "absent", "requires", "rejects", "unordered", "precision")
+_EXCUSES = (
+    "where",
+    "known",
+    "destroys",
+    "reuses",
+    "given",
+    "absent",
+    "requires",
+    "rejects",
+    "unordered",
+    "precision",
+    "keep",
+)
 _DEMANDS = ("grad", "inplace", "examples", "faults")
 _CHECKS = ("reference", "validate", "same_bits_as", "batch")  # which an edit may improve, but not remove
 _USUAL = frozenset(Regime) - {Regime.EXTREME, Regime.EXTREME_ROWS, Regime.SPECIAL}
@@ -32,10 +50,33 @@ def written_under(case: Case, key: str) -> object:
 
 def weakenings(old: Case, new: Case) -> Iterator[tuple[str, str]]:
     """Each key, and what the edit did to it."""
-    for name in old.params.keys() & new.params.keys():
-        if lost := _lost_values(old.params[name], new.params[name]):
-            yield f"params.{name}", f"no longer has {lost}"
+    for name, successor in _successors(old, new).items():
+        before, now = old.params[name], new.params[successor]
+        if not (_is_constant(before) and _is_constant(now)) and (lost := _lost_values(before, now)):
+            yield f"params.{successor}", f"no longer has {lost}"
     yield from _of_inputs(old, new)
+    yield from _of_forms(old, new)
+    yield from _of_promises(old, new)
+
+
+def weakened_defaults(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    """The same for `[tool.kerncheck]`, but for the keys that become part of each case."""
+    before, now = (each.get("examples", DEFAULT_COUNT) for each in (old, new))
+    if now < before:
+        yield "examples", f"falls from {before} to {now}"
+    if lost := [each for each in old.get("require", ()) if each not in new.get("require", ())]:
+        yield "require", f"loses {', '.join(lost)}"
+    if gained := [each for each in new.get("allow_bits", ()) if each not in old.get("allow_bits", ())]:
+        yield "allow-bits", f"gains {', '.join(gained)}"
+    for key in ("allow_skip", "shard"):
+        if new.get(key) and not old.get(key):
+            yield key.replace("_", "-"), "is added"
+    for key in ("fail_on_skip", "corpus", "baseline"):
+        if old.get(key) and not new.get(key):
+            yield key.replace("_", "-"), "is removed"
+
+
+def _of_promises(old: Case, new: Case) -> Iterator[tuple[str, str]]:
     for key in _EXCUSES:
         if added := [each for each in _entries(new, key) if each not in _entries(old, key)]:
             yield key, f"gains {_shown(added)}"
@@ -45,6 +86,14 @@ def weakenings(old: Case, new: Case) -> Iterator[tuple[str, str]]:
             yield key, f"loses {_shown(removed)}"
     yield from ((key, "is removed") for key in _CHECKS if written_under(old, key) and not written_under(new, key))
     yield from ((key, "is turned off") for key in ("graph", "draw") if getattr(old, key) and not getattr(new, key))
+    if new.guessed and not old.guessed:
+        yield "guessed", "is turned on"
+    if new.grad_range and not _is_wider(old.grad_range, new.grad_range):
+        yield "grad_range", f"is now [{new.grad_range[0].text}, {new.grad_range[1].text}]"
+    for key in ("reference", "same_bits_as"):
+        was_own, is_own = (written_under(case, key) == written_under(case, "target") for case in (old, new))
+        if is_own and not was_own and written_under(old, key) not in (None, written_under(new, key)):
+            yield key, "is now the target itself"
     if archs := [arch for arch in old.archs if arch not in new.archs]:
         yield "archs", f"loses {', '.join(archs)}"
     if any(
@@ -56,6 +105,80 @@ def weakenings(old: Case, new: Case) -> Iterator[tuple[str, str]]:
     for name in old.outputs.keys() & new.outputs.keys():
         if new.outputs[name].init and not old.outputs[name].init:
             yield f"outputs.{name}.init", "clears what was poisoned"
+
+
+def _successors(old: Case, new: Case) -> dict[str, str]:
+    """The new name of each param that is still there. Those that went and came are taken to be renamed, in order."""
+    gone, come = ([name for name in one.params if name not in other.params] for one, other in ((old, new), (new, old)))
+    renamed = dict(zip(gone, come, strict=True)) if len(gone) == len(come) else {}
+    return {name: name for name in old.params if name in new.params} | renamed
+
+
+def _is_constant(param: Choices | RangeParam) -> bool:
+    return isinstance(param, Choices) and len(param.values) == 1
+
+
+def _of_forms(old: Case, new: Case) -> Iterator[tuple[str, str]]:
+    """Shapes and dtypes that are no longer drawn, although the params have lost nothing."""
+    successors = _successors(old, new)
+    # What a param lost is said of that param, so it keeps its name. Only a constant on both sides shows its value.
+    fixed = [name for name in _constants(old) if name not in successors or successors[name] in _constants(new)]
+    old_words = successors | {name: str(_constants(old)[name]) for name in fixed}
+    varied = {successors[name] for name in successors if name not in fixed}
+    new_words = {name: str(value) for name, value in _constants(new).items() if name not in varied}
+
+    def is_kept(before: Expr, now: Expr) -> bool:
+        texts = _spelled_out(before, old, old_words), _spelled_out(now, new, new_words)
+        if len({_normal(text) for text in texts}) == 1:
+            return True
+        had, has = _values_of(before, old), _values_of(now, new)
+        return had is not None and has is not None and not _lost_values(had, has)
+
+    for name in old.inputs.keys() & new.inputs.keys():
+        before, now = old.inputs[name], new.inputs[name]
+        if not is_kept(before.dtype, now.dtype):
+            yield f"inputs.{name}.dtype", f"is now {_spelled_out(now.dtype, new, new_words)}"
+        if before.shape is None or now.shape is None:
+            continue
+        if len(before.shape) != len(now.shape) or not all(map(is_kept, before.shape, now.shape)):
+            yield (
+                f"inputs.{name}.shape",
+                f"is now [{', '.join(_spelled_out(each, new, new_words) for each in now.shape)}]",
+            )
+
+
+def _spelled_out(expression: Expr, case: Case, words: Mapping[str, str]) -> str:
+    """With `let` values and those `words` in place of their names."""
+
+    def meaning(word: re.Match[str]) -> str:
+        name = word[0]
+        if name in case.let:
+            return f"({_spelled_out(case.let[name], case, words)})"
+        return words.get(name, name)
+
+    return re.sub(r"\b[^\W\d]\w*", meaning, expression.text)
+
+
+def _normal(text: str) -> str:
+    """Without the spaces and brackets that change nothing."""
+    with suppress(ValueError):
+        return ast.unparse(parse(text))
+    return text
+
+
+def _constants(case: Case) -> dict[str, Value]:
+    return {
+        name: each.values[0] for name, each in case.params.items() if isinstance(each, Choices) and _is_constant(each)
+    }
+
+
+def _values_of(expression: Expr, case: Case) -> Choices | RangeParam | None:
+    """Those of a param, or of an expression over constants."""
+    if expression.text in case.params:
+        return case.params[expression.text]
+    with suppress(CaseError):
+        return Choices(values=(expression.value(_constants(case)),))
+    return None
 
 
 def _lost_values(old: Choices | RangeParam, new: Choices | RangeParam) -> str:
@@ -70,8 +193,7 @@ def _lost_values(old: Choices | RangeParam, new: Choices | RangeParam) -> str:
         return is_inside or value in new.also
 
     if isinstance(old, Choices):
-        is_constant = isinstance(new, Choices) and len(old.values) == len(new.values) == 1
-        return "" if is_constant else ", ".join(str(value) for value in old.values if not has(value))
+        return ", ".join(str(value) for value in old.values if not has(value))
     if isinstance(new, Choices):
         return f"the range from {old.min} to {old.max}"
     lost = [f"values below {new.min}"] * (new.min > old.min) + [f"values above {new.max}"] * (new.max < old.max)
@@ -97,8 +219,8 @@ def _of_inputs(old: Case, new: Case) -> Iterator[tuple[str, str]]:
         specs = [each.get(name) if isinstance(each, dict) else None for each in written]
         for key in ("from", "unused", "least", "unique"):
             had, has = (spec.get(key) if isinstance(spec, dict) else None for spec in specs)
-            if has is not None and had is None:
-                yield f"inputs.{name}.{key}", "is added"
+            if has is not None and had != has and (had is None or key in ("from", "unused")):
+                yield f"inputs.{name}.{key}", "is added" if had is None else "is edited"
 
 
 def _is_wider(old: tuple[Expr, Expr] | None, new: tuple[Expr, Expr]) -> bool:

@@ -71,6 +71,14 @@ class Measure:
 
 
 @dataclass(frozen=True)
+class Objections:
+    """Asks what the case's `reference` and `validate` have against the results in a verdict's `values`."""
+
+    example: Example
+    values: bytes
+
+
+@dataclass(frozen=True)
 class ListOperators:
     """Asks for the samples of those operators of torch's OpInfo database that match."""
 
@@ -90,7 +98,7 @@ class Sanitize:
     examples: Sequence[Example]
 
 
-Request = Describe | Assign | Examine | AuditRequest | VariantsRequest | Measure | ListOperators | Sanitize
+Request = Describe | Assign | Examine | AuditRequest | VariantsRequest | Measure | Objections | ListOperators | Sanitize
 
 
 @dataclass(frozen=True)

@@ -21,9 +21,9 @@ from kerncheck.backends.cpu.backend import CpuBackend
 from kerncheck.backends.select import backend_for, why_no_gpu
 from kerncheck.case.code import Operator
 from kerncheck.checks.examination import Subject
-from kerncheck.checks.examine import examine, take_values
+from kerncheck.checks.examine import begin, examine, take_values
 from kerncheck.checks.launches import audit_examples, uses_sm_count
-from kerncheck.checks.movement import measure
+from kerncheck.checks.movement import measure, objections
 from kerncheck.checks.prebuilt import libraries_with_kernels
 from kerncheck.checks.verdict import AuditVerdict
 from kerncheck.compile import build, overlay, toolkit
@@ -53,6 +53,7 @@ from kerncheck.workers.protocol import (
     Describe,
     ListOperators,
     Measure,
+    Objections,
     Reply,
     Request,
     Sanitize,
@@ -170,6 +171,8 @@ class _Server:
     def _answer(self, request: Request) -> object:
         if isinstance(request, Measure):
             return measure(request.before, request.after)
+        if isinstance(request, Objections):
+            return objections(begin(self._host.subject, request.example), request.values)
         if isinstance(request, Describe):
             versions = {
                 "kerncheck": kerncheck.__version__,

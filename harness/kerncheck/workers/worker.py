@@ -44,6 +44,7 @@ from kerncheck.workers.protocol import (
     Examine,
     ListOperators,
     Measure,
+    Objections,
     Reply,
     Request,
     Sanitize,
@@ -303,6 +304,12 @@ class Worker:
         if isinstance(answer, Death):
             raise self._error(answer)
         return cast(dict[str, Movement], answer)
+
+    def objections(self, example: Example, values: bytes) -> dict[str, str]:
+        answer = self._ask(Objections(example, values))
+        if isinstance(answer, Death):
+            raise self._error(answer)
+        return cast(dict[str, str], answer)
 
     def operators(self, request: ListOperators) -> list[Listed]:
         answer = self._ask(request)

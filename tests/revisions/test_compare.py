@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import select
 import sys
 
 import pandas as pd
@@ -13,6 +14,7 @@ from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.errors import SetupError
 from kerncheck.revisions.checkout import Repository, checkout_of
 from kerncheck.revisions.sides import Revisions, Selection
+from kerncheck.trees import Trees
 from kerncheck.workers.settings import Settings
 
 KERNEL = """
@@ -176,6 +178,17 @@ def test_bisect_names_the_commit_and_passes_over_one_that_does_not_build(reposit
     run = repository.run("bisect", first, "main", backend=backend, examples=3)
     assert run.status == 0 and f"The first bad commit: {commits[4]}" in run.text, run.text
     assert f"skip {commits[2][:7]}" in run.text and repository.state() == before
+
+
+def test_nothing_that_a_build_started_outlives_it(repository):
+    commit = repository.commit({})
+    with checkout_of(Repository(repository.root)) as checkout:
+        checkout.switch(commit)
+        os.mkfifo(pipe := checkout.root / "pipe")
+        reader = os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)
+        checkout.build("exec 4>pipe; sleep 60 &", Trees(repository.root, checkout.root))
+        assert select.select([reader], [], [], 30)[0] and os.read(reader, 1) == b""  # no writer is left
+        os.close(reader)
 
 
 def test_what_git_cannot_give_is_named(repository, tmp_path_factory, monkeypatch):

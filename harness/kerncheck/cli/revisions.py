@@ -43,7 +43,7 @@ def compare(
         trees = revisions.at(commit), revisions.working_tree()
         with prepared(config, terminal) as choice, showing_progress(terminal) as listener:
             comparison = Comparison(revisions.cases(trees[1]), config, folder.path, given.allow_bits or ())
-            comparison.run(revisions.side(trees[0], choice), revisions.side(trees[1], choice), listener)
+            comparison.run(revisions.side(trees[0], choice), revisions.side(trees[1], choice), listener, terminal.say)
             changes = comparison.diff((revision, "the working tree"))
         folder.write(changes)
     terminal.diff(changes, folder.path / PAGE)
@@ -83,7 +83,7 @@ def bisect(
             comparison = Comparison(revisions.cases(trees[1]), config, folder.path)
             sides = [revisions.side(each, choice) for each in trees]
             with showing_progress(terminal) as listener:
-                comparison.run(sides[0], sides[1], listener)
+                comparison.run(sides[0], sides[1], listener, terminal.say)
             folder.write(changes := comparison.diff((good, bad), is_whole=False))
             if (probe := probe_for(changes, comparison, *sides)) is None:
                 raise SetupError(changes.obstacle or f"{bad} has neither other bits than {good} nor a new finding")

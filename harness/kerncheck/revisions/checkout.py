@@ -16,6 +16,8 @@ from kerncheck.trees import PACKAGE_FOLDERS, Trees, is_environment
 
 _PREFIX = f"kerncheck-checkout-{os.getuid()}-"
 _SUBMODULE = "160000"
+# Runs a command, and ends its process group when our end of its input closes, as that does if we are killed.
+_TETHERED = 'exec 3<&0; (read -r line <&3; kill -KILL 0) & exec /bin/sh -c "$0" </dev/null 3<&-'
 _DEEPEN = "This clone is shallow: run `git fetch --unshallow`, or give actions/checkout a larger `fetch-depth`"
 
 
@@ -93,9 +95,11 @@ class Checkout:
             folder = trees.in_own(Path.cwd()) if Path.cwd().is_relative_to(trees.working) else self.root
             folder.mkdir(parents=True, exist_ok=True)
             sys.stdout.flush()
-            done = subprocess.run(
-                command, shell=True, cwd=folder, stdin=subprocess.DEVNULL, env=_build_environment(trees), check=False
-            )
+            arguments, variables = ["/bin/sh", "-c", _TETHERED, command], _build_environment(trees)
+            with subprocess.Popen(
+                arguments, cwd=folder, stdin=subprocess.PIPE, env=variables, start_new_session=True
+            ) as done:
+                done.wait()
             if done.returncode:
                 raise SetupError(
                     f"--build exits with status {done.returncode} at {self.git('rev-parse', '--short', 'HEAD')}"

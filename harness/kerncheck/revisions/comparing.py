@@ -1,6 +1,6 @@
 """Runs two sides on the same examples, and makes their diff with what only their values and case files can tell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -44,11 +44,13 @@ class Comparison:
         self._allowed = self.config.allow_bits or ()
         self._identities: dict[int, str] = {}  # of head's results
 
-    def run(self, base: Side, head: Side, listener: Listener) -> None:
+    def run(self, base: Side, head: Side, listener: Listener, announce: Callable[[str], None]) -> None:
         demands, corpus = self.config.demands(), Corpus(self.config.corpus) if self.config.corpus else None
         with ResultsFolder(self.folder / "head") as new, ResultsFolder(self.folder / "base") as old:
+            announce("In head:")
             now = head.run(self.entries, new, listener, demands, corpus)
             raise_if_cancelled()
+            announce("In base:")
             before = base.run(self.entries, old, listener, demands, corpus, like=now)
             raise_if_cancelled()
         self._base, self._head = base, head
@@ -197,8 +199,9 @@ class Comparison:
                 with suppress(TooLargeError, CaseError):  # base's may not take what is new in head's case
                     values = new.examine(example).values
                     if values and (found := old.objections(example, values)) and not new.objections(example, values):
+                        doubt = "Whatever else is called correct or fixed in this case rests on that edit"
                         what = f"accepts results that base's rejects, with {example.describe_params() or 'its example'}"
-                        return {key: f"{what}: {why.splitlines()[0]}" for key, why in found.items()}
+                        return {key: f"{what}: {why.splitlines()[0]}. {doubt}" for key, why in found.items()}
         return {}
 
     def _moves(self, changes: Diff) -> Iterator[tuple[tuple[str, str], Moved]]:

@@ -1,5 +1,6 @@
 """The working tree, and the checkout whose code a run takes in its place."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,12 @@ class Trees:
 
     def in_own(self, path: Path) -> Path:
         return self.own / path.relative_to(self.working) if self.is_code(path) else path
+
+    def is_unchanged(self, path: Path) -> bool:
+        """Whether the checkout has that file of the working tree, with the same bytes."""
+        with suppress(OSError):
+            return path.read_bytes() == self.in_own(path).read_bytes()
+        return False
 
     def in_working(self, path: Path) -> Path:
         """For a file of another working tree, its place in this one."""

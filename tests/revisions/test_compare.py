@@ -11,6 +11,8 @@ import pytest
 
 from kerncheck.case.loader import load_paths
 from kerncheck.cluster.sites import ChosenBackend
+from kerncheck.compile import build
+from kerncheck.compile.kernel import Source
 from kerncheck.errors import SetupError
 from kerncheck.revisions.checkout import Repository, checkout_of
 from kerncheck.revisions.sides import Revisions, Selection
@@ -178,6 +180,24 @@ def test_bisect_names_the_commit_and_passes_over_one_that_does_not_build(reposit
     run = repository.run("bisect", first, "main", backend=backend, examples=3)
     assert run.status == 0 and f"The first bad commit: {commits[4]}" in run.text, run.text
     assert f"skip {commits[2][:7]}" in run.text and repository.state() == before
+
+
+def test_a_checkout_shares_the_kernels_that_did_not_change(repository, monkeypatch):
+    commit = repository.commit({"axpy.cu": '#include "k.cuh"', "headers/k.cuh": KERNEL})
+    monkeypatch.setattr(build, "_checkouts", [])
+
+    def built(root, name="axpy"):
+        return build.build(Source(root / "axpy.cu", ("-Iheaders",)), name, "sm_90")
+
+    working = built(repository.root)
+    with checkout_of(Repository(repository.root)) as checkout:
+        checkout.switch(commit)
+        build.share_with(Trees(repository.root, checkout.root))
+        own = built(checkout.root)
+        assert own.binary == working.binary and all(file.is_relative_to(checkout.root) for file in own.files)
+        repository.project.write("headers/k.cuh", UNFUSED)
+        ptx = built(checkout.root, "::axpy").ptx
+        assert "fma." in ptx and str(checkout.root) in ptx
 
 
 def test_nothing_that_a_build_started_outlives_it(repository):

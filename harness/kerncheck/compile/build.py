@@ -18,8 +18,9 @@ from kerncheck.compile.overlay import files_read
 from kerncheck.compile.prebuilt import from_cubin, from_ptx
 from kerncheck.dtypes import DType
 from kerncheck.errors import CompileError, display_path
+from kerncheck.trees import Trees
 
-__all__ = ["assemble", "build", "build_missing", "files_read", "on_compile"]
+__all__ = ["assemble", "build", "build_missing", "files_read", "on_compile", "share_with"]
 
 _DYNAMIC = ".extern .shared"
 _KERNEL = re.compile(r"__global__\b(?:[^;{}()]|\((?:[^()]|\([^()]*\))*\))*?\b(?!__\w+__\b)(\w+)\s*\(")
@@ -27,6 +28,7 @@ _KERNEL = re.compile(r"__global__\b(?:[^;{}()]|\((?:[^()]|\([^()]*\))*\))*?\b(?!
 _built: dict[tuple[Source, str, str], Kernel] = {}
 _failed: dict[tuple[Source, str, str], CompileError] = {}
 _scanned: dict[tuple[Source, tuple[str, ...]], Unit] = {}
+_checkouts: list[Trees] = []  # that of this process, if it runs another revision
 overlay.on_change(_scanned.clear)
 overlay.on_change(_built.clear)
 overlay.on_change(_failed.clear)
@@ -48,6 +50,11 @@ def build(source: Source, name: str, arch: str) -> Kernel:
     except CompileError as error:
         _failed[key] = error
         raise
+
+
+def share_with(trees: Trees) -> None:
+    """Has a checkout's unchanged kernels cached as the working tree's."""
+    _checkouts[:] = [trees] if trees.own != trees.working else []
 
 
 def build_missing(source: Source, names: Sequence[str], arch: str) -> None:
@@ -87,6 +94,8 @@ def _unit(source: Source) -> Unit:
     if not (unit := _scanned.get((source, source.kernels))):
         unit = Unit(source.path, parse_options(source))
         unit.texts[unit.main] += source.appended
+        for trees in _checkouts:
+            unit = unit.as_in(trees)
         if len(source.kernels) > 1:
             _scanned[source, source.kernels] = unit
     return unit.copy()
@@ -112,6 +121,8 @@ def _from_source(source: Source, name: str, arch: str) -> Kernel:
     registers, shared, spilled, max_threads, block = record["resources"]
     resources = Resources(registers, shared, spilled, max_threads, block and tuple(block))
     files = frozenset(scanned | set(map(Path, record["computed"])))
+    for trees in _checkouts:
+        files = frozenset(map(trees.in_own, files))
     return Kernel(
         source, name, record["symbol"], arch, record["ptx"], binary, parameters, resources, record["by"], files
     )

@@ -11,11 +11,13 @@ import os
 import re
 import sysconfig
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
 from kerncheck.compile import overlay, toolkit, wheels
 from kerncheck.compile.options import CompilerOptions
+from kerncheck.trees import Trees
 
 _TORCH_HEADERS = ("torch/", "ATen/", "c10/")
 _EXTENSION_HEADERS = (*_TORCH_HEADERS, "pybind11/", "Python.h")
@@ -80,6 +82,31 @@ class Unit:
         other = copy.copy(self)
         other.texts, other.computed, other.digest = dict(self.texts), dict(self.computed), self.digest
         other._links, other._next = dict(self._links), dict(self._next)
+        return other
+
+    def as_in(self, trees: Trees) -> "Unit":
+        """The same texts under the working tree's paths, if that has them all. Both then share their cached kernels."""
+
+        def moved(path: Path) -> Path:
+            return trees.working / path.relative_to(trees.own) if path.is_relative_to(trees.own) else path
+
+        def linked(links: dict[Path, dict[str, Path | None]]) -> dict[Path, dict[str, Path | None]]:
+            return {moved(path): {name: to and moved(to) for name, to in each.items()} for path, each in links.items()}
+
+        is_scanned_whole = not any(map(_COMPUTED_INCLUDE.search, self.texts.values()))
+        is_scanned_whole &= all(moved(folder) == folder for folder in self.libraries)
+        if not is_scanned_whole or not all(trees.is_unchanged(moved(path)) for path in self.texts):
+            return self
+        other = copy.copy(self)
+        other.options = replace(
+            self.options,
+            folders=tuple(map(moved, self.options.folders)),
+            pre_includes=tuple(str(moved(Path(each))) for each in self.options.pre_includes),
+        )
+        other.texts, other.main = {moved(path): text for path, text in self.texts.items()}, moved(self.main)
+        other._links, other._next, other._scanned = linked(self._links), linked(self._next), set(other.texts)
+        other.overrides = {name: moved(path) for name, path in self.overrides.items()}
+        other.pre_includes = [moved(each) if isinstance(each, Path) else each for each in self.pre_includes]
         return other
 
     def header(self, includer: Path, name: str) -> Path | None:

@@ -14,6 +14,7 @@ from kerncheck.git import GitError, git
 from kerncheck.trees import PACKAGE_FOLDERS, Trees
 
 _VERSION_FILES = ("_version.py", "version.py")  # which packaging tools write, and git ignores
+_PATH_HOOK = ".__path_hook__"  # ends an entry of `sys.path` that is no folder, but an editable install's namespaces
 _BUILD = "Give a --build command that makes it inside the checkout"
 
 
@@ -30,15 +31,18 @@ class OwnImports:
         folder = trees.in_own(Path.cwd())
         folder.mkdir(parents=True, exist_ok=True)
         # The working tree's entries stay behind ours, to show what the checkout lacks.
-        entries = [Path(entry or ".").resolve() for entry in sys.path]
-        sys.path[:] = dict.fromkeys(str(each) for entry in entries for each in (trees.in_own(entry), entry))
+        entries = [Path(entry or ".").resolve() for entry in sys.path if not entry.endswith(_PATH_HOOK)]
+        hooks = [entry for entry in sys.path if entry.endswith(_PATH_HOOK)]
+        sys.path[:] = dict.fromkeys(
+            [*(str(each) for entry in entries for each in (trees.in_own(entry), entry)), *hooks]
+        )
         os.chdir(folder)
         sys.meta_path.insert(0, self)
         sys.addaudithook(self._notice_library)
 
     def require_own_code(self, compiled: Iterable[Path]) -> None:
         for file in compiled:
-            if self._is_foreign(file):
+            if self._is_foreign(file) and not self._trees.is_unchanged(file):
                 cure = "Name it by a relative path"
                 raise CheckoutError(f"another revision compiles the working tree's {self._name(file)}. {cure}")
         if self._trouble is not None:

@@ -107,6 +107,7 @@ class WorkerSetup:
         assert case is not None
         if trees := self.assignment.settings.trees:
             self.imports = self.imports or OwnImports(trees)
+            build.share_with(trees)
         for module in case.requires:
             if module != "cuda" and not _is_installed(module):
                 raise UnmetRequirementError(f"it requires {module}, which is not installed")

@@ -72,6 +72,8 @@ class _Comparison:
         self._notes: list[DiffEntry] = []
         replay = f"kerncheck run --baseline {shlex.quote(base.name)}"
         self._replay_advice = f"Make head with `{replay}`, which replays base's examples."
+        if insights is not None:  # `compare` has given both sides the same examples
+            self._replay_advice = "Each side's own report is in `base/` and `head/`."
         self._other_draws = _other_draws(base, head)
         self._undrawn: list[str] = []  # the cases that cannot be compared for that reason
         self._unpaired = 0  # failing entries that say only that head ran other examples

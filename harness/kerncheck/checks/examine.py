@@ -118,6 +118,7 @@ def examine(
             exam.take_digests()
         if judge := exam.judge or exam.sliced_judge:
             verdict = judge.added_to(verdict)
+        verdict = replace(verdict, reached=exam.first.trial.reached())
         if screen is not None:
             return replace(verdict, is_screen=True)
         fresh = [each for each in dict.fromkeys(exam.first.trial.kernels) if each.ptx and each not in subject.counted]

@@ -39,6 +39,7 @@ def run(cases: "Cases", given: "RunConfig") -> int:
     *("arch", "time", "require", "devices", "ray", *_SKIPS),
     seed=option(int, "N", "Where the series of seeds starts.", "random", min=0),
     corpus=option(Path, "DIR", "Resume from here, and keep what is found.", "reports/corpus"),
+    early_fork_server=True,
 )
 def fuzz(cases: "Cases", given: "RunConfig") -> int:
     """Search with fresh seeds for a given time, keep a corpus, and resume from it."""

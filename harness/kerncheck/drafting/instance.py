@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+from kerncheck.cxx.tokens import TokenList
 from kerncheck.drafting import naming
 from kerncheck.drafting.declarations import CudaFunction, Declarations, split
 from kerncheck.drafting.draft import Line, free_name, scalar
 from kerncheck.drafting.signature import CppType, TemplateParameter, TypeReader, template_parameters
 from kerncheck.dtypes import DType
-from kerncheck.mutation.tokens import TokenList
 
 _Use = tuple[TokenList, range]
 

@@ -126,7 +126,8 @@ class Campaign:
                 return None
             share = min(shares, key=self._place_in_line)
             share.live[job] = "fuzzing", 0, now
-            seconds = max(_FIRST_TURN, share.seconds)  # they grow, so that every case gets an early look
+            # They grow, so that every case gets an early look. A lone case has none to make way for.
+            seconds = max(_FIRST_TURN, share.seconds) if len(self._shares) > 1 else _LONGEST_TURN
             return share, share.history.next_turn(min(seconds, self._turn_seconds, left))
 
     def _place_in_line(self, share: _Share) -> tuple[float, int]:

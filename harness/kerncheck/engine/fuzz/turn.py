@@ -4,34 +4,32 @@ import contextlib
 import math
 import random
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-
-import hypothesis
-from hypothesis.configuration import set_hypothesis_home_dir
-from hypothesis.strategies import SearchStrategy
 
 from kerncheck.case.model import Case, Choices
 from kerncheck.checks.verdict import Verdict
-from kerncheck.compile import cache
 from kerncheck.dtypes import DType
+from kerncheck.engine.fuzz.steering import Steering
+from kerncheck.engine.line_coverage import LineCoverage
 from kerncheck.engine.search import Search
 from kerncheck.engine.shrinking import recurs_steadily, self_contained
 from kerncheck.engine.tally import Key, Sighting
 from kerncheck.errors import KerncheckError
 from kerncheck.events import Notify, unheard
 from kerncheck.examples.example import Example
-from kerncheck.examples.schedule import Schedule, width_kind
-from kerncheck.examples.space import sides
-from kerncheck.strategies import examples_in, examples_near
+from kerncheck.examples.schedule import OPENING, Schedule, width_kind
+from kerncheck.examples.sizes import elements
+from kerncheck.examples.space import Space, accepted, sides
+from kerncheck.launch import Reach
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.settings import Settings
 from kerncheck.workers.worker import Worker
 
 _NEAR_MISSES = 16
 _LONGEST_START = 10.0  # seconds of the first example, which starts the worker, that a turn is not charged for
-_BATCHES, _BATCH = 16, 10  # after ten examples Hypothesis mostly varies earlier ones, which is not worth a kernel's run
-_CLIMB = 80  # Hypothesis draws for the first half, and then climbs from the best
+_BATCHES = 16  # of generated examples between two climbs
+_DOUBLING = 16  # examples after which those of a run may be twice as large, up to the budget
 
 Scored = tuple[float, Example]
 
@@ -72,6 +70,10 @@ class Turn:
     reached: frozenset[str]
     reported: frozenset[Key]
     is_opening: bool
+    examples: int = 0  # that the corpus and this run's earlier turns have had
+    coverage: LineCoverage = field(default_factory=LineCoverage)  # of this run's earlier turns
+    pathfinders: Sequence[Example] = ()  # those that have run
+    stored: Sequence[Example] = ()  # the corpus's pathfinders that have not; they run between the drawn examples
 
 
 @dataclass
@@ -84,6 +86,8 @@ class TurnReport:
     replayed: int = 0  # how many of the turn's first examples were tried
     unrunnable: set[int] = field(default_factory=set)  # the places among them of those that this back end cannot run
     near_misses: list[Scored] = field(default_factory=list)  # of this turn alone
+    pathfinders: list[Example] = field(default_factory=list)  # likewise
+    restored: int = 0  # how many of the turn's `stored` were tried
 
 
 def _best_of(scored: Sequence[Scored]) -> list[Scored]:
@@ -100,6 +104,7 @@ def rescored(earlier: Sequence[Scored], turn: Turn, report: TurnReport) -> list[
 
 def play(turn: Turn, settings: Settings, notify: Notify) -> TurnReport:
     report = TurnReport(Search(turn.case, settings, unheard))
+    report.search.tally.coverage = turn.coverage.copy()
     with Worker(Assignment(settings, turn.case)) as worker:
         try:
             with contextlib.suppress(_OverError):
@@ -121,47 +126,6 @@ def shrunk(
         return smallest, recurs_steadily(smallest, worker)
 
 
-def explore(
-    strategy: SearchStrategy[Example],
-    seed: int,
-    score: Callable[[Example], float],
-    scores: dict[str, float],
-    climb: bool = False,
-) -> None:
-    """Runs Hypothesis's engine, and adds each new example to `scores`. With `climb` it steers toward a larger score."""
-    set_hypothesis_home_dir(cache.folder() / "hypothesis")  # and not the user's folder
-
-    @hypothesis.seed(seed)
-    @hypothesis.settings(
-        hypothesis.settings.get_profile("default"),  # and not the one that the user has loaded
-        backend="hypothesis",
-        max_examples=_CLIMB if climb else _BATCH,
-        phases=[hypothesis.Phase.generate, hypothesis.Phase.target],
-        database=None,
-        deadline=None,
-        suppress_health_check=list(hypothesis.HealthCheck),
-        verbosity=hypothesis.Verbosity.quiet,
-    )
-    @hypothesis.given(strategy)
-    def step(example: Example) -> None:
-        try:
-            if repr(example) not in scores:
-                scores[repr(example)] = score(example)
-        except Exception as error:
-            raise _Escape(error) from None
-        if climb:
-            hypothesis.target(scores[repr(example)])
-
-    try:
-        step()
-    except _Escape as escape:
-        raise escape.args[0] from None
-
-
-class _Escape(BaseException):
-    """Carries an exception past Hypothesis, which would replay the example that raised it."""
-
-
 class _OverError(Exception):
     """The turn is over."""
 
@@ -171,7 +135,11 @@ class _Player:
         self._turn, self._report, self._worker, self._notify = turn, report, worker, notify
         self._ends = math.inf if turn.seconds > 0 else 0.0
         self._known = set(turn.reported)
+        self._passed = self._put_off = 0  # examples
+        self._cheap = report.search.settings.budget.typical  # elements
         self._latest_start = time.monotonic() + _LONGEST_START
+        budget, constants = report.search.settings.budget, turn.coverage.open_constants()
+        self._steering = Steering(Space(turn.case, accepted(turn.case)), budget, turn.seed, turn.pathfinders, constants)
 
     def play(self) -> None:
         turn, report, search = self._turn, self._report, self._report.search
@@ -181,16 +149,28 @@ class _Player:
         if not turn.case.draw or turn.seconds <= 0:
             return
         rng, budget = random.Random(turn.seed), search.settings.budget
+        schedule = Schedule(turn.case, turn.seed, budget)
+        self._cheap = max(self._cheap, 4 * schedule.least)
+        if turn.is_opening:
+            self._open(schedule)
+        # Hypothesis is slow to import, and most faults have shown by now.
+        from kerncheck.engine.fuzz.exploring import explore
+        from kerncheck.strategies import examples_in, examples_near
+
         spaces = [space for space in sides(turn.case) if space is not None]
-        schedule, anywhere = Schedule(turn.case, turn.seed, budget), examples_in(spaces, budget)
+        anywhere = examples_in(spaces, budget)
         scores: dict[str, float] = {}
+        scheduled: list[Example] = []  # those that wait for their size
 
         def try_generated(example: Example) -> float:
             # Chance is slow to meet each choice and `also` value, so `run`'s schedule goes along while any is left.
-            if schedule.owed:
-                self._try(next(schedule))
-            # Hypothesis always starts with the simplest example, which a short turn must not be spent on again.
-            return self._try(example) if scores or turn.is_opening else 0.0
+            scheduled.extend([next(schedule)] if schedule.owed else ())
+            if affordable := next(filter(self._can_afford, scheduled), None):
+                scheduled.remove(affordable)
+                self._try(affordable)
+            self._steer()
+            # Hypothesis always starts with the simplest example, which the opening has had.
+            return self._try(example) if scores and self._can_afford(example) else 0.0
 
         climbs = not turn.is_opening and rng.random() < 0.4  # a turn may be too short for both
         while True:
@@ -202,6 +182,41 @@ class _Player:
                 explore(anywhere, rng.getrandbits(48), try_generated, scores)
             climbs = True
 
+    def _open(self, schedule: Schedule) -> None:
+        """The smallest example, one with real work for the same kernels, and then the schedule's small ones."""
+        self._try(smallest := next(schedule))
+        if telling := schedule.telling(smallest):
+            self._try(telling)
+        for _ in range(OPENING - 1):
+            self._try(next(schedule))
+
+    def _can_afford(self, example: Example) -> bool:
+        """One large example takes as long as dozens of small ones, so those go first."""
+        count = self._turn.examples + self._report.examples + self._put_off // _DOUBLING  # lest all be too large
+        is_cheap = elements(self._turn.case, example.params) <= self._cheap << min(count // _DOUBLING, 64)
+        self._put_off += not is_cheap
+        return is_cheap
+
+    def _steer(self) -> None:
+        """Runs the next of the corpus's pathfinders, or else a variation of one that has run."""
+        turn, report = self._turn, self._report
+        if report.restored < len(turn.stored):
+            example = turn.stored[report.restored]
+            passed = self._passed
+            self._try(example)
+            report.restored += 1
+            # It is dropped only if it is seen to add nothing, which takes a pass on the CPU back end.
+            is_seen = report.search.settings.backend == "cpu" and self._passed > passed
+            if not is_seen and example not in report.pathfinders:
+                self._keep(example, ())
+        elif variation := self._steering.next_example():
+            self._try(variation)
+
+    def _keep(self, example: Example, reaches: Sequence[Reach]) -> None:
+        if self._turn.case.draw and not example.data and self._steering.can_vary(example):
+            self._report.pathfinders.append(example)
+            self._steering.add(example, reaches)
+
     def _try(self, example: Example, replay: bool = False) -> float:
         turn, report, search = self._turn, self._report, self._report.search
         is_owed = replay and report.replayed < turn.owed
@@ -209,10 +224,13 @@ class _Player:
         if is_over and not is_owed:
             raise _OverError
         runs = search.tally.runs
-        before = len(runs)
+        before, covered = len(runs), search.tally.coverage.copy()
         is_screened = not (replay or self._new(_drawn_in(turn.case, example)))
-        is_novel = (lambda verdict: bool(self._new(_reached_by(turn.case, example, verdict)))) if is_screened else None
-        search.examine(self._worker, example, is_listed=replay, is_novel=is_novel)
+
+        def is_novel(verdict: Verdict) -> bool:
+            return bool(covered.beyond(verdict.reached) or self._new(_reached_by(turn.case, example, verdict)))
+
+        search.examine(self._worker, example, is_listed=replay, is_novel=is_novel if is_screened else None)
         self._ends = min(self._ends, min(time.monotonic(), self._latest_start) + turn.seconds)
         report.replayed += replay
         if is_owed:  # what the corpus already holds must not end the turn, or short runs would never get further
@@ -222,12 +240,15 @@ class _Player:
             return 0.0
         verdict = runs[-1][1]
         report.examples += 1
+        self._passed += not verdict.findings
         for sighting in (*search.tally.findings.values(), *search.tally.known.values()):
             if sighting.first is example:
                 sighting.position = report.examples
-        if new := self._new(_reached_by(turn.case, example, verdict)):
-            report.reached |= new
-        elif len(runs) > 1:
+        new = self._new(_reached_by(turn.case, example, verdict))
+        report.reached |= new
+        if further := covered.beyond(search.tally.coverage.builds.values()):
+            self._keep(example, further)
+        if not (new or further) and len(runs) > 1:
             runs.pop()
         # How near an example that passed came to an accuracy finding, from 0 to 1.
         score = 0.0 if verdict.findings else min(1.0, max(verdict.error_ratio.values(), default=0.0))

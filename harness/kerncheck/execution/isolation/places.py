@@ -1,6 +1,7 @@
 """Places in which a process keeps state. Each can be read, compared with an earlier reading, and changed."""
 
 import ctypes
+import gc
 import operator
 import sys
 from abc import ABC, abstractmethod
@@ -25,6 +26,23 @@ _MODULES = (
     *("torch.nn", "torch.nn.functional", "torch._C", "torch._C._nn"),
 )
 _SMALLEST = float.fromhex("0x1p-1074")
+
+
+def _version_of(entries: dict[str, Any]) -> ctypes.c_uint64:
+    """The word in which CPython, up to 3.13, counts the changes to a dictionary. It lives as long as that does."""
+    return ctypes.c_uint64.from_address(id(entries) + object.__basicsize__ + ctypes.sizeof(ctypes.c_ssize_t))
+
+
+def _has_versions() -> bool:
+    if sys.implementation.name != "cpython" or sys.version_info >= (3, 14):
+        return False
+    probe = {"key": 0}
+    before = _version_of(probe).value
+    probe["key"] = 1
+    return _version_of(probe).value != before
+
+
+_HAS_VERSIONS = _has_versions()
 
 
 class Place(ABC):
@@ -71,10 +89,16 @@ class Attributes(Place):
 
     def __init__(self, owner: ModuleType | type) -> None:
         self.owner, self._live = owner, vars(owner)
-        self._last = self._live.copy()
+        (behind,) = gc.get_referents(self._live) if isinstance(owner, type) else (self._live,)
+        self.version = _version_of(behind) if _HAS_VERSIONS else None
+        self._last, self._last_version = self._live.copy(), -1
 
     def read(self) -> State:
-        """Torch has thousands, and they seldom change, so they are not copied again while they compare equal."""
+        """Torch has thousands, and they seldom change, so they are not copied again until they do."""
+        if self.version is not None:
+            if self.version.value != self._last_version:
+                self._last_version, self._last = self.version.value, self._live.copy()
+            return self._last
         try:
             is_stale = self._live != self._last
         except (RuntimeError, ValueError):  # one array has replaced another
@@ -93,6 +117,25 @@ class Attributes(Place):
     def _is_change(self, key: Any, old: Any, new: Any) -> bool:
         bases = self.owner.__bases__ if isinstance(self.owner, type) else ()
         return old is not ABSENT or any(hasattr(base, key) for base in bases)
+
+
+class Namespaces:
+    """The attributes of torch's and Python's own modules and classes, which each execution would have to go through."""
+
+    def __init__(self) -> None:
+        modules = (sys.modules[name] for name in _MODULES if name in sys.modules)
+        layers = (each for each in vars(torch.nn).values() if isinstance(each, type))
+        owners: list[ModuleType | type] = [*modules, torch.ops.aten, torch.Tensor, *layers]
+        self._places = list(map(Attributes, owners))
+        self._versions = [each.version for each in self._places if each.version is not None]
+        self._seen: list[int] = []
+        self._readings: list[tuple[Place, State]] = []
+
+    def readings(self) -> list[tuple[Place, State]]:
+        """Each place with its state. It is the very same list for as long as none has changed."""
+        if (versions := [each.value for each in self._versions]) != self._seen or not versions:
+            self._seen, self._readings = versions, [(place, place.read()) for place in self._places]
+        return self._readings
 
 
 class Setting(Place):
@@ -138,10 +181,7 @@ def values_of(tensor: torch.Tensor) -> Place:
 
 
 def library_places() -> Iterator[Place]:
-    yield from (Attributes(sys.modules[name]) for name in _MODULES if name in sys.modules)
-    layers = (each for each in vars(torch.nn).values() if isinstance(each, type))
-    yield Attributes(torch.ops.aten)
-    yield from map(Attributes, (torch.Tensor, *layers))
+    """Those beside `Namespaces`."""
     hooks = (each for name, each in vars(torch.nn.modules.module).items() if name.startswith("_global_"))
     yield from (Entries(each) for each in hooks if isinstance(each, dict))
     yield from _modes()

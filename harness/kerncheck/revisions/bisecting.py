@@ -1,6 +1,6 @@
 """Finds the first commit with a difference, by `git bisect` and one example."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -63,18 +63,19 @@ def probe_for(changes: Diff, comparison: Comparison, good: Side, bad: Side) -> P
                     return Probe(
                         entry, case, example, digests=(verdict.input_digest, verdict.output_digests[entry.subject])
                     )
-    for each in comparison.entries:  # the bits of a fix, which may be one only because the reference was edited too
+    return next(_probes_for_fixes(comparison), None)
+
+
+def _probes_for_fixes(comparison: Comparison) -> Iterator[Probe]:
+    """A fix changes bits too, and it may be one only because the reference was edited with it."""
+    for each in comparison.entries:
         for example, old, now in comparison.other_answers(each.identity):
+            assert isinstance(each.case, Case)
+            wrong = {finding.output for finding in old.findings if finding.kind == Kind.ACCURACY}
             for output, digest in old.output_digests.items():
-                if now.output_digests.get(output, digest) != digest and any(
-                    finding.key == (Kind.ACCURACY, output) for finding in old.findings
-                ):
-                    assert isinstance(each.case, Case)
-                    entry = DiffEntry(
-                        Change.BITS, each.identity, output, "The bits changed where only the older end is wrong."
-                    )
-                    return Probe(entry, each.case, example, digests=(old.input_digest, digest))
-    return None
+                if output in wrong and now.output_digests.get(output, digest) != digest:
+                    entry = DiffEntry(Change.BITS, each.identity, output, "The bits changed where the older end fails.")
+                    yield Probe(entry, each.case, example, digests=(old.input_digest, digest))
 
 
 def search(

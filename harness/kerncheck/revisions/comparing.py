@@ -137,8 +137,13 @@ class Comparison:
                 detail = f"Base's own case does not load, so edits to it and to its target do not show: {own.error}"
                 yield DiffEntry(Change.UNCOMPARED, entry.identity, "", detail)
             if isinstance(entry.case, Case):
-                edits = weakenings(own, entry.case) if isinstance(own, Case) else ()
-                for key, what in sorted([*edits, *self._looser_judges(entry.identity).items()]):
+                edits = list(weakenings(own, entry.case)) if isinstance(own, Case) else []
+                try:
+                    edits += self._looser_judges(entry.identity).items()
+                except CaseError as error:  # base's may not take what is new in head's case
+                    detail = f"Base's `reference` and `validate` cannot judge head's results: {error.cause}"
+                    yield DiffEntry(Change.UNCOMPARED, entry.identity, "", detail)
+                for key, what in sorted(edits):
                     detail = f"{entry.case.locate(key)} {what}. {acceptance(result, pattern)}"
                     yield DiffEntry(Change.WEAKENED if pattern is None else Change.ALLOWED, entry.identity, key, detail)
         if any(isinstance(case, BadCase) for case in self.cases) or self.config.shard_numbers[0] > 1:
@@ -156,15 +161,14 @@ class Comparison:
         trees = self._base.trees
         projects = {find_project(folder) for folder in (Path.cwd(), *(case.file.parent for case in self.cases))}
         is_accepted = all(allowing(entry.case.name, self.accepted) is not None for entry in self.entries)
+        change = Change.ALLOWED if is_accepted else Change.WEAKENED
+        cure = "--allow-bits accepts that." if is_accepted else "To accept: --allow-bits '*'."
         for file in sorted(each for each in projects if each and trees.is_code(each)):
             with suppress(CaseError):
                 old, new = (project_defaults(each.parent) for each in (trees.in_own(file), file))
                 for key, what in weakened_defaults(old, new) if self.config.shard_numbers[0] == 1 else ():
-                    detail = f"{display_path(file)}: `{key}` {what}." + " To accept: --allow-bits '*'." * (
-                        not is_accepted
-                    )
                     yield DiffEntry(
-                        Change.ALLOWED if is_accepted else Change.WEAKENED, "", f"tool.kerncheck.{key}", detail
+                        change, "", f"tool.kerncheck.{key}", f"{display_path(file)}: `{key}` {what}. {cure}"
                     )
 
     def other_answers(self, identity: str) -> list[tuple[Example, Verdict, Verdict]]:
@@ -196,7 +200,7 @@ class Comparison:
         examples = [example for group in groups for example in _spread(group, _MOST_MEASURED // 2)]
         with self._base.worker(strict) as old, self._head.worker(case, only_values=True) as new:
             for example in examples if strict.reference or strict.validator else ():
-                with suppress(TooLargeError, CaseError):  # base's may not take what is new in head's case
+                with suppress(TooLargeError):
                     values = new.examine(example).values
                     if values and (found := old.objections(example, values)) and not new.objections(example, values):
                         doubt = "Whatever else is called correct or fixed in this case rests on that edit"

@@ -1,6 +1,7 @@
 """Holds one revision's results against another's, or against its reference. They pass between workers as bytes."""
 
 import io
+import math
 from dataclasses import replace
 from typing import Any
 
@@ -68,5 +69,8 @@ def _movement(name: str, old: torch.Tensor, new: torch.Tensor) -> Movement:
         floor = _NEAR_ZERO * largest * (size / largest).square().mean(-1, keepdim=True).sqrt()
         distance /= torch.maximum(size, floor).clamp(min=form.tiny).log2().floor().exp2() * form.eps
     distance = distance.nan_to_num(torch.inf, torch.inf).masked_fill(one.isnan() & other.isnan(), 0)
-    farthest = float(distance.where(torch.atleast_1d(moved), 0).max())
-    return Movement(old.numel(), count, farthest, is_float, map_of(name, moved) if count else None)
+    if not count:
+        return Movement(old.numel(), 0, 0, 0, is_float, None)
+    distance = distance[torch.atleast_1d(moved)]
+    usual = float(distance.kthvalue(math.ceil(0.9 * count)).values)
+    return Movement(old.numel(), count, usual, float(distance.max()), is_float, map_of(name, moved))

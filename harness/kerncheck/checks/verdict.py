@@ -49,7 +49,8 @@ class Movement:
 
     elements: int
     moved: int
-    farthest: float  # in ulps, if it `is_float`
+    usual: float  # the distance that nine in ten of them keep to
+    farthest: float  # both in ulps, if it `is_float`
     is_float: bool
     map: ErrorMap | None
 

@@ -246,6 +246,7 @@ def _summed(moves: Sequence[tuple[Example, Movement]]) -> Moved:
     return Moved(
         examples=len(moves),
         share=sum(each.moved for _, each in moves) / sum(each.elements for _, each in moves),
+        usual=max(each.usual for _, each in moves),
         farthest=max(each.farthest for _, each in moves),
         unit="ulp" if all(each.is_float for _, each in moves) else "",
         map=StoredMap(**asdict(drawn), params=scalars(example.params)),

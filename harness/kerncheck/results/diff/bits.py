@@ -8,6 +8,7 @@ from kerncheck.results.diff.model import ChangedBits, Moved
 from kerncheck.results.diff.pairing import ExamplePair
 from kerncheck.results.summary import counted
 
+_OUTLYING = 8
 _HEADLINES = {
     "correct": "Bits changed, still correct",
     "less accurate": "Less accurate, but within the bound",
@@ -63,10 +64,14 @@ def _how_far(moved: Moved) -> str:
         return "changed, some to or from an infinity or NaN"
     if not moved.farthest:
         return "in the sign of a zero or the bits of a NaN"
-    most = math.ceil(moved.farthest)
-    return (
-        f"by at most {f'{most:,}' if most < 1e9 else f'{most:.1e}'}{moved.unit and f' {moved.unit}' + 's' * (most > 1)}"
-    )
+    if moved.farthest > _OUTLYING * max(moved.usual, 1):  # as in a row whose terms cancel
+        return f"(nine in ten {_at_most(moved.usual, moved.unit)}, all {_at_most(moved.farthest, moved.unit)})"
+    return _at_most(moved.farthest, moved.unit)
+
+
+def _at_most(distance: float, unit: str) -> str:
+    most = math.ceil(distance)
+    return f"by at most {f'{most:,}' if most < 1e9 else f'{most:.1e}'}{unit and f' {unit}' + 's' * (most > 1)}"
 
 
 def _percent(share: float) -> str:

@@ -48,6 +48,7 @@ class Moved:
 
     examples: int
     share: float  # of their elements
+    usual: float  # at least nine in ten of those moved no farther
     farthest: float
     unit: str
     map: StoredMap | None

@@ -42,8 +42,8 @@ def compare(
     with DiffFolder(given.out or Path("reports/diff")) as folder, Revisions(repository, selection, build) as revisions:
         trees = revisions.at(commit), revisions.working_tree()
         with prepared(config, terminal) as choice, showing_progress(terminal) as listener:
-            comparison = Comparison(cases, config, folder.path)
-            comparison.run(revisions.side(trees[0], choice), revisions.side(trees[1], choice), listener)
+            comparison = Comparison(revisions.cases(trees[1]), config, folder.path, given.allow_bits or ())
+            comparison.run(revisions.side(trees[0], choice), revisions.side(trees[1], choice), listener, terminal.say)
             changes = comparison.diff((revision, "the working tree"))
         folder.write(changes)
     terminal.diff(changes, folder.path / PAGE)
@@ -80,9 +80,10 @@ def bisect(
     ):
         trees = [revisions.at(commit) for commit in ends]
         with prepared(config, terminal) as choice:
-            comparison, sides = Comparison(cases, config, folder.path), [revisions.side(each, choice) for each in trees]
+            comparison = Comparison(revisions.cases(trees[1]), config, folder.path)
+            sides = [revisions.side(each, choice) for each in trees]
             with showing_progress(terminal) as listener:
-                comparison.run(sides[0], sides[1], listener)
+                comparison.run(sides[0], sides[1], listener, terminal.say)
             folder.write(changes := comparison.diff((good, bad), is_whole=False))
             if (probe := probe_for(changes, comparison, *sides)) is None:
                 raise SetupError(changes.obstacle or f"{bad} has neither other bits than {good} nor a new finding")

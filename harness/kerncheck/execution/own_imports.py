@@ -14,6 +14,7 @@ from kerncheck.git import GitError, git
 from kerncheck.trees import PACKAGE_FOLDERS, Trees
 
 _VERSION_FILES = ("_version.py", "version.py")  # which packaging tools write, and git ignores
+_PATH_HOOK = ".__path_hook__"  # ends an entry of `sys.path` that is no folder, but an editable install's namespaces
 _BUILD = "Give a --build command that makes it inside the checkout"
 
 
@@ -30,15 +31,18 @@ class OwnImports:
         folder = trees.in_own(Path.cwd())
         folder.mkdir(parents=True, exist_ok=True)
         # The working tree's entries stay behind ours, to show what the checkout lacks.
-        entries = [Path(entry or ".").resolve() for entry in sys.path]
-        sys.path[:] = dict.fromkeys(str(each) for entry in entries for each in (trees.in_own(entry), entry))
+        entries = [Path(entry or ".").resolve() for entry in sys.path if not entry.endswith(_PATH_HOOK)]
+        hooks = [entry for entry in sys.path if entry.endswith(_PATH_HOOK)]
+        sys.path[:] = dict.fromkeys(
+            [*(str(each) for entry in entries for each in (trees.in_own(entry), entry)), *hooks]
+        )
         os.chdir(folder)
         sys.meta_path.insert(0, self)
         sys.addaudithook(self._notice_library)
 
     def require_own_code(self, compiled: Iterable[Path]) -> None:
         for file in compiled:
-            if self._is_foreign(file):
+            if self._is_foreign(file) and not self._trees.is_unchanged(file):
                 cure = "Name it by a relative path"
                 raise CheckoutError(f"another revision compiles the working tree's {self._name(file)}. {cure}")
         if self._trouble is not None:
@@ -55,7 +59,7 @@ class OwnImports:
         if spec is None or not spec.has_location or spec.origin is None:
             return None
         file = Path(spec.origin).resolve()
-        if self._is_foreign(file):
+        if self._is_foreign(file) or self._trees.in_working(file) != file:
             return self._from_checkout(name, spec, file)
         if top in self._trees.installed and not self._is_own(file):
             return self._in_place_of_installed(name, spec)
@@ -69,7 +73,8 @@ class OwnImports:
         return [str(working / entry.relative_to(own)) for entry in map(Path, sys.path) if entry.is_relative_to(own)]
 
     def _from_checkout(self, name: str, spec: ModuleSpec, file: Path) -> ModuleSpec:
-        own = self._trees.in_own(file)
+        twin = self._trees.in_working(file)
+        own = self._trees.in_own(twin)
         if own.is_file():
             self._twins[name] = [str(file.parent)]
             folders = None if spec.submodule_search_locations is None else [str(own.parent)]
@@ -78,15 +83,13 @@ class OwnImports:
             git(file.parent, "check-ignore", "--quiet", file.name)
             if file.name in _VERSION_FILES:
                 return spec
-            raise self._refuse(
-                f"{name} is {self._name(file)}, which git ignores, so no other revision has it. {_BUILD}"
-            )
+            shown = self._name(file) if twin == file else file
+            raise self._refuse(f"{name} is {shown}, which git ignores, so no other revision has it. {_BUILD}")
         raise ModuleNotFoundError(f"No module named {name!r} in this revision", name=name)
 
     def _in_place_of_installed(self, name: str, spec: ModuleSpec) -> ModuleSpec:
-        if "." not in name and (
-            own := PathFinder.find_spec(name, [str(self._trees.own / each) for each in PACKAGE_FOLDERS])
-        ):
+        folders = [str(self._trees.own.joinpath(each, *name.split(".")[:-1])) for each in PACKAGE_FOLDERS]
+        if (own := PathFinder.find_spec(name, folders)) and (own.has_location or "." not in name):
             self._twins[name] = list(spec.submodule_search_locations or ())
             return own
         if Path(spec.origin or "").name in _VERSION_FILES:

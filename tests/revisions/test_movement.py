@@ -1,11 +1,18 @@
 """How far values moved, and how a verdict says so."""
 
+import io
+
 import pytest
 import torch
 
-from kerncheck.checks.movement import measure, packed
+from kerncheck.checks.movement import measure
 from kerncheck.results.diff.bits import describe_bits
 from kerncheck.results.diff.model import ChangedBits, Moved
+
+
+def packed(y):
+    torch.save({"results": {"y": y}}, stream := io.BytesIO())
+    return stream.getvalue()
 
 
 @pytest.mark.parametrize(
@@ -14,6 +21,6 @@ from kerncheck.results.diff.model import ChangedBits, Moved
 )
 def test_an_outlier_does_not_speak_for_the_rest(outlier, words):
     steps = torch.tensor([0] * 20 + [1] * 19 + [outlier])
-    moved = measure(packed({"y": torch.ones(40)}), packed({"y": 1 + steps * 2.0**-23}))["y"]
+    moved = measure(packed(torch.ones(40)), packed(1 + steps * 2.0**-23))["y"]
     summed = Moved(1, moved.moved / moved.elements, moved.usual, moved.farthest, "ulp", None)
     assert words in describe_bits(ChangedBits("correct", (1,), (), True, summed), "y", 1, "", has_values=True)

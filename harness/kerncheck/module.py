@@ -14,7 +14,7 @@ from kerncheck.backends.base import Backend, Request
 from kerncheck.backends.select import backend_for
 from kerncheck.backends.tensor_maps import map_in
 from kerncheck.case.project import build_options, rebase_options, sets_compile_commands
-from kerncheck.compile import overlay
+from kerncheck.compile import clusters, overlay
 from kerncheck.compile.arguments import Pointer, plain_layout
 from kerncheck.compile.build import build
 from kerncheck.compile.kernel import Compiler, Dim3, Geometry, Source
@@ -106,6 +106,13 @@ def cuda_type(dtype: torch.dtype) -> str:
     if known is None:
         raise ArgumentError(f"{dtype} has no CUDA type here")
     return known.cuda
+
+
+def has_clusters(device: torch.device) -> bool:
+    """Whether a `Module` can launch in clusters on tensors of `device`: on its GPU, or on the one that is played."""
+    backend = Backend.watching or (Backend.played.backend if Backend.played else backend_for(device))
+    backend.was_asked_for_clusters = True
+    return clusters.has_clusters(backend.arch)
 
 
 def as_dim3(size: int | Sequence[int]) -> Dim3:

@@ -49,7 +49,8 @@ class Movement:
 
     elements: int
     moved: int
-    farthest: float  # in ulps, if it `is_float`
+    usual: float  # the distance that nine in ten of them keep to
+    farthest: float  # both in ulps, if it `is_float`
     is_float: bool
     map: ErrorMap | None
 
@@ -82,6 +83,7 @@ class Verdict:
     arch: str | None = None  # the GPU that the CPU back end played, unless that was the default one
     is_fallback: bool = False  # nobody asked for `arch`: the case does not build for the default one
     asks_about_device: bool = False  # the case's code has asked which GPU it runs on
+    asks_for_clusters: bool = False  # it has asked whether that GPU has clusters
     arithmetic: tuple[Arithmetic, ...] = ()  # of the kernels that its process launched for the first time
     reached: tuple[Reach, ...] = ()  # by the first execution, of each kernel that was emulated
     is_screen: bool = False  # only some checks were made, and there are no digests or figures

@@ -22,8 +22,8 @@ _NEAR_ZERO = 1 / 16  # of a row's RMS, as in the report's histograms
 def packed(exam: Examination, results: Results) -> bytes:
     """The first execution's results, with what a reference needs to judge them."""
     stream, first = io.BytesIO(), exam.first
-    groups = {"results": results, "unsorted": first.unsorted, "upstream": exam.stimulus.upstream}
-    torch.save({key: dict(each) for key, each in groups.items()} | {"narrowed": first.trial.narrowed}, stream)
+    groups = {"results": dict(results), "unsorted": dict(first.unsorted), "upstream": dict(exam.stimulus.upstream)}
+    torch.save({**groups, "narrowed": first.trial.narrowed}, stream)
     return stream.getvalue()
 
 

@@ -42,6 +42,7 @@ def make_report(folder: Path) -> None:
 def make_diff(folder: Path) -> None:
     for name in ("kernels", "cases"):
         shutil.copytree(ROOT / name, folder / name, ignore=shutil.ignore_patterns("__pycache__", "libraries"))
+    replace_in(folder / "cases/layer_norm.yaml", "\n  dtype: [float32, float16, bfloat16]", "\n  dtype: [float32]")
     commit = "git init -qb main && git add . && git -c user.name=a -c user.email=a@example.org commit -qm Base"
     subprocess.run(commit, shell=True, cwd=folder, check=True)
     for edit in yaml.safe_load((folder / FAULTY).read_text())["faults"][FAULT]["edits"]:

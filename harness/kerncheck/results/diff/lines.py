@@ -23,6 +23,7 @@ class ChangedLine:
     text: str
     change: str
     is_in_head: bool = True
+    is_edited: bool = False
 
     def __str__(self) -> str:
         place = self.path.rpartition("/")[2] + (f":{self.line}" if self.line else "")
@@ -42,7 +43,7 @@ def causes(base: CaseResult, head: CaseResult, backend: str) -> tuple[list[Chang
     for before, now in pairs:  # a line is described by its first kernel, since each unrolls it in its own way
         for line in _changed(_lines_of(old, before), _lines_of(new, now)):
             changed.setdefault((line.path, line.line, line.is_in_head), line)
-    if lines := [changed[key] for key in sorted(changed)]:
+    if lines := [changed[key] for key in sorted(changed, key=lambda key: (not changed[key].is_edited, key))]:
         rest = len(lines[_MOST_LINES:])
         return lines[:_MOST_LINES], f"And {counted(rest, 'more line')}." if rest else ""
     kernels = [(old.kernels[before], new.kernels[now]) for before, now in pairs]
@@ -89,7 +90,7 @@ def _changed(old: dict[str, Lines], new: dict[str, Lines]) -> Iterator[ChangedLi
                 line = (others or some)[0][0]
                 change = _describe(had - has, has - had)
                 span = f" (to line {others[-1][0].line})" if len(others) > 1 else ""
-                yield ChangedLine(line.path, line.line, line.text, change + span, bool(others))
+                yield ChangedLine(line.path, line.line, line.text, change + span, bool(others), tag != "equal")
 
 
 def _describe(removed: Counter[str], added: Counter[str]) -> str:

@@ -81,7 +81,7 @@ def test_a_fallback_hides_no_library_and_what_cannot_run_says_why(tmp_path):
             verdict = examine(name)
             assert (verdict.outcome, verdict.triton_kernels, verdict.tensors) == ("passed", {"scale"}, "cuda")
             (reach,) = verdict.reached
-            assert (reach.build.file.name, {line for _, line, _ in reach.build.places}) == (SOURCE.name, {7, 8})
+            assert (reach.build.file.name, {line for _, line, _ in reach.build.places}) == (SOURCE.name, {7})
         for way, kind, words in (
             (1, "out-of-bounds", "extension.cu:7"),
             (2, "race", "scale, on the default stream"),

@@ -45,9 +45,9 @@ class Steering:
         self._constants = sorted({*self._constants, *constants})
         for number in constants:
             for name, domain in self._space.domains.items():
-                for value in (number, number + 1) if isinstance(domain, Whole) else ():
-                    # Draws go to the edges anyway.
-                    if domain.around([value]) == [value] and value not in domain.edges:
+                for value in (number, number + 1) if isinstance(domain, Whole) else (number,):
+                    # `repr` tells 2 from 2.0.
+                    if repr(value) in map(repr, domain.around([value])) and value != example.params[name]:
                         self._aim(example, name, value)
 
     def next_example(self) -> Example | None:

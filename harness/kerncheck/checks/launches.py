@@ -13,6 +13,7 @@ from kerncheck.case.project import DEFAULT_ARCHS
 from kerncheck.checks.examination import Subject
 from kerncheck.checks.verdict import AuditVerdict, Finding, LaunchRecord
 from kerncheck.compile.audit import AuditRow, audit
+from kerncheck.compile.clusters import has_clusters
 from kerncheck.compile.output import OtherArchError, UnknownArchError
 from kerncheck.errors import CompileError, KerncheckError
 from kerncheck.examples.example import Example
@@ -38,19 +39,13 @@ def audit_examples(
     case = subject.case
     if case.call:
         return _audit_launcher(subject, examples, executed)
-    # Only a launch written in the case can depend on the architecture, through `sm_count`.
     groups = [(arch,) for arch in case.archs] if uses_sm_count(case) else [case.archs] if case.archs else []
     problems: dict[int, list[str]] = {}
     rows: list[AuditRow] = []
     notes: list[str] = []
     failures: list[str] = []
-    for archs in groups:
-        launches: dict[int, Sequence[LaunchRecord]] = {}
-        for position, example in enumerate(examples):
-            if position in executed:
-                launches[position] = executed[position]
-            elif len(failures) < _MOST_UNPLANNED or len(launches) > len(failures):
-                launches[position] = _plan(subject, example, Planner(archs[0]), failures).launches
+    planned = [each for archs in groups for each in _launches_on(archs, subject, examples, executed, failures)]
+    for archs, launches in planned:
         held = partial(audit, archs=archs, named=case.names_archs, others=(*case.archs, *DEFAULT_ARCHS))
         whole = held(dict.fromkeys(record for records in launches.values() for record in records))
         rows += whole.rows
@@ -59,6 +54,39 @@ def audit_examples(
             for position, records in launches.items():
                 problems.setdefault(position, []).extend(found.message for found in held(records).violations)
     return _verdict(problems, rows, notes, failures)
+
+
+def _launches_on(
+    archs: Sequence[str],
+    subject: Subject,
+    examples: Sequence[Example],
+    executed: Mapping[int, Sequence[LaunchRecord]],
+    failures: list[str],
+) -> list[tuple[Sequence[str], dict[int, Sequence[LaunchRecord]]]]:
+    """Each example's launches on `archs`. A launcher that asks for clusters splits them into those with and without."""
+    launches: dict[int, Sequence[LaunchRecord]] = {}
+    may_differ = []
+    for position, example in enumerate(examples):
+        if position in executed:
+            launches[position] = executed[position]
+            if any(geometry.cluster for _, _, geometry in executed[position]):
+                may_differ.append(position)
+        elif len(failures) < _MOST_UNPLANNED or len(launches) > len(failures):
+            planner = Planner(archs[0])
+            launches[position] = _plan(subject, example, planner, failures).launches
+            if planner.was_asked_for_clusters:
+                may_differ.append(position)
+    split: list[tuple[Sequence[str], dict[int, Sequence[LaunchRecord]]]] = []
+    for answer in dict.fromkeys(map(has_clusters, archs)):
+        alike = [arch for arch in archs if has_clusters(arch) == answer]
+        own = dict(launches)
+        for position in may_differ:
+            planner, raised = Planner(alike[0]), list[str]()
+            plan = _plan(subject, examples[position], planner, raised)
+            if planner.was_asked_for_clusters and not raised:
+                own[position] = plan.launches
+        split.append((alike, own))
+    return split if any(own != launches for _, own in split) else [(archs, launches)]
 
 
 def _audit_launcher(

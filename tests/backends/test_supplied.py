@@ -123,4 +123,4 @@ def test_a_case_takes_every_form(project, backend):
     """
     project.check(case, backend=backend, examples=4).passes("accuracy", "launch", "out-of-bounds")
     listed = "    draw: false\n        examples: [{n: 5}]"
-    project.check(case.replace("x + 32]}}", "x + 33]}}") + listed, backend=backend).finding("out-of-bounds")
+    assert "out-of-bounds" in project.check(case.replace("x + 32]}}", "x + 33]}}") + listed, backend=backend).kinds

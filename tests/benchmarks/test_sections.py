@@ -70,9 +70,8 @@ def torch_again(inputs, spoil=lambda results: results):
 
 def test_norms_have_a_column_for_each_peer(clock, dtype, rows, monkeypatch):
     compiled = partial(norm_passes.compiled, backend="inductor" if clock.on_gpu else "aot_eager")
-    monkeypatch.setattr(sys, "meta_path", [Uninstalled("liger_kernel"), Uninstalled("quack"), *sys.meta_path])
-    for module in ("liger_kernel", "liger_kernel.ops", "quack", "quack.rmsnorm"):
-        monkeypatch.delitem(sys.modules, module, raising=False)
+    if_installed = norm_passes._if_installed
+    monkeypatch.setattr(norm_passes, "_if_installed", lambda module: if_installed(f"absent_{module}"))
     assert norms.report(clock, [(8, 64, dtype)], {**norms.PEERS, "torch.compile": compiled})
     table = rows()
     assert [row.pop("pass") for row in table] == [each for name in PASSES for each in (name, f"**{name}**")]
@@ -105,15 +104,6 @@ def test_quack_is_called_as_its_signatures_ask(clock, dtype, rows, monkeypatch):
     monkeypatch.setitem(sys.modules, "quack.rmsnorm", stand_in)
     assert norms.report(clock, [(8, 64, dtype)], {"QuACK": norm_passes.quack})
     assert [is_figure(row["QuACK, µs"]) for row in rows()[::2]] == [True] * 4
-
-
-class Uninstalled:
-    def __init__(self, name):
-        self._name = name
-
-    def find_spec(self, name, path, target=None):
-        if name == self._name:
-            raise ModuleNotFoundError(name=name)
 
 
 def test_the_lead_is_over_the_fastest_peer_that_has_a_time():

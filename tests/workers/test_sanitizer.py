@@ -245,7 +245,7 @@ def test_the_real_tool(project, monkeypatch, how, words):
 @pytest.mark.gpu
 def test_opinfo_looks_for_races_only_if_they_are_required(project):
     pytest.importorskip("expecttest")
-    if find_sanitizer() is None:
+    if find_sanitizer(None) is None:
         pytest.skip("needs compute-sanitizer")
     command = "opinfo", "neg", "--examples", 1, "--backend", "cuda"
     assert "give `--require race`" in project.command(*command).case["checks"]["race"]

@@ -65,6 +65,9 @@ class SideStream:
     def _hold(self, stream: int) -> None:
         """For longer than the target's host code takes. The driver's own thread sleeps, so no kernel spins."""
         now, seconds = time.monotonic(), min(max(2 * min(self._lately), _SHORTEST), _LONGEST)
+        if self._trial is not None and self._trial.conditions.late is Late.OTHERS:
+            # The caller's work must run meanwhile, and on a shared GPU it waits for its turn.
+            seconds = min(10 * seconds, _LONGEST)
         lacking = min(now + seconds - self._held.get(stream, now), seconds)
         if self._holds_left > 0 and lacking > seconds / 2 and not is_capturing(stream):
             self._held[stream], self._holds_left = now + seconds, self._holds_left - lacking / seconds

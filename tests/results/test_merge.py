@@ -134,3 +134,9 @@ def test_a_slim_baseline_compares_as_the_whole_does(stored, project):
     project.command("report", stored.save("run", case | {"seconds": 4}), "--baseline-only", out=slim.out)
     assert (slim.out / "results.json").read_text() == before
     assert "full results" in project.command("report", whole, "--baseline-only", out=whole).text
+
+
+def test_a_note_that_every_case_has_is_printed_once(stored, project):
+    cases = [stored.case(name, notes=["Shared.", f"Of {name}."]) for name in "abc"]
+    text = project.command("report", stored.save("run", *cases)).text
+    assert text.count("Shared.") == 1 and "NOTE b\n  Of b." in text

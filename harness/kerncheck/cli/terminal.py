@@ -97,8 +97,13 @@ class Terminal:
 
     def cases(self, results: Results, folder: Path | None) -> None:
         """With no folder, there are no reproducers to name."""
+        counts = Counter(note for case in results.cases for note in case.notes)
+        common = [note for note, count in counts.items() if count == len(results.cases) > 2]
         for case in results.cases:
-            self._case(case, folder)
+            self._case(case, folder, [note for note in case.notes if note not in common])
+        if common:
+            self._print("")
+            self._headline("note", "every case", "\n".join(common))
 
     def results(self, results: Results, folder: Path) -> None:
         if self._shows_kernels:
@@ -191,8 +196,8 @@ class Terminal:
         for message in messages:
             self._headline("error", message)
 
-    def _case(self, case: CaseResult, folder: Path | None) -> None:
-        if case.reason or case.findings or case.known or case.notes:
+    def _case(self, case: CaseResult, folder: Path | None, notes: Sequence[str]) -> None:
+        if case.reason or case.findings or case.known or notes:
             self._print("")
         if case.reason:
             self._headline(case.status, case.name, case.reason)
@@ -204,8 +209,8 @@ class Terminal:
             self._headline("failed", title.removesuffix(" ()"), "\n".join(filter(None, lines)))
         for finding in case.known:
             self._headline("known", f"{case.name}: {summary.known_text(case, finding)}")
-        if case.notes:
-            self._headline("note", case.name, "\n".join(case.notes))
+        if notes:
+            self._headline("note", case.name, "\n".join(notes))
 
     def _covered(self, results: Results) -> None:
         lines = []

@@ -80,7 +80,7 @@ def _launches_on(
     for answer in dict.fromkeys(map(has_clusters, archs)):
         alike = [arch for arch in archs if has_clusters(arch) == answer]
         own = dict(launches)
-        for position in may_differ:
+        for position in (each for each in may_differ if each in executed or alike[0] != archs[0]):
             planner, raised = Planner(alike[0]), list[str]()
             plan = _plan(subject, examples[position], planner, raised)
             if planner.was_asked_for_clusters and not raised:

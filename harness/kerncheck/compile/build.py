@@ -2,6 +2,7 @@
 
 import dataclasses
 import re
+import threading
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -27,7 +28,8 @@ _KERNEL = re.compile(r"__global__\b(?:[^;{}()]|\((?:[^()]|\([^()]*\))*\))*?\b(?!
 
 _built: dict[tuple[Source, str, str], Kernel] = {}
 _failed: dict[tuple[Source, str, str], CompileError] = {}
-_scanned: dict[tuple[Source, tuple[str, ...]], Unit] = {}
+_scanned: dict[Source, Unit] = {}
+_scanning = threading.Lock()
 _checkouts: list[Trees] = []  # that of this process, if it runs another revision
 overlay.on_change(_scanned.clear)
 overlay.on_change(_built.clear)
@@ -90,15 +92,15 @@ def _with_needed_features(source: Source, name: str, arch: str) -> Kernel:
 
 
 def _unit(source: Source) -> Unit:
-    """Kernels that are built together share one scan of the headers, which takes a second for a large library."""
-    if not (unit := _scanned.get((source, source.kernels))):
-        unit = Unit(source.path, parse_options(source))
-        unit.texts[unit.main] += source.appended
-        for trees in _checkouts:
-            unit = unit.as_in(trees)
-        if len(source.kernels) > 1:
-            _scanned[source, source.kernels] = unit
-    return unit.copy()
+    """A source's kernels share one scan of the headers, which takes a second for a large library."""
+    with _scanning:
+        if not (unit := _scanned.get(source)):
+            unit = Unit(source.path, parse_options(source))
+            unit.texts[unit.main] += source.appended
+            for trees in _checkouts:
+                unit = unit.as_in(trees)
+            _scanned[source] = unit
+        return unit.copy()
 
 
 def _inputs(unit: Unit, source: Source, name: str, arch: str) -> object:

@@ -1,8 +1,10 @@
 """Tells whether a kernel is other code on another architecture, so that running it as that one can show anything."""
 
+import functools
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from pathlib import Path
 
 from kerncheck.compile import cache, overlay
 from kerncheck.compile.audit import build_all, reason_of
@@ -32,8 +34,17 @@ Variants = Mapping[Instantiation, Mapping[str, Variant]]  # the inner keys are a
 
 def mentions_arch(source: Source, name: str, arch: str) -> bool:
     """Whether the kernel's own files or options may ask what they are built for. It must build for `arch`."""
-    texts = (*source.options, *map(overlay.read_text, build(source, name, arch).files))
-    return source.form == "cuda" and any(_ASKS_FOR_ARCH.search(text) for text in texts)
+    if source.form != "cuda":
+        return False
+    return any(map(_ASKS_FOR_ARCH.search, source.options)) or any(map(_asks_for_arch, build(source, name, arch).files))
+
+
+@functools.cache
+def _asks_for_arch(file: Path) -> bool:
+    return bool(_ASKS_FOR_ARCH.search(overlay.read_text(file)))
+
+
+overlay.on_change(_asks_for_arch.cache_clear)
 
 
 def variants_of(kernels: Iterable[Instantiation], archs: Iterable[str]) -> Variants:

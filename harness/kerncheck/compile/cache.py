@@ -8,19 +8,22 @@ import fcntl
 import hashlib
 import json
 import os
+import pickle
 import tempfile
 import threading
 import time
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from kerncheck import phases
 from kerncheck.errors import SetupError
 
 Record = dict[str, Any]
+T = TypeVar("T")
 
 _DEFAULT_MIB = 1024
 _KEEP_SECONDS = 6 * 3600.0  # seconds after its last use, in which a process may still load a cubin that it was given
@@ -73,6 +76,13 @@ def fetch(
         _write(entry, digest(body).encode() + b"\n" + body)
         _trim_now_and_then()
     return record, binary
+
+
+def kept(inputs: object, make: Callable[[], T]) -> T:
+    """What `make` gives, or gave in any process for the same `inputs`. It must pickle."""
+    _, file = fetch(inputs, lambda: ({}, zlib.compress(pickle.dumps(make()), 1)))
+    value: T = pickle.loads(zlib.decompress(file.read_bytes()))
+    return value
 
 
 @contextmanager

@@ -5,22 +5,18 @@ import hashlib
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import lru_cache
 from weakref import WeakKeyDictionary
 
 from kerncheck.compile.kernel import Kernel, Source
 from kerncheck.emulator.footprints import footprint_of
 from kerncheck.emulator.machine import EmulatorSettings, NativeLaunch
-from kerncheck.emulator.messages import Lines, Messages
+from kerncheck.emulator.messages import Messages
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.memory import sizeof, view
 from kerncheck.emulator.nonfinite import first_nonfinite
 from kerncheck.emulator.printing import Printer
-from kerncheck.emulator.program.assemble import StepProgram, assemble
-from kerncheck.emulator.program.coverage import BlockMap
 from kerncheck.emulator.program.names import Storage, VariableLayout
-from kerncheck.emulator.program.ops import Unrunnable
-from kerncheck.emulator.ptx.parser import parse
+from kerncheck.emulator.program.prepared import Program, parse
 from kerncheck.emulator.ptx.syntax import FloatLiteral, PtxVariable
 from kerncheck.emulator.runtime.scheduler import PATIENCE
 from kerncheck.emulator.runtime.state import TENSOR_ELEMENTS, Control, Path, Status, TensorMap, Warp
@@ -35,9 +31,7 @@ _PROOF_ATTEMPTS = 64  # slices after which the watchdog stops looking for a repe
 
 __all__ = ["EmulatorSettings", "Outcome", "emulate", "prepare", "reach_of", "reset_variables", "tensor_map", "variable"]
 
-_parse = lru_cache(maxsize=8)(parse)
-_programs: WeakKeyDictionary[Kernel, dict[bool, StepProgram]] = WeakKeyDictionary()  # without and with probes
-_block_maps: WeakKeyDictionary[Kernel, BlockMap] = WeakKeyDictionary()
+_programs: WeakKeyDictionary[Kernel, dict[bool, Program]] = WeakKeyDictionary()  # without and with probes
 _storages: dict[Source, dict[PtxVariable, Storage]] = {}
 
 
@@ -52,22 +46,11 @@ class Outcome:
     ways: int = field(default=0, compare=False)  # how the branches went, as in `Reach`
 
 
-def prepare(kernel: Kernel, probes: bool = False) -> StepProgram:
+def prepare(kernel: Kernel, probes: bool = False) -> Program:
     """Generates the kernel's code, once. Raises `UnsupportedError`, with the instruction and its line."""
     programs = _programs.setdefault(kernel, {})
-    if probes in programs:
-        return programs[probes]
-    if kernel.ptx is None:
-        raise UnsupportedError(f"the CPU back end needs PTX, and {kernel.source.path.name} holds only machine code")
-    module = _parse(kernel.ptx)
-    function = module.functions.get(kernel.symbol)
-    if not function or not function.is_kernel or not function.body:
-        raise UnsupportedError(f"the PTX of {kernel.source.path.name} does not define {kernel.name}")
-    try:
-        programs[probes] = assemble(module, function, _storages.setdefault(kernel.source, {}), kernel.arch, probes)
-    except Unrunnable as error:
-        line = Lines(kernel, module.files).of(error.source)
-        raise UnsupportedError(f"{line}: the CPU back end cannot run {error.what}") from None
+    if probes not in programs:
+        programs[probes] = Program(kernel, _storages.setdefault(kernel.source, {}), probes)
     return programs[probes]
 
 
@@ -83,7 +66,7 @@ def emulate(
     So is a stray access, if `settings` gives a padding. `on_start` is told which memory the kernel may write.
     """
     run = NativeLaunch(prepare(launch.kernel, settings.probes), launch, regions, settings)
-    messages = Messages(run, _lines(launch.kernel))
+    messages = Messages(run)
     try:
         if on_start is not None:
             on_start(run.written)
@@ -92,7 +75,7 @@ def emulate(
         touched = footprint_of(run) if settings.footprint else None
         return Outcome(messages.strays() + messages.races(), messages.hints(), origins, touched, run.ways())
     except BaseException:
-        for storage in run.program.layout.globals:  # after an error, a GPU would load the module again
+        for storage in run.steps.layout.globals:  # after an error, a GPU would load the module again
             storage.reset()
         raise
     finally:
@@ -101,9 +84,7 @@ def emulate(
 
 def reach_of(kernel: Kernel, ways: int) -> Reach:
     """What launches have reached whose `Outcome.ways`, joined by `|`, are these."""
-    if kernel not in _block_maps:
-        _block_maps[kernel] = BlockMap(kernel, prepare(kernel))
-    return _block_maps[kernel].reach(ways)
+    return prepare(kernel).block_map.reach(ways)
 
 
 def variable(source: Source, ptx: str, symbol: str) -> Storage | None:
@@ -111,7 +92,7 @@ def variable(source: Source, ptx: str, symbol: str) -> Storage | None:
 
     None if the PTX lacks it, or if its initializer holds addresses, which differ from kernel to kernel.
     """
-    declared = _parse(ptx).variables.get(symbol)
+    declared = parse(ptx).variables.get(symbol)
     if not declared or declared.external or not all(isinstance(each, int | FloatLiteral) for each in declared.values):
         return None
     storages = _storages.setdefault(source, {})
@@ -142,11 +123,6 @@ def tensor_map(tensor: TiledTensor) -> bytes:
         for index, value in enumerate(values):
             member[index] = value
     return memory.raw
-
-
-@lru_cache(maxsize=64)
-def _lines(kernel: Kernel) -> Lines:
-    return Lines(kernel, prepare(kernel).files)
 
 
 def _run_to_end(run: NativeLaunch, messages: Messages, seconds: float | None) -> None:
@@ -212,22 +188,20 @@ class _Watchdog:
         return self.messages.hang(why)
 
     def _repeats(self) -> bool:
-        program, passes = self.run.program, self.run.machine.passes
+        steps, passes = self.run.steps, self.run.machine.passes
         state = self._registers()
-        if (
-            state in self.states and program.steering_end is None
-        ):  # memory is slow to hash, so registers must repeat first
+        if state in self.states and steps.steering_end is None:  # memory is slow to hash, so registers repeat first
             state += self._contents()
         seen, since = state in self.states, passes - self.states.setdefault(state, passes)
         # A loop that waits is stuck only once every other thread, and every block that can start, has had its turn.
-        return seen and (not program.may_wait or since > PATIENCE)
+        return seen and (not steps.may_wait or since > PATIENCE)
 
     def _warps(self) -> list[Warp]:
         count = self.run.machine.warp_count
         return [view(Warp, block.warps[index]) for block in self.run.resident_blocks() for index in range(count)]
 
     def _registers(self) -> bytes:
-        digest, end = hashlib.sha256(), self.run.program.steering_end or self.run.program.warp_size
+        digest, end = hashlib.sha256(), self.run.steps.steering_end or self.run.steps.warp_size
         for warp in self._warps():
             digest.update(_memory(warp.paths.at, warp.path_count * sizeof(Path)))
             digest.update(_memory(warp.at + sizeof(Warp), end - sizeof(Warp)))

@@ -28,7 +28,8 @@ def _spans(shadow: Shadow, table: Array[int], width: int) -> list[list[int]]:
         return []
     cells = (shadow.size >> shadow.shift) + 1
     records = np.frombuffer(memoryview((ctypes.c_char * (8 * cells * width)).from_address(table.at)), np.int64)
-    touched = (records[::width] | records[width - 1 :: width]) != 0
-    edges = np.flatnonzero(np.diff(touched, prepend=False, append=False))
+    touched = np.zeros(cells + 2, np.bool_)  # with an untouched cell at each end
+    np.logical_or(records[::width], records[width - 1 :: width], out=touched[1:-1])
+    (edges,) = (touched[1:] != touched[:-1]).nonzero()
     spans: list[list[int]] = ((edges << shadow.shift) + shadow.start).reshape(-1, 2).tolist()
     return spans

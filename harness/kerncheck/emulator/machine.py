@@ -14,8 +14,9 @@ import numpy.typing as npt
 from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.memory import Array, sizeof, view
 from kerncheck.emulator.native.translate import symbol
-from kerncheck.emulator.program.assemble import COLUMNS, StepProgram
+from kerncheck.emulator.program.assemble import COLUMNS
 from kerncheck.emulator.program.names import Placed, aligned_zeros, rounded_up
+from kerncheck.emulator.program.prepared import Program
 from kerncheck.emulator.runtime import scheduler, support
 from kerncheck.emulator.runtime.probes import PLACES
 from kerncheck.emulator.runtime.state import (
@@ -92,23 +93,21 @@ def holds(region: Region, address: int) -> bool:
 class NativeLaunch:
     """One launch. It owns all the memory that `machine` points to, until `close`."""
 
-    def __init__(
-        self, program: StepProgram, launch: Launch, regions: Sequence[Region], settings: EmulatorSettings
-    ) -> None:
-        self.program, self.launch = program, launch
+    def __init__(self, program: Program, launch: Launch, regions: Sequence[Region], settings: EmulatorSettings) -> None:
+        self.program, self.steps, self.launch = program, program.steps, launch
         self._kept: list[npt.NDArray[Any]] = []
         self.machine = machine = self._new(LaunchState, sizeof(LaunchState))
-        variables = [Region(each.name, each.memory.ctypes.data, each.memory.size) for each in program.layout.globals]
+        variables = [Region(each.name, each.memory.ctypes.data, each.memory.size) for each in self.steps.layout.globals]
         self.regions = [region for region in regions if region.address] + variables
         if launch.geometry.cooperative:
             machine.grid_workspace = self._new(Array[int], 64).at
             self.regions.append(Region("the grid's barrier", machine.grid_workspace, 64))
         self.table = program.table.copy()
         machine.steps = view(Array[Step], self.table.ctypes.data)
-        machine.warp_size, machine.tag_count = program.warp_size, program.tag_count
+        machine.warp_size, machine.tag_count = self.steps.warp_size, self.steps.tag_count
         machine.registers = rounded_up(launch.kernel.resources.registers, 8)
         machine.transfer = self._new(Transfer, sizeof(Transfer))
-        machine.factors = self._new(Array[int], (A_ROWS + 256) * FACTOR_ROW if program.tag_count else 0).at
+        machine.factors = self._new(Array[int], (A_ROWS + 256) * FACTOR_ROW if self.steps.tag_count else 0).at
         machine.time = 1
         machine.poison = settings.shared_poison * _EVERY_BYTE
         machine.checking = settings.find_races
@@ -120,7 +119,7 @@ class NativeLaunch:
         machine.poison_count = len(poisons)
         if settings.probes:
             machine.probed = self._new(Array[int], 2 * PLACES * 32 * 8)
-            machine.origins = self._new(Array[Origin], 2 * len(program.ops) * sizeof(Origin))
+            machine.origins = self._new(Array[Origin], 2 * len(self.table) * sizeof(Origin))
         self._schedule(settings)
         self._place_buffers(self._place_variables(), settings.footprint)
 
@@ -135,7 +134,7 @@ class NativeLaunch:
     def _schedule(self, settings: EmulatorSettings) -> None:
         machine, geometry = self.machine, self.launch.geometry
         threads, blocks = prod(geometry.block), prod(geometry.grid)
-        cluster = (*(geometry.cluster or self.program.cluster), 1, 1, 1)[:3]
+        cluster = (*(geometry.cluster or self.steps.cluster), 1, 1, 1)[:3]
         is_whole = 0 < prod(cluster) <= MAX_CLUSTER and not any(map(mod, geometry.grid, cluster))
         fits = min(*geometry.block, *geometry.grid) > 0 and threads <= 1024 and 0 <= geometry.shared <= WINDOW_ORIGIN
         if not (is_whole and fits):
@@ -146,7 +145,7 @@ class NativeLaunch:
                 cluster[axis],
                 geometry.grid[axis] // cluster[axis],
             )
-        machine.cluster_size, machine.has_clusters = prod(cluster), bool(geometry.cluster or self.program.cluster)
+        machine.cluster_size, machine.has_clusters = prod(cluster), bool(geometry.cluster or self.steps.cluster)
         machine.cluster_count = clusters = blocks // machine.cluster_size
         machine.threads, machine.block_count, machine.sm_count = threads, blocks, settings.sm_count
         machine.warp_count = warps = rounded_up(threads, 32) // 32
@@ -158,7 +157,7 @@ class NativeLaunch:
         machine.slots = self._array(np.zeros(min(machine.capacity, clusters), np.int64))
         # GPUs start blocks in order, so one may wait for earlier ones. Then shuffle no more than can be resident.
         batch = min(
-            clusters, -(-settings.sm_count // machine.cluster_size) if self.program.may_wait else _SHUFFLED_TOGETHER
+            clusters, -(-settings.sm_count // machine.cluster_size) if self.steps.may_wait else _SHUFFLED_TOGETHER
         )
         machine.order_length = batch if settings.schedule else 1
         machine.block_order = self._array(_permutation(machine.order_length, settings.schedule))
@@ -171,7 +170,7 @@ class NativeLaunch:
 
     def _place_variables(self) -> dict[int, int]:
         """Lays out parameters, shared and local memory. Returns the parameter words that may be pointers, by offset."""
-        machine, layout, arguments = self.machine, self.program.layout, self.launch.arguments
+        machine, layout, arguments = self.machine, self.steps.layout, self.launch.arguments
         parameters = [placed for placed in layout.windows.values() if placed.space == AddressSpace.PARAM]
         if [placed.size for placed in parameters] != [len(argument) for argument in arguments]:
             raise ArgumentError(f"{self.launch.kernel.name}: the arguments' sizes are not the parameters'")
@@ -258,7 +257,7 @@ class NativeLaunch:
 
     def ways(self) -> int:
         """A byte of `Way` bits for each basic block, the first one lowest."""
-        return int.from_bytes(self.table[self.program.ends, COLUMNS["ways"]].astype(np.uint8).tobytes(), "little")
+        return int.from_bytes(self.table[self.steps.ends, COLUMNS["ways"]].astype(np.uint8).tobytes(), "little")
 
     def resident_blocks(self) -> list[Block]:
         return [block for slot in range(self.machine.resident) for block in self.blocks_in(slot)]
@@ -270,7 +269,7 @@ class NativeLaunch:
 
     def read(self, warp: Warp, lane: int, address: int, most: int) -> bytes:
         """What a thread sees at a generic address: `most` bytes, or as many as lie in that buffer or variable."""
-        if found := self.program.layout.window_at(address):
+        if found := self.steps.layout.window_at(address):
             placed, offset = found
             size, start = self.extent(placed)
             frame = warp.frames + lane * self.machine.frame_size

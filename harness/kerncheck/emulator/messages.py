@@ -1,14 +1,10 @@
 """Puts a launch's events into words, with the user's own source lines."""
 
-from pathlib import PurePath
-
-from kerncheck.compile.kernel import Kernel
 from kerncheck.emulator.machine import NativeLaunch, holds
 from kerncheck.emulator.misuses import MISUSES
 from kerncheck.emulator.native.memory import each, view
 from kerncheck.emulator.printing import asserted
-from kerncheck.emulator.program.coverage import TOOLKIT_FOLDERS
-from kerncheck.emulator.ptx.syntax import Instruction
+from kerncheck.emulator.program.ops import Op
 from kerncheck.emulator.runtime.mbarriers import BYTES_RANGE, BYTES_SHIFT, COUNT_MASK, EXPECTED_SHIFT, PHASE_SHIFT
 from kerncheck.emulator.runtime.state import (
     GENERIC,
@@ -30,7 +26,6 @@ from kerncheck.launch import KernelError, Observation, Race, Region
 _MAX_RACES = 4
 _MAX_HINTS = 8
 _MAX_WAITS = 6
-_MAX_CALLERS = 3
 _NEAR = 1 << 36  # an address further than this from every buffer is shown as a number, not as an offset
 _WRAPPED = (
     "wgmma.",
@@ -71,42 +66,14 @@ _LANE_HINTS = {
 }
 
 
-class Lines:
-    def __init__(self, kernel: Kernel, files: dict[int, str]) -> None:
-        self.kernel = kernel
-        self.paths = {number: PurePath(path) for number, path in files.items()}
-        names = {file.name for file in kernel.files}
-        self.own = {number for number, path in self.paths.items() if path.name in names}
-        if not self.own:  # PTX that was built elsewhere
-            self.own = {number for number, path in self.paths.items() if not TOOLKIT_FOLDERS & set(path.parts)}
-
-    def of(self, instruction: Instruction | None) -> str:
-        """The instruction's `file:line`, at the innermost call that is not in a library's header."""
-        name = self.kernel.source.path.name
-        if instruction is None:
-            return name
-        place = instruction.place
-        while place and place.caller and not (place.file in self.own and place.line):
-            place = place.caller
-        if place and place.file in self.paths:
-            return f"{self.paths[place.file].name}:{place.line}"
-        is_ptx = self.kernel.source.form == "ptx"
-        return f"{name}:{instruction.line}" if is_ptx else f"{name} (PTX line {instruction.line})"
-
-    def callers(self, instruction: Instruction) -> list[str]:
-        """The outermost few of the lines through which the instruction is reached, ending with the kernel's own."""
-        lines, place = [], instruction.place
-        while place:
-            lines += [f"{self.paths[place.file].name}:{place.line}"] if place.line and place.file in self.paths else []
-            place = place.caller
-        own = self.of(instruction)
-        return lines[lines.index(own) + 1 :][-_MAX_CALLERS:] if own in lines else []
-
-
 class Messages:
-    def __init__(self, run: NativeLaunch, lines: Lines) -> None:
-        self.run, self.lines, self.ops = run, lines, run.program.ops
+    def __init__(self, run: NativeLaunch) -> None:
+        self.run, self.lines = run, run.program.lines
         self.kernel, self.geometry = run.launch.kernel.name, run.launch.geometry
+
+    @property
+    def ops(self) -> list[Op]:
+        return self.run.program.uses.ops
 
     def line(self, step: int) -> str:
         """The step's source line. One in a header also gets the kernel's own, and one in a wrapper a few callers."""
@@ -127,7 +94,7 @@ class Messages:
     def memory(self, event: Event) -> tuple[Region, AddressSpace] | None:
         """The buffer or variable that an access was meant for."""
         address = event.address
-        if found := self.run.program.layout.window_at(address):
+        if found := self.run.steps.layout.window_at(address):
             placed, offset = found
             return Region(placed.name, address - offset, self.run.extent(placed)[0]), placed.space
         homes = self.run.home_regions(event.step)
@@ -327,7 +294,7 @@ class Messages:
             return f"{count or 'all'} threads at barrier {warp.barrier & 0xFFFFFFFF}"
         if not self._is_at_mbarrier(warp):
             return _AWAITED[self.ops[warp.stalled.index].opcode]
-        word, found = warp.awaited, self.run.program.layout.window_at(warp.awaited_at)
+        word, found = warp.awaited, self.run.steps.layout.window_at(warp.awaited_at)
         assert found
         name = found[0].name if found[0].size == 8 else f"at byte {found[1]} of {found[0].name}"
         arrivals = f"{word & COUNT_MASK} of {word >> EXPECTED_SHIFT & COUNT_MASK} arrivals"

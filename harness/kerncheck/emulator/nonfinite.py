@@ -10,12 +10,12 @@ from kerncheck.emulator.runtime.probes import RESULT
 def first_nonfinite(messages: Messages) -> tuple[str, ...]:
     """The first infinity and the first NaN that may have been stored, as a line each. After a NaN, no more matters."""
     program, origins = messages.run.program, messages.run.machine.origins
-    steps = [step for step, op in enumerate(program.ops) if op.name == "probe" and origins[2 * step].has_carried]
-    has_carried = {program.ops[step] for step in steps}
+    steps = [step for step, op in enumerate(messages.ops) if op.name == "probe" and origins[2 * step].has_carried]
+    has_carried = {messages.ops[step] for step in steps}
     begun = sorted((origins[2 * step + is_nan].order, step, is_nan) for step in steps for is_nan in (0, 1))
     lines: dict[int, str] = {}
     for order, step, is_nan in begun:
-        if order and is_nan not in lines and reaches_memory(program.ops[step], program.uses, has_carried):
+        if order and is_nan not in lines and reaches_memory(messages.ops[step], program.uses, has_carried):
             lines[is_nan] = _describe(messages, step, is_nan)
             if is_nan:
                 break

@@ -1,8 +1,10 @@
 """Finds a form's definition, and links handlers with the runtime that they call."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Mapping
 from functools import cache
 from pathlib import Path
+
+import numpy as np
 
 from kerncheck import launch
 from kerncheck.compile import cache as compile_cache
@@ -55,15 +57,20 @@ def handler_for(form: Form) -> Handler:
 
 
 @cache
+def emulator_digest() -> str:
+    """Of the code that generates code, so that nothing which another version has cached is used."""
+    sources = [*sorted(Path(__file__).parents[1].rglob("*.py")), Path(launch.__file__)]
+    return compile_cache.digest(b"".join(file.read_bytes() for file in sources) + np.__version__.encode())
+
+
+@cache
 def _link_runtime() -> None:
-    """Translating takes a fifth of a second, which each worker would spend, so the text is kept by its sources."""
-    folder = Path(scheduler.__file__).parents[1]
-    sources = [*sorted(folder.glob("runtime/*.py")), *sorted(folder.glob("native/*.py")), Path(launch.__file__)]
-    key = ([compile_cache.digest(file.read_bytes()) for file in sources], [*map(symbol, _EXPORTED)])
-    _, text = compile_cache.fetch(key, lambda: ({}, translate(_EXPORTED).encode()))
-    jit.load({symbol(scheduler.run): text.read_text(encoding="utf-8")}, optimize=True)
+    """Translating takes a fifth of a second, which each worker would spend, so the text is kept."""
+    text = compile_cache.kept(emulator_digest(), lambda: translate(_EXPORTED))
+    jit.load({symbol(scheduler.run): text}, optimize=True)
 
 
-def link(handlers: Iterable[Handler]) -> None:
+def link(modules: Mapping[str, str]) -> None:
+    """Takes each handler's LLVM text by its name."""
     _link_runtime()
-    jit.load({handler.name: handler.module for handler in handlers})
+    jit.load(modules)

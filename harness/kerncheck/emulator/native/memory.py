@@ -3,14 +3,15 @@
 import ctypes
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cache, partial
-from typing import TYPE_CHECKING, Annotated, Any, Generic, TypeVar, get_args, get_origin, get_type_hints
+from functools import cache, cached_property, partial
+from typing import Annotated, Any, Generic, TypeVar, get_args, get_origin, get_type_hints
 
 T = TypeVar("T")
 U8 = Annotated[int, "u8"]
 U16 = Annotated[int, "u16"]
 U32 = Annotated[int, "u32"]
 _INTEGERS: dict[Any, Any] = {U8: ctypes.c_uint8, U16: ctypes.c_uint16, U32: ctypes.c_uint32}
+_word_at = ctypes.c_int64.from_address
 
 
 class Array(Generic[T]):
@@ -18,15 +19,15 @@ class Array(Generic[T]):
 
     def __init__(self, at: int, element: Any) -> None:
         self.at = at
-        self.element = element
+        self._size, self._cell, self._holds_structs = _elements(element)
 
     def __getitem__(self, index: int) -> T:
-        at = self.at + index * sizeof(self.element)
-        value: T = view(self.element, at) if is_struct(self.element) else _cell(self.element, at).value
+        cell = self._cell(self.at + index * self._size)
+        value: T = cell if self._holds_structs else cell.value
         return value
 
     def __setitem__(self, index: int, value: T) -> None:
-        _cell(self.element, self.at + index * sizeof(self.element)).value = value
+        self._cell(self.at + index * self._size).value = value
 
 
 class NativeStruct:
@@ -35,19 +36,30 @@ class NativeStruct:
     at: int
 
     def __init__(self, at: int) -> None:
-        self.__dict__["at"] = at
+        self.at = at
 
-    if not TYPE_CHECKING:  # so that a misspelt field is a type error
+    def __init_subclass__(cls) -> None:
+        for name in cls.__annotations__:
+            setattr(cls, name, _Member(cls, name))
 
-        def __getattr__(self, name):
-            field = fields(type(self))[name]
-            at = self.at + field.offset
-            value = at if field.in_place else ctypes.c_int64.from_address(at).value
-            return value if field.type is int else view(field.type, value)
 
-        def __setattr__(self, name, value):
-            at = self.at + fields(type(self))[name].offset
-            ctypes.c_int64.from_address(at).value = value if isinstance(value, int) else value.at
+class _Member:
+    """Reads and writes one field from Python. Its type is looked up late, since structures point to each other."""
+
+    def __init__(self, struct: type, name: str) -> None:
+        self._struct, self._name = struct, name
+
+    @cached_property
+    def _access(self) -> tuple[int, bool, Any]:
+        field = fields(self._struct)[self._name]
+        return field.offset, field.in_place, int if field.type is int else _maker(field.type)
+
+    def __get__(self, owner: NativeStruct, _: type) -> object:
+        offset, in_place, make = self._access
+        return make(owner.at + offset if in_place else _word_at(owner.at + offset).value)
+
+    def __set__(self, owner: NativeStruct, value: Any) -> None:
+        _word_at(owner.at + self._access[0]).value = value if isinstance(value, int) else value.at
 
 
 @dataclass(frozen=True)
@@ -84,8 +96,10 @@ def sizeof(kind: Any) -> int:
     return ctypes.sizeof(_INTEGERS.get(kind, ctypes.c_int64))
 
 
-def _cell(kind: Any, at: int) -> Any:
-    return _INTEGERS.get(kind, ctypes.c_int64).from_address(at)
+@cache
+def _elements(kind: Any) -> tuple[int, Any, bool]:
+    """An element's size, what makes one from its address, and whether that is a structure."""
+    return sizeof(kind), kind if is_struct(kind) else _INTEGERS.get(kind, ctypes.c_int64).from_address, is_struct(kind)
 
 
 def view(kind: type[T], at: int) -> T:

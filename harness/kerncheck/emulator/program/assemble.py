@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import numpy.typing as npt
 
-from kerncheck.emulator.isa.handlers import link
-from kerncheck.emulator.native import jit
 from kerncheck.emulator.native.memory import fields, sizeof
 from kerncheck.emulator.program.flatten import flatten
 from kerncheck.emulator.program.flow import (
@@ -56,32 +55,39 @@ class GlobalAccesses:
     written: set[Origins]
 
 
+class Routine(NamedTuple):
+    """The native code that some steps run."""
+
+    name: str
+    helper: str
+    module: str  # LLVM text
+
+
 @dataclass(frozen=True, eq=False)
-class StepProgram:
+class Steps:
+    """What every launch of a kernel needs."""
+
     files: dict[int, str]
-    ops: list[Op]
     ends: npt.NDArray[np.int64]  # the last op of each basic block
-    table: npt.NDArray[np.int64]  # a row of `Step` for each op
+    table: npt.NDArray[np.int64]  # a row of `Step` for each op. Its `handler` is an index into `routines`
+    routines: list[Routine]
     warp_size: int
     steering_end: int | None  # the end, in a warp, of the registers that decide branches; None if memory does too
     layout: VariableLayout
     may_wait: bool
-    uses: Uses
     tag_count: int
     cluster: tuple[int, ...]  # from `__cluster_dims__`, or empty
-    _accesses: dict[Origins, GlobalAccesses] = field(default_factory=dict)
 
-    def accesses(self, pointers: Origins) -> GlobalAccesses:
-        if pointers not in self._accesses:
-            traced, found = trace(self.uses, pointers), GlobalAccesses({}, set())
-            for index, op in enumerate(self.ops):
-                if _may_touch_global_memory(op):
-                    origins = traced.get(op, frozenset())
-                    found.steps.setdefault(origins, []).append(index)
-                    if op.traits.access != Access.READ:
-                        found.written.add(origins)
-            self._accesses[pointers] = found
-        return self._accesses[pointers]
+
+def global_accesses(uses: Uses, pointers: Origins) -> GlobalAccesses:
+    traced, found = trace(uses, pointers), GlobalAccesses({}, set())
+    for index, op in enumerate(uses.ops):
+        if _may_touch_global_memory(op):
+            origins = traced.get(op, frozenset())
+            found.steps.setdefault(origins, []).append(index)
+            if op.traits.access != Access.READ:
+                found.written.add(origins)
+    return found
 
 
 def _may_touch_global_memory(op: Op) -> bool:
@@ -93,8 +99,8 @@ def _may_touch_global_memory(op: Op) -> bool:
 
 def assemble(
     module: PtxModule, function: PtxFunction, storages: dict[PtxVariable, Storage], arch: str, probes: bool
-) -> StepProgram:
-    """Builds a kernel's program. Raises `Unrunnable` for the first thing in it that the emulator does not know."""
+) -> tuple[Steps, Uses]:
+    """A kernel's steps and their ops. Raises `Unrunnable` for the first thing that the emulator does not know."""
     linker = Linker(module, VariableLayout(storages))
     flow = arrange(flatten(function, linker, arch))
     if any(_SEES_ADDRESSES.search(op.source.opcode) for block in flow.blocks for op in block.ops):
@@ -113,25 +119,27 @@ def assemble(
     uses = Uses(flow.blocks)
     if len(uses.ops) > MAX_STEPS:
         raise Unrunnable(f"a kernel of more than {MAX_STEPS:,} instructions")
-    link(op.handler for op in uses.ops)
+    handlers = {op.handler.name: op.handler for op in uses.ops}
+    numbers = {name: number for number, name in enumerate(handlers)}
     table = np.array([_row(op, allocation) for op in uses.ops], np.uint64).view(np.int64)
+    table[:, COLUMNS["handler"]] = [numbers[op.handler.name] for op in uses.ops]
     _connect(table, flow, uses)
     steering_end = None if steering is None else allocation.apart_end
     may_wait = bool(table[:, COLUMNS["polls"]].any())
     cluster = function.directives.get("reqnctapercluster", ())
-    return StepProgram(
+    steps = Steps(
         module.files,
-        uses.ops,
         np.flatnonzero(table[:, COLUMNS["cost"]]),
         table,
+        [Routine(each.name, each.helper, each.module) for each in handlers.values()],
         allocation.warp_size,
         steering_end,
         linker.layout,
         may_wait,
-        uses,
         tag_count,
         cluster,
     )
+    return steps, uses
 
 
 def _as_declared(variables: list[PtxVariable], module: PtxModule) -> list[PtxVariable]:
@@ -158,10 +166,8 @@ def _row(op: Op, allocation: Allocation) -> list[int]:
             row[COLUMNS["operands"] + index] = allocation.offsets.get(leaf.number, 0)
         elif isinstance(leaf, int | FloatLiteral) and index in traits.literals:
             row[COLUMNS["operands"] + index] = literal_bits(leaf, traits.literals[index]) % 2**64
-    row[COLUMNS["handler"]] = jit.address(op.handler.name)
     row[COLUMNS["guard"]] = allocation.offsets[op.guard.number] if op.guard else fields(Warp)["always"].offset
     row[COLUMNS["flip"]] = ALL_LANES if op.guard and op.guard.negated else 0
-    row[COLUMNS["helper"]] = jit.address(op.handler.helper) if op.handler.helper else 0
     row[COLUMNS["target"]] = traits.meeting
     if traits.access or traits.control:
         for name in _TRAITS:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path, PurePath
 
 from kerncheck.compile.kernel import Kernel
-from kerncheck.emulator.program.assemble import COLUMNS, StepProgram
+from kerncheck.emulator.program.assemble import COLUMNS, Steps
 from kerncheck.emulator.program.ops import Op, Uses
 from kerncheck.launch import Build, Reach, Way
 
@@ -24,19 +24,19 @@ _Place = tuple[int, int, int]  # the number of a file, a line and a column
 class BlockMap:
     """Turns the ways in which a kernel's branches went into its blocks and places."""
 
-    def __init__(self, kernel: Kernel, program: StepProgram) -> None:
-        files = _own_files(kernel, program.files)
-        if by_ptx_line := kernel.source.form == "ptx" and not program.files:
+    def __init__(self, kernel: Kernel, steps: Steps, uses: Uses) -> None:
+        files = _own_files(kernel, steps.files)
+        if by_ptx_line := kernel.source.form == "ptx" and not steps.files:
             files = {0: kernel.source.path}
-        ends = program.ends.tolist()
+        ends = steps.ends.tolist()
         starts = [0, *(end + 1 for end in ends[:-1])]
         block_at = {start: block for block, start in enumerate(starts)}
-        targets = program.table[program.ends][:, [COLUMNS["target"], COLUMNS["otherwise"]]].tolist()
-        self._successors = [[block_at.get(step, 0) for step in steps] for steps in targets]
+        targets = steps.table[steps.ends][:, [COLUMNS["target"], COLUMNS["otherwise"]]].tolist()
+        self._successors = [[block_at.get(step, 0) for step in pair] for pair in targets]
         lines: defaultdict[Path, set[int]] = defaultdict(set)
         witnesses: dict[_Place, tuple[int, set[int]]] = {}  # the weight of its weightiest ops, and their blocks
         for block, (start, end) in enumerate(zip(starts, ends, strict=True)):
-            for op in program.ops[start : end + 1]:
+            for op in uses.ops[start : end + 1]:
                 weight = _weight(op)
                 for file, line, column in [(0, op.source.line, 0)] if by_ptx_line else _places_of(op, files):
                     lines[files[file]].add(line)
@@ -49,8 +49,8 @@ class BlockMap:
         for index, (_, blocks) in enumerate(witnesses.values()):
             for block in blocks:
                 self._places[block] |= 1 << index
-        compared = {block: _constants_behind(program.ops[end], program.uses) for block, end in enumerate(ends)}
-        own = (file for op in program.ops for file, _, _ in _places_of(op, files)[-1:])
+        compared = {block: _constants_behind(uses.ops[end], uses) for block, end in enumerate(ends)}
+        own = (file for op in uses.ops for file, _, _ in _places_of(op, files)[-1:])
         self._build = Build(
             name=kernel.name,
             digest=hashlib.sha256(f"{kernel.symbol}\0{kernel.ptx}".encode(errors="replace")).hexdigest()[:16],

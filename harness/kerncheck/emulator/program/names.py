@@ -114,6 +114,10 @@ class VariableLayout:
     is_packed: bool = False
     _addresses: dict[object, int] = field(default_factory=dict)
 
+    @property
+    def has_storages(self) -> bool:
+        return any(isinstance(key, Storage) for key in self._addresses)
+
     def pack(self, variables: Sequence[PtxVariable], dynamic_alignment: int) -> None:
         """Places shared variables in the given order at a GPU's own addresses, but for gaps that show an overrun."""
         self.is_packed, end = True, _FIRST_SHARED

@@ -148,7 +148,7 @@ class CpuWatch(Watch):
 
         self._require_time()
         with self.launching(launch.kernel) as checked:
-            variables = prepare(launch.kernel).layout.globals
+            variables = prepare(launch.kernel).steps.layout.globals
             regions, reached = _reached(launch, regions)
             reached += [Region(each.name, each.memory.ctypes.data, each.memory.size) for each in variables]
             started, settings = time.thread_time(), replace(settings, seconds=self.plan.timeout)

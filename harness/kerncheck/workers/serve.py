@@ -18,7 +18,7 @@ import torch
 import kerncheck
 from kerncheck import phases
 from kerncheck.backends.base import Backend
-from kerncheck.backends.cpu.backend import CpuBackend
+from kerncheck.backends.cpu.backend import CpuBackend, keep_freed_memory
 from kerncheck.backends.select import backend_for, why_no_gpu
 from kerncheck.case.code import Operator
 from kerncheck.checks.examination import Subject
@@ -99,6 +99,7 @@ class WorkerSetup:
         if on_gpu:
             drawing_backends[backend.device] = backend
         else:
+            keep_freed_memory()
             skip_timing_configs()  # in a library's own subclass of the autotuner
             notice_kernels()
             take_over_building()

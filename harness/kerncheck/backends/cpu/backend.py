@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 Emulate = Callable[[Launch, Sequence[Region], "EmulatorSettings"], "Outcome"]
 
-_M_PERTURB = -6
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_PERTURB = -1, -3, -6
 _ON = 0x100  # only the low byte is the pattern, and zero would switch it off
 
 _mallopt = getattr(ctypes.CDLL(None), "mallopt", None)
@@ -59,6 +59,13 @@ def poisoned(byte: int) -> Iterator[None]:
         yield
     finally:
         _mallopt(_M_PERTURB, 0)
+
+
+def keep_freed_memory() -> None:
+    """Has `malloc` hold on to some. Each tensor of a few megabytes would otherwise get new pages from the system."""
+    if _mallopt is not None:
+        _mallopt(_M_MMAP_THRESHOLD, 32 << 20)  # the most that it takes
+        _mallopt(_M_TRIM_THRESHOLD, 128 << 20)
 
 
 @cache

@@ -58,7 +58,7 @@ _CONFIGURING = {
     "examples": option(int, "N", "Examples to draw for a case.", "100 or more", min=0),
     "seed": option(int, "N", "The same seed gives the same examples.", "0", min=0),
     "baseline": option(Path, "DIR", "Replay that run's examples, and compare bits."),
-    "allow_bits": option(list[str], "GLOB", "Accept changed bits in cases of these names."),
+    "allow_bits": option(list[str], "GLOB", "Accept changed or lost bits, and weaker checks, in cases of these names."),
     "corpus": option(Path, "DIR", "Replay what `fuzz` kept there first."),
     "require": option(str, "KINDS", "Exit 2 unless these checks ran, such as race,launch."),
     "allow_skip": AllowSkip,

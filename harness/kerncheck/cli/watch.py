@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from kerncheck.cli.options import AllowSkip, BackendChoice, CudaHome, option
+from kerncheck.cli.options import BackendChoice, CudaHome, option
 from kerncheck.errors import SetupError, writable_folder
 
 app = typer.Typer()
@@ -32,7 +32,7 @@ def watch(
     out: _Out = None,  # type: ignore[valid-type]
     timeout: _Timeout = None,  # type: ignore[valid-type]
     max_memory: _MaxMemory = None,  # type: ignore[valid-type]
-    allow_skip: AllowSkip = False,
+    allow_skip: Annotated[bool, typer.Option("--allow-skip", help="Accept what could not be checked.")] = False,
     fail_on_skip: Annotated[bool, typer.Option("--fail-on-skip", help="Also exit 2 if no kernel was seen.")] = False,
     cuda_home: CudaHome = None,
 ) -> int:

@@ -72,9 +72,11 @@ def _places(spans: Iterable[tuple[str, int, int]]) -> str:
         if joined and joined[-1][0] == path and joined[-1][2] + 1 == start:
             start = joined.pop()[1]
         joined.append((path, start, end))
+    names = {path: PurePosixPath(path).name for path, _, _ in joined}
+    names = names if len(set(names.values())) == len(names) else {path: path for path in names}
     return _few(
         [
-            ("" if at and joined[at - 1][0] == path else f"{PurePosixPath(path).name}:")
+            ("" if at and joined[at - 1][0] == path else f"{names[path]}:")
             + (f"{start}-{end}" if end > start else str(start))
             for at, (path, start, end) in enumerate(joined)
         ]

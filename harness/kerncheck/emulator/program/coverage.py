@@ -35,20 +35,19 @@ class BlockMap:
         self._successors = [[block_at.get(step, 0) for step in pair] for pair in targets]
         lines: defaultdict[Path, set[int]] = defaultdict(set)
         witnesses: dict[_Place, tuple[int, set[int]]] = {}  # the weight of its weightiest ops, and their blocks
+        calls: set[_Place] = set()  # of functions of the user's that were inlined
         for block, (start, end) in enumerate(zip(starts, ends, strict=True)):
             for op in uses.ops[start : end + 1]:
-                weight = _weight(op)
-                for file, line, column in [(0, op.source.line, 0)] if by_ptx_line else _places_of(op, files):
+                weight, found = _weight(op), [(0, op.source.line, 0)] if by_ptx_line else _places_of(op, files)
+                for depth, (file, line, column) in enumerate(found):
                     lines[files[file]].add(line)
                     place = file, line, 2 * column + (op.name == "bra")  # a branch apart from what it guards
+                    calls.update([place] if depth else ())
                     if weight > witnesses.get(place, (0,))[0]:
                         witnesses[place] = weight, set()
                     if weight and weight == witnesses[place][0]:
                         witnesses[place][1].add(block)
-        self._places = [0] * len(ends)  # of each block, a bit for each
-        for index, (_, blocks) in enumerate(witnesses.values()):
-            for block in blocks:
-                self._places[block] |= 1 << index
+        self._index(witnesses, calls, len(ends))
         compared = {block: _constants_behind(uses.ops[end], uses) for block, end in enumerate(ends)}
         own = (file for op in uses.ops for file, _, _ in _places_of(op, files)[-1:])
         self._build = Build(
@@ -61,6 +60,22 @@ class BlockMap:
             constants={block: numbers for block, numbers in compared.items() if numbers},
         )
 
+    def _index(self, witnesses: Mapping[_Place, tuple[int, set[int]]], calls: set[_Place], blocks: int) -> None:
+        """Makes sets of places, with a bit for each."""
+        self._of_blocks = [0] * blocks
+        self._of_lines: defaultdict[tuple[int, int], int] = defaultdict(int)
+        self._whole_numbers = self._statements = effects = 0
+        for index, (place, (weight, holders)) in enumerate(witnesses.items()):
+            bit, (file, line, part) = 1 << index, place
+            for block in holders:
+                self._of_blocks[block] |= bit
+            self._of_lines[file, line] |= bit
+            self._whole_numbers |= bit if weight == 1 else 0
+            if weight > 1 and not part % 2:
+                effects |= bit
+                self._statements |= 0 if place in calls else bit
+        self._idle = sum(own for own in self._of_lines.values() if not own & effects)  # of lines with no effect
+
     def reach(self, ways: int) -> Reach:
         entered = {0}
         for went, (target, otherwise) in zip(
@@ -72,8 +87,20 @@ class BlockMap:
                 entered.add(otherwise)
         places = 0
         for block in entered:
-            places |= self._places[block]
-        return Reach(self._build, ways, sum(1 << block for block in entered), places)
+            places |= self._of_blocks[block]
+        return Reach(self._build, ways, sum(1 << block for block in entered), self._with_copies(places))
+
+    def _with_copies(self, places: int) -> int:
+        """Adds the places with no effect that only an unreached copy of reached code has.
+
+        A compiler copies a loop for each value of a flag, and gives a copy's address arithmetic to any line nearby.
+        """
+        ran = places & self._statements
+        for own in self._of_blocks:
+            places |= own & self._idle if own & ran else 0
+        for own in self._of_lines.values():
+            places |= own & self._whole_numbers if own & places else 0
+        return places
 
 
 def _weight(op: Op) -> int:

@@ -149,11 +149,11 @@ class Reach:
     def __or__(self, other: "Reach") -> "Reach":
         return Reach(self.build, self.ways | other.ways, self.blocks | other.blocks, self.places | other.places)
 
-    def open_constants(self) -> Iterator[int]:
-        """Those of the branches that have gone only one way."""
+    def open_constants(self) -> Iterator[Sequence[int]]:
+        """Those of each branch that has gone only one way."""
         for block, numbers in self.build.constants.items():
             if self.ways >> 8 * block & 0xFF in (Way.TARGET, Way.OTHERWISE):
-                yield from numbers
+                yield numbers
 
 
 class KernelError(RuntimeError):

@@ -13,7 +13,7 @@ from kerncheck.workers.settings import Settings
 from kerncheck.workers.worker import Worker
 
 EXAMPLE = Example({"rows": 4}, 0)
-ROUND = 10  # screens in which every check has its turn
+ROUND = 8  # screens in which every check has its turn
 CASE = """
 params: {rows: {min: 1, max: 4}}
 inputs: {x: {shape: [rows, 16], layout: contiguous}}
@@ -46,6 +46,15 @@ def test_a_screen_claims_only_the_checks_that_it_made(project):
     _, verdicts = screens(project, "return x + x", PROMISES)
     assert all(Kind.ACCURACY in verdict.ran for verdict in verdicts)
     assert [sum(kind in each.ran for each in verdicts) for kind in (Kind.NONDETERMINISTIC, Kind.BITWISE)] == [1, 2]
+    assert sum(verdict.has_second_call for verdict in verdicts) == 1
+
+
+def test_no_turn_goes_to_a_check_that_does_not_apply(project):
+    project.write("k.cu", "__global__ void k(const float* x, float* y) { y[threadIdx.x] = 2 * x[threadIdx.x]; }")
+    kernel = "{cuda: k.cu, kernel: k, grid: 1, block: 16 * rows, args: [x, y]}\noutputs: {y: {shape: [rows, 16]}}"
+    (case,) = load_file(project.write("case.yaml", CASE.replace('{python: "ops.py:op"}', kernel) + REFERENCE))
+    subject = Subject.load(case, CpuBackend())
+    assert all(Kind.NONDETERMINISTIC in examine(subject, EXAMPLE, screen=count).ran for count in (1, 3, 5))
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,12 @@ from pathlib import Path
 
 import pytest
 
+from kerncheck.case.loader import load_file
+from kerncheck.engine.fuzz.turn import Turn, play
+from kerncheck.events import unheard
+from kerncheck.examples.example import Example
+from kerncheck.workers.settings import Settings
+
 SAMPLES = Path(__file__).parents[1] / "samples" / "archs"
 CASE = """
 params: {n: {min: 1, max: 300}}
@@ -118,6 +124,17 @@ def test_fuzz_plays_the_others_and_its_corpus_keeps_the_architecture(project):
     assert run.finding("accuracy")["arch"] == "sm_80"
     again = project.check(CASE + "archs: []", "--corpus", "kept", examples=0)
     assert again.finding("accuracy")["arch"] == "sm_80"
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_with_time_to_spare_every_example_runs_as_the_other_architecture(project, is_right):
+    write_kernel(project, "__CUDA_ARCH__ < 900", f"y[i] = x[i] * (n == 2 ? {0.5 if is_right else 0.6}f : 0.5f);")
+    (case,) = load_file(project.write("case.yaml", f"{CASE}archs: [sm_80]\ndraw: false\nexamples: [{{n: 1}}]"))
+    first = [Example({"n": n}) for n in range(20, 0, -1)]
+    turn = Turn(case, 0, 600, first, 0, [], frozenset(), frozenset(), True, other_archs=1)
+    search = play(turn, Settings("cpu"), unheard).search
+    assert [each.example.params for each in search.tally.findings.values()] == ([] if is_right else [{"n": 2}])
+    assert search.other_archs.examples["sm_80"] >= 19
 
 
 @pytest.mark.parametrize(

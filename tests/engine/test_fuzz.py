@@ -131,6 +131,16 @@ def test_what_the_case_no_longer_allows_is_not_replayed(project):
     run = fuzz(project, "0.5")
     run.passes("accuracy")
     assert any("of the corpus did not run" in note for note in run.case["notes"])
+    for each in (run, project.command("run", "--backend", "cpu", "--examples", 1, "--corpus", "reports/corpus")):
+        note = next(note for note in each.case["notes"] if "was not replayed" in note)
+        assert (project.folder / note.partition("kerncheck run ")[2]).is_file()
+
+
+def test_a_stored_failure_is_replayed_after_the_case_gains_a_param(project):
+    case = write(project, TWO_BUGS)
+    kinds = fuzz_until(project, lambda run: run.case["findings"]).kinds
+    case.write_text(case.read_text().replace("params: {", "params: {mode: [1, 2], "))
+    assert project.command("run", "--backend", "cpu", "--examples", 0, "--corpus", "reports/corpus").kinds >= kinds
 
 
 def listing(entries):

@@ -8,12 +8,14 @@ import pytest
 
 from kerncheck.case.loader import load_file
 from kerncheck.engine.fuzz.history import History
+from kerncheck.engine.fuzz.steering import Steering
 from kerncheck.engine.fuzz.turn import play
 from kerncheck.engine.uncompiled import left_out_of
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.example import Example
 from kerncheck.examples.space import Space
 from kerncheck.examples.varying import varied
+from kerncheck.launch import Build, Reach, Way
 from kerncheck.reporting.html_report import render_html
 from kerncheck.reporting.markdown_report import render_markdown
 from kerncheck.results.corpus import Corpus
@@ -28,6 +30,27 @@ inputs: {x: {shape: [n], layout: contiguous, values: normal}}
 outputs: {y: {shape: [n]}}
 target: {cuda: branches.cu, kernel: "twice<false>", grid: (n + 63) // 64, block: 64, args: [y, x, n, mode]}
 reference: {expr: 2 * x}
+"""
+TWO_RANGES = """
+params: {rows: {min: 1, max: 9}, cols: {min: 1, max: 2000}}
+inputs: {x: {shape: [rows, cols]}}
+target: {expr: x}
+"""
+FLAGS_IN_A_LOOP = """
+__global__ void k(const float* x, const float* bias, float* y, int n, int has_erf) {
+  float sum = 0;
+  for (int i = threadIdx.x; i < n; i += 64) {
+    float v = x[i];
+    if (bias != nullptr) {
+      v += bias[i];
+    }
+    if (has_erf) {
+      v = erff(v);
+    }
+    sum += v;
+  }
+  y[threadIdx.x] = sum;
+}
 """
 
 
@@ -127,3 +150,28 @@ def test_a_variation_stays_within_the_case_and_near_its_start(project):
     assert max(space.size(each.params) for each in drawn) <= 2**14
     assert sum(len(each.params.items() & start.params.items()) >= 3 for each in drawn) > 200
     assert {each.values["x"] for each in drawn} >= {"normal", "sparse"} and 37 in {each.params["a"] for each in drawn}
+
+
+def test_one_branch_on_two_params_is_aimed_at_with_both(project):
+    (case,) = load_file(project.write("case.yaml", TWO_RANGES))
+    build = Build("k", "", None, 1, (), {}, {0: (1120, 5, 1119)})
+    steering = Steering(Space(case), Budget(elements=2**21, typical=2**16), 0, (), ())
+    steering.add(Example({"rows": 1, "cols": 1}), [Reach(build, Way.TARGET, 1, 0)])
+    assert {"rows": 5, "cols": 1120} in [steering.next_example().params for _ in range(20)]
+
+
+def test_a_test_in_a_loop_is_reached_whichever_copy_of_the_loop_ran(project):
+    project.write("k.cu", FLAGS_IN_A_LOOP)
+    target = "target: {cuda: k.cu, kernel: k, grid: 1, block: 64, args: [x, null, y, 64, 0]}"
+    run = project.check(f"inputs: {{x: {{shape: [64]}}}}\noutputs: {{y: {{shape: [64]}}}}\n{target}", examples=2)
+    missed = {each["text"]: each["in_part"] for each in run.case["coverage"]["kernels"][0]["missed"]}
+    assert missed == {"v += bias[i];": False, "v = erff(v);": False}
+
+
+def test_headers_of_one_name_are_told_apart(project):
+    for name in "ab":
+        project.write(f"{name}/util.cuh", f"__device__ void {name}(float* y, int n) {{\n  if (n)\n    y[n] = 1;\n}}")
+    includes = '#include "a/util.cuh"\n#include "b/util.cuh"\n'
+    project.write("k.cu", includes + "__global__ void k(float* y, int m, int n) { *y = 0; a(y, m); b(y, n); }")
+    target = "target: {cuda: k.cu, kernel: k, grid: 1, block: 1, args: [y, 0, 0]}"
+    assert "a/util.cuh:3, b/util.cuh:3" in project.check(f"outputs: {{y: {{shape: [1]}}}}\n{target}", examples=1).text

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 
 from kerncheck.backends.conditions import FIRST, Conditions
-from kerncheck.case.model import Case
 from kerncheck.checks import (
     accuracy,
     bitwise,
@@ -34,6 +33,7 @@ from kerncheck.examples.example import Example
 from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.naming import Results
 from kerncheck.execution.stimulus import Stimulus
+from kerncheck.execution.targets import Launches
 from kerncheck.kinds import Kind
 
 Step = Callable[[Examination, Results], None]
@@ -56,9 +56,18 @@ class Check:
     run: Step | None
     finds: tuple[Kind, ...] = ()
     needs: Needs = Needs.REPEATS
-    applies: Callable[[Case], object] = lambda case: True
+    applies: Callable[[Subject], object] = lambda subject: True
     huge: Step | str | None = "it is not looked for in a huge example"
     turn: str | None = None
+
+
+def _has_host_code(subject: Subject) -> bool:
+    """Launches that the case spells out keep no state and choose no stream."""
+    return not isinstance(subject.target, Launches)
+
+
+def _may_race_on_streams(subject: Subject) -> bool:
+    return _has_host_code(subject) and subject.backend.device.type == "cuda"
 
 
 _OF_MEMORY = (Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.NONDETERMINISTIC)
@@ -70,25 +79,32 @@ _NOT_VALIDATED = "`validate` is not run on a huge example"
 CHECKS = (
     Check(clobbered.check_clobbered, (Kind.CLOBBERED,), Needs.RESULTS, huge=clobbered.check_clobbered),
     Check(signature.check_declared, (Kind.SIGNATURE,), Needs.RESULTS, huge=signature.check_declared),
-    Check(refill.call_again, (Kind.CLOBBERED,), Needs.RESULTS, huge=None, turn="refill"),
+    Check(refill.call_again, (Kind.CLOBBERED,), Needs.RESULTS, _has_host_code, huge=None, turn="refill"),
     Check(accuracy.run_reference, (), Needs.RESULTS, huge=repeats.digest_and_free),
     Check(stability.check_stability, _OF_MEMORY, Needs.NO_RACE, huge=repeats.check_repeats, turn=screening.REPEATS),
     Check(signature.check_absent, (Kind.SIGNATURE,), huge=signature.check_absent),
-    Check(accuracy.check_accuracy, _OF_VALUES, applies=lambda case: case.reference, huge=None),
+    Check(accuracy.check_accuracy, _OF_VALUES, applies=lambda it: it.case.reference, huge=None),
     Check(unreferenced.check_nan, (Kind.NONFINITE,), huge=None),
     Check(origins.trace_nonfinite, (), huge=None),
     Check(
         bitwise.check_twin,
         (Kind.BITWISE,),
-        applies=lambda case: case.same_bits_as,
+        applies=lambda it: it.case.same_bits_as,
         huge=bitwise.check_twin,
         turn="twin",
     ),
-    Check(bitwise.check_batch, (Kind.BITWISE,), applies=lambda case: case.batch, huge=_NO_OTHER_ROWS, turn="batch"),
-    Check(refill.check_second_call, (Kind.CLOBBERED, Kind.NONDETERMINISTIC), Needs.NO_RACE, huge=None, turn="refill"),
-    Check(streams.check_streams, (), huge=None, turn="streams"),
-    Check(validity.check_validity, (Kind.ACCURACY,), applies=lambda case: case.validator, huge=_NOT_VALIDATED),
-    Check(graph.check_graph, (Kind.GRAPH,), applies=lambda case: case.graph, turn="graph"),
+    Check(bitwise.check_batch, (Kind.BITWISE,), applies=lambda it: it.case.batch, huge=_NO_OTHER_ROWS, turn="batch"),
+    Check(
+        refill.check_second_call,
+        (Kind.CLOBBERED, Kind.NONDETERMINISTIC),
+        Needs.NO_RACE,
+        _has_host_code,
+        huge=None,
+        turn="refill",
+    ),
+    Check(streams.check_streams, (), applies=_may_race_on_streams, huge=None, turn="streams"),
+    Check(validity.check_validity, (Kind.ACCURACY,), applies=lambda it: it.case.validator, huge=_NOT_VALIDATED),
+    Check(graph.check_graph, (Kind.GRAPH,), applies=lambda it: it.case.graph, turn="graph"),
     Check(stability.search_for_race, (Kind.RACE,), Needs.NO_RACE, huge=_NO_DELAYS),
     Check(stability.try_guard_pages, (Kind.OUT_OF_BOUNDS,), Needs.RESULTS, huge=None),
     Check(None, _OF_VALUES, huge=judging.check_slices),  # last, because it may change the inputs
@@ -118,7 +134,7 @@ def examine(
             exam.take_digests()
         if judge := exam.judge or exam.sliced_judge:
             verdict = judge.added_to(verdict)
-        verdict = replace(verdict, reached=exam.first.trial.reached())
+        verdict = replace(verdict, reached=exam.first.trial.reached(), has_second_call=exam.second is not None)
         if screen is not None:
             return replace(verdict, is_screen=True)
         fresh = [each for each in dict.fromkeys(exam.first.trial.kernels) if each.ptx and each not in subject.counted]
@@ -157,7 +173,7 @@ def begin(subject: Subject, example: Example) -> Examination:
 
 def _chosen(exam: Examination, screen: int | None) -> tuple[list[Check], Conditions]:
     """The checks to make, and the conditions of the first execution."""
-    checks = [check for check in CHECKS if check.applies(exam.subject.case)]
+    checks = [check for check in CHECKS if check.applies(exam.subject)]
     exam.undeclared = _kinds(*CHECKS) - _kinds(*checks)
     if screen is None:
         return checks, FIRST

@@ -9,7 +9,6 @@ from dataclasses import replace
 import torch
 
 from kerncheck.backends.conditions import AGAIN
-from kerncheck.case.model import CudaTarget
 from kerncheck.checks import signature
 from kerncheck.checks.accuracy import judge_for
 from kerncheck.checks.bits import changed, describe_difference, map_difference, same_bits
@@ -29,8 +28,7 @@ _STALE = "It is the first call's result again, as from a cache that has gone sta
 
 def call_again(exam: Examination, results: Results) -> None:
     """Makes the second call. It must come straight after the first, because a cache may hold only one entry."""
-    case = exam.stimulus.case
-    if (isinstance(case.target, CudaTarget) and not case.call) or any(map(exam.has_new, Kind)):
+    if any(map(exam.has_new, Kind)):
         return
     stimulus = with_other_values(exam)
     second = exam.attempt(AGAIN, stimulus=stimulus, refilling=exam.first.buffers)

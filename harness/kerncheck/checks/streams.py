@@ -11,7 +11,6 @@ import torch
 
 from kerncheck.backends.base import Backend
 from kerncheck.backends.conditions import ZERO, Conditions, Late
-from kerncheck.case.model import CudaTarget
 from kerncheck.checks.bits import describe_difference, map_difference
 from kerncheck.checks.examination import Examination, StoppedError
 from kerncheck.checks.stability import Likeness
@@ -35,8 +34,7 @@ _CURES = {
 
 def check_streams(exam: Examination, first: Results) -> None:
     case = exam.stimulus.case
-    is_kernel = isinstance(case.target, CudaTarget) and not case.call
-    if exam.subject.backend.device.type != "cuda" or is_kernel or not exam.first.trial.follows_stream:
+    if not exam.first.trial.follows_stream:
         return
 
     is_valid = case.validator is not None and not any(map(exam.has, Kind))

@@ -86,6 +86,7 @@ class Verdict:
     asks_for_clusters: bool = False  # it has asked whether that GPU has clusters
     arithmetic: tuple[Arithmetic, ...] = ()  # of the kernels that its process launched for the first time
     reached: tuple[Reach, ...] = ()  # by the first execution, of each kernel that was emulated
+    has_second_call: bool = False  # on the same tensors, refilled
     is_screen: bool = False  # only some checks were made, and there are no digests or figures
     values: bytes = b""  # the first execution's results, if only those were asked for
 

@@ -39,7 +39,7 @@ class LineCoverage:
 
     def open_constants(self) -> list[int]:
         """The numbers that decide the branches which have gone only one way."""
-        return sorted({number for reach in self.builds.values() for number in reach.open_constants()})
+        return sorted({number for reach in self.builds.values() for each in reach.open_constants() for number in each})
 
     def stored(
         self, read: Callable[[Path], list[str]], name_of: Callable[[Path], str], unlaunched: Collection[str]

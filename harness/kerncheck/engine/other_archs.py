@@ -1,5 +1,6 @@
 """Runs a few of a case's examples again as each other of its `archs`, where that can show something."""
 
+import time
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -49,8 +50,13 @@ class OtherArchs:
     examples: Counter[str] = field(default_factory=Counter)  # how many ran as each
     unchecked: dict[str, str] = field(default_factory=dict)  # for each that was not played in full, why
 
-    def play(self, tally: Tally, settings: Settings, worker: Worker) -> dict[Key, tuple[Example, ...]]:
-        """Adds what only another architecture shows to `tally`. Returns what had run before each finding."""
+    def play(
+        self, tally: Tally, settings: Settings, worker: Worker, seconds: float = 0.0
+    ) -> dict[Key, tuple[Example, ...]]:
+        """Adds what only another architecture shows to `tally`. Returns what had run before each finding.
+
+        After its few examples, each architecture screens the others until it has had `seconds`.
+        """
         case = tally.case
         runs = most_telling(tally, settings) if settings.backend == "cpu" and settings.arch is None else []
         runs = [run for run in runs if run.kernels or _is_triton(run, tally)]
@@ -68,14 +74,20 @@ class OtherArchs:
             playable = [run for run in runs if run.arch != arch and self._can_play(run, arch, variants, tally, asks)]
             # Another architecture's run of the very same code stands for this one's.
             new = {kernel for kernel, variant in there.items() if asks or (kernel, variant.digest) not in seen}
-            chosen = _chosen([run for run in playable if run.kernels.keys() & new or _is_triton(run, tally)], new)
+            differing = [run for run in playable if run.kernels.keys() & new or _is_triton(run, tally)]
+            chosen = _chosen(differing, new)
             if missed := new & _kernels(playable) - _kernels(chosen):
                 names = sorted(name for _, name in missed)
                 self.unchecked[arch] = f"its few examples leave out {counted(len(names), 'kernel')}, such as {names[0]}"
             # A launcher that asks for clusters has another way where there are none.
             chosen += [run for run in runs if run.loses_clusters_on(arch) and run not in chosen][:1]
-            for run in chosen:
-                if (verdict := self._examine(run, arch, tally, worker)) is None:
+            few, ends = {run.position for run in chosen}, time.monotonic() + seconds
+            rest = sorted((run for run in differing if run.position not in few), key=lambda run: run.position)
+            for run in (*chosen, *rest):
+                is_screened = run.position not in few
+                if is_screened and (time.monotonic() >= ends or preceding):
+                    break
+                if (verdict := self._examine(run, arch, tally, worker, is_screened)) is None:
                     continue
                 seen |= {(kernel, there[kernel].digest) for kernel in run.kernels & there.keys()}
                 preceding |= dict.fromkeys(_note_findings(tally, run, verdict), worker.preceding)
@@ -91,10 +103,14 @@ class OtherArchs:
                 return False
         return True
 
-    def _examine(self, run: _Run, arch: str, tally: Tally, worker: Worker) -> Verdict | None:
+    def _examine(self, run: _Run, arch: str, tally: Tally, worker: Worker, is_screened: bool) -> Verdict | None:
         """Gives None, and notes the reason, if the example cannot run as `arch`."""
+        example = replace(run.example, arch=arch)
         try:
-            verdict = worker.examine(replace(run.example, arch=arch))
+            if is_screened:
+                verdict = worker.screen(example, lambda seen: bool(tally.coverage.beyond(seen.reached)))
+            else:
+                verdict = worker.examine(example)
         except CancelledError:
             raise
         except KerncheckError as error:

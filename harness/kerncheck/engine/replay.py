@@ -3,6 +3,7 @@
 import hashlib
 import json
 import math
+import shlex
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
@@ -89,7 +90,8 @@ def restored(
 ) -> Example | None:
     """None if the case no longer allows it, or if it is too large for this back end.
 
-    A param that the case has gained since takes its value, if it has only one. One that the case has lost is dropped.
+    A param that the case has gained since takes its value if it has only one, and in a corpus's example its first.
+    One that the case has lost is dropped.
     `data` is that of the entry of `examples` from which it came, for a stored form that does not say.
     """
     wanted = stored.data if isinstance(stored, KeptExample) else ""
@@ -99,8 +101,10 @@ def restored(
         return None
     params: dict[str, Value] = {}
     for name in case.params:
-        found = _values(case, name, stored.params[name], bool(data)) if name in stored.params else _sole(case, name)
-        if not found:
+        is_new = name not in stored.params
+        found = _ends(case, name) if is_new else _values(case, name, stored.params[name], bool(data))
+        is_renamed = bool(stored.params.keys() - case.params.keys())
+        if not found or (is_new and found[1:] and (is_renamed or not isinstance(stored, KeptExample))):
             return None
         params[name] = found[0]
     listed = any(entry.params and entry.params.items() <= params.items() for entry in case.examples)
@@ -134,6 +138,16 @@ def all_restored(
     return [example for example in found if example is not None], [note] if lost else []
 
 
+def unreplayable(case: Case, stored: CaseCorpus, corpus: Corpus, settings: Settings) -> list[str]:
+    """A note for each of the corpus's findings whose example cannot run, and which may well be there still."""
+    return [
+        f"The corpus's finding ({failure.title}) was not replayed, since the case no longer allows its example here. "
+        f"To try it: kerncheck run {shlex.quote(display_path(corpus.reproducer(stored.case, failure)))}"
+        for failure in stored.failures
+        if restored(case, failure.example, settings) is None
+    ]
+
+
 def _values(case: Case, name: str, stored: Scalar, from_data: bool) -> list[Value]:
     """The param's values that are stored as `stored`."""
     param = case.params[name]
@@ -147,11 +161,10 @@ def _values(case: Case, name: str, stored: Scalar, from_data: bool) -> list[Valu
     return [value for value in allowed if repr(scalar(value)) == repr(stored)]
 
 
-def _sole(case: Case, name: str) -> list[Value]:
-    """The param's value, if it has only one."""
+def _ends(case: Case, name: str) -> list[Value]:
+    """The param's choices, or else the values that its range names."""
     param = case.params[name]
-    values = param.values if isinstance(param, Choices) else tuple({param.min, param.max, *param.also})
-    return list(values) if len(values) == 1 else []
+    return list(param.values if isinstance(param, Choices) else dict.fromkeys((param.min, param.max, *param.also)))
 
 
 def _allows_dress(case: Case, stored: StoredExample | KeptExample) -> bool:

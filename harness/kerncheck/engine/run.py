@@ -13,7 +13,7 @@ from kerncheck.case.model import BadCase, Case
 from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.baseline import Baseline
 from kerncheck.engine.pool import run_jobs
-from kerncheck.engine.replay import all_restored, full_name, kept_for
+from kerncheck.engine.replay import all_restored, full_name, kept_for, unreplayable
 from kerncheck.engine.search import Search, SearchResult
 from kerncheck.engine.storing import bad_case_result, case_result, with_reproducers
 from kerncheck.errors import KerncheckError, display_path
@@ -124,6 +124,7 @@ def _from_corpus(case: Case, name: str, corpus: Corpus | None, settings: Setting
     stored = [each for failure in kept.failures for each in (*failure.earlier, failure.example, failure.first)]
     stored += [*(near.example for near in kept.near_misses), *kept.pathfinders]
     examples, notes = all_restored(case, stored, settings, "the corpus")
+    notes += unreplayable(case, kept, corpus, settings)
     if not kept.turns and corpus.path.is_dir():
         notes.insert(0, f"The corpus in {display_path(corpus.path)} has nothing for this case.")
     return examples, notes

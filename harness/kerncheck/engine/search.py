@@ -205,9 +205,9 @@ class Search:
             self._add_audit(*surveyed)
         self.play_other_archs(worker)
 
-    def play_other_archs(self, worker: Worker) -> None:
+    def play_other_archs(self, worker: Worker, seconds: float = 0.0) -> None:
         if not (self.should_stop() or self._has_what_is_wanted()):
-            self.preceding |= self.other_archs.play(self.tally, self.settings, worker)
+            self.preceding |= self.other_archs.play(self.tally, self.settings, worker, seconds)
 
     def _huge_examples(self, listed: list[Example]) -> list[Example]:
         """Those that this back end draws. If it draws none, a note says that the ranges reach further."""

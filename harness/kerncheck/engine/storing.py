@@ -102,7 +102,15 @@ class Sources:
         return StoredArithmetic(kernels=tuple(codes), lines=lines) if codes else None
 
     def covered(self, coverage: LineCoverage, unlaunched: Collection[str]) -> StoredCoverage | None:
-        return coverage.stored(self._lines, lambda file: path_in(self.root, file) or file.name, unlaunched)
+        files = {file for reach in coverage.builds.values() for file in reach.build.lines}
+        names = Counter(file.name for file in files)
+
+        def name_of(file: Path) -> str:
+            return path_in(self.root, file) or (
+                f"{file.parent.name}/{file.name}" if names[file.name] > 1 else file.name
+            )
+
+        return coverage.stored(self._lines, name_of, unlaunched)
 
     def _lines(self, file: Path) -> list[str]:
         try:
@@ -147,6 +155,7 @@ def case_result(search: SearchResult, identity: str, seconds: float) -> CaseResu
         seconds=round(seconds, 2),
         **check_fields(checks_of(search)),
         seen_by={kind: tally.seen_by[kind] for kind in Kind if tally.seen_by[kind]},
+        second_calls=tally.second_calls,
         screened=tally.screened,
         findings=tuple(
             stored_finding(identity, sighting, sources, against_baseline=key in search.digests.moved)

@@ -59,6 +59,7 @@ class Tally:
     losses: Counter[str] = field(default_factory=Counter)  # hangs and lost workers that `known` does not cover
     coverage: LineCoverage = field(default_factory=LineCoverage)
     seen_by: Counter[Kind] = field(default_factory=Counter)  # for each check, the examples that it saw
+    second_calls: int = 0
     screened: int = 0  # examples that got no more than a screen
 
     @property
@@ -69,6 +70,7 @@ class Tally:
         self.coverage.add(verdict.reached)
         self.runs.append((example, replace(verdict, reached=())))  # each would hold a copy of its builds
         self.seen_by.update(verdict.ran)
+        self.second_calls += verdict.has_second_call
         self.screened += verdict.is_screen
         self.met |= {
             entry

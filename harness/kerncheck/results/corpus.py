@@ -40,6 +40,10 @@ class Failure(Stored):
     steady: bool = False  # it recurred each time that it was tried, so its absence means that it is fixed
     sources: str = ""  # a digest of the code and the environment in which it was last seen
 
+    @property
+    def title(self) -> str:
+        return f"{self.kind} in {self.output}" if self.output else self.kind
+
 
 class NearMiss(Stored):
     ratio: float  # of the largest error to its bound
@@ -87,8 +91,11 @@ class Corpus:
     def write(self, kept: CaseCorpus) -> None:
         self._replace(self._file(kept.case, ".json"), kept.model_dump_json(indent=1) + "\n")
 
+    def reproducer(self, identity: str, failure: Failure) -> Path:
+        return self.repro_folder / self._file(identity, f"-{failure.kind}-{failure.id}.yaml").name
+
     def write_reproducer(self, identity: str, failure: Failure, text: str) -> Path:
-        file = self.repro_folder / self._file(identity, f"-{failure.kind}-{failure.id}.yaml").name
+        file = self.reproducer(identity, failure)
         self._replace(file, text)
         return file
 

@@ -130,6 +130,7 @@ def _combined(first: CaseResult, second: CaseResult, source: ResultsSource) -> C
             "seconds": max(first.seconds, second.seconds),
             **check_fields(first.statuses | ran),
             "seen_by": {},  # the parts' counts may overlap
+            "second_calls": 0,
             "screened": 0,
             "findings": union(first.findings, second.findings),
             "known": union(first.known, second.known),

@@ -237,6 +237,7 @@ class CaseResult(Stored):
     checks: dict[Kind, str] = {}  # `statuses` in words
     statuses: dict[Kind, CheckStatus] = {}
     seen_by: dict[Kind, Count] = {}  # for each check, the examples that it saw
+    second_calls: Count = 0  # examples that were also checked for state between calls
     screened: Count = 0  # examples that `fuzz` gave no more than a screen
     findings: tuple[StoredFinding, ...] = ()
     known: tuple[StoredFinding, ...] = ()

@@ -169,7 +169,10 @@ def examples_seen(case: CaseResult) -> str:
     by_count: dict[int, list[str]] = {}
     for kind, count in case.seen_by.items():
         by_count.setdefault(count, []).append(str(kind))
-    return "; ".join(f"{count:,} by {', '.join(by_count[count])}" for count in sorted(by_count, reverse=True))
+    if case.second_calls:
+        by_count.setdefault(case.second_calls, []).append("a second call")
+    parts = [f"{count:,} by {', '.join(by_count[count])}" for count in sorted(by_count, reverse=True)]
+    return "; ".join([*parts, *(f"{count:,} again as {arch}" for arch, count in case.other_archs.items())])
 
 
 def gap_lines(case: CaseResult) -> list[str]:

@@ -11,7 +11,7 @@ from kerncheck.checks.known import accepted_by
 from kerncheck.checks.verdict import Finding
 from kerncheck.compile.limits import DEFAULT_ARCH
 from kerncheck.engine.fuzz.turn import Turn, TurnReport, rescored
-from kerncheck.engine.replay import all_restored, kept, kept_for, reproducer_of, restored
+from kerncheck.engine.replay import all_restored, kept, kept_for, reproducer_of, restored, unreplayable
 from kerncheck.engine.search import Search
 from kerncheck.engine.storing import case_result
 from kerncheck.engine.tally import Key, Sighting
@@ -75,9 +75,8 @@ class History:
         is_opening = self.turns == self._stored.turns + 1
         turn = Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, is_opening)
         examples, coverage = self._stored.examples + self.examples, self.search.tally.coverage.copy()
-        return replace(
-            turn, examples=examples, coverage=coverage, pathfinders=self._pathfinders, stored=self._unrestored
-        )
+        turn = replace(turn, examples=examples, coverage=coverage, other_archs=len(self.search.other_archs.examples))
+        return replace(turn, pathfinders=self._pathfinders, stored=self._unrestored)
 
     def add(self, turn: Turn, report: TurnReport) -> tuple[list[Key], bool]:
         """Returns the findings that are new in this run, and whether the turn reached anything that none has before."""
@@ -94,6 +93,7 @@ class History:
         search.tally.met |= theirs.tally.met
         search.tally.coverage.add(theirs.tally.coverage.builds.values())
         search.tally.seen_by += theirs.tally.seen_by
+        search.tally.second_calls += theirs.tally.second_calls
         search.tally.screened += theirs.tally.screened
         if report.reached - self.reached or report.pathfinders:
             search.tally.runs += theirs.tally.runs[: max(0, _MOST_RUNS - len(search.tally.runs))]
@@ -215,6 +215,7 @@ class History:
         self._failures = {(failure.kind, failure.output): failure for failure in stored.failures}
         examples = [each for failure in stored.failures for each in (*failure.earlier, failure.example, failure.first)]
         failing, notes = all_restored(case, examples, settings, "the corpus")
+        notes += unreplayable(case, stored, self._corpus, settings)
         near, _ = all_restored(case, (each.example for each in stored.near_misses), settings, "the corpus")
         self._unrestored, _ = all_restored(case, stored.pathfinders, settings, "the corpus")
         self._listed = self.search.runnable(given_examples(case, settings.seed, settings.budget))
@@ -242,11 +243,12 @@ class History:
             sighting = Sighting(replace(finding, message=message), example, first, 1, earlier=tuple(earlier))
             self.search.tally.findings[finding.key] = sighting
         else:
-            what = f"{failure.kind} in {failure.output}" if failure.output else failure.kind
             fate = "no longer occurs" if was_replayed else "was not replayed"
             if was_replayed and (backend := failure.example.backend) != self._settings.backend:
                 fate = f"is from the {backend} back end, and does not occur on this one"
-            self.search.notes.append(f"The corpus's finding ({what}) {fate}.")
+            elif was_replayed and (gained := sorted(example.params.keys() - failure.example.params.keys())):
+                fate = f"does not occur with the first value of {', '.join(gained)}, which the case has gained"
+            self.search.notes.append(f"The corpus's finding ({failure.title}) {fate}.")
 
     def _circumstances(self, kind: Kind) -> str:
         """What must change before a finding that shows only by chance may be called gone."""

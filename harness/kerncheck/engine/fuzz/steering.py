@@ -4,6 +4,7 @@ import random
 from collections import deque
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import combinations, product
 
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.domains import Whole, number_of
@@ -15,6 +16,7 @@ from kerncheck.examples.varying import varied, with_params
 from kerncheck.launch import Reach
 
 _AIMED_IN_A_ROW = 2
+_MOST_PAIRED = 4  # of the constants of one branch
 
 
 class Steering:
@@ -26,7 +28,7 @@ class Steering:
         self._space, self._budget, self._rng = space, budget, random.Random(f"steering/{seed}")
         self._pathfinders, self._constants = list(pathfinders), list(constants)
         self._aimed: deque[tuple[Example, Params]] = deque()
-        self._has_aimed: set[tuple[str, int]] = set()
+        self._has_aimed: set[frozenset[tuple[str, object]]] = set()
         self._count = 0
 
     def can_vary(self, example: Example) -> bool:
@@ -39,16 +41,24 @@ class Steering:
         return is_in_range and space.admits(params) and space.size(params) <= self._budget.elements
 
     def add(self, example: Example, reaches: Iterable[Reach]) -> None:
-        """Takes a new pathfinder. Each constant that it left open is tried as each param that can have that value."""
+        """Takes a new pathfinder. Each constant that it left open is tried as each param that can have that value.
+
+        Later, so are two of one branch's constants at once, since a compiler makes one branch of `a == 5 && b == 7`.
+        """
         self._pathfinders.append(example)
-        constants = sorted({number for reach in reaches for number in reach.open_constants()})
+        branches = sorted({tuple(each) for reach in reaches for each in reach.open_constants()})
+        constants = sorted({number for each in branches for number in each})
         self._constants = sorted({*self._constants, *constants})
+        fitting = {number: self._params_for(number) for number in constants}
         for number in constants:
-            for name, domain in self._space.domains.items():
-                for value in (number, number + 1) if isinstance(domain, Whole) else (number,):
-                    # `repr` tells 2 from 2.0.
-                    if repr(value) in map(repr, domain.around([value])) and value != example.params[name]:
-                        self._aim(example, name, value)
+            above = [name for name in self._params_for(number + 1) if isinstance(self._space.domains[name], Whole)]
+            for name, value in (*((name, number) for name in fitting[number]), *((name, number + 1) for name in above)):
+                if value != example.params[name] and self._is_new({name: value}):
+                    self._aimed.append((example, {name: value}))
+        for one, other in (pair for each in branches for pair in combinations(each[:_MOST_PAIRED], 2)):
+            for first, second in product(fitting[one], fitting[other]):
+                if first != second and self._is_new(params := {first: one, second: other}):
+                    self._aimed.appendleft((example, params))
 
     def next_example(self) -> Example | None:
         """None while there is no pathfinder."""
@@ -65,7 +75,15 @@ class Steering:
         start = min(late, key=lambda each: max(self._space.size(each.params), self._budget.typical))
         return varied(start, self._space, self._budget, self._constants, rng)
 
-    def _aim(self, start: Example, name: str, value: int) -> None:
-        if (name, value) not in self._has_aimed:
-            self._has_aimed.add((name, value))
-            self._aimed.append((start, {name: value}))
+    def _params_for(self, value: int) -> list[str]:
+        """Those that can have it. `repr` tells 2 from 2.0."""
+        return [
+            name for name, domain in self._space.domains.items() if repr(value) in map(repr, domain.around([value]))
+        ]
+
+    def _is_new(self, params: Params) -> bool:
+        """Whether no example has been aimed at these. From now on one has."""
+        key = frozenset(params.items())
+        is_new = key not in self._has_aimed
+        self._has_aimed.add(key)
+        return is_new

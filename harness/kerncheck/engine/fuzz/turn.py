@@ -74,6 +74,7 @@ class Turn:
     coverage: LineCoverage = field(default_factory=LineCoverage)  # of this run's earlier turns
     pathfinders: Sequence[Example] = ()  # those that have run
     stored: Sequence[Example] = ()  # the corpus's pathfinders that have not; they run between the drawn examples
+    other_archs: int = 0  # how many have had code of their own so far. Together they get half of the turn
 
 
 @dataclass
@@ -87,6 +88,7 @@ class TurnReport:
     unrunnable: set[int] = field(default_factory=set)  # the places among them of those that this back end cannot run
     near_misses: list[Scored] = field(default_factory=list)  # of this turn alone
     pathfinders: list[Example] = field(default_factory=list)  # likewise
+    novel: set[int] = field(default_factory=set)  # the places of the examples that reached something new
     restored: int = 0  # how many of the turn's `stored` were tried
 
 
@@ -105,14 +107,17 @@ def rescored(earlier: Sequence[Scored], turn: Turn, report: TurnReport) -> list[
 def play(turn: Turn, settings: Settings, notify: Notify) -> TurnReport:
     report = TurnReport(Search(turn.case, settings, unheard))
     report.search.tally.coverage = turn.coverage.copy()
+    shared = turn.seconds / 2 if turn.other_archs else 0.0
     with Worker(Assignment(settings, turn.case)) as worker:
         try:
             with contextlib.suppress(_OverError):
-                _Player(turn, report, worker, notify).play()
+                _Player(replace(turn, seconds=turn.seconds - shared), report, worker, notify).play()
             if turn.seconds > 0 and report.search.tally.findings.keys() <= turn.reported:
-                report.search.play_other_archs(worker)
+                report.search.play_other_archs(worker, shared / max(1, turn.other_archs))
         except KerncheckError as error:
             report.search.error = error
+        runs = report.search.tally.runs
+        runs[:] = (run for place, run in enumerate(runs) if not place or place in report.novel)
         report.search.files_read, report.search.printed = worker.files_read, worker.printed
     return report
 
@@ -241,15 +246,12 @@ class _Player:
         verdict = runs[-1][1]
         report.examples += 1
         self._passed += not verdict.findings
-        for sighting in (*search.tally.findings.values(), *search.tally.known.values()):
-            if sighting.first is example:
-                sighting.position = report.examples
         new = self._new(_reached_by(turn.case, example, verdict))
         report.reached |= new
         if further := covered.beyond(search.tally.coverage.builds.values()):
             self._keep(example, further)
-        if not (new or further) and len(runs) > 1:
-            runs.pop()
+        if new or further:
+            report.novel.add(before)
         # How near an example that passed came to an accuracy finding, from 0 to 1.
         score = 0.0 if verdict.findings else min(1.0, max(verdict.error_ratio.values(), default=0.0))
         if score > 0 and not example.data:

@@ -196,6 +196,7 @@ def test_a_checkout_shares_the_kernels_that_did_not_change(repository, monkeypat
         own = built(checkout.root)
         assert own.binary == working.binary and all(file.is_relative_to(checkout.root) for file in own.files)
         repository.project.write("headers/k.cuh", UNFUSED)
+        monkeypatch.setattr(build, "_scanned", {})  # as in the next run
         ptx = built(checkout.root, "::axpy").ptx
         assert "fma." in ptx and str(checkout.root) in ptx
 

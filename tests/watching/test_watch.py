@@ -142,7 +142,8 @@ def test_a_program_with_no_kernel(watch, monkeypatch):
     ],
 )
 def test_a_program_that_is_stopped_has_results(watch, ending, status):
-    run = watch("train.py", script=f"import os, signal, time\n{ending}")
+    listen = "signal.signal(signal.SIGINT, signal.default_int_handler)"  # a shell's background job ignores it
+    run = watch("train.py", script=f"import os, signal, time\n{listen}\n{ending}")
     assert (run.status, run.case["incomplete"]) == (status, True)
     assert "the rest of it was not checked" in run.case["reason"]
 

@@ -23,6 +23,13 @@ def failure(kernel, *geometry, **arguments):
     return raised.value.observation.kind, raised.value.observation.message
 
 
+def test_an_argument_in_no_buffer_is_not_blamed_on_its_neighbour(cuda):
+    memory = floats(1 << 20)
+    regions = [Region("x", memory.ctypes.data, 16)]
+    _, message = failure(cuda(COPY), 1, 1, x=memory[:4], y=memory[-4:], source=0, target=1, regions=regions)
+    assert message.startswith("k writes through a pointer into no buffer")
+
+
 @pytest.mark.parametrize("find_races", [True, False])
 @pytest.mark.parametrize(
     ("source", "target", "words"),

@@ -202,6 +202,7 @@ class NativeLaunch:
     def _place_buffers(self, words: dict[int, int], shadows_all: bool) -> None:
         machine, regions = self.machine, self.regions
         self.homes = {offset: home for offset, word in words.items() if (home := self._home_of(word))}
+        self.homeless = [word for offset, word in words.items() if offset not in self.homes and word >> 32]
         accesses, written = self.program.accesses(frozenset(self.homes)), 0
         for origins, steps in accesses.steps.items():
             home = 0 if origins else -1

@@ -38,6 +38,7 @@ _WRAPPED = (
     "red.async",
     "barrier.cluster",
 )
+_NO_BUFFER = "a pointer into no buffer, as one to the host's memory or to freed memory is"
 _VERBS = {Access.READ: "reads", Access.UPDATE: "atomically updates"}
 _HAZARDS = {
     Hazard.IN_FLIGHT: ("with {earlier}", "before that {earlier_noun} has been waited for"),
@@ -106,6 +107,8 @@ class Messages:
         sure = len(homes) < len(self.run.regions) or address >> 32 not in (0, GENERIC >> 32)
         # Some builds of Python have their heap at low addresses, where an offset from null might also lie.
         sure |= nearest is not None and 1024 * distance(nearest) < address < 1 << 32
+        if nearest and len(homes) == len(self.run.regions):  # an argument that is in no buffer may lie nearer
+            sure &= not any(0 <= address - word < distance(nearest) for word in self.run.homeless)
         return (nearest, AddressSpace.GLOBAL) if nearest and sure and distance(nearest) < _NEAR else None
 
     def element(self, event: Event) -> str:
@@ -229,7 +232,7 @@ class Messages:
         found, size, verb = self.memory(event), self.ops[event.step].traits.size, self.verb(event.step)
         who = f"{self.line(event.step)}  {self.thread(event.thread, event.block)} {verb}"
         if not found:
-            what = "a null pointer" if abs(event.address) < 1 << 32 else "a pointer into no buffer"
+            what = "a null pointer" if abs(event.address) < 1 << 32 else _NO_BUFFER
             return KernelError(Kind.OUT_OF_BOUNDS, f"{self.kernel} {verb} through {what}\n{who} {self.element(event)}")
         region, space = found
         offset = event.address - region.address

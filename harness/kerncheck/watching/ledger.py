@@ -56,6 +56,7 @@ class _Account:
     ran: Counter[Kind] = field(default_factory=Counter)
     limited: dict[Kind, str] = field(default_factory=dict)
     findings: dict[Key, tuple[Found, int, _Places]] = field(default_factory=dict)  # the first, and its launch's number
+    others: dict[Key, dict[str, _Places]] = field(default_factory=dict)  # of the same key, by their first lines
     left_out: dict[tuple[bool, str], tuple[LeftOut, _Places]] = field(default_factory=dict)
     notes: dict[Noted, None] = field(default_factory=dict)
     turns: set[Turn] = field(default_factory=set)
@@ -104,7 +105,15 @@ class Ledger:
         account, seen = self._account(found.subject), found.observation
         is_new = (key := (seen.kind, found.output or seen.buffer)) not in account.findings
         entry = account.findings.setdefault(key, (found, account.launches + 1, _Places()))
-        entry[2].add(found.place)
+        headline, others = _headline(found), account.others.setdefault(key, {})
+        if (
+            seen.kind == Kind.RACE
+            and headline != _headline(entry[0])
+            and (headline in others or len(others) < _MOST_NAMED)
+        ):
+            others.setdefault(headline, _Places()).add(found.place)
+        else:
+            entry[2].add(found.place)
         if is_new:
             name = found.subject.name if found.subject else self._program
             self._on_finding(name, _stored(name, account, *entry))
@@ -173,6 +182,10 @@ def _said(left_out: LeftOut, places: _Places) -> str:
     return f"{left_out.reason}\nThat was {places}." if places.names else left_out.reason
 
 
+def _headline(found: Found) -> str:
+    return found.observation.message.strip().partition("\n")[0]
+
+
 def _stored(identity: str, account: _Account, found: Found, launch: int, places: _Places) -> StoredFinding:
     seen, place = found.observation, found.place
     lines = [seen.message.strip()]
@@ -181,6 +194,8 @@ def _stored(identity: str, account: _Account, found: Found, launch: int, places:
         lines.append(f"{'Launched' if found.subject else 'Noticed'}{','.join(filter(None, parts))}.")
     if places.count > 1:
         lines.append(f"Seen {counted(places.count, 'time')}{f', {places}' if len(places.names) > 1 else ''}.")
+    others = account.others.get((seen.kind, found.output or seen.buffer), {})
+    lines += [f"Also{f', {where}' if where.names else ''}: {headline}" for headline, where in others.items()]
     message = "\n".join(lines)
     return StoredFinding(
         id=finding_id(identity, seen.kind, found.output),
@@ -190,6 +205,6 @@ def _stored(identity: str, account: _Account, found: Found, launch: int, places:
         message=message,
         params={"test" if place.test else "line": place.name} if place.name else {},
         first_example=launch,
-        occurrences=places.count,
+        occurrences=places.count + sum(each.count for each in others.values()),
         source=Sources(account.files | {file for file, _ in place.lines}).named_in(message),
     )

@@ -107,6 +107,7 @@ def test_on_a_gpu_its_kernels_get_the_delays(examine_on_gpu):
         ("hinted/falsely", "misaligned", ["misaligned access to x"]),
         ("along_y", "launch", ["grid.y = 65,536 > 65,535"]),
         ("product/too_deep", "launch", ["out of shared memory", "> 232,448 on sm_90", line_of("_product[(1,)]")]),
+        ("staged/leftover", "nondeterministic", ["different in the call that tunes _sum_parts", "reset_to_zero"]),
         ("tuned/cleared", "nondeterministic", ["changes y again", "if it starts as zeros"]),
         ("tuned/unrestored", "nondeterministic", ["changes y again", "restore_value", "BLOCK=128"]),
     ],
@@ -178,6 +179,12 @@ def test_every_config_gets_its_turn(project):
     run = project.check(case("tuned/wrong_at_32", listed))
     assert "had the config BLOCK=32" in run.finding("accuracy")["message"]
     assert project.reproduce(run, run.finding("accuracy")).case["examples"] == 1
+
+
+def test_two_kernels_configs_meet_in_every_pair(project):
+    project.check(case("staged/reset"), examples=8).passes("accuracy")
+    message = project.check(case("staged/apart"), examples=12).finding("accuracy")["message"]
+    assert "_sum_parts had the config BLOCK=64" in message and "_sum_again had the config BLOCK=128" in message
 
 
 def test_shared_memory_is_held_to_each_architecture_that_is_named(project):

@@ -223,6 +223,36 @@ def tuned(x, how):
     return y - start
 
 
+@triton.jit
+def _sum_parts(x, parts, calls, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(parts + tl.program_id(0), tl.sum((tl.load(x + i, i < n, 0.0) < 1e38).to(tl.int32)))
+    tl.atomic_add(calls, 1)
+
+
+@triton.jit
+def _sum_again(parts, total, n, BLOCK: tl.constexpr):
+    i = tl.arange(0, 32)
+    tl.store(total, tl.sum(tl.load(parts + i, i < tl.cdiv(n, BLOCK), 0)))
+
+
+_TWO = [triton.Config({"BLOCK": block}) for block in (128, 64)]
+_PARTS = {
+    "leftover": triton.autotune(_TWO, [])(_sum_parts),
+    "reset": triton.autotune(_TWO, [], reset_to_zero=["parts", "calls"])(_sum_parts),
+}
+_AGAIN = triton.autotune(_TWO, [])(_sum_again)
+
+
+def staged(x, how):
+    """Counts the elements in two stages. Under `apart`, those must take one block size, and nothing makes them."""
+    parts, total, n = x.new_zeros(32, dtype=torch.int32), x.new_zeros((), dtype=torch.int32), len(x)
+    _PARTS.get(how, _PARTS["reset"])[lambda named: (n // named["BLOCK"],)](x, parts, torch.zeros_like(total), n)
+    if how == "apart":
+        _AGAIN[(1,)](parts, total, n)
+    return 2 * x + ((total if how == "apart" else parts.sum()) - n)
+
+
 @torch.library.triton_op("kerncheck_tests::twice", mutates_args=())
 def _op(x: torch.Tensor) -> torch.Tensor:
     y = torch.empty_like(x)

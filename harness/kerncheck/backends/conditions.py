@@ -49,6 +49,7 @@ class Conditions:
     survive_strays: bool = False  # where the back end can, it records a stray access and lets the kernel run on
     probes: bool = False  # where kernels are emulated, finds the lines at which infinities and NaNs begin
     repadded: tuple[str, int] | None = None  # one of the harness's buffers, and another byte for its padding alone
+    tunes: bool = False  # an autotuned kernel first tries some of its configs, as in its first call on a GPU
     late: Late | None = None
     repoisoned: tuple[str, int] | None = None  # one input, and another byte for its unused elements alone
 

@@ -17,6 +17,7 @@ from kerncheck.checks import (
     signature,
     stability,
     streams,
+    tuning,
     unreferenced,
     validity,
 )
@@ -33,7 +34,7 @@ from kerncheck.examples.example import Example
 from kerncheck.examples.tensors import make_inputs
 from kerncheck.execution.naming import Results
 from kerncheck.execution.stimulus import Stimulus
-from kerncheck.execution.targets import Launches
+from kerncheck.execution.targets import Launches, PythonCall
 from kerncheck.kinds import Kind
 
 Step = Callable[[Examination, Results], None]
@@ -70,6 +71,10 @@ def _may_race_on_streams(subject: Subject) -> bool:
     return _has_host_code(subject) and subject.backend.device.type == "cuda"
 
 
+def _is_emulated_python(subject: Subject) -> bool:
+    return isinstance(subject.target, PythonCall) and subject.backend.device.type == "cpu"
+
+
 _OF_MEMORY = (Kind.UNWRITTEN, Kind.UNINITIALIZED, Kind.NONDETERMINISTIC)
 _OF_VALUES = (Kind.ACCURACY, Kind.NONFINITE)
 _NO_OTHER_ROWS, _NO_DELAYS = "a huge example is not run with other rows", "threads are not delayed in a huge example"
@@ -103,6 +108,7 @@ CHECKS = (
         turn="refill",
     ),
     Check(streams.check_streams, (), applies=_may_race_on_streams, huge=None, turn="streams"),
+    Check(tuning.check_tuning_call, (), applies=_is_emulated_python, huge=None, turn=screening.REPEATS),
     Check(validity.check_validity, (Kind.ACCURACY,), applies=lambda it: it.case.validator, huge=_NOT_VALIDATED),
     Check(graph.check_graph, (Kind.GRAPH,), applies=lambda it: it.case.graph, turn="graph"),
     Check(stability.search_for_race, (Kind.RACE,), Needs.NO_RACE, huge=_NO_DELAYS),

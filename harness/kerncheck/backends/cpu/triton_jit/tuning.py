@@ -2,7 +2,9 @@
 
 import copy
 import functools
-from collections.abc import Callable, Mapping
+import random
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import torch
@@ -56,9 +58,11 @@ def _in_turns(run: Callable[..., object], backend: Backend) -> Callable[..., obj
         if trial is not None and trial.conditions.thorough and not (backend.played and backend.played.is_capturing):
             launch = functools.partial(_launch_twice, launch, tuner, tuner.nargs | kwargs, trial)
         left = list(tuner.prune_configs(kwargs))
-        first = backend.example_seed % len(left)
+        first = _start(tuner.base_fn.__name__, backend.example_seed, len(left))
         queue, position = left[first:] + left[:first], 0
         try:
+            if trial is not None and trial.conditions.tunes:
+                _try_as_tuning_does(launch, tuner, tuner.nargs | kwargs, [left[0], left[-1]])
             while True:
                 tuner.configs = [queue[position]]
                 try:
@@ -73,6 +77,25 @@ def _in_turns(run: Callable[..., object], backend: Backend) -> Callable[..., obj
                 trial.turns.append(Turn(tuner.base_fn.__name__, tuple(map(_describe_config, queue)), position))
 
     return run_one
+
+
+def _start(kernel: str, seed: int, count: int) -> int:
+    """A seed's high bits shift each kernel differently, since a GPU may pair two kernels' configs in any way."""
+    high = seed >> 16
+    return (seed + (high and random.Random(f"{kernel}/{high}").randrange(count))) % count
+
+
+def _try_as_tuning_does(
+    launch: Callable[[], object], tuner: Any, arguments: Mapping[str, object], configs: Sequence[Any]
+) -> None:
+    """Launches these configs between the autotuner's hooks, and leaves in the tensors what that leaves."""
+    for config in configs:
+        tuner.configs, named = [config], {**arguments, **config.all_kwargs()}
+        tuner.pre_hook(named)
+        with suppress(*_PASSED_OVER):
+            launch()
+        tuner.post_hook(named, exception=None)
+    tuner.pre_hook(named, reset_only=True)
 
 
 def _forgetting(run: Callable[..., object], backend: Backend) -> Callable[..., object]:

@@ -139,3 +139,50 @@ def test_offsets_may_be_drawn_in_place_of_the_given_ones():
 def test_complex_values_get_no_recipe():
     x = torch.complex(torch.randn(3, 4).softmax(-1), torch.rand(3, 4))
     assert "from" not in guessed(lambda x: x, x)["inputs"]["x"]
+
+
+def notes_of(target, reference, *args):
+    notes = kerncheck.check(target, reference, args=args, count=1, backend="cpu").notes
+    return "\n".join(note for note in notes if "--examples" not in note)
+
+
+def test_gradients_that_cannot_be_checked_and_weights_that_hide_faults_are_named():
+    layer, norm, x = torch.nn.Linear(4, 4), torch.nn.LayerNorm(4), torch.randn(3, 4)
+    assert notes_of(layer, layer, x) == ""
+    assert "the target lacks them: weight, bias" in notes_of(torch.nn.Sequential(layer), layer, x)
+    assert "calls a module whose parameters' gradients" in notes_of(lambda x: layer(x), lambda x: layer(x), x)
+    with torch.no_grad():
+        assert (
+            notes_of(torch.nn.Sequential(layer), lambda x: F.linear(x, layer.weight.to(x), layer.bias.to(x)), x) == ""
+        )
+        assert "only ones or only zeros" in notes_of(norm, norm, x)
+
+
+class Forgetful(torch.nn.BatchNorm1d):
+    def forward(self, x):
+        return F.batch_norm(x, None, None, self.weight, self.bias, True)
+
+
+def test_a_module_must_update_the_running_statistics_that_its_reference_updates():
+    x = torch.randn(6, 4) + 3
+    assert "The module updates" in notes_of(torch.nn.BatchNorm1d(4), torch.nn.BatchNorm1d(4), x)
+    with pytest.raises(kerncheck.CheckFailed, match="never updates running_mean"):
+        notes_of(Forgetful(4), torch.nn.BatchNorm1d(4), x)
+
+
+def test_a_target_with_fixed_sizes_still_gets_drawn_values_and_may_not_refuse_a_chosen_size():
+    x = torch.randn(8, 6)
+    known = 2 * x
+    kerncheck.check(lambda x: 2 * x.reshape(8, 6), lambda x: 2 * x, args=(x,), count=4, backend="cpu")
+    with pytest.raises(kerncheck.CheckFailed, match="accuracy"):
+        kerncheck.check(lambda x: known.reshape(x.shape), lambda x: 2 * x, args=(x,), count=4, backend="cpu")
+    with pytest.raises(kerncheck.CheckFailed, match="crash"):
+        sizes = {"x_dim0": [8, 16], "x_dim1": [6]}
+        kerncheck.check(lambda x: x.reshape(8, 6), lambda x: x, args=(x,), params=sizes, count=1, backend="cpu")
+
+
+def test_a_finding_says_whether_the_reference_draws_random_numbers():
+    for reference, is_random in ((F.dropout, True), (F.relu, False)):
+        with pytest.raises(kerncheck.CheckFailed) as raised:
+            notes_of(torch.neg, reference, torch.randn(4))
+        assert ("draws random numbers" in str(raised.value)) == is_random

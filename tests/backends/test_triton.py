@@ -171,6 +171,12 @@ def test_a_target_that_launches_none_of_its_kernels_gets_a_note(project):
     assert run.case["checks"]["race"] != "ran"
 
 
+def test_a_fallback_for_a_kernel_that_never_compiles_is_no_pass(project):
+    run = project.check(case("falling_back/range"), examples=1)
+    assert run.status == 2 and "the launch of _odd fails (arange's range must be a power of 2)" in run.case["reason"]
+    project.check(case("falling_back/range, falling_back"), examples=4).passes("accuracy")
+
+
 def test_every_config_gets_its_turn(project):
     listed = "examples: [{seed: 0}]\n        draw: false"
     run = project.check(case("tuned/restored", listed))

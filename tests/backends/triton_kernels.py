@@ -170,6 +170,13 @@ def odd(x, how):
     return y
 
 
+def falling_back(x, how):
+    try:
+        return odd(x, how)
+    except triton.CompilationError:
+        return 2 * x
+
+
 @triton.jit
 def _add_to(x, y, calls, BUG: tl.constexpr, BLOCK: tl.constexpr):
     tl.static_assert(BLOCK <= 128)

@@ -146,12 +146,23 @@ class _Call:
             "let": derived | dict(given.get("let", {})) or None,
             "inputs": {name: self._input(name, own.get(name, {}), name in kept) for name in self.tensors},
             "keep": kept or None,
-            "examples": [first, *given.get("examples", ())],
+            "examples": [first, *given.get("examples", ()), *({"params": each} for each in self._chosen())],
             **{
                 key: Adapted(each, self._arguments, updated, with_grad=self._with_grad) if callable(each) else each
                 for key, each in self._code.items()
             },
         }
+
+    def _chosen(self) -> list[Point]:
+        """Sizes that the user lists are no guess, so the target may not refuse those that the reference takes."""
+        seen, reference = self._sizes.point(0), self._code.get("reference")
+        lists = {name: each for name, each in self._given.get("params", {}).items() if isinstance(each, list | tuple)}
+        lists = {name: each for name, each in lists.items() if name in seen and {*map(type, each)} == {int}}
+        start = {**seen, **{name: each[0] for name, each in lists.items()}}
+        points = {repr(point): point for name, each in lists.items() for point in ({**start, name: n} for n in each)}
+        if not callable(reference) or "where" in self._given:
+            return []
+        return [each for each in points.values() if each != seen and self._try(reference, each) is not None]
 
     def _is_kept(self, name: str) -> bool:
         """Whether its values may have a structure that no draw would have."""

@@ -56,6 +56,8 @@ class Trial:
     checked: set[Kind] = field(default_factory=set)  # what was looked for in kernels that are not among `launches`
     triton_kernels: set[str] = field(default_factory=set)  # the names of those that ran, or of a played extension's
     triton_launches: list[tuple[Kernel, list[float]]] = field(default_factory=list)  # with their numbers, on a GPU
+    failed_launch: str = ""  # on the CPU: the last of a Triton kernel that raised, and why
+    updated: list[str] = field(default_factory=list)  # in a thorough one: the module's buffers that it changed
     follows_stream: bool = True  # on a GPU: no raw launcher or other framework counts on the default stream
     has_other_streams: bool = False  # than the caller's; known only while one is late
     is_played: bool = False  # with no GPU, the target got tensors that say `cuda`

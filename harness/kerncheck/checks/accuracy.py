@@ -26,6 +26,9 @@ from kerncheck.oracle.precision import computed_in, narrowest
 from kerncheck.oracle.where import map_of
 
 _LARGEST_REDRAWN = 2**18  # elements in the inputs
+_RANDOM = (
+    "\nThe reference draws random numbers. If the target draws others, hand them over with `given`, or use `eval()`."
+)
 
 
 def run_reference(exam: Examination, results: Results) -> None:
@@ -102,6 +105,7 @@ class Judge:
         self._oracle = _oracle_for(reference)
         self._draws: list[Draw] = []
         self.expected: Mapping[str, torch.Tensor | None] = self._oracle.expected
+        self.updated = frozenset(reference.updated)  # the buffers that the reference changes, if it is a module
         self.ratios: dict[str, float] = {}
         self.rms_errors: dict[str, float] = {}
         self.ulps: dict[str, Ulps] = {}
@@ -138,7 +142,7 @@ class Judge:
             for kind, message in judgement.problems:
                 excess = judgement.ratio if kind == Kind.ACCURACY else None
                 where = map_of(name, judgement.wrong[kind]) if kind in judgement.wrong else None
-                exam.report(kind, message, name, where, excess=excess)
+                exam.report(kind, message + _RANDOM * self._oracle.is_random, name, where, excess=excess)
             self.ratios[name] = max(judgement.ratio, self.ratios.get(name, 0.0))
             self.rules_out_zeros[name] = judgement.rules_out_zeros and judgement.conclusive and not judgement.only_nan
             self.conclusive &= judgement.conclusive and not judgement.only_nan

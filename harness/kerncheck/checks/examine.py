@@ -86,6 +86,7 @@ CHECKS = (
     Check(signature.check_declared, (Kind.SIGNATURE,), Needs.RESULTS, huge=signature.check_declared),
     Check(refill.call_again, (Kind.CLOBBERED,), Needs.RESULTS, _has_host_code, huge=None, turn="refill"),
     Check(accuracy.run_reference, (), Needs.RESULTS, huge=repeats.digest_and_free),
+    Check(signature.check_buffers_updated, (), Needs.RESULTS, huge=None),
     Check(stability.check_stability, _OF_MEMORY, Needs.NO_RACE, huge=repeats.check_repeats, turn=screening.REPEATS),
     Check(signature.check_absent, (Kind.SIGNATURE,), huge=signature.check_absent),
     Check(accuracy.check_accuracy, _OF_VALUES, applies=lambda it: it.case.reference, huge=None),
@@ -140,10 +141,13 @@ def examine(
             exam.take_digests()
         if judge := exam.judge or exam.sliced_judge:
             verdict = judge.added_to(verdict)
-        verdict = replace(verdict, reached=exam.first.trial.reached(), has_second_call=exam.second is not None)
+        trial, has_second_call = exam.first.trial, exam.second is not None
+        verdict = replace(
+            verdict, reached=trial.reached(), failed_launch=trial.failed_launch, has_second_call=has_second_call
+        )
         if screen is not None:
             return replace(verdict, is_screen=True)
-        fresh = [each for each in dict.fromkeys(exam.first.trial.kernels) if each.ptx and each not in subject.counted]
+        fresh = [each for each in dict.fromkeys(trial.kernels) if each.ptx and each not in subject.counted]
         subject.counted.update(fresh)
         verdict = replace(verdict, arithmetic=tuple(map(arithmetic_of, fresh)))
         return replace(verdict, input_digest=exam.input_digest, output_digests=exam.output_digests)

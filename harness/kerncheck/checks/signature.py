@@ -9,6 +9,7 @@ from kerncheck.checks.examination import Examination
 from kerncheck.errors import CaseError
 from kerncheck.examples.packing import as_pairs
 from kerncheck.execution.naming import Results
+from kerncheck.execution.targets import PythonCall
 from kerncheck.kinds import Kind
 
 
@@ -90,3 +91,13 @@ def _stands_for_nothing(exam: Examination, name: str, got: torch.Tensor | None, 
     """Autograd reads an absent gradient as zeros. One that is unwritten has been reported as that."""
     present = got if wanted is None else wanted
     return name in exam.explained or (present is not None and not bool(present.to(torch.float64).any()))
+
+
+def check_buffers_updated(exam: Examination, results: Results) -> None:
+    """A module must keep up the state that it shares with the reference, such as a running mean. Any change will do."""
+    target = exam.subject.target
+    if exam.judge is None or not exam.judge.updated or not isinstance(target, PythonCall):
+        return
+    if stale := sorted(exam.judge.updated.intersection(target.target.values).difference(exam.first.trial.updated)):
+        advice = "If the target is only for inference, put both modules in `eval()` mode."
+        exam.report(Kind.SIGNATURE, f"never updates {', '.join(stale)}, as the reference does\n{advice}")

@@ -70,6 +70,7 @@ class Verdict:
     output_digests: Mapping[str, str] = field(default_factory=dict)
     launches: tuple[LaunchRecord, ...] = ()
     triton_kernels: frozenset[str] = frozenset()  # the names of those that ran
+    failed_launch: str = ""  # on the CPU: one of a Triton kernel, if the target caught that
     defines_kernels: bool = False  # on the CPU: the case's code has defined a Triton kernel, or made a `Module`
     may_hide_kernels: bool = False  # it has some, or may have some that it launches only on a GPU
     tensors: Literal["cpu", "cuda"] | None = None  # on the CPU: the device that a Python target's tensors said

@@ -64,6 +64,9 @@ def status_of(search: SearchResult) -> tuple[Status, str]:
         return "skipped", "checked nothing: `rejects` holds for every example"
     if not search.case.draw and search.digests.obstacle and not search.digests.compared:
         return "skipped", f"no bits could be compared: {search.digests.obstacle}"
+    failed = next(filter(None, (verdict.failed_launch for verdict in verdicts)), None)
+    if failed and not any(verdict.launches or verdict.triton_kernels for verdict in verdicts):
+        return "skipped", f"checked no kernel: the launch of {failed}, and the target goes on without it"
     if _is_all_excused(search):
         return "skipped", "checked nothing: `known` covers every result of every example"
     # A listed example may be there to show that a NaN comes through, as the reproducer of a `nonfinite` finding is.

@@ -44,6 +44,7 @@ from kerncheck.workers.worker import Worker
 # A case that keeps hanging or losing its worker is cut short: each further example would cost seconds and say no more.
 _MOST_HANGS = 2
 _MOST_UNSUPPORTED = 12  # with no example that ran
+_MOST_RESIZED = 12
 _MOST_LOST_WORKERS = {"cuda": 6, "cpu": 100}
 
 
@@ -189,6 +190,7 @@ class Search:
                 return
             if audits and surveying is None and (launched or isinstance(case.target, CudaTarget)):
                 surveying = background.submit(self._survey, auditor)
+        self._try_seen_sizes(worker, listed)
         if tops is not None:
             if not self.should_stop():
                 tops.step_back(worker, lambda example: self.examine(worker, example, False, tops))
@@ -204,6 +206,14 @@ class Search:
             self._add_audit(ran, auditor.audit(ran, dict(enumerate(launches for _, launches in executed))))
             self._add_audit(*surveyed)
         self.play_other_archs(worker)
+
+    def _try_seen_sizes(self, worker: Worker, listed: Sequence[Example]) -> None:
+        """If most guessed sizes were refused, some of those examples run with the sizes of the first real call."""
+        refused = [example for example, verdict in self.tally.runs if verdict.outcome == "rejected" and verdict.refusal]
+        if listed and 2 * len(refused) > len(self.tally.runs) - len(listed):
+            for example in refused[:_MOST_RESIZED]:
+                if not self.should_stop():
+                    self.examine(worker, replace(example, params=listed[0].params), False)
 
     def play_other_archs(self, worker: Worker, seconds: float = 0.0) -> None:
         if not (self.should_stop() or self._has_what_is_wanted()):

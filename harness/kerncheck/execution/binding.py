@@ -21,6 +21,7 @@ from kerncheck.frameworks.select import adapter_for
 from kerncheck.launch import Region
 
 _WRAPPED = "_orig_mod"  # the step that `torch.compile` adds to every name
+_MOST_NAMED = 4
 
 
 class Weights:
@@ -73,6 +74,11 @@ class Weights:
     def changed(self, values: Mapping[str, Tensor]) -> list[str]:
         """The buffers that have kept their shape and no longer hold these values."""
         return [name for name, now in self._alike(values) if not torch.equal(now.to(values[name]), values[name])]
+
+    def moved(self, values: Mapping[str, Tensor]) -> list[str]:
+        """The floating buffers that have left these values by more than any type would round away."""
+        floating = ((name, now.to(values[name])) for name, now in self._alike(values) if now.is_floating_point())
+        return [name for name, now in floating if (now.isfinite() & ~now.isclose(values[name], 0.02, 1e-3)).any()]
 
     def reset(self, values: Mapping[str, Tensor]) -> list[str]:
         """Gives buffers these values again, also where new tensors have taken their place. Returns the changed ones."""
@@ -135,6 +141,7 @@ class Bound:
     weights: Weights
     values: Mapping[str, Tensor] = field(default_factory=dict)  # those of its weights that every call starts from
     trained: Mapping[str, str] = field(default_factory=dict)  # for each gradient that is checked, its parameter
+    is_for_training: bool = False  # `check` got it with a real call, outside `no_grad`
     needs_cpu: bool = False  # a reference that must not run on the GPU
 
 
@@ -163,7 +170,8 @@ def bind_case(case: Case, device: torch.device) -> Binding:
         adapter = adapters[code.framework] if code.framework else None
         with scope.entered():
             function = function_of(code, case)
-            return Bound(bind(code, case, extra_names, adapter), scope, Weights(function)), function
+            call, is_for_training = bind(code, case, extra_names, adapter), getattr(function, "with_grad", None) is True
+            return Bound(call, scope, Weights(function), is_for_training=is_for_training), function
 
     def load_target(code: Target) -> Bound | CudaTarget:
         if isinstance(code, CudaTarget):
@@ -186,6 +194,8 @@ def bind_case(case: Case, device: torch.device) -> Binding:
         return Binding(target, twin, reference, (), validator)
 
     trained, unchecked = _pair(case, target.weights, reference.weights if reference else None)
+    if not case.grad and (trained or not target.is_for_training):  # nobody asked for them
+        trained, unchecked = {}, []
     _require_named(case, trained, unchecked)
     state = reference.weights.state if reference else []
     if reference is not None:
@@ -193,8 +203,16 @@ def bind_case(case: Case, device: torch.device) -> Binding:
         reference = replace(reference, values=dict(_as_in_target(reference.values, target.weights)), trained=theirs)
     if isinstance(twin, Bound):
         twin = _as_target(twin, trained, state)
-    notes = (f"The gradients of these parameters were not checked, as {line}." for line in unchecked)
+    notes = [f"The gradients of these parameters were not checked, as {line}." for line in unchecked]
+    if reference is not None and (neutral := [name for name, each in reference.values.items() if _is_neutral(each)]):
+        names = ", ".join(neutral[:_MOST_NAMED]) + (" and others" if neutral[_MOST_NAMED:] else "")
+        notes.append(f"These hold only ones or only zeros, which can hide a mistake in how they are used: {names}.")
     return Binding(_as_target(target, trained, state), twin, reference, tuple(notes), validator)
+
+
+def _is_neutral(weight: Tensor) -> bool:
+    """Whether it is as a fresh norm has it, and leaves what it scales or shifts as that was."""
+    return weight.is_floating_point() and weight.numel() > 1 and any(bool((weight == each).all()) for each in (0, 1))
 
 
 def _copy(tensor: Tensor) -> Tensor:
@@ -224,7 +242,7 @@ def _as_in_target(values: Mapping[str, Tensor], target: Weights) -> Iterator[tup
 
 def _pair(case: Case, target: Weights, reference: Weights | None) -> tuple[dict[str, str], list[str]]:
     """The parameters whose gradients are checked, by gradient, and for the others each reason with their names."""
-    if not case.grad or (reference is None and PARAMETERS not in case.grad):
+    if reference is None and PARAMETERS not in case.grad:
         return {}, []
     reference = reference or target
     trained: dict[str, str] = {}

@@ -83,12 +83,22 @@ def _differentiate(
 
 
 def _is_reentrant(ends: Sequence[torch.Tensor]) -> bool:
+    return any(node.name() == "CheckpointFunctionBackward" for node in _nodes_behind(ends))
+
+
+def parameters_behind(outputs: Results) -> set[int]:
+    """The `id` of each trainable parameter on which these depend."""
+    leaves = (getattr(node, "variable", None) for node in _nodes_behind(list(differentiable(outputs).values())))
+    return {id(each) for each in leaves if isinstance(each, torch.nn.Parameter)}
+
+
+def _nodes_behind(ends: Sequence[torch.Tensor]) -> set[torch.autograd.graph.Node]:
     pending, seen = [end.grad_fn for end in ends], set()
     while pending:
         if (node := pending.pop()) is not None and node not in seen:
             seen.add(node)
             pending += (each for each, _ in node.next_functions)
-    return any(node.name() == "CheckpointFunctionBackward" for node in seen)
+    return seen
 
 
 def differentiable(outputs: Results) -> dict[str, torch.Tensor]:

@@ -1,7 +1,8 @@
 """The reference as the oracle calls it: from named tensors to named results."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -26,6 +27,7 @@ class Reference:
     results: Results
     narrowed: Mapping[float, float]
     number: Callable[[float], float] = float
+    updated: set[str] = field(default_factory=set)  # the persistent buffers that its runs have clearly changed
 
     def with_numbers(self, number: Callable[[float], float]) -> "Reference":
         return replace(self, number=number)
@@ -63,7 +65,8 @@ class Reference:
                 parameters,
             )
             tracked = {name: self._as_declared(name, each) for name, each in tape.tracked.items()}
-            results = self._named(code.call({**params, **tracked}))
+            with self._noting_updates(weights):
+                results = self._named(code.call({**params, **tracked}))
             # A result of another shape is the signature check's to report, not autograd's.
             fitting = {
                 name: tensor.to(result.device)
@@ -75,6 +78,15 @@ class Reference:
                 if name in case.grad and (gradient := results[gradient_name(name)]) is not None:
                     results[gradient_name(name)] = gradient.masked_fill(mask.to(gradient.device), 0.0)
         return {name: tensor if tensor is None else tensor.detach() for name, tensor in results.items()}
+
+    @contextmanager
+    def _noting_updates(self, weights: Mapping[str, torch.Tensor]) -> Iterator[None]:
+        """The oracle must not take these steps for the reference's."""
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            before = {name: weights[name].clone() for name in self.code.weights.state if name in weights}
+        yield
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
+            self.updated.update(self.code.weights.moved(before))
 
     def _as_declared(self, name: str, tensor: torch.Tensor | None) -> torch.Tensor | None:
         dtype = self.stimulus.dtype_of(name)

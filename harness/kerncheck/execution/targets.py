@@ -19,7 +19,7 @@ from kerncheck.execution.arguments import Evaluator, by_element
 from kerncheck.execution.binding import Bound
 from kerncheck.execution.buffers import Buffers, renew_version
 from kerncheck.execution.calls import HostCall
-from kerncheck.execution.gradients import Tape, differentiable
+from kerncheck.execution.gradients import Tape, differentiable, parameters_behind
 from kerncheck.execution.naming import Results, detached, gradient_name, name_results, snapshot
 from kerncheck.execution.stimulus import Stimulus
 
@@ -36,6 +36,12 @@ class Step:
     run: Callable[[], Results]
     tensors: Results  # what it is given
     reset: Callable[[], object] = lambda: None  # undoes what it changes beside those
+
+
+_HIDDEN_PARAMETERS = (
+    "The target calls a module whose parameters' gradients were not checked. "
+    "To check them, make the target and the reference modules themselves."
+)
 
 
 def runner_for(target: Bound | CudaTarget) -> "HostCall | Launches | PythonCall":
@@ -59,7 +65,10 @@ class PythonCall:
             if updated := self.target.weights.reset(self.target.values):
                 note = f"The module updates {', '.join(updated)}. The new values were not checked."
                 backend.trial.notes.append(note)
-            return _run_python(self.target, stimulus, inputs, buffers, backend, {})
+            results = _run_python(self.target, stimulus, inputs, buffers, backend, {})
+            if backend.trial.conditions.thorough:
+                backend.trial.updated = self.target.weights.changed(self.target.values)
+            return results
 
     @contextmanager
     def prepared(self, stimulus: Stimulus, inputs: Inputs, buffers: Buffers, backend: Backend) -> Iterator[Step]:
@@ -92,6 +101,9 @@ def _run_python(
     tape = Tape(case, inputs, {gradient: target.weights.parameters[name] for gradient, name in target.trained.items()})
     results = name_results(target.call({**stimulus.scope, **tape.tracked}), stimulus, ignoring=case.inplace)
     results |= {name: None if (each := tape.tracked[name]) is None else as_pairs(each) for name in case.inplace}
+    is_asked = backend.trial.conditions.thorough and (case.grad or target.is_for_training)
+    if is_asked and target.weights.module is None and parameters_behind(results):
+        backend.trial.notes.append(_HIDDEN_PARAMETERS)
     if not case.grad:
         return results
     floating = {name: each for name, each in results.items() if each is not None and each.is_floating_point()}

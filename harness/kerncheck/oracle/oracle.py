@@ -68,6 +68,10 @@ class Oracle:
         return self._runs.clean.results
 
     @property
+    def is_random(self) -> bool:
+        return self._runs.clean.is_random
+
+    @property
     def noisy_runs(self) -> int:
         return self._runs.noisy
 

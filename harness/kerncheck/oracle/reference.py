@@ -35,6 +35,7 @@ class CleanRun:
     jumps: frozenset[Role]
     named: frozenset[torch.dtype]
     leaves_torch: bool
+    is_random: bool
     device: torch.device  # where it can run
     steps: int
     traceable: bool  # whether it runs under a dispatch mode
@@ -116,6 +117,7 @@ class WideReference:
             jumps=jumps,
             named=types,
             leaves_torch=mode.leaves_torch,
+            is_random=mode.is_random,
             device=device,
             steps=mode.steps,
             traceable=traced,

@@ -60,7 +60,7 @@ class Widening(TorchDispatchMode):
         self.jumps: set[Role] = set()  # STEP and CHOICE, if it applies such ops to floating values
         self.named: set[torch.dtype] = set()  # the narrower types that the reference casts to
         self.choices = IndexTracker()
-        self.leaves_torch = False
+        self.leaves_torch = self.is_random = False
         self.rounding: dict[str, Role] = {}  # by name, the ops that it takes which are not exact
         self.steps = 0
         self.position = 0  # among the ops that the reference itself calls, which is the same in every run
@@ -134,6 +134,7 @@ class Widening(TorchDispatchMode):
             with self:
                 return op.decompose(*args, **kwargs)
         if (op.is_view and name_of(op) != "lift_fresh") or is_random(op):
+            self.is_random |= not op.is_view
             return op(*args, **kwargs)
         if name_of(op) == "_efficientzerotensor":  # it has no memory, and nothing at this level may read it
             return op(*args, **kwargs)

@@ -32,7 +32,7 @@ def install(backend: CpuBackend) -> None:
         tuning.take_turns(backend)
         triton.runtime.driver.set_active(_Driver(backend, functools.partial(launching.Launcher, backend)))
         triton.backends.backends["nvidia"].driver.is_active = staticmethod(lambda: True)  # some libraries ask it
-        triton.JITFunction.run = _unless_planning(triton.JITFunction.run)
+        triton.JITFunction.run = _watched(triton.JITFunction.run, backend)
     except (ImportError, AttributeError, TypeError) as error:
         reason = f"the CPU back end cannot drive Triton {triton.__version__}: {error}"
         triton.JITFunction.run = triton.runtime.Autotuner.run = functools.partialmethod(_refuse, reason)
@@ -51,12 +51,19 @@ def _refuse(_kernel: object, reason: str, *_args: object, **_kwargs: object) -> 
     raise UnsupportedError(reason)
 
 
-def _unless_planning(run: Callable[..., object]) -> Callable[..., object]:
-    """The launch audit lists only launches of CUDA source, so nothing is compiled for it."""
+def _watched(run: Callable[..., object], backend: Backend) -> Callable[..., object]:
+    """Notes a launch that fails, since the target may go on without it. The audit lists no Triton launches."""
 
     @functools.wraps(run)
-    def run_or_not(*args: object, **kwargs: object) -> object:
-        return None if Backend.is_planning() else run(*args, **kwargs)
+    def run_or_not(kernel: Any, *args: object, **kwargs: object) -> object:
+        try:
+            return None if Backend.is_planning() else run(kernel, *args, **kwargs)
+        except Exception as error:
+            if backend.trial is not None:
+                cause = getattr(error, "error_message", None) or error.__cause__ or error
+                *_, last_line = str(cause).strip().split("\n")
+                backend.trial.failed_launch = f"{kernel.__name__} fails ({last_line})"
+            raise
 
     return run_or_not
 

@@ -122,6 +122,35 @@ def test_an_edit_beside_the_target_does_not_hide_its_change(repository):
     assert run.status == 1 and "renamed" not in set(rows(run).case)
 
 
+def test_a_block_size_under_let_goes_with_its_kernel_and_a_param_may_be_renamed(repository):
+    def files(threads, n, kernel):
+        case = AXPY.replace("64", "threads").replace("[n]", f"[{n}]").replace("(n,", f"({n},").replace(" n]", f" {n}]")
+        case = f"{case.replace('{n:', '{' + n + ':')}let: {{threads: {threads}}}"
+        return {"axpy.cu": kernel.replace("blockDim.x", str(threads)), "cases/axpy.yaml": case}
+
+    repository.commit(files(64, "n", KERNEL))
+    repository.commit(files(32, "count", KERNEL))
+    assert "No change. Compared 1 case, 6 examples" in repository.run("compare", "HEAD~").text
+    repository.commit(files(16, "count", UNFUSED))
+    assert set(rows(repository.run("compare", "HEAD~")).change) == {"bits", "lines"}
+
+
+@pytest.mark.parametrize("is_right", [True, False])
+def test_head_must_pass_bases_version_of_an_edited_and_renamed_case(repository, is_right):
+    def case(factor):
+        return THIRD.replace("x / 3", "a * x") + f"params: {{a: {factor}}}\ntarget: {{python: '../ops.py:scale'}}"
+
+    repository.commit({"ops.py": "def scale(x, a): return a * x", "cases/old.yaml": case(0.3)})
+    (repository.root / "cases/old.yaml").unlink()
+    code = f"def scale(x, a): return x * {'a' if is_right else 1}"
+    repository.commit({"ops.py": code, "cases/new.yaml": case(1.0)})
+    run = repository.run("compare", "HEAD~", "cases/new.yaml")
+    assert (run.status, "fails base's version of this case, with a=0.3" in run.text) == (
+        int(not is_right),
+        not is_right,
+    )
+
+
 def test_a_case_that_is_new_or_has_moved_gets_the_revisions_compile_options(repository):
     first = repository.commit({"axpy.cu": KERNEL, "old/moved.yaml": AXPY})
     (repository.root / "old/moved.yaml").unlink()

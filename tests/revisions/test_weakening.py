@@ -38,7 +38,9 @@ def input_with(**changed):
         (params(n={"min": 1, "max": 99, "multiple_of": 7}), "params.n"),
         (params(n=[7]), "params.n"),
         (params(dtype=["float32"]), "params.dtype"),
+        ({"params": {"n": BASE["params"]["n"], "eps": 0.5}}, "params"),
         (input_with(range=[0, 2]), "inputs.x.range"),
+        (input_with(range=["-most", "most"]) | {"let": {"most": 1}}, "inputs.x.range"),
         (input_with(values=["normal"]), "inputs.x.values"),
         (input_with(layout="contiguous"), "inputs.x.layout"),
         (input_with(shape=["n // 8"]), "inputs.x.shape"),
@@ -70,6 +72,7 @@ def test_an_edit_that_checks_less_is_named(tmp_path, edit, key):
         {},
         params(n={"min": 0, "max": 200}, dtype=["float16", "bfloat16", "float32"], eps=0.25),
         input_with(range=[-4, 4], dtype="dtype"),
+        input_with(range=["-most", "most"]) | {"let": {"most": 2}, "precision": "float32"},
         input_with(shape=["size"]) | {"let": {"size": "n"}},
         {"known": [{"kind": "race", "reason": "reworded"}], "description": "New"},
         {"known": None, "graph": True, "examples": [{"n": 7, "seed": 1}, {"n": 9}]},
@@ -92,6 +95,21 @@ def test_other_edits_are_not(tmp_path, edit):
 def test_sizes_are_followed_through_constants_and_new_names(tmp_path, edit, keys):
     base = {"params": {"n": {"min": 1, "max": 99}, "d": 64}, "let": {"wide": "2 * d"}, "target": {"expr": "x"}}
     assert weakened(tmp_path, edit, base | {"inputs": {"x": {"shape": ["n", "wide"]}}}) == keys
+
+
+@pytest.mark.parametrize(
+    ("edit", "keys"),
+    [
+        ({"where": "n > 1"}, []),
+        ({"params": {"n": {"min": 1, "max": 9}, "a": {"min": 0, "max": 4}}}, ["params.a"]),
+        ({"outputs": {"y": {"shape": ["min(n, 4)"]}}}, ["outputs.y.shape"]),
+        ({"outputs": {"y": {"shape": ["n"], "dtype": "float16"}}}, ["outputs.y.dtype"]),
+    ],
+)
+def test_spaces_do_not_count_and_outputs_and_fractions_do(tmp_path, edit, keys):
+    base = {"params": {"n": {"min": 1, "max": 9}, "a": {"min": 0, "max": 4.0}}, "where": "n>1", "target": {"expr": "x"}}
+    base |= {"inputs": {"x": {"shape": ["n"]}}, "outputs": {"y": {"shape": ["n"]}}}
+    assert weakened(tmp_path, edit, base) == keys
 
 
 def test_project_defaults_that_check_less_are_named():

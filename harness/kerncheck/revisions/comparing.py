@@ -11,10 +11,12 @@ from kerncheck.checks.verdict import Movement, Verdict
 from kerncheck.config import Cases, RunConfig
 from kerncheck.engine.replay import scalars
 from kerncheck.engine.run import SelectedCase, identified
+from kerncheck.engine.search import Search
 from kerncheck.errors import CaseError, CheckoutError, TooLargeError, display_path
-from kerncheck.events import Listener
+from kerncheck.events import Listener, unheard
 from kerncheck.examples.example import Example
 from kerncheck.examples.sizes import elements
+from kerncheck.kinds import Kind
 from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.comparability import example_key
 from kerncheck.results.corpus import Corpus
@@ -28,6 +30,7 @@ from kerncheck.revisions.sides import Side
 from kerncheck.revisions.weakening import weakened_defaults, weakenings
 from kerncheck.workers.stopping import raise_if_cancelled
 
+_IF_GENERATED = "If it lacks a file that git ignores, give a --build command that makes it."
 _MOST_MEASURED = 32  # examples of a case
 _LARGEST_MEASURED = 1 << 22  # elements of an example
 
@@ -124,7 +127,7 @@ class Comparison:
             f"In head, {case.name} ends in an error: {case.reason}" for case in now.cases if case.status == "error"
         ]
         causes += [
-            f"In base, {case.name} ends in an error: {case.reason}\n{acceptance(case)}"
+            f"In base, {case.name} ends in an error: {case.reason}\n{_IF_GENERATED} {acceptance(case)}"
             for case in before.cases
             if case.status == "error" and allowing(case.name, self._allowed) is None
         ]
@@ -139,6 +142,7 @@ class Comparison:
             if isinstance(entry.case, Case):
                 edits = list(weakenings(own, entry.case)) if isinstance(own, Case) else []
                 try:
+                    edits += [] if result.status != "passed" else self._hidden_fault(entry.case)
                     edits += self._looser_judges(entry.identity).items()
                 except CaseError as error:  # base's may not take what is new in head's case
                     detail = f"Base's `reference` and `validate` cannot judge head's results: {error.cause}"
@@ -148,13 +152,27 @@ class Comparison:
                     yield DiffEntry(Change.WEAKENED if pattern is None else Change.ALLOWED, entry.identity, key, detail)
         if any(isinstance(case, BadCase) for case in self.cases) or self.config.shard_numbers[0] > 1:
             return  # a file that does not load may still hold them, and the first shard speaks for all
-        kept = {id(self._base.own_version(case)) for case in self.cases}
-        for own in self._base.own_cases:
-            if id(own) not in kept:
-                gone = CaseResult(name=own.name, file="", status="passed")
-                pattern, file = allowing(own.name, self._allowed), own.file.relative_to(self._base.trees.own)
-                detail = f"Base has this case in {file}, and head has no such case. {acceptance(gone, pattern)}"
-                yield DiffEntry(Change.WEAKENED if pattern is None else Change.ALLOWED, own.name, "", detail)
+        for own in self._base.gone(self.cases):
+            gone = CaseResult(name=own.name, file="", status="passed")
+            pattern, file = allowing(own.name, self._allowed), own.file.relative_to(self._base.trees.own)
+            detail = f"Base has this case in {file}, and head has no such case. {acceptance(gone, pattern)}"
+            yield DiffEntry(Change.WEAKENED if pattern is None else Change.ALLOWED, own.name, "", detail)
+
+    def _hidden_fault(self, case: Case) -> list[tuple[str, str]]:
+        """Head's code must pass base's version of the case too, wherever base's code does."""
+        own = self._base.own_version(case)
+        if not isinstance(own, Case) or (earlier := self._base.as_it_was(case)) is None:
+            return []
+        search = Search(earlier, self._head.choice.settings, unheard, wanted=set(Kind) - {Kind.BITWISE})
+        search.run()
+        seen = next((each for key, each in search.tally.findings.items() if key[0] != Kind.BITWISE), None)
+        if seen is None:
+            return []
+        with self._base.worker(own) as worker, suppress(TooLargeError):
+            if any(each.kind == seen.finding.kind for each in worker.examine(seen.example).findings):
+                return []
+        params, headline = seen.example.describe_params() or "its example", seen.finding.message.splitlines()[0]
+        return [("target", f"fails base's version of this case, with {params}: {headline}")]
 
     def _edited_defaults(self) -> Iterator[DiffEntry]:
         """Only the command line accepts these, or else a new `allow-bits` would accept itself."""

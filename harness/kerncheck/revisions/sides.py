@@ -24,12 +24,15 @@ from kerncheck.reporting.folder import ResultsFolder
 from kerncheck.results.corpus import Corpus
 from kerncheck.results.model import Results
 from kerncheck.revisions.checkout import Checkout, Repository, checkout_of
+from kerncheck.revisions.grafting import grafted, has_other_target
 from kerncheck.revisions.installs import project_modules
 from kerncheck.revisions.weakening import written_under
 from kerncheck.trees import Trees
 from kerncheck.workers.protocol import Assignment
 from kerncheck.workers.settings import BackendName
 from kerncheck.workers.worker import Worker
+
+_CHECKING = ("params", "let", "where", "inputs", "outputs")  # whose edits may hide a fault, however harmless they read
 
 
 @dataclass(frozen=True)
@@ -56,8 +59,26 @@ class Side:
     @cached_property
     def own_cases(self) -> Cases:
         """As this revision has them."""
+        return [case for case in self._at_the_paths if self.selection.wants(case.name)]
+
+    @cached_property
+    def _at_the_paths(self) -> Cases:
         paths = [self.trees.in_own(path.resolve()) for path in self.selection.paths]
-        return [case for case in load_paths(filter(Path.exists, paths)) if self.selection.wants(case.name)]
+        return list(load_paths(filter(Path.exists, paths)))
+
+    def gone(self, cases: Cases) -> Cases:
+        """This revision's cases that none of these continues, also in a folder that has moved since."""
+        kept = [own for case in cases if (own := self.own_version(case))]
+        is_moved = any(
+            path.is_dir() and not self.trees.in_own(path.resolve()).exists() for path in self.selection.paths
+        )
+        folders = {own.file.parent for own in kept} if is_moved else set()
+        moved = [
+            own for own in self._moved_in.values() if own.file.parent in folders and self.selection.wants(own.name)
+        ]
+        continued = {(own.file, own.name) for own in kept}
+        left = {(own.file, own.name): own for own in (*self.own_cases, *moved)}
+        return [own for key, own in left.items() if key not in continued]
 
     def own_version(self, case: Case | BadCase) -> Case | BadCase | None:
         """It may have had another name, or been in another file."""
@@ -68,13 +89,21 @@ class Side:
     @cached_property
     def _renamed(self) -> dict[str, Case]:
         """By the new name. A case that is gone became the new one with its target, and the most other keys of its."""
-        gone, new = _only_in(self.own_cases, self.selection.cases), _only_in(self.selection.cases, self.own_cases)
+        cases = self.selection.cases
+        earlier = {(own.file, own.name): own for own in (*self.own_cases, *self._left_out(), *self._moved_in.values())}
+        gone, new = _only_in([*earlier.values()], cases), _only_in(cases, [*earlier.values()])
         pairs = [(old, case) for old in gone for case in new if _code_of(old) == _code_of(case)]
         renamed: dict[str, Case] = {}
         for old, case in sorted(pairs, key=lambda pair: _edited_keys(*pair)):
             if all(old is not each for each in renamed.values()):
                 renamed.setdefault(case.name, old)
         return renamed
+
+    def _left_out(self) -> list[Case]:
+        """The cases that `-k` does not choose here, and that their file in the working tree no longer has."""
+        files = {self.trees.in_own(case.file): case.file for case in self.selection.cases}
+        unchosen = [own for own in self._at_the_paths if own.file in files and not self.selection.wants(own.name)]
+        return _only_in(unchosen, [case for file in {files[own.file] for own in unchosen} for case in load_file(file)])
 
     @cached_property
     def _moved_in(self) -> dict[str, Case]:
@@ -108,13 +137,23 @@ class Side:
                     key: _with_own_defaults(each, case) for key, each in targets.items() if isinstance(each, CudaTarget)
                 }
             return case.model_copy(update=update)
-        if _has_other_target(own, case):
-            if not _names(own) - own.workspace.keys() - own.let.keys() <= _names(case):
-                return own.model_copy(update={"name": case.name})  # its target cannot take these params and tensors
-            lets = {name: each for name, each in own.let.items() if name not in _names(case)}
-            update |= {"workspace": own.workspace, "let": {**case.let, **lets}}
+        if (joined := grafted(case, own)) is None:
+            return own.model_copy(update={"name": case.name})
         twin = own.same_bits_as if case.same_bits_as else None
-        return case.model_copy(update=update | {"target": own.target, "same_bits_as": twin})
+        return joined.model_copy(update=update | {"target": own.target, "same_bits_as": twin})
+
+    def as_it_was(self, case: Case) -> Case | None:
+        """This revision's version of an edited case, with the target that `case` has. None if that shows nothing."""
+        own = self.own_version(case)
+        if not isinstance(own, Case) or all(written_under(own, key) == written_under(case, key) for key in _CHECKING):
+            return None
+        # A file of this revision's would import the other's modules. Edits there show when its judges run.
+        judges = {
+            key: getattr(case, key) for key in ("reference", "validator") if isinstance(getattr(own, key), Function)
+        }
+        rest: dict[str, object] = {"file": case.file, "same_bits_as": None, "faults": {}, "archs": ()}
+        joined = grafted(own, case)
+        return joined and joined.model_copy(update=judges | rest)
 
     def missing_database(self, case: Case | BadCase) -> Path | None:
         """The `compile_commands` for want of which this revision's own case does not load."""
@@ -140,7 +179,8 @@ class Side:
             if isinstance(case := entry.case, Case):
                 own, running = self.own_version(case), self.with_own_code(case)
                 # What is drawn depends a little on the target's text, so then the other side's examples are added.
-                replayed = Baseline(like, ["*"]).of(case) if like and _has_other_target(own, case) else None
+                is_other = isinstance(own, Case) and has_other_target(case, own)
+                replayed = Baseline(like, ["*"]).of(case) if like and is_other else None
                 case = case if running.document is case.document else running
                 plans[id(case)] = entry.identity, running, replayed
             shown.append(replace(entry, case=case))
@@ -203,14 +243,6 @@ def _code_of(case: Case) -> object:
 
 def _edited_keys(old: Case, new: Case) -> int:
     return sum(written_under(old, key) != written_under(new, key) for key in Case.file_keys().keys() - {"name"})
-
-
-def _has_other_target(own: Case | BadCase | None, case: Case) -> bool:
-    return isinstance(own, Case) and written_under(own, "target") != written_under(case, "target")
-
-
-def _names(case: Case) -> set[str]:
-    return {*case.params, *case.let, *case.inputs, *case.outputs, *case.workspace}
 
 
 class Revisions:

@@ -4,20 +4,20 @@ import ast
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import yaml
 
 from kerncheck.case.documents import Written
 from kerncheck.case.expressions import Expr, Value, parse
-from kerncheck.case.model import Case, Choices, CudaTarget, RangeParam
+from kerncheck.case.model import Buffer, Case, Choices, CudaTarget, Input, RangeParam
 from kerncheck.case.tensors import Regime
 from kerncheck.errors import CaseError
 from kerncheck.examples.plan import DEFAULT_COUNT
 
 # A case checks less with more under these keys, and with less under those.
 _EXCUSES = (
-    "where",
     "known",
     "destroys",
     "reuses",
@@ -50,10 +50,13 @@ def written_under(case: Case, key: str) -> object:
 
 def weakenings(old: Case, new: Case) -> Iterator[tuple[str, str]]:
     """Each key, and what the edit did to it."""
-    for name, successor in _successors(old, new).items():
+    for name, successor in successors(old, new).items():
         before, now = old.params[name], new.params[successor]
         if not (_is_constant(before) and _is_constant(now)) and (lost := _lost_values(before, now)):
             yield f"params.{successor}", f"no longer has {lost}"
+    if new.params.keys() <= old.params.keys():
+        removed = (name for name, each in old.params.items() if name not in new.params and not _is_constant(each))
+        yield from (("params", f"loses {name}") for name in removed)
     yield from _of_inputs(old, new)
     yield from _of_forms(old, new)
     yield from _of_promises(old, new)
@@ -78,8 +81,12 @@ def weakened_defaults(old: Mapping[str, Any], new: Mapping[str, Any]) -> Iterato
 
 def _of_promises(old: Case, new: Case) -> Iterator[tuple[str, str]]:
     for key in _EXCUSES:
-        if added := [each for each in _entries(new, key) if each not in _entries(old, key)]:
+        added = [each for each in _entries(new, key) if each not in _entries(old, key)]
+        if added := [each for each in added if key != "precision" or not _is_strict(each, old)]:
             yield key, f"gains {_shown(added)}"
+    had = {_normal(_spelled_out(each, old, successors(old, new))) for each in old.where}
+    if conditions := [each.text for each in new.where if _normal(_spelled_out(each, new, {})) not in had]:
+        yield "where", f"gains {', '.join(conditions)}"
     for key in _DEMANDS:
         before, now = (list(case.faults) if key == "faults" else _entries(case, key) for case in (old, new))
         if removed := [each for each in before if not any(_covers(other, each) for other in now)]:
@@ -88,7 +95,7 @@ def _of_promises(old: Case, new: Case) -> Iterator[tuple[str, str]]:
     yield from ((key, "is turned off") for key in ("graph", "draw") if getattr(old, key) and not getattr(new, key))
     if new.guessed and not old.guessed:
         yield "guessed", "is turned on"
-    if new.grad_range and not _is_wider(old.grad_range, new.grad_range):
+    if new.grad_range and not _is_wider(old.grad_range, new.grad_range, (old, new)):
         yield "grad_range", f"is now [{new.grad_range[0].text}, {new.grad_range[1].text}]"
     for key in ("reference", "same_bits_as"):
         was_own, is_own = (written_under(case, key) == written_under(case, "target") for case in (old, new))
@@ -107,7 +114,13 @@ def _of_promises(old: Case, new: Case) -> Iterator[tuple[str, str]]:
             yield f"outputs.{name}.init", "clears what was poisoned"
 
 
-def _successors(old: Case, new: Case) -> dict[str, str]:
+def _is_strict(precision: object, old: Case) -> bool:
+    """Whether no precision that follows the data is wider."""
+    widest = "float64" if "float64" in str(plain(old.document)) else "float32"
+    return not old.precision and precision in ("exact", "float64", widest)
+
+
+def successors(old: Case, new: Case) -> dict[str, str]:
     """The new name of each param that is still there. Those that went and came are taken to be renamed, in order."""
     gone, come = ([name for name in one.params if name not in other.params] for one, other in ((old, new), (new, old)))
     renamed = dict(zip(gone, come, strict=True)) if len(gone) == len(come) else {}
@@ -120,12 +133,12 @@ def _is_constant(param: Choices | RangeParam) -> bool:
 
 def _of_forms(old: Case, new: Case) -> Iterator[tuple[str, str]]:
     """Shapes and dtypes that are no longer drawn, although the params have lost nothing."""
-    successors = _successors(old, new)
+    renamed = successors(old, new)
     # What a param lost is said of that param, so it keeps its name. Only a constant on both sides shows its value.
-    fixed = [name for name in _constants(old) if name not in successors or successors[name] in _constants(new)]
-    old_words = successors | {name: str(_constants(old)[name]) for name in fixed}
-    varied = {successors[name] for name in successors if name not in fixed}
-    new_words = {name: str(value) for name, value in _constants(new).items() if name not in varied}
+    fixed = [name for name in constants(old) if name not in renamed or renamed[name] in constants(new)]
+    old_words = renamed | {name: str(constants(old)[name]) for name in fixed}
+    varied = {renamed[name] for name in renamed if name not in fixed}
+    new_words = {name: str(value) for name, value in constants(new).items() if name not in varied}
 
     def is_kept(before: Expr, now: Expr) -> bool:
         texts = _spelled_out(before, old, old_words), _spelled_out(now, new, new_words)
@@ -134,15 +147,21 @@ def _of_forms(old: Case, new: Case) -> Iterator[tuple[str, str]]:
         had, has = _values_of(before, old), _values_of(now, new)
         return had is not None and has is not None and not _lost_values(had, has)
 
-    for name in old.inputs.keys() & new.inputs.keys():
-        before, now = old.inputs[name], new.inputs[name]
+    tensors: list[tuple[str, Input | Buffer, Input | Buffer]] = [
+        *((f"inputs.{name}", old.inputs[name], new.inputs[name]) for name in old.inputs.keys() & new.inputs.keys()),
+        *(
+            (f"outputs.{name}", old.outputs[name], new.outputs[name])
+            for name in old.outputs.keys() & new.outputs.keys()
+        ),
+    ]
+    for key, before, now in tensors:
         if not is_kept(before.dtype, now.dtype):
-            yield f"inputs.{name}.dtype", f"is now {_spelled_out(now.dtype, new, new_words)}"
+            yield f"{key}.dtype", f"is now {_spelled_out(now.dtype, new, new_words)}"
         if before.shape is None or now.shape is None:
             continue
         if len(before.shape) != len(now.shape) or not all(map(is_kept, before.shape, now.shape)):
             yield (
-                f"inputs.{name}.shape",
+                f"{key}.shape",
                 f"is now [{', '.join(_spelled_out(each, new, new_words) for each in now.shape)}]",
             )
 
@@ -166,7 +185,7 @@ def _normal(text: str) -> str:
     return text
 
 
-def _constants(case: Case) -> dict[str, Value]:
+def constants(case: Case) -> dict[str, Value]:
     return {
         name: each.values[0] for name, each in case.params.items() if isinstance(each, Choices) and _is_constant(each)
     }
@@ -177,7 +196,7 @@ def _values_of(expression: Expr, case: Case) -> Choices | RangeParam | None:
     if expression.text in case.params:
         return case.params[expression.text]
     with suppress(CaseError):
-        return Choices(values=(expression.value(_constants(case)),))
+        return Choices(values=(expression.value(constants(case)),))
     return None
 
 
@@ -197,6 +216,8 @@ def _lost_values(old: Choices | RangeParam, new: Choices | RangeParam) -> str:
     if isinstance(new, Choices):
         return f"the range from {old.min} to {old.max}"
     lost = [f"values below {new.min}"] * (new.min > old.min) + [f"values above {new.max}"] * (new.max < old.max)
+    if isinstance(old.min, float) and not isinstance(new.min, float):
+        lost.append("values that are not whole")
     if (old.multiple_of or 1) % (new.multiple_of or 1):
         lost.append(f"values that are no multiple of {new.multiple_of}")
     return ", ".join(lost or [str(value) for value in old.also if value not in new.also])
@@ -214,7 +235,7 @@ def _of_inputs(old: Case, new: Case) -> Iterator[tuple[str, str]]:
             yield f"inputs.{name}.layout", f"loses {', '.join(sorted(layouts))}"
         elif now.layout and not before.layout and not isinstance(old.target, CudaTarget):
             yield f"inputs.{name}.layout", f"is now only {', '.join(now.layout)}"
-        if now.range and not _is_wider(before.range, now.range):
+        if now.range and not _is_wider(before.range, now.range, (old, new)):
             yield f"inputs.{name}.range", f"is now [{now.range[0].text}, {now.range[1].text}]"
         specs = [each.get(name) if isinstance(each, dict) else None for each in written]
         for key in ("from", "unused", "least", "unique"):
@@ -223,12 +244,14 @@ def _of_inputs(old: Case, new: Case) -> Iterator[tuple[str, str]]:
                 yield f"inputs.{name}.{key}", "is added" if had is None else "is edited"
 
 
-def _is_wider(old: tuple[Expr, Expr] | None, new: tuple[Expr, Expr]) -> bool:
-    """Or the same. Ends that depend on params must be written alike."""
+def _is_wider(old: tuple[Expr, Expr] | None, new: tuple[Expr, Expr], cases: tuple[Case, Case]) -> bool:
+    """Or the same. Ends that depend on params must be written alike, once `let` values are spelled out."""
 
     def reaches(before: Expr, now: Expr, sign: int) -> bool:
-        return before.text == now.text or (
-            not (before.names or now.names) and sign * (now.number({}) - before.number({})) >= 0
+        had = replace(before, text=_spelled_out(before, cases[0], successors(*cases)))
+        has = replace(now, text=_spelled_out(now, cases[1], {}))
+        return _normal(had.text) == _normal(has.text) or (
+            not (had.names or has.names) and sign * (has.number({}) - had.number({})) >= 0
         )
 
     return old is not None and reaches(old[0], new[0], -1) and reaches(old[1], new[1], 1)

@@ -300,3 +300,25 @@ def test_the_audit_reaches_sizes_that_no_example_ran(project):
     finding = run.finding("launch")
     assert "sm_100" in finding["message"] and finding["params"] == {"n": 65535 * 128 + 1}
     assert run.case["examples"] == 0
+
+
+@pytest.mark.parametrize("slots", ["32", "64"])
+def test_a_minimum_of_negative_values_may_not_take_in_unset_slots(project, slots):
+    kernel = f"""
+        __global__ void k(const float* x, float* y) {{
+          __shared__ float s[64];
+          s[threadIdx.x] = x[threadIdx.x];
+          __syncthreads();
+          float least = s[0];
+          for (int i = 1; i < {slots}; ++i) least = fminf(least, s[i]);
+          if (!threadIdx.x) *y = least;
+        }}"""
+    project.write("least.cu", kernel)
+    case = """
+        inputs: {x: {shape: [32], range: [-20, -1]}}
+        outputs: {y: {shape: []}}
+        target: {cuda: least.cu, kernel: k, grid: 1, block: 32, args: [x, y]}
+        reference: {expr: x.min()}
+        archs: []
+    """
+    assert project.check(case, examples=2).kinds == ({"uninitialized"} if slots == "64" else set())

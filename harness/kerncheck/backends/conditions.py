@@ -20,6 +20,8 @@ class Poison:
 NAN = Poison(0xFF, 0xFF, 0xFF, 0xFF, 0xFF)
 LARGE = Poison(output=0x7A, scratch=0x7B, padding=0x79, shared=0x78, unused=0x77)
 ZERO = Poison(0, 0, 0, 0, 0)
+# A minimum of negative values hides all three. It costs another execution, so it waits for a read of unwritten memory.
+NEGATIVE = Poison(output=0xFA, scratch=0xFB, padding=0xF9, shared=0xF8, unused=0xF7)
 
 
 class Placement(Enum):

@@ -10,7 +10,7 @@ from dataclasses import replace
 import torch
 
 from kerncheck.backends.base import Trial
-from kerncheck.backends.conditions import AGAIN, LARGE, NAN, STEADY, ZERO, Conditions, Placement, Poison
+from kerncheck.backends.conditions import AGAIN, LARGE, NAN, NEGATIVE, STEADY, ZERO, Conditions, Placement, Poison
 from kerncheck.backends.cuda.jitter import depends_on_order
 from kerncheck.case.model import CudaTarget
 from kerncheck.checks.accuracy import Judge
@@ -48,7 +48,7 @@ _MEMORY = {
     ),
     "scratch": (Kind.UNINITIALIZED, "workspace or allocated memory that nothing wrote"),
     "unused": (Kind.UNINITIALIZED, "elements that are `unused`"),
-    "shared": (Kind.UNINITIALIZED, "shared or local memory that nothing wrote"),
+    "shared": (Kind.UNINITIALIZED, "shared or local memory that nothing wrote, or a variable that nothing set"),
 }
 
 
@@ -128,7 +128,7 @@ def blame_poison(
     reported: set[tuple[Kind, str]] = set()
     for region in (*(each for each in _MEMORY if each != "unused" or exam.stimulus.unused), None):
         kind, memory = _MEMORY.get(region or "", (Kind.UNINITIALIZED, "memory that nothing wrote"))
-        for other in (LARGE, ZERO):
+        for other in (LARGE, ZERO, NEGATIVE) if trial.unwritten_reads else (LARGE, ZERO):
             pending = set(names) if region else set(names) - blamed
             if not pending:
                 break
@@ -318,6 +318,7 @@ class Stability:
             variations[0] = replace(variations[0], schedule=schedule + 1)
         elif self._trial.kernels:
             variations.append(Conditions(LARGE, schedule=schedule + 1))
+        variations += [Conditions(NEGATIVE)] if self._trial.unwritten_reads else []
         return variations if self.guard_pages else [replace(each, placement=Placement.PADDED) for each in variations]
 
     def _repeating(self, variant: Variant, names: set[str]) -> set[str]:

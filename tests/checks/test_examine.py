@@ -41,7 +41,7 @@ def always_fires(exam, results):
     ("check", "target", "huge", "fate"),
     [
         (Check(always_fires, (KIND,)), "x + x", None, "ran"),
-        (Check(always_fires, (KIND,), applies=lambda case: case.batch), "x + x", None, "undeclared"),
+        (Check(always_fires, (KIND,), applies=lambda it: it.case.batch), "x + x", None, "undeclared"),
         (Check(always_fires, (KIND,)), "x.nothing", None, "the target did not finish"),
         (Check(always_fires, (KIND,)), "x + x", Huge(), "it is not looked for in a huge example"),
         (Check(None, (KIND,), huge=always_fires), "x + x", Huge(), "ran"),

@@ -20,9 +20,7 @@ def grafted(case: Case, donor: Case) -> Case | None:
         return case.model_copy(update={"target": donor.target})
     where = donor.locate("params")
     lets = {old: Expr(new, where) for old, new in successors(donor, case).items() if old not in _names(case)}
-    lets |= {
-        name: Expr(str(value), where) for name, value in constants(donor).items() if name not in (*lets, *_names(case))
-    }
+    lets |= {name: each for name, each in _as_lets(donor).items() if name not in (*lets, *_names(case))}
     if not _names(donor) - donor.workspace.keys() - donor.let.keys() <= _names(case) | lets.keys():
         return None
     own = _launch_values(case, donor)
@@ -39,7 +37,7 @@ def _launch_values(case: Case, donor: Case) -> dict[str, Expr]:
         return {}
     names = _used(donor, [_without_args(target), written_under(donor, "workspace")])
     names -= _used(case, [written_under(case, key) for key in Case.file_keys().keys() - _NOT_DRAWN_BY])
-    theirs, ours = _fixed(donor), _fixed(case)
+    theirs, ours = ({**_as_lets(each), **each.let} for each in (donor, case))
     values = {name: each for name, each in theirs.items() if name in names and name in ours}
     return values if any(each.text != ours[name].text for name, each in values.items()) else {}
 
@@ -58,8 +56,10 @@ def _used(case: Case, written: object) -> set[str]:
     return words
 
 
-def _fixed(case: Case) -> dict[str, Expr]:
-    return {**{name: Expr(str(each), case.locate("params")) for name, each in constants(case).items()}, **case.let}
+def _as_lets(case: Case) -> dict[str, Expr]:
+    """Its constant params."""
+    texts = {name: repr(each) if type(each) is str else str(each) for name, each in constants(case).items()}
+    return {name: Expr(text, case.locate("params")) for name, text in texts.items()}
 
 
 def _names(case: Case) -> set[str]:

@@ -156,12 +156,12 @@ class _Call:
     def _chosen(self) -> list[Point]:
         """Sizes that the user lists are no guess, so the target may not refuse those that the reference takes."""
         seen, reference = self._sizes.point(0), self._code.get("reference")
+        if not callable(reference) or "where" in self._given:
+            return []
         lists = {name: each for name, each in self._given.get("params", {}).items() if isinstance(each, list | tuple)}
         lists = {name: each for name, each in lists.items() if name in seen and {*map(type, each)} == {int}}
         start = {**seen, **{name: each[0] for name, each in lists.items()}}
         points = {repr(point): point for name, each in lists.items() for point in ({**start, name: n} for n in each)}
-        if not callable(reference) or "where" in self._given:
-            return []
         return [each for each in points.values() if each != seen and self._try(reference, each) is not None]
 
     def _is_kept(self, name: str) -> bool:

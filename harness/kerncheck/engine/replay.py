@@ -100,10 +100,10 @@ def restored(
     if data is None or not _allows_dress(case, stored):
         return None
     params: dict[str, Value] = {}
+    is_renamed = bool(stored.params.keys() - case.params.keys())
     for name in case.params:
         is_new = name not in stored.params
         found = _ends(case, name) if is_new else _values(case, name, stored.params[name], bool(data))
-        is_renamed = bool(stored.params.keys() - case.params.keys())
         if not found or (is_new and found[1:] and (is_renamed or not isinstance(stored, KeptExample))):
             return None
         params[name] = found[0]

@@ -121,8 +121,7 @@ def _from_corpus(case: Case, name: str, corpus: Corpus | None, settings: Setting
     if corpus is None or not case.draw:
         return [], []
     kept = kept_for(case, name, corpus)
-    stored = [each for failure in kept.failures for each in (*failure.earlier, failure.example, failure.first)]
-    stored += [*(near.example for near in kept.near_misses), *kept.pathfinders]
+    stored = [*kept.failing, *(near.example for near in kept.near_misses), *kept.pathfinders]
     examples, notes = all_restored(case, stored, settings, "the corpus")
     notes += unreplayable(case, kept, corpus, settings)
     if not kept.turns and corpus.path.is_dir():

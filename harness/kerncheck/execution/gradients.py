@@ -86,10 +86,9 @@ def _is_reentrant(ends: Sequence[torch.Tensor]) -> bool:
     return any(node.name() == "CheckpointFunctionBackward" for node in _nodes_behind(ends))
 
 
-def parameters_behind(outputs: Results) -> set[int]:
-    """The `id` of each trainable parameter on which these depend."""
+def depend_on_parameters(outputs: Results) -> bool:
     leaves = (getattr(node, "variable", None) for node in _nodes_behind(list(differentiable(outputs).values())))
-    return {id(each) for each in leaves if isinstance(each, torch.nn.Parameter)}
+    return any(isinstance(each, torch.nn.Parameter) for each in leaves)
 
 
 def _nodes_behind(ends: Sequence[torch.Tensor]) -> set[torch.autograd.graph.Node]:

@@ -19,7 +19,7 @@ from kerncheck.execution.arguments import Evaluator, by_element
 from kerncheck.execution.binding import Bound
 from kerncheck.execution.buffers import Buffers, renew_version
 from kerncheck.execution.calls import HostCall
-from kerncheck.execution.gradients import Tape, differentiable, parameters_behind
+from kerncheck.execution.gradients import Tape, depend_on_parameters, differentiable
 from kerncheck.execution.naming import Results, detached, gradient_name, name_results, snapshot
 from kerncheck.execution.stimulus import Stimulus
 
@@ -102,7 +102,7 @@ def _run_python(
     results = name_results(target.call({**stimulus.scope, **tape.tracked}), stimulus, ignoring=case.inplace)
     results |= {name: None if (each := tape.tracked[name]) is None else as_pairs(each) for name in case.inplace}
     is_asked = backend.trial.conditions.thorough and (case.grad or target.is_for_training)
-    if is_asked and target.weights.module is None and parameters_behind(results):
+    if is_asked and target.weights.module is None and depend_on_parameters(results):
         backend.trial.notes.append(_HIDDEN_PARAMETERS)
     if not case.grad:
         return results

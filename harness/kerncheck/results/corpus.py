@@ -60,6 +60,11 @@ class CaseCorpus(Stored):
     pathfinders: tuple[KeptExample, ...] = ()  # at each, a branch of an emulated kernel first went some way
     reached: tuple[str, ...] = ()
 
+    @property
+    def failing(self) -> list[KeptExample]:
+        """The examples of its failures, in the order in which to replay them."""
+        return [each for failure in self.failures for each in (*failure.earlier, failure.example, failure.first)]
+
 
 class Corpus:
     """The corpus folder. A case's `identity` is its name, with its path if the run has another of that name."""

@@ -176,6 +176,8 @@ class Comparison:
 
     def _edited_defaults(self) -> Iterator[DiffEntry]:
         """Only the command line accepts these, or else a new `allow-bits` would accept itself."""
+        if self.config.shard_numbers[0] > 1:
+            return  # the first shard speaks for all
         trees = self._base.trees
         projects = {find_project(folder) for folder in (Path.cwd(), *(case.file.parent for case in self.cases))}
         is_accepted = all(allowing(entry.case.name, self.accepted) is not None for entry in self.entries)
@@ -184,7 +186,7 @@ class Comparison:
         for file in sorted(each for each in projects if each and trees.is_code(each)):
             with suppress(CaseError):
                 old, new = (project_defaults(each.parent) for each in (trees.in_own(file), file))
-                for key, what in weakened_defaults(old, new) if self.config.shard_numbers[0] == 1 else ():
+                for key, what in weakened_defaults(old, new):
                     yield DiffEntry(
                         change, "", f"tool.kerncheck.{key}", f"{display_path(file)}: `{key}` {what}. {cure}"
                     )
@@ -213,11 +215,13 @@ class Comparison:
             return {}
         case = self._head.searches[identity].case
         strict = self._base.with_own_judges(self._base.searches[identity].case)
+        if not (strict.reference or strict.validator):
+            return {}
         fitting = [each for each in answers if elements(case, each[0].params) <= _LARGEST_MEASURED]
         groups = ([example for example, old, _ in fitting if bool(old.findings) == failed] for failed in (True, False))
         examples = [example for group in groups for example in _spread(group, _MOST_MEASURED // 2)]
         with self._base.worker(strict) as old, self._head.worker(case, only_values=True) as new:
-            for example in examples if strict.reference or strict.validator else ():
+            for example in examples:
                 with suppress(TooLargeError):
                     values = new.examine(example).values
                     if values and (found := old.objections(example, values)) and not new.objections(example, values):

@@ -133,12 +133,12 @@ def _is_constant(param: Choices | RangeParam) -> bool:
 
 def _of_forms(old: Case, new: Case) -> Iterator[tuple[str, str]]:
     """Shapes and dtypes that are no longer drawn, although the params have lost nothing."""
-    renamed = successors(old, new)
+    renamed, old_constants, new_constants = successors(old, new), constants(old), constants(new)
     # What a param lost is said of that param, so it keeps its name. Only a constant on both sides shows its value.
-    fixed = [name for name in constants(old) if name not in renamed or renamed[name] in constants(new)]
-    old_words = renamed | {name: str(constants(old)[name]) for name in fixed}
+    fixed = [name for name in old_constants if name not in renamed or renamed[name] in new_constants]
+    old_words = renamed | {name: str(old_constants[name]) for name in fixed}
     varied = {renamed[name] for name in renamed if name not in fixed}
-    new_words = {name: str(value) for name, value in constants(new).items() if name not in varied}
+    new_words = {name: str(value) for name, value in new_constants.items() if name not in varied}
 
     def is_kept(before: Expr, now: Expr) -> bool:
         texts = _spelled_out(before, old, old_words), _spelled_out(now, new, new_words)

@@ -103,7 +103,7 @@ class Ledger:
 
     def _add_finding(self, found: Found) -> None:
         account, seen = self._account(found.subject), found.observation
-        is_new = (key := (seen.kind, found.output or seen.buffer)) not in account.findings
+        is_new = (key := _key(found)) not in account.findings
         entry = account.findings.setdefault(key, (found, account.launches + 1, _Places()))
         headline, others = _headline(found), account.others.setdefault(key, {})
         if (
@@ -182,6 +182,10 @@ def _said(left_out: LeftOut, places: _Places) -> str:
     return f"{left_out.reason}\nThat was {places}." if places.names else left_out.reason
 
 
+def _key(found: Found) -> Key:
+    return found.observation.kind, found.output or found.observation.buffer
+
+
 def _headline(found: Found) -> str:
     return found.observation.message.strip().partition("\n")[0]
 
@@ -194,7 +198,7 @@ def _stored(identity: str, account: _Account, found: Found, launch: int, places:
         lines.append(f"{'Launched' if found.subject else 'Noticed'}{','.join(filter(None, parts))}.")
     if places.count > 1:
         lines.append(f"Seen {counted(places.count, 'time')}{f', {places}' if len(places.names) > 1 else ''}.")
-    others = account.others.get((seen.kind, found.output or seen.buffer), {})
+    others = account.others.get(_key(found), {})
     lines += [f"Also{f', {where}' if where.names else ''}: {headline}" for headline, where in others.items()]
     message = "\n".join(lines)
     return StoredFinding(

@@ -96,9 +96,7 @@ class Worker:
         self.restart()
 
     def describe(self) -> dict[str, str]:
-        answer = self._ask(Describe())
-        if isinstance(answer, Death):
-            raise self._error(answer)
+        answer = self._answer_to(Describe())
         if self._process is None:
             raise SetupError("--max-memory is less than an idle worker needs")
         if self._assignment.case is None and warm_worker.offer(self._process, self._assignment):
@@ -308,32 +306,27 @@ class Worker:
         return cast(AuditVerdict, answer)
 
     def variants(self, kernels: Mapping[Instantiation, str], archs: Sequence[str], of_all: bool) -> Variants:
-        answer = self._ask(VariantsRequest(kernels, archs, of_all))
-        if isinstance(answer, Death):
-            raise self._error(answer)
-        return cast(Variants, answer)
+        return cast(Variants, self._answer_to(VariantsRequest(kernels, archs, of_all)))
 
     def measure(self, before: bytes, after: bytes) -> dict[str, Movement]:
-        answer = self._ask(Measure(before, after))
-        if isinstance(answer, Death):
-            raise self._error(answer)
-        return cast(dict[str, Movement], answer)
+        return cast(dict[str, Movement], self._answer_to(Measure(before, after)))
 
     def objections(self, example: Example, values: bytes) -> dict[str, str]:
-        answer = self._ask(Objections(example, values))
-        if isinstance(answer, Death):
-            raise self._error(answer)
-        return cast(dict[str, str], answer)
+        return cast(dict[str, str], self._answer_to(Objections(example, values)))
 
     def operators(self, request: ListOperators) -> list[Listed]:
-        answer = self._ask(request)
-        if isinstance(answer, Death):
-            raise self._error(answer)
-        return cast(list[Listed], answer)
+        return cast(list[Listed], self._answer_to(request))
 
     def sanitize(self, request: Sanitize) -> Log:
         answer = self._ask(request)
         return Log(trouble=f"it {answer.what}") if isinstance(answer, Death) else cast(Log, answer)
+
+    def _answer_to(self, request: Request) -> object:
+        """For a request during which the process's death is an error, and no finding."""
+        answer = self._ask(request)
+        if isinstance(answer, Death):
+            raise self._error(answer)
+        return answer
 
     def _ask(self, request: Request) -> object:
         is_used = self._process is not None

@@ -71,12 +71,22 @@ class History:
         first, owed = list(self._waiting), self.owed
         self._waiting.clear()
         self.owed = 0
-        reached, reported = frozenset(self.reached), frozenset({*self.search.tally.findings, *self._merged})
-        is_opening = self.turns == self._stored.turns + 1
-        turn = Turn(self.case, seed, seconds, first, owed, self._near_misses, reached, reported, is_opening)
-        examples, coverage = self._stored.examples + self.examples, self.search.tally.coverage.copy()
-        turn = replace(turn, examples=examples, coverage=coverage, other_archs=len(self.search.other_archs.examples))
-        return replace(turn, pathfinders=self._pathfinders, stored=self._unrestored)
+        return Turn(
+            self.case,
+            seed,
+            seconds,
+            first,
+            owed,
+            self._near_misses,
+            reached=frozenset(self.reached),
+            reported=frozenset({*self.search.tally.findings, *self._merged}),
+            is_opening=self.turns == self._stored.turns + 1,
+            examples=self._stored.examples + self.examples,
+            coverage=self.search.tally.coverage.copy(),
+            pathfinders=self._pathfinders,
+            stored=self._unrestored,
+            other_archs=len(self.search.other_archs.examples),
+        )
 
     def add(self, turn: Turn, report: TurnReport) -> tuple[list[Key], bool]:
         """Returns the findings that are new in this run, and whether the turn reached anything that none has before."""
@@ -213,8 +223,7 @@ class History:
         case, settings = self.case, self._settings
         self._stored = stored = kept_for(case, self.identity, self._corpus)
         self._failures = {(failure.kind, failure.output): failure for failure in stored.failures}
-        examples = [each for failure in stored.failures for each in (*failure.earlier, failure.example, failure.first)]
-        failing, notes = all_restored(case, examples, settings, "the corpus")
+        failing, notes = all_restored(case, stored.failing, settings, "the corpus")
         notes += unreplayable(case, stored, self._corpus, settings)
         near, _ = all_restored(case, (each.example for each in stored.near_misses), settings, "the corpus")
         self._unrestored, _ = all_restored(case, stored.pathfinders, settings, "the corpus")

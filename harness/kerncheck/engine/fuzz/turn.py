@@ -46,10 +46,9 @@ def _drawn_in(case: Case, example: Example) -> set[str]:
     return {f"{dtypes} {each}".strip() for each in drawn}
 
 
-def _reached_by(case: Case, example: Example, verdict: Verdict) -> set[str]:
-    """The features that the example reached. A case has only so many, so a long run stops adding to them."""
+def _reached_by(verdict: Verdict) -> set[str]:
+    """The features that an example gains by running. A case has only so many, so a long run stops adding to them."""
     return {
-        *_drawn_in(case, example),
         *(f"{kernel} in blocks of {'×'.join(map(str, geometry.block))}" for _, kernel, geometry in verdict.launches),
         *(f"{name} at {int(ratio * 10)}/10 of its bound" for name, ratio in verdict.error_ratio.items() if ratio <= 1),
         *(f"{name} tells" for name, rules_out_zeros in verdict.rules_out_zeros.items() if rules_out_zeros),
@@ -230,10 +229,11 @@ class _Player:
             raise _OverError
         runs = search.tally.runs
         before, covered = len(runs), search.tally.coverage.copy()
-        is_screened = not (replay or self._new(_drawn_in(turn.case, example)))
+        newly_drawn = self._new(_drawn_in(turn.case, example))
+        is_screened = not (replay or newly_drawn)
 
         def is_novel(verdict: Verdict) -> bool:
-            return bool(covered.beyond(verdict.reached) or self._new(_reached_by(turn.case, example, verdict)))
+            return bool(covered.beyond(verdict.reached) or self._new(_reached_by(verdict)))
 
         search.examine(self._worker, example, is_listed=replay, is_novel=is_novel if is_screened else None)
         self._ends = min(self._ends, min(time.monotonic(), self._latest_start) + turn.seconds)
@@ -246,7 +246,7 @@ class _Player:
         verdict = runs[-1][1]
         report.examples += 1
         self._passed += not verdict.findings
-        new = self._new(_reached_by(turn.case, example, verdict))
+        new = newly_drawn | self._new(_reached_by(verdict))
         report.reached |= new
         if further := covered.beyond(search.tally.coverage.builds.values()):
             self._keep(example, further)

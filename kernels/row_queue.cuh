@@ -76,7 +76,7 @@ struct RowQueue {
   static __device__ void copy_at_most(Pack<T>* to, const T* from, int count) {
     if (count >= N) return __pipeline_memcpy_async(to, from, sizeof(Pack<T>));
 #pragma unroll 1
-    for (int i = 0; i < count; ++i) reinterpret_cast<T*>(to)[i] = from[i];
+    for (int i = 0; i < N; ++i) reinterpret_cast<T*>(to)[i] = i < count ? from[i] : T(0.0f);
   }
 };
 

@@ -79,5 +79,6 @@ if not TYPE_CHECKING:  # or a type checker would accept any misspelt name
             return importlib.import_module("kerncheck.strategies")
         for module, names in _EXPORTS.items():
             if name in names:
-                return getattr(importlib.import_module(f"kerncheck.{module}"), name)
+                value = globals()[name] = getattr(importlib.import_module(f"kerncheck.{module}"), name)
+                return value
         raise AttributeError(f"module 'kerncheck' has no attribute {name!r}")

@@ -1,12 +1,14 @@
-"""The native `malloc` and `free`, over a stand-in for the driver."""
+"""The native `malloc` and `free`, over a stand-in for the driver, and what holds a stream back."""
 
 import gc
+import threading
+import time
 import weakref
-from ctypes import CFUNCTYPE, POINTER, c_int, c_size_t, c_uint64, c_void_p
+from ctypes import CFUNCTYPE, POINTER, addressof, c_int, c_int64, c_size_t, c_uint64, c_void_p
 
 import pytest
 
-from kerncheck.backends.cuda.allocator import _MEMPOOL_HANDLE, _SLOTS, EntryPoints
+from kerncheck.backends.cuda.entry_points import _MEMPOOL_HANDLE, _SLOTS, EntryPoints, hold
 
 GUARDED, ROOM = 1 << 40, 1000
 
@@ -75,3 +77,17 @@ def test_a_tensor_may_die_after_the_last_reference_is_lost(driver):
 def test_the_attribute_is_the_drivers():
     cu = pytest.importorskip("cuda.bindings.driver")
     assert int(cu.CUpointer_attribute.CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE) == _MEMPOOL_HANDLE
+
+
+def test_a_hold_lasts_until_its_deadline_which_may_move():
+    wait, deadline = CFUNCTYPE(None, c_void_p)(hold()), c_int64(time.monotonic_ns() + 20_000_000)
+    wait(addressof(deadline))
+    assert time.monotonic_ns() >= deadline.value
+
+    deadline.value = time.monotonic_ns() + 100 * 10**9
+    (held := threading.Thread(target=wait, args=(addressof(deadline),))).start()
+    held.join(0.05)
+    assert held.is_alive()
+    deadline.value = 0
+    held.join(50)
+    assert not held.is_alive()

@@ -24,6 +24,28 @@ def on_default(x):
     with torch.cuda.stream(torch.cuda.default_stream()):
         return 2 * x
 
+def on_default_unseen(x):
+    # As an extension does that leaves out its stream: torch never hears of another.
+    y = torch.empty_like(x)
+    with cupy.cuda.Stream.null:
+        double((x.numel() // 64 + 1,), (64,), (x.data_ptr(), y.data_ptr(), x.numel()))
+    return y
+
+def on_own_unseen(x):
+    y = torch.empty_like(x)
+    cupy.cuda.Stream.null.synchronize()
+    with own:
+        double((x.numel() // 64 + 1,), (64,), (x.data_ptr(), y.data_ptr(), x.numel()))
+    own.synchronize() if x.numel() % 2 else cupy.cuda.get_current_stream().wait_event(own.record())
+    return y
+
+own = cupy.cuda.Stream(non_blocking=True)
+double = cupy.RawKernel(
+    'extern "C" __global__ void k(const float* x, float* y, long long n) {'
+    "  int i = blockIdx.x * 64 + threadIdx.x; if (i < n) y[i] = 2 * x[i]; }",
+    "k",
+)
+
 def waits_on_the_host(x):
     return x * float(x.new_ones(()).item() + 1)
 
@@ -58,6 +80,8 @@ WRONG = {
     "forked(x, waits=False)": {"race"},
     "forked(x, joins=False)": {"race"},
     "on_default(x)": {"race"},
+    "on_default_unseen(x)": {"race"},
+    "on_own_unseen(x)": {"race"},
     "graphed(x, op=waits_on_the_host)": {"crash"},
 }
 

@@ -6,6 +6,7 @@ import os
 import random
 import signal
 import statistics
+import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from unittest.mock import Mock
@@ -16,7 +17,7 @@ import pytest
 from kerncheck.case.loader import load_file
 from kerncheck.cluster.sites import ChosenBackend
 from kerncheck.engine.fuzz import campaign
-from kerncheck.engine.fuzz.exploring import explore
+from kerncheck.engine.fuzz.exploring import explore, one_behind
 from kerncheck.engine.fuzz.turn import Turn, TurnReport, play
 from kerncheck.engine.run import identified
 from kerncheck.engine.search import Search
@@ -340,6 +341,34 @@ def test_an_error_ends_the_generation_and_its_example_is_not_run_again(project):
     with pytest.raises(SetupError, match="the node is lost"):
         explore(examples_in([Space(case)], Budget(2**21, 2**16)), 0, score, {})
     assert score.call_count == 2
+
+
+def test_the_next_example_is_drawn_while_the_worker_has_this_one():
+    worker, answers, ran = Mock(), threading.Semaphore(0), []
+
+    def run(example):
+        if example != "skipped":
+            worker.on_sent()
+            assert answers.acquire(timeout=30)
+        ran.append(example)
+
+    with one_behind(worker, run) as start:
+        start("skipped")
+        start("first")
+        assert ran == ["skipped"]
+        answers.release(2)
+        start("second")
+        assert ran[:2] == ["skipped", "first"]
+    assert ran == ["skipped", "first", "second"]
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_what_an_example_raises_ends_the_drawing_even_if_it_is_the_last(count):
+    run = Mock(side_effect=SetupError("the node is lost"))
+    with pytest.raises(SetupError, match="the node is lost"), one_behind(Mock(), run) as start:
+        for example in range(count):
+            start(example)
+    assert run.call_count == 1
 
 
 def test_an_also_value_past_the_budget_is_tried(project, monkeypatch):

@@ -6,9 +6,11 @@ import torch
 from safetensors.torch import save_file
 
 from kerncheck.case.model import Layout, Regime
+from kerncheck.dtypes import DType
 from kerncheck.errors import CaseError
 from kerncheck.examples.budget import Budget
 from kerncheck.examples.example import Example
+from kerncheck.examples.formats import convert
 from kerncheck.examples.plan import plan
 from kerncheck.examples.sizes import batch_axes
 from kerncheck.examples.tensors import make_inputs, make_upstream, upstream_layout
@@ -156,3 +158,13 @@ def test_batch_axes_are_whole_dimensions(case_of):
         """)
     assert batch_axes(case) == {"x": 1, "y": 0}
     assert batch_axes(case.model_copy(update={"batch": None})) == {}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("dtype", [DType.FLOAT16, DType.BFLOAT16, DType.FLOAT8_E4M3, DType.FLOAT8_E5M2], ids=str)
+def test_a_derived_input_is_narrowed_to_the_same_bits_on_a_gpu(dtype):
+    bits = torch.randint(-(2**31), 2**31, (2**18,), dtype=torch.int32, generator=torch.Generator().manual_seed(0))
+    ties = (bits & ~0xFFF).view(torch.float32).double()
+    values = torch.cat([bits.view(torch.float32).double(), ties, ties * (1 + 2.0**-40), ties * (1 - 2.0**-40)])
+    on_cpu, on_gpu = (convert(values, dtype, device).view(torch.uint8) for device in ("cpu", "cuda"))
+    assert on_gpu.is_cuda and torch.equal(on_cpu, on_gpu.cpu())

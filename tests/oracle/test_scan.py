@@ -8,15 +8,17 @@ import torch.nn.functional as F
 
 from kerncheck.backends.select import backend_for
 from kerncheck.case.loader import load_file
-from kerncheck.checks.bits import changed, digests
+from kerncheck.checks.bits import changed, digests, same_bits
 from kerncheck.checks.examination import Subject
 from kerncheck.checks.examine import examine
 from kerncheck.dtypes import DType
 from kerncheck.errors import SetupError
 from kerncheck.examples.plan import plan
+from kerncheck.oracle.formats import BFLOAT16, FLOAT16
 from kerncheck.oracle.measures import _in_one_pass, measure_each, relative_errors
+from kerncheck.oracle.noise import Noise
 from kerncheck.oracle.oracle import Oracle
-from kerncheck.oracle.scan import kernels
+from kerncheck.oracle.scan import kernels, steps
 from kerncheck.oracle.scan.kernels import MODULUS, checksum_on_host
 from kerncheck.workers.settings import Settings
 
@@ -28,7 +30,7 @@ def both_ways(backend, monkeypatch):
     def call(function):
         answers = []
         for types in ((backend,), ()):
-            monkeypatch.setattr(kernels, "DEVICE_TYPES", types)
+            monkeypatch.setattr(steps, "DEVICE_TYPES", types)
             kernels.runs_on.cache_clear()
             assert kernels.runs_on(torch.zeros(1, device=backend).device) == bool(types)
             answers.append(function())
@@ -103,8 +105,38 @@ def test_a_last_cast_and_a_result_of_zeros_are_judged_alike(backend, both_ways):
     assert z == plain_z and not z.rules_out_zeros
 
 
+def awkward_values(device):
+    edges = [0.0, -0.0, 5e-324, 2.0**-25, 3 * 2.0**-25, 1 + 2.0**-11, 1.7e308, torch.inf, -torch.inf, torch.nan]
+    wide = drawn(590).double() * 10 ** drawn(590).flip(0).mul(12).double()
+    return torch.cat([torch.tensor(edges, dtype=torch.float64), wide]).view(20, 30).to(device)
+
+
+@pytest.mark.parametrize("coherent", [False, True])
+@pytest.mark.parametrize("view", [lambda x: x, lambda x: x.T, lambda x: x[:, ::2], lambda x: x[3, 4], lambda x: x[:0]])
+def test_noise_has_the_same_bits_and_strides_both_ways(backend, both_ways, view, coherent):
+    values = view(awkward_values(backend))
+
+    def disturbed():
+        noise = Noise("seed", coherent=coherent)
+        return [FLOAT16.round(values), noise.round(values, BFLOAT16), noise.scale(values, 1e-3), noise.draw(values)]
+
+    for fused, plain in zip(*both_ways(disturbed), strict=True):
+        assert fused.stride() == plain.stride() and torch.equal(fused.isnan(), plain.isnan())
+        assert same_bits(*(each.nan_to_num(0.0, torch.inf, -torch.inf) for each in (fused, plain)))
+
+
+def test_a_fused_step_takes_only_tensors_that_lie_alike(backend, monkeypatch):
+    monkeypatch.setattr(steps, "DEVICE_TYPES", (backend,))
+    before = awkward_values(backend)
+    after = before.flip(0, 1)
+    wanted = torch.where(before.isfinite() & after.isfinite(), after, before)
+    assert same_bits(steps.fused("if_finite", after, before), wanted)
+    for other in (before.T.contiguous().T, before.float(), before[:1], before.clone().requires_grad_()):
+        assert steps.fused("if_finite", after, other) is None
+
+
 def test_kernels_that_get_the_sample_wrong_stop_the_run(monkeypatch):
-    monkeypatch.setattr(kernels, "DEVICE_TYPES", ("cpu",))
+    monkeypatch.setattr(steps, "DEVICE_TYPES", ("cpu",))
     monkeypatch.setattr(kernels, "checksums", lambda parts: [0])
     with pytest.raises(SetupError, match="get a sample of three numbers wrong"):
         kernels.runs_on.__wrapped__(torch.device("cpu"))

@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 from math import prod
 from operator import mod
 from typing import Any, TypeVar
@@ -73,6 +73,7 @@ def _entry(function: Any) -> Any:
     return ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)(jit.address(symbol(function)))  # calls release the GIL
 
 
+@lru_cache(maxsize=64)  # most launches of an execution ask for the same few
 def _permutation(length: int, schedule: int) -> npt.NDArray[np.int64]:
     """The order of turns under a schedule, on any numpy version. Schedule 1 reverses, so even a pair is swapped."""
     order = np.arange(length, dtype=np.int64)

@@ -12,7 +12,7 @@ from kerncheck.examples.pieces import pieces
 # Bits are moved in the signed type of the same size: torch has few operations on float8 and wide unsigned types.
 CARRIERS = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
-_NARROWED_AT_ONCE = 1 << 18
+_NARROWED_AT_ONCE, _NARROWED_ON_A_GPU = 1 << 18, 1 << 22
 
 
 class BinaryFormat:
@@ -45,20 +45,21 @@ def integer_limits(dtype: DType) -> tuple[int, int]:
     return limits.min, limits.max
 
 
-def convert(tensor: torch.Tensor, dtype: DType) -> torch.Tensor:
+def convert(tensor: torch.Tensor, dtype: DType, device: torch.device | str = "cpu") -> torch.Tensor:
     """A CPU tensor in another type, as that is held. Floats are rounded once; those with no infinity saturate."""
     if dtype.is_complex:
-        return as_pairs(tensor.to(dtype.as_torch))
+        return as_pairs(tensor.to(dtype.as_torch)).to(device)
     if dtype is DType.FLOAT4_E2M1:
-        return _nearest_float4(tensor.double())
+        return _nearest_float4(tensor.double()).to(device)
     if dtype is DType.FLOAT8_E8M0 and tensor.dtype != dtype.as_torch:
-        return _nearest_power(tensor.double())
+        return _nearest_power(tensor.double()).to(device)
     dtype = dtype.held_as
     if tensor.dtype == dtype.as_torch or not dtype.is_floating or dtype.size >= 4:
-        return tensor.to(dtype.as_torch)
-    bits = torch.empty(tensor.shape, dtype=CARRIERS[dtype.size], device=tensor.device)
-    for piece in pieces(tensor.shape, _NARROWED_AT_ONCE):
-        bits[piece.index] = _narrowed_bits(tensor[piece.index], dtype)
+        return tensor.to(dtype.as_torch).to(device)
+    # These steps give the same bits on a GPU, which is much faster at them.
+    bits = torch.empty(tensor.shape, dtype=CARRIERS[dtype.size], device=device)
+    for piece in pieces(tensor.shape, _NARROWED_AT_ONCE if bits.is_cpu else _NARROWED_ON_A_GPU):
+        bits[piece.index] = _narrowed_bits(tensor[piece.index].to(device), dtype)
     return bits.view(dtype.as_torch)
 
 

@@ -88,7 +88,7 @@ def _input(
         return _whole_bytes(name, tensor, dtype, entry).to(device)
     if spec.derived is not None:
         result = _evaluated(spec.derived, case, scope, used, stream.number("from"))
-        return _whole_bytes(name, _derived_tensor(spec.derived, result, dtype), dtype, spec.derived.where).to(device)
+        return _whole_bytes(name, _derived_tensor(spec.derived, result, dtype, device), dtype, spec.derived.where)
     assert shape is not None
     if not is_wanted:
         return torch.empty(held_shape(shape, dtype), dtype=dtype.held_as.as_torch, device=device)
@@ -162,11 +162,15 @@ def make_tensor(
     maker = recipe_for(stream, dtype, regime, bounds, shape[-1] if shape[1:] else None)
     if count and bounds and maker.ends[0] > maker.ends[1]:
         raise CaseError(f"no {dtype} lies in [{bounds[0]}, {bounds[1]}], the range of {stream.name!r}", where)
-    bits = torch.empty(count, dtype=CARRIERS[held.size], device=device)
-    chunk = _CPU_CHUNK if bits.device.type == "cpu" else _GPU_CHUNK
-    for start in range(0, count, chunk):
-        stop = min(start + chunk, count)
-        bits[start:stop] = maker.bits(stream.words(start, stop, bits.device))
+    device = torch.device(device)
+    chunk = _CPU_CHUNK if device.type == "cpu" else _GPU_CHUNK
+    if 0 < count <= chunk:
+        bits = maker.bits(stream.words(0, count, device))
+    else:
+        bits = torch.empty(count, dtype=CARRIERS[held.size], device=device)
+        for start in range(0, count, chunk):
+            stop = min(start + chunk, count)
+            bits[start:stop] = maker.bits(stream.words(start, stop, device))
     return bits.view(held.as_torch).view(held_shape(shape, dtype)).detach()
 
 
@@ -195,19 +199,21 @@ def _evaluated(
     try:
         with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.no_grad():
             torch.default_generator.manual_seed(seed >> 1)
-            return torch.as_tensor(eval(f"({code.text}\n)", names)).detach().contiguous().clone()
+            result = torch.as_tensor(eval(f"({code.text}\n)", names)).detach().resolve_conj().resolve_neg()
+            is_whole = result.is_contiguous() and result.nbytes == result.untyped_storage().nbytes()
+            return result if is_whole else result.clone(memory_format=torch.contiguous_format)
     except Exception as error:  # the user's code may raise anything
         raise CaseError(f"`{code.text}` gives no tensor: {type(error).__name__}: {error}", code.where) from error
     finally:
         torch.set_default_dtype(default)
 
 
-def _derived_tensor(code: Code, result: torch.Tensor, dtype: DType) -> torch.Tensor:
+def _derived_tensor(code: Code, result: torch.Tensor, dtype: DType, device: Device) -> torch.Tensor:
     if result.is_complex() and not dtype.is_complex:
         raise CaseError(f"`{code.text}` is complex, and the input's dtype is {dtype}", code.where)
     if dtype.is_packed and not dtype.is_floating:
         _whole(code.text, result.double().trunc().unique().tolist(), dtype, code.where)
-    return convert(result, dtype)
+    return convert(result, dtype, device)
 
 
 def _whole_bytes(name: str, tensor: torch.Tensor, dtype: DType, where: Location) -> torch.Tensor:

@@ -105,7 +105,8 @@ class Memory:
         else:
             if self._is_real and size > 1 << 26 and size > psutil.virtual_memory().available:
                 raise MemoryLimitError(f"the example does not fit in memory: {function} asks for {size:,} bytes")
-            mapping = mmap.mmap(-1, size + mmap.PAGESIZE, mmap.MAP_PRIVATE)  # so that no other one borders on it
+            flags = mmap.MAP_PRIVATE | mmap.MAP_POPULATE * self._is_real  # the poison would fault in each page
+            mapping = mmap.mmap(-1, size + mmap.PAGESIZE, flags)  # so that no other one borders on it
             address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
             ctypes.memset(address, poison, size if self._is_real else 0)
             block = Block(Region(name, address, size), space, (address, len(mapping)), mapping)

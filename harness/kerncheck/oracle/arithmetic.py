@@ -12,6 +12,7 @@ from kerncheck.oracle.formats import FLOAT32, FLOAT64, Format, format_of
 from kerncheck.oracle.noise import JITTER_GAIN, Noise, Number, rounding_gain
 from kerncheck.oracle.ops import Role, argument, is_norm, is_resampler, is_sampler, name_of, steps_of
 from kerncheck.oracle.precision import RealType, RealTypes, StepFormats, computed_in, narrowest
+from kerncheck.oracle.scan.steps import fused
 from kerncheck.oracle.stepwise import UNROUNDED, Stepwise, flush
 from kerncheck.oracle.sums import contraction_sizes, pixel_sum_size, sum_size, unseen_size
 from kerncheck.oracle.widening import Args, Kwargs, Widening, map_tensors
@@ -140,6 +141,8 @@ class Noisy(Stepwise):
         def inside(before: Any, after: Any) -> Any:
             if not _is_inexact(before) or before.shape != after.shape:
                 return before
+            if (chosen := fused("if_finite", after, before)) is not None:
+                return chosen
             return torch.where(after - after == before - before, after, before)  # both are finite, in few ops
 
         moved = op(*map_tensors(self.disturb, args), **kwargs)

@@ -7,6 +7,8 @@ from functools import cache
 import torch
 from torch import Tensor
 
+from kerncheck.oracle.scan.steps import fused
+
 _EXPONENT_BITS = 0x7FF << 52
 
 
@@ -32,10 +34,15 @@ class Format:
         binade = (values.view(torch.int64) & _EXPONENT_BITS).view(torch.float64)
         return binade.clamp_(self.tiny, 2.0**1023).mul_(self.eps)
 
-    def round(self, values: Tensor) -> Tensor:
-        """Rounds float64 values once, to nearest even, without overflow."""
-        ulp = self.ulp(values)
-        return (values / ulp).round_().mul_(ulp)
+    def round(self, values: Tensor, stretch: float = 1.0) -> Tensor:
+        """Rounds float64 values once, to nearest even, without overflow. `stretch` divides the grid's points."""
+        if (rounded := fused("round_on_grid", values, self.tiny, self.eps, stretch, 1 / stretch)) is not None:
+            return rounded
+        if stretch == 1:
+            ulp = self.ulp(values)
+            return (values / ulp).round_().mul_(ulp)
+        ulp = self.ulp(stretched := values * stretch)
+        return stretched.div_(ulp).round_().mul_(ulp).mul_(1 / stretch)
 
     def store(self, values: Tensor) -> Tensor:
         """Rounds as `round` does, but what does not fit becomes infinite."""

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from kerncheck.oracle.formats import Format
+from kerncheck.oracle.scan.steps import fused
 
 # Errors are drawn larger than real ones and the spread is doubled, which makes 32 and 8 times the real spread. A real
 # kernel's errors then stay inside the sampled ones, so a tie that it can tip is tipped by some run too.
@@ -58,13 +59,16 @@ class Noise:
         if like.is_complex():
             return torch.complex(self.draw(like.real), self.draw(like.imag))
         if self.coherent and like.dtype == torch.float64:
-            hashed = like.resolve_neg().view(torch.int64) * (self.random.getrandbits(63) | 1)
-            return hashed.double().mul_(2.0**-63)
+            return _hashed(like, self._key())
         return self.independent(like.shape, like.device)
 
     def scale(self, values: Tensor, size: float) -> Tensor:
         """Multiplies each value by 1 ± `size`."""
-        return (self.draw(values) * size).add_(1).mul_(values)
+        key = self._key() if self.coherent and values.dtype == torch.float64 else 0
+        draws = None if key else self.draw(values)
+        if (scaled := fused("scale", values, draws, key, float(size))) is not None:
+            return scaled
+        return (_hashed(values, key).mul_(size) if draws is None else draws * size).add_(1).mul_(values)
 
     def shift(self, values: Tensor, size: Tensor) -> Tensor:
         """Adds ± `size` to each value. A size that is not finite belongs to a value that is not, and is left out."""
@@ -82,7 +86,14 @@ class Noise:
         gain = rounding_gain(to) * share
         # A coarse grid also swallows the smallest errors, so every other run keeps the real spacing near zero.
         coarse = Format(to.name, to.eps * gain, to.tiny / gain if self.coherent else to.tiny, to.largest)
-        return coarse.round(values * stretch).div_(stretch)
+        return coarse.round(values, stretch)
+
+    def _key(self) -> int:
+        return self.random.getrandbits(63) | 1
+
+
+def _hashed(values: Tensor, key: int) -> Tensor:
+    return (values.resolve_neg().view(torch.int64) * key).double().mul_(2.0**-63)
 
 
 def _arithmetic(operation: Operation, *, reflected: bool = False) -> Operation:

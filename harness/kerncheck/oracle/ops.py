@@ -130,6 +130,7 @@ def is_resampler(op: OpOverload) -> bool:
     return "upsample" in name_of(op) or is_sampler(op)
 
 
+@cache
 def is_random(op: OpOverload) -> bool:
     return torch.Tag.nondeterministic_seeded in op.tags
 

@@ -7,7 +7,7 @@ import re
 import signal
 import sys
 import time
-from collections.abc import MutableSequence
+from collections.abc import Callable, MutableSequence
 from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection, wait
@@ -96,13 +96,14 @@ class Process:
         assert self._process.pid is not None
         self._waiting = Waiting(self._process.pid)
 
-    def ask(self, request: Request) -> Reply | Death:
+    def ask(self, request: Request, on_sent: Callable[[], object] = lambda: None) -> Reply | Death:
         """Sends the request and waits for the answer, unless the worker dies or passes a limit first."""
         self._tail = b""
         asked, self._cells[Cell.LONGEST] = phases.now(self._cells), 0.0
-        self._waiting.restart()
         with contextlib.suppress(OSError):  # a worker that has died is found below
             self._connection.send(request)
+        self._waiting.restart()
+        on_sent()
         watched: list[Connection | int] = [self._connection, self._output, self._process.sentinel]
         while True:
             raise_if_cancelled()

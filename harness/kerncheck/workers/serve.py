@@ -96,10 +96,10 @@ class WorkerSetup:
         backend = backend_for(torch.device("cuda", 0) if on_gpu else torch.device("cpu"))
         if isinstance(backend, CpuBackend) and (arch := self.assignment.settings.arch):
             backend.play(arch)
+        keep_freed_memory()
         if on_gpu:
             drawing_backends[backend.device] = backend
         else:
-            keep_freed_memory()
             skip_timing_configs()  # in a library's own subclass of the autotuner
             notice_kernels()
             take_over_building()

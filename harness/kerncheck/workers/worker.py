@@ -75,6 +75,7 @@ class Worker:
         self.printed_at_finding = ""  # `printed`, as it was at the last example that failed
         self.preceding: tuple[Example, ...] = ()  # what the last example's process had run before it
         self.longest_execution = 0.0  # of the last example, in seconds
+        self.on_sent: Callable[[], object] = lambda: None  # hears of each request, before the wait for its answer
         self._history: list[Example] = []
         self._layouts: LayoutBlame | None = None
         self._screens = 0
@@ -332,7 +333,7 @@ class Worker:
         is_used = self._process is not None
         process = self._process = self._process or warm_worker.take(self._assignment) or Process(self._assignment)
         was_suspect, self._is_suspect = self._is_suspect, True
-        reply = process.ask(request)
+        reply = process.ask(request, self.on_sent)
         if _is_killed(reply) or (is_used and _is_short_of_memory(reply)):
             self.restart()  # neither a leak of earlier examples nor the system's killer is this example's doing
             process = self._process = Process(self._assignment)

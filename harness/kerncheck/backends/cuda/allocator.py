@@ -1,84 +1,35 @@
 """Replaces torch's CUDA allocator: during a trial every allocation, ATen's own too, is poisoned and guarded.
 
-Between trials they go straight to the driver's pool: the checks make hundreds of temporaries for each example. `free`
-never calls Python, since tensors die while an exception unwinds, and a callback would lose that exception.
+Between trials they go straight to the driver's pool: the checks make hundreds of temporaries for each example.
 """
 
-import ctypes
 import threading
 import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NoReturn
+from typing import NoReturn
 
-import llvmlite.binding as llvm
 import torch
 from cuda.bindings import driver as cu
 
 from kerncheck.backends.base import Trial, stray_write
-from kerncheck.backends.conditions import Conditions, Placement
-from kerncheck.backends.cuda.driver import DriverError, beside_captures, is_capturing, ok, wait_for_device
+from kerncheck.backends.conditions import AGAIN, Conditions, Placement
+from kerncheck.backends.cuda.driver import (
+    DriverError,
+    beside_captures,
+    fill,
+    is_capturing,
+    library,
+    ok,
+    wait_for_device,
+)
+from kerncheck.backends.cuda.entry_points import EntryPoints
 from kerncheck.backends.cuda.streams import SideStream
-from kerncheck.backends.cuda.support import Support
+from kerncheck.backends.cuda.support import Span, Support
 
 _GUARD = 256 << 20  # only addresses, so it can be wider than any row
 _MOST_IDLE = 4 << 30
-
-_SLOTS = 1 << 18
-_MEMPOOL_HANDLE = 17  # CU_POINTER_ATTRIBUTE_MEMPOOL_HANDLE
-_Malloc = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int, ctypes.c_void_p)
-
-_IR = """
-define i64 @allocate(i64 %size, i32 %device, ptr %stream) {{
-  %found = alloca i64
-  %empty = icmp eq i64 %size, 0
-  br i1 %empty, label %nothing, label %some
-nothing:
-  ret i64 0
-some:
-  %watched = load volatile i1, ptr {watched}
-  br i1 %watched, label %python, label %pool
-pool:
-  %status = call i32 {cuMemAllocAsync}(ptr %found, i64 %size, ptr %stream)
-  %failed = icmp ne i32 %status, 0
-  br i1 %failed, label %python, label %done
-done:
-  %address = load i64, ptr %found
-  ret i64 %address
-python:
-  %other = call i64 {callback}(i64 %size, i32 %device, ptr %stream)
-  ret i64 %other
-}}
-
-define void @release(i64 %address) {{
-  %owner = alloca i64
-  store i64 0, ptr %owner
-  %null = icmp eq i64 %address, 0
-  br i1 %null, label %done, label %some
-some:
-  %watched = load volatile i1, ptr {watched}
-  br i1 %watched, label %note, label %ask
-ask:
-  call i32 {cuPointerGetAttribute}(ptr %owner, i32 {attribute}, i64 %address)
-  %handle = load i64, ptr %owner
-  %pooled = icmp ne i64 %handle, 0
-  br i1 %pooled, label %pool, label %note
-pool:
-  %status = call i32 {cuMemFreeAsync}(i64 %address, ptr null)
-  %failed = icmp ne i32 %status, 0
-  br i1 %failed, label %note, label %done
-note:
-  %ticket = atomicrmw add ptr {counter}, i64 1 seq_cst
-  %index = and i64 %ticket, {mask}
-  %slot = getelementptr i64, ptr {ring}, i64 %index
-  store atomic i64 %address, ptr %slot release, align 8
-  br label %done
-done:
-  ret void
-}}
-"""
-
 _CANARY = 16 << 10
 _ALIGNMENT = 16  # what a vector access needs
 _RUNTIME_ALIGNMENT = 256  # what cudaMalloc promises
@@ -87,14 +38,11 @@ _POOL_KEEPS = 2 << 30
 _FILLED_AHEAD = 32 << 20  # bytes of slabs that get their poison with one wait
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class Slab:
     start: int
     size: int
-
-    @property
-    def end(self) -> int:
-        return self.start + self.size
+    end: int
 
 
 class SlabPool:
@@ -131,7 +79,7 @@ class SlabPool:
             ok(cu.cuMemSetAccess(start, size, [self._access], 1))
         finally:
             cu.cuMemRelease(handle)  # the mapping keeps the memory
-        return Slab(start, size)
+        return Slab(start, size, start + size)
 
     def take_idle(self, size: int, most: int) -> list[Slab]:
         """Up to `most` slabs of just this size, with no new mapping."""
@@ -155,56 +103,14 @@ class SlabPool:
         self._idle_bytes = 0
 
 
-class EntryPoints:
-    """`malloc` and `free` are the addresses of C functions, which are valid until the process ends.
-
-    `allocate` is called while `watched` is set, and where the pool fails. `driver` is the loaded CUDA library.
-    """
-
-    def __init__(self, allocate: Callable[[int, int, int | None], int], driver: Any) -> None:
-        self.watched = ctypes.c_bool()
-        self._callback = _Malloc(allocate)
-        self._ring = (ctypes.c_uint64 * _SLOTS)()
-        self._written = ctypes.c_uint64()
-        self._read = 0
-        places = {
-            name: getattr(driver, name) for name in ("cuMemAllocAsync", "cuMemFreeAsync", "cuPointerGetAttribute")
-        }
-        places |= {"callback": self._callback, "ring": self._ring}
-        places |= {"watched": ctypes.pointer(self.watched), "counter": ctypes.pointer(self._written)}
-        pointers = {
-            name: f"inttoptr (i64 {ctypes.cast(place, ctypes.c_void_p).value} to ptr)" for name, place in places.items()
-        }
-        llvm.initialize_native_target()
-        llvm.initialize_native_asmprinter()
-        module = llvm.parse_assembly(_IR.format(**pointers, mask=_SLOTS - 1, attribute=_MEMPOOL_HANDLE))
-        self._engine = llvm.create_mcjit_compiler(module, llvm.Target.from_default_triple().create_target_machine())
-        self._engine.finalize_object()
-        self.malloc: int = self._engine.get_function_address("allocate")
-        self.free: int = self._engine.get_function_address("release")
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))  # for good: tensors still die while Python shuts down
-
-    def drain(self) -> Iterator[int]:
-        """The addresses that `free` left to Python. If more came than the ring holds, the oldest leak."""
-        self._read = max(self._read, self._written.value - _SLOTS)
-        while address := self._ring[self._read % _SLOTS]:
-            self._ring[self._read % _SLOTS] = 0
-            self._read += 1
-            yield address
-
-
-@dataclass
+@dataclass(slots=True)
 class _Block:
     slab: Slab
     address: int
     size: int
+    canaries: tuple[Span, Span]  # after it and before it
     name: str = "a buffer that the target allocated"
     graph: Callable[[], object] = lambda: None  # gives the CUDA graph that uses it, for as long as that lives
-
-    def canaries(self) -> list[tuple[int, int]]:
-        """The spans after and before it, as (address, size)."""
-        end, before = self.address + self.size, min(_CANARY, self.address - self.slab.start)
-        return [(end, min(_CANARY, self.slab.end - end)), (self.address - before, before)]
 
 
 class Allocator:
@@ -227,11 +133,12 @@ class Allocator:
         self._live: dict[int, _Block] = {}
         self._unscanned: list[_Block] = []
         self._quarantined: list[Slab] = []  # freed during the trial: another stream may still use them
+        self._quarantined_bytes = 0
         self._filled: defaultdict[int, list[Slab]] = defaultdict(list)  # by size: those that hold the trial's poison
         self._pool = ok(cu.cuDeviceGetDefaultMemPool(device))
         threshold = cu.CUmemPool_attribute.CU_MEMPOOL_ATTR_RELEASE_THRESHOLD
         ok(cu.cuMemPoolSetAttribute(self._pool, threshold, cu.cuuint64_t(_POOL_KEEPS)))
-        self._native = EntryPoints(self._malloc, ctypes.CDLL("libcuda.so.1"))
+        self._native = EntryPoints(self._malloc, library())
         torch._C._cuda_changeCurrentAllocator(torch._C._cuda_customAllocator(self._native.malloc, self._native.free))
 
     def begin(self, trial: Trial) -> None:
@@ -297,9 +204,9 @@ class Allocator:
             self._unscanned = [each for each in self._unscanned if each is not self._live.get(address)]
 
     def fill_canaries(self, address: int, byte: int) -> None:
-        for start, size in self._live[address].canaries() if address in self._live else ():
+        for start, size in self._live[address].canaries if address in self._live else ():
             if size:
-                ok(cu.cuMemsetD8Async(start, byte, size, 0))
+                fill(start, byte, size, 0)
 
     def note_stream(self, stream: int) -> None:
         """torch's streams do not wait for each other, and a poison must not land after a write from another one.
@@ -315,7 +222,7 @@ class Allocator:
 
     @property
     def _conditions(self) -> Conditions:
-        return self._trial.conditions if self._trial else Conditions()
+        return self._trial.conditions if self._trial else AGAIN
 
     def _malloc(self, size: int, device: int, stream: int | None) -> int:
         if device != self._device:
@@ -353,7 +260,7 @@ class Allocator:
 
     def _make_room(self) -> None:
         self._collect()
-        if sum(slab.size for slab in self._quarantined) > _MOST_QUARANTINED:
+        if self._quarantined_bytes > _MOST_QUARANTINED:
             self._settle()
 
     def _guarded(self, size: int, stream: int, alignment: int) -> _Block:
@@ -362,13 +269,17 @@ class Allocator:
         is_uniform = conditions.poison.scratch == conditions.poison.padding
         is_filled = bool(stream and conditions.late) and is_uniform and room < _FILLED_AHEAD
         slab = self._take_filled(room, stream) if is_filled else self._slabs.take(room)
-        places = {Placement.START: slab.start, Placement.END: (slab.end - size) // alignment * alignment}
-        block = _Block(slab, places.get(conditions.placement, slab.start + _CANARY), size)
-        (end, after), (start, _) = block.canaries()
+        if conditions.placement is Placement.END:
+            address = (slab.end - size) // alignment * alignment
+        else:
+            address = slab.start if conditions.placement is Placement.START else slab.start + _CANARY
+        start, end = max(slab.start, address - _CANARY), address + size
+        after = min(_CANARY, slab.end - end)
+        block = _Block(slab, address, size, ((end, after), (start, address - start)))
         if not is_filled:
-            ok(cu.cuMemsetD8Async(start, conditions.poison.padding, end + after - start, stream))
+            fill(start, conditions.poison.padding, end + after - start, stream)
             if not is_uniform:
-                ok(cu.cuMemsetD8Async(block.address, conditions.poison.scratch, size, stream))
+                fill(address, conditions.poison.scratch, size, stream)
             if stream:
                 ok(cu.cuStreamSynchronize(stream))
         self._live[block.address] = block
@@ -381,7 +292,7 @@ class Allocator:
         if not self._filled[size]:
             self._filled[size] = [self._slabs.take(size), *self._slabs.take_idle(size, _FILLED_AHEAD // size - 1)]
             for slab in self._filled[size]:
-                ok(cu.cuMemsetD8Async(slab.start, self._conditions.poison.padding, size, stream))
+                fill(slab.start, self._conditions.poison.padding, size, stream)
             ok(cu.cuStreamSynchronize(stream))
         return self._filled[size].pop()
 
@@ -399,14 +310,22 @@ class Allocator:
             self._slabs.give_back(block.slab)
         else:
             self._quarantined.append(block.slab)
+            self._quarantined_bytes += block.slab.size
 
     def _settle(self) -> None:
-        """Waits for the device, reads the canaries, and lets freed slabs be used again."""
-        if self._trial is None or wait_for_device():
+        """Reads the canaries once the device is idle, and lets freed slabs be used again.
+
+        Where all work is on the default stream, the scan queues behind it, and one wait serves both.
+        """
+        if self._trial is None:
+            return
+        is_in_order = self._trial.follows_stream and not (self._has_side_streams or self._conditions.late)
+        if not (is_in_order and self._unscanned) and wait_for_device():
             return
         self._collect()
-        spans = [span for block in self._unscanned for span in block.canaries()]
-        changed = self._support.find_changed(spans, self._trial.conditions.poison.padding)
+        spans = [span for block in self._unscanned for span in block.canaries]
+        if (changed := self._support.find_changed(spans, self._conditions.poison.padding)) is None:
+            return
         intact = []
         for block, after, before in zip(self._unscanned, changed[::2], changed[1::2], strict=True):
             if stray := after or before:
@@ -418,3 +337,4 @@ class Allocator:
             self._quarantined += self._filled.popitem()[1]
         while self._quarantined:
             self._slabs.give_back(self._quarantined.pop())
+        self._quarantined_bytes = 0

@@ -53,6 +53,18 @@ def library() -> ctypes.CDLL:
     return ctypes.CDLL("libcuda.so.1")
 
 
+@cache
+def _memset() -> Any:
+    """Without the bindings, whose wrapper takes longer than the call. Each allocation of a target makes one."""
+    signature = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_uint64, ctypes.c_uint8, ctypes.c_size_t, ctypes.c_void_p)
+    return signature(("cuMemsetD8Async", library()))
+
+
+def fill(address: int, byte: int, size: int, stream: int) -> None:
+    if status := _memset()(address, byte, size, stream):
+        raise DriverError(cu.CUresult(status).name)
+
+
 def is_capturing(stream: int) -> bool:
     status, state = cu.cuStreamIsCapturing(stream)
     return not status and bool(state)

@@ -1,13 +1,18 @@
 """Runs Hypothesis's engine on a strategy of examples."""
 
-from collections.abc import Callable
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
 
 import hypothesis
 from hypothesis.configuration import set_hypothesis_home_dir
 from hypothesis.strategies import SearchStrategy
 
 from kerncheck.compile import cache
+from kerncheck.engine.pool import thread_pool
 from kerncheck.examples.example import Example
+from kerncheck.workers.worker import Worker
 
 _BATCH = 10  # after ten examples Hypothesis mostly varies earlier ones, which is not worth a kernel's run
 _CLIMB = 80  # Hypothesis draws for the first half, and then climbs from the best
@@ -16,7 +21,7 @@ _CLIMB = 80  # Hypothesis draws for the first half, and then climbs from the bes
 def explore(
     strategy: SearchStrategy[Example],
     seed: int,
-    score: Callable[[Example], float],
+    score: Callable[[Example], float | None],
     scores: dict[str, float],
     climb: bool = False,
 ) -> None:
@@ -38,7 +43,7 @@ def explore(
     def step(example: Example) -> None:
         try:
             if repr(example) not in scores:
-                scores[repr(example)] = score(example)
+                scores[repr(example)] = score(example) or 0.0
         except Exception as error:
             raise _Escape(error) from None
         if climb:
@@ -48,6 +53,32 @@ def explore(
         step()
     except _Escape as escape:
         raise escape.args[0] from None
+
+
+@contextmanager
+def one_behind(worker: Worker, run: Callable[[Example], object]) -> Iterator[Callable[[Example], None]]:
+    """Gives a `run` that returns once the worker is busy, so that the next example is drawn meanwhile.
+
+    What one call raises comes from the next, or from the end of the block.
+    """
+    is_busy = threading.Event()
+    running: list[Future[object]] = []
+
+    def finish() -> None:
+        while running:
+            running.pop().result()
+
+    def start(example: Example) -> None:
+        finish()
+        is_busy.clear()
+        running.append(thread.submit(run, example))
+        running[0].add_done_callback(lambda _: is_busy.set())
+        is_busy.wait()  # or the drawing would keep the interpreter, and the request would wait for it
+
+    worker.on_sent = is_busy.set
+    with thread_pool(1) as thread:
+        yield start
+        finish()
 
 
 class _Escape(BaseException):

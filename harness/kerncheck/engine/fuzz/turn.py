@@ -1,6 +1,7 @@
 """One turn of a case: a worker of its own runs examples for some seconds, or until something new fails."""
 
 import contextlib
+import itertools
 import math
 import random
 import time
@@ -158,15 +159,16 @@ class _Player:
         if turn.is_opening:
             self._open(schedule)
         # Hypothesis is slow to import, and most faults have shown by now.
-        from kerncheck.engine.fuzz.exploring import explore
+        from kerncheck.engine.fuzz.exploring import explore, one_behind
         from kerncheck.strategies import examples_in, examples_near
 
         spaces = [space for space in sides(turn.case) if space is not None]
         anywhere = examples_in(spaces, budget)
-        scores: dict[str, float] = {}
+        seen: dict[str, float] = {}
+        generated = itertools.count()
         scheduled: list[Example] = []  # those that wait for their size
 
-        def try_generated(example: Example) -> float:
+        def try_generated(example: Example) -> None:
             # Chance is slow to meet each choice and `also` value, so `run`'s schedule goes along while any is left.
             scheduled.extend([next(schedule)] if schedule.owed else ())
             if affordable := next(filter(self._can_afford, scheduled), None):
@@ -174,7 +176,8 @@ class _Player:
                 self._try(affordable)
             self._steer()
             # Hypothesis always starts with the simplest example, which the opening has had.
-            return self._try(example) if scores and self._can_afford(example) else 0.0
+            if next(generated) and self._can_afford(example):
+                self._try(example)
 
         climbs = not turn.is_opening and rng.random() < 0.4  # a turn may be too short for both
         while True:
@@ -182,8 +185,9 @@ class _Player:
                 _, start = near_misses[min(rng.randrange(len(near_misses)) for _ in range(3))]
                 start = replace(start, seed=rng.getrandbits(31))  # one seed throughout, or the climb would follow noise
                 explore(examples_near(start, spaces[0], budget), rng.getrandbits(48), self._try, {}, climb=True)
-            for _ in range(_BATCHES):
-                explore(anywhere, rng.getrandbits(48), try_generated, scores)
+            with one_behind(self._worker, try_generated) as try_in_turn:
+                for _ in range(_BATCHES):
+                    explore(anywhere, rng.getrandbits(48), try_in_turn, seen)
             climbs = True
 
     def _open(self, schedule: Schedule) -> None:

@@ -10,6 +10,7 @@ from functools import partial
 from types import ModuleType
 from typing import Any, NoReturn
 
+import numpy as np
 import torch
 from torch import overrides
 from torch.utils import _device, _python_dispatch
@@ -25,6 +26,7 @@ _MODULES = (
     *("torch", "torch.functional", "torch._VF", "torch.linalg", "torch.fft", "torch.special", "torch.autograd"),
     *("torch.nn", "torch.nn.functional", "torch._C", "torch._C._nn"),
 )
+_NOTHING: State = {}
 _SMALLEST = float.fromhex("0x1p-1074")
 
 
@@ -71,6 +73,8 @@ class Entries(Place):
 
     def read(self) -> State:
         entries = self._entries
+        if not entries:  # as most are
+            return _NOTHING
         return dict(entries) if self._keys is None else {key: entries[key] for key in self._keys if key in entries}
 
     def write(self, changes: State) -> None:
@@ -127,15 +131,24 @@ class Namespaces:
         layers = (each for each in vars(torch.nn).values() if isinstance(each, type))
         owners: list[ModuleType | type] = [*modules, torch.ops.aten, torch.Tensor, *layers]
         self._places = list(map(Attributes, owners))
-        self._versions = [each.version for each in self._places if each.version is not None]
-        self._seen: list[int] = []
-        self._readings: list[tuple[Place, State]] = []
+        self._states = [place.read() for place in self._places]
+        # One array lies over all the versions, so that one call gathers them.
+        words = np.array([ctypes.addressof(each.version) for each in self._places if each.version is not None] or [0])
+        span = ctypes.c_uint64 * int(np.ptp(words) // 8 + 1)
+        self._memory = np.ctypeslib.as_array(span.from_address(int(words.min()))) if _HAS_VERSIONS else None
+        self._offsets = (words - words.min()) // 8
+        self._versions = np.zeros(len(self._places), np.uint64)
 
-    def readings(self) -> list[tuple[Place, State]]:
-        """Each place with its state. It is the very same list for as long as none has changed."""
-        if (versions := [each.value for each in self._versions]) != self._seen or not versions:
-            self._seen, self._readings = versions, [(place, place.read()) for place in self._places]
-        return self._readings
+    def refresh(self) -> list[tuple[Place, State]]:
+        """The places that may have changed since the last call, each with its state then."""
+        moved = list(range(len(self._places)))
+        if self._memory is not None:
+            versions, self._versions = self._versions, self._memory[self._offsets]
+            moved = (versions != self._versions).nonzero()[0].tolist()
+        earlier: list[tuple[Place, State]] = [(self._places[at], self._states[at]) for at in moved]
+        for at in moved:
+            self._states[at] = self._places[at].read()
+        return earlier
 
 
 class Setting(Place):
@@ -152,8 +165,9 @@ class Setting(Place):
     def write(self, changes: Mapping[str, Any]) -> None:
         self._put(changes["value"])
 
-    def _is_change(self, key: Any, old: Any, new: Any) -> bool:
-        return not self._same(old, new)
+    def changes_since(self, before: State) -> State:
+        old, new = before["value"], self._get()
+        return {} if old is new or self._same(old, new) else {"value": new}
 
 
 def members_of(collection: list[Any] | set[Any]) -> Place:

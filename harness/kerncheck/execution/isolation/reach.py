@@ -1,5 +1,6 @@
 """Finds the state that a reference can read: the globals that its code names, and whatever those hold."""
 
+import dis
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -77,14 +78,16 @@ class ReachableState:
             return
         cells = function.__closure__ or ()
         self._pending += (*cells, function.__defaults__, function.__kwdefaults__, vars(function))
-        names = set(_names(function.__code__))
+        codes = list(_with_nested(function.__code__))
+        names = {name for code in codes for name in code.co_names}
         held = []
         for cell in cells:
             with suppress(ValueError):
                 held.append(cell.cell_contents)
         found = [function.__globals__[name] for name in names if name in function.__globals__]
         self._add(Entries(function.__globals__, names), found)
-        imported = (sys.modules.get(name) for name in names)  # inside the function
+        steps = (step for code in codes for step in dis.get_instructions(code))
+        imported = (sys.modules.get(step.argval) for step in steps if step.opname in ("IMPORT_NAME", "IMPORT_FROM"))
         self._visit_modules([*found, *held, *imported], names, set())
 
     def _visit_modules(self, values: Iterable[Any], names: set[str], seen: set[int]) -> None:
@@ -110,11 +113,11 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and type(tensor.data) is torch.Tensor
 
 
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
+def _with_nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _names(constant)
+            yield from _with_nested(constant)
 
 
 def _is_users_class(kind: type) -> bool:

@@ -124,14 +124,15 @@ class Scope:
     @contextmanager
     def entered(self) -> Iterator[None]:
         with self._overrides:
-            named, before = self._namespaces.readings(), [(place, place.read()) for place in self._places]
+            self._namespaces.refresh()
+            before = [(place, place.read()) for place in self._places]
             while self._changes:
                 place, changes = self._changes.popitem()
                 place.write(changes)
             try:
                 yield
             finally:
-                for place, old in before if self._namespaces.readings() is named else (*named, *before):
+                for place, old in (*self._namespaces.refresh(), *before):
                     if changes := place.changes_since(old):
                         self._changes[place] = changes
                         place.write({key: old.get(key, ABSENT) for key in changes})

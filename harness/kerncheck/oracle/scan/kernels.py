@@ -22,6 +22,7 @@ from kerncheck.module import Module
 from kerncheck.oracle.bounds import Terms, ranking
 from kerncheck.oracle.formats import FLOAT32, format_of
 from kerncheck.oracle.noise import MARGIN
+from kerncheck.oracle.scan import steps
 from kerncheck.oracle.spread import over_rows
 
 MODULUS = 1 << 64
@@ -34,7 +35,6 @@ _CHUNK = 1 << 14  # within a CPU's cache
 _STEPS = np.arange(1, _CHUNK + 1, dtype=np.uint64) * _STEP
 
 TYPES = (torch.float16, torch.bfloat16, torch.float32, torch.float64)
-DEVICE_TYPES = ("cuda",)  # on a CPU, torch is faster than the emulator
 
 _FUSED_PASS, _DIFFERENCE, _MEASURES = (
     Module(Path(__file__).with_name(f"{name}.cu"), compiler="nvrtc")
@@ -76,7 +76,7 @@ class Scan:
 @cache
 def runs_on(device: torch.device) -> bool:
     """Whether the kernels serve this device. Raises SetupError if they get a small sample wrong there."""
-    if device.type not in DEVICE_TYPES:
+    if device.type not in steps.DEVICE_TYPES:
         return False
     sample, expected = torch.tensor([[1, -2, 3], [1, -2, 4]], dtype=torch.float32, device="cpu")
     checksum = checksum_on_host(sample)

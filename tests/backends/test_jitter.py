@@ -69,6 +69,6 @@ def test_which_kernels_may_see_their_schedule(name, expected):
 
 
 @pytest.mark.parametrize("arch", ["sm_75", "sm_90", "sm_120"])
-@pytest.mark.parametrize("name", ["fill_shared", "scan_canaries"])
+@pytest.mark.parametrize("name", ["fill_shared", "fill_spans", "scan_canaries"])
 def test_the_support_kernels_compile(name, arch):
     assert build(SOURCE, name, arch).resources.registers <= 64

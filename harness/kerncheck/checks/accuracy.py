@@ -20,7 +20,7 @@ from kerncheck.execution.reference import Reference
 from kerncheck.kinds import Kind
 from kerncheck.oracle.figures import Ulps
 from kerncheck.oracle.formats import FLOAT4, FLOAT32, Format, format_of
-from kerncheck.oracle.measures import measure_each, relative_errors
+from kerncheck.oracle.measures import measure_each
 from kerncheck.oracle.oracle import MOST_DRAWS, Draw, Oracle, Precision, ResultType
 from kerncheck.oracle.precision import computed_in, narrowest
 from kerncheck.oracle.where import map_of
@@ -168,9 +168,10 @@ class Judge:
             if measures.ulps is not None and self._reference.stimulus.dtype_of(name) is not DType.FLOAT4_E2M1:
                 self.ulps[name] = measures.ulps
 
-    def relative_errors(self, results: Results, names: list[str]) -> list[float]:
+    def paired(self, results: Results, names: list[str]) -> list[tuple[torch.Tensor, torch.Tensor]]:
+        """Each result with what is expected of it."""
         pairs = [(self.arranged(name, results[name]), self.expected[name]) for name in names]
-        return relative_errors([(got, expected) for got, expected in pairs if got is not None and expected is not None])
+        return [(got, expected) for got, expected in pairs if got is not None and expected is not None]
 
     def added_to(self, verdict: Verdict) -> Verdict:
         return replace(

@@ -75,6 +75,15 @@ def changed(first: Tensors, second: Tensors, names: Iterable[str]) -> list[str]:
     return [name for name, pair in pairs.items() if differs.get(name, not same_form(*pair))]
 
 
+def any_changed(sides: Iterable[tuple[Tensors, Tensors]]) -> bool:
+    """Whether `changed` would give a name for one of these, with one wait for all."""
+    named = [(first.get(name), second.get(name)) for first, second in sides for name in {**first, **second}]
+    if not all(same_form(*pair) for pair in named):
+        return True
+    pairs = {(id(one), id(other)): (one, other) for one, other in named if one is not None and other is not None}
+    return bool(pairs) and any(_differ([*pairs.values()]))
+
+
 def _differ(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> list[bool]:
     device = pairs[0][0].device
     if kernels.runs_on(device) and all(one.device == device and one.numel() <= _HUGE.whole for one, _ in pairs):

@@ -19,6 +19,7 @@ from kerncheck.execution.execute import Execution
 from kerncheck.execution.naming import Results
 from kerncheck.execution.stimulus import Stimulus
 from kerncheck.kinds import Kind
+from kerncheck.oracle.measures import relative_errors
 
 _SLACK = 3  # times the first call's error
 _CONTEXT = "This was a second call, on the same tensors refilled with other values."
@@ -54,7 +55,8 @@ def check_second_call(exam: Examination, first: Results) -> None:
     if judge is not None and judged and (other := judge_for(near, second, results)) is not None:
         comparable = signature.comparable(near, results, other.expected)
         both = [name for name in judged if name in comparable]
-        errors = zip(both, other.relative_errors(results, both), judge.relative_errors(first, both), strict=True)
+        sizes = relative_errors([*other.paired(results, both), *judge.paired(first, both)])
+        errors = zip(both, sizes[: len(both)], sizes[len(both) :], strict=True)
         # A result that is about as accurate as the first needs none of the oracle's further runs.
         other.check(results, [name for name, error, usual in errors if not error <= _SLACK * usual])
     else:

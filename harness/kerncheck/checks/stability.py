@@ -15,6 +15,7 @@ from kerncheck.backends.cuda.jitter import depends_on_order
 from kerncheck.case.model import CudaTarget
 from kerncheck.checks.accuracy import Judge
 from kerncheck.checks.bits import (
+    any_changed,
     as_bits,
     changed,
     describe_difference,
@@ -269,7 +270,10 @@ class Stability:
             self._variants.append((conditions, exam.accept(execution)))
             raw.append(execution.raw)
             del execution  # which frees its buffers
-        self._find_unwritten(*raw[:3])
+        sides = [(first.raw, each) for each in raw[1:]] + [(self._first, each) for _, each in self._variants]
+        self._varies = any_changed(sides)
+        if self._varies:
+            self._find_unwritten(*raw[:3])
         self._likeness = Likeness(exam, judge)
         self._timing = _Timing(exam, first.trial, self._likeness)
         self._timed: set[str] = set()
@@ -279,7 +283,7 @@ class Stability:
         """Reports why each result that varies does so, or else adds the variant to `alternatives`."""
         exam, likeness, first = self._exam, self._likeness, self._first
         suspects: dict[str, Variant] = {}
-        for variant in self._variants:
+        for variant in self._variants if self._varies else ():
             names = set(likeness.differences(first, variant[1], {**first, **variant[1]}))
             close = names - set(likeness.differences(first, variant[1], names, likeness.within_rounding))
             if repeating := self._repeating(variant, close - suspects.keys()):

@@ -35,7 +35,7 @@ _ALIGNMENT = 16  # what a vector access needs
 _RUNTIME_ALIGNMENT = 256  # what cudaMalloc promises
 _MOST_QUARANTINED = 1 << 30
 _POOL_KEEPS = 2 << 30
-_FILLED_AHEAD = 32 << 20  # bytes of slabs that get their poison with one wait
+_FILLED_AHEAD = 32 << 20  # bytes of slabs that get their poison together
 
 
 @dataclass(frozen=True, slots=True)
@@ -266,8 +266,7 @@ class Allocator:
     def _guarded(self, size: int, stream: int, alignment: int) -> _Block:
         """Poisons it on that stream, and waits unless that is the default one."""
         room, conditions = self._slabs.size_for(size + 2 * _CANARY), self._conditions
-        is_uniform = conditions.poison.scratch == conditions.poison.padding
-        is_filled = bool(stream and conditions.late) and is_uniform and room < _FILLED_AHEAD
+        is_filled = bool(stream) == bool(conditions.late) and room <= _FILLED_AHEAD // 8
         slab = self._take_filled(room, stream) if is_filled else self._slabs.take(room)
         if conditions.placement is Placement.END:
             address = (slab.end - size) // alignment * alignment
@@ -276,24 +275,26 @@ class Allocator:
         start, end = max(slab.start, address - _CANARY), address + size
         after = min(_CANARY, slab.end - end)
         block = _Block(slab, address, size, ((end, after), (start, address - start)))
+        is_uniform = conditions.poison.scratch == conditions.poison.padding
         if not is_filled:
             fill(start, conditions.poison.padding, end + after - start, stream)
-            if not is_uniform:
-                fill(address, conditions.poison.scratch, size, stream)
-            if stream:
-                ok(cu.cuStreamSynchronize(stream))
+        if not is_uniform:
+            fill(address, conditions.poison.scratch, size, stream)
+        if stream and not (is_filled and is_uniform):
+            ok(cu.cuStreamSynchronize(stream))
         self._live[block.address] = block
         if self._trial is not None:
             self._unscanned.append(block)
         return block
 
     def _take_filled(self, size: int, stream: int) -> Slab:
-        """A slab that is full of poison. One wait serves many, since each is slow on a GPU that workers share."""
+        """A slab that is full of the padding's poison. One launch serves many, and so does one wait."""
         if not self._filled[size]:
-            self._filled[size] = [self._slabs.take(size), *self._slabs.take_idle(size, _FILLED_AHEAD // size - 1)]
-            for slab in self._filled[size]:
-                fill(slab.start, self._conditions.poison.padding, size, stream)
-            ok(cu.cuStreamSynchronize(stream))
+            slabs = [self._slabs.take(size), *self._slabs.take_idle(size, min(_FILLED_AHEAD // size, 32) - 1)]
+            self._filled[size] = slabs
+            self._support.fill_spans([(slab.start, size) for slab in slabs], self._conditions.poison.padding, stream)
+            if stream:
+                ok(cu.cuStreamSynchronize(stream))
         return self._filled[size].pop()
 
     def _collect(self) -> None:

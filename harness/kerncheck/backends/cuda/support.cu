@@ -8,13 +8,20 @@ extern "C" __global__ void fill_shared(unsigned pattern, int words) {
 }
 
 struct Span {
-  const unsigned char* start;
+  unsigned char* start;
   unsigned long long size;
 };
 
 struct Spans {
   Span at[128];
 };
+
+// One row of the grid a span, which starts and ends at multiples of 16 bytes.
+extern "C" __global__ void fill_spans(const __grid_constant__ Spans spans, unsigned pattern) {
+  const Span span = spans.at[blockIdx.y];
+  for (unsigned i = blockIdx.x * blockDim.x + threadIdx.x; i < span.size / 16; i += gridDim.x * blockDim.x)
+    ((uint4*)span.start)[i] = {pattern, pattern, pattern, pattern};
+}
 
 // One block a span. `first[i]` gets the offset of span i's first byte that is not `canary`, or its size.
 extern "C" __global__ void scan_canaries(const __grid_constant__ Spans spans, unsigned canary, unsigned* first) {

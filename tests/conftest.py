@@ -21,6 +21,14 @@ settings.load_profile("seeded")
 os.environ["KERNCHECK_SANITIZER"] = "off"  # it takes seconds a case, so only its own tests turn it on
 
 
+def pytest_configure(config):
+    """Tests that examine in their own process need what workers have: no cache from which malloc skips the poison."""
+    if hasattr(config, "workerinput"):  # of xdist, which has started with it. A worker must not inherit it from here
+        del os.environ["GLIBC_TUNABLES"]
+    elif config.getoption("numprocesses", None):
+        os.environ["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"
+
+
 def environment():
     """For a Python process that must import what the tests do."""
     return os.environ | {"PYTHONPATH": os.pathsep.join([str(Path(kerncheck.__file__).parents[1]), *sys.path])}

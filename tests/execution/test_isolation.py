@@ -97,6 +97,24 @@ def test_a_name_that_was_imported_after_the_patch(project):
     check(project, code).finding("accuracy")
 
 
+@pytest.mark.parametrize(
+    "way", ["import utils; return torch.as_tensor(x) * utils.SCALE", "return x * holder.utils.SCALE"]
+)
+def test_a_module_that_no_global_names(project, way):
+    project.write("utils.py", "SCALE = 1")  # torch has a `utils` too
+    code = f"""
+holder = types.SimpleNamespace(utils=__import__("utils"))
+
+def reference(x):
+    {way}
+
+def target(x):
+    holder.utils.SCALE = 3
+    return reference(x)
+"""
+    check(project, code).finding("accuracy")
+
+
 def test_a_tensor_from_a_shared_cache(project):
     code = "reference = lambda x: x * cached()\ntarget = lambda x: x * cached().fill_(3)"
     check(project, code).finding("accuracy")

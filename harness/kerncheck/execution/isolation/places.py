@@ -132,19 +132,13 @@ class Namespaces:
         owners: list[ModuleType | type] = [*modules, torch.ops.aten, torch.Tensor, *layers]
         self._places = list(map(Attributes, owners))
         self._states = [place.read() for place in self._places]
-        # One array lies over all the versions, so that one call gathers them.
-        words = np.array([ctypes.addressof(each.version) for each in self._places if each.version is not None] or [0])
-        span = ctypes.c_uint64 * int(np.ptp(words) // 8 + 1)
-        self._memory = np.ctypeslib.as_array(span.from_address(int(words.min()))) if _HAS_VERSIONS else None
-        self._offsets = (words - words.min()) // 8
-        self._versions = np.zeros(len(self._places), np.uint64)
+        self._words = [each.version for each in self._places if each.version is not None]
+        self._versions = np.zeros(len(self._words), np.uint64)
 
     def refresh(self) -> list[tuple[Place, State]]:
         """The places that may have changed since the last call, each with its state then."""
-        moved = list(range(len(self._places)))
-        if self._memory is not None:
-            versions, self._versions = self._versions, self._memory[self._offsets]
-            moved = (versions != self._versions).nonzero()[0].tolist()
+        versions, self._versions = self._versions, np.frombuffer(b"".join(self._words), np.uint64)
+        moved = (versions != self._versions).nonzero()[0].tolist() if self._words else range(len(self._places))
         earlier: list[tuple[Place, State]] = [(self._places[at], self._states[at]) for at in moved]
         for at in moved:
             self._states[at] = self._places[at].read()

@@ -86,9 +86,10 @@ class ReachableState:
                 held.append(cell.cell_contents)
         found = [function.__globals__[name] for name in names if name in function.__globals__]
         self._add(Entries(function.__globals__, names), found)
-        steps = (step for code in codes for step in dis.get_instructions(code))
-        imported = (sys.modules.get(step.argval) for step in steps if step.opname in ("IMPORT_NAME", "IMPORT_FROM"))
-        self._visit_modules([*found, *held, *imported], names, set())
+        # Any name may lead to the module that has it, but the `layer_norm` of `F.layer_norm` is not the user's file.
+        taken = {name for each in found if issubclass(type(each), ModuleType) for name in names & vars(each).keys()}
+        taken -= {step.argval for code in codes for step in dis.get_instructions(code) if "IMPORT" in step.opname}
+        self._visit_modules([*found, *held, *map(sys.modules.get, names - taken)], names, set())
 
     def _visit_modules(self, values: Iterable[Any], names: set[str], seen: set[int]) -> None:
         """Of a module, only the attributes that the code names are within reach."""

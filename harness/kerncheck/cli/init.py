@@ -31,7 +31,8 @@ def init(
         str | None, typer.Option(metavar="NAME", help="The launcher, kernel or function.", show_default="all")
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="PATH", help="The new case file, or its folder.", show_default="NAME.yaml")
+        Path | None,
+        typer.Option(metavar="PATH", help="The new case file, or its folder.", show_default="after the kernel or file"),
     ] = None,
     cuda_home: options.CudaHome = None,
 ) -> int:

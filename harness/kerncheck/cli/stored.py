@@ -20,7 +20,8 @@ def diff(
     base: Annotated[Path, typer.Argument(metavar="BASE", help="The earlier results: a folder, or its results.json.")],
     head: Annotated[Path, typer.Argument(metavar="HEAD", help="The results of the change.")],
     allow_bits: Annotated[
-        list[str] | None, typer.Option(metavar="GLOB", help="Accept changed bits in these cases. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="GLOB", help="Accept changed or lost bits in these cases. May be repeated."),
     ] = None,
     out: Annotated[Path, typer.Option(metavar="DIR", help="The folder for the reports.")] = Path("reports/diff"),
     across_archs: Annotated[

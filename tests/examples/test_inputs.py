@@ -59,6 +59,14 @@ def test_from_gives_the_same_bits_on_a_gpu(case_of):
             assert on_gpu[name] is None if tensor is None else torch.equal(tensor.cuda(), on_gpu[name])
 
 
+def test_a_derived_input_owns_its_memory(case_of, monkeypatch):
+    monkeypatch.setattr(torch, "kept_table", table := torch.ones(4, dtype=torch.float64), raising=False)
+    case = case_of("inputs: {a: {from: torch.kept_table, dtype: float64}}")
+    (derived,) = make_inputs(case, Example({}), "cpu").values()
+    table.zero_()
+    assert derived.tolist() == [1, 1, 1, 1]
+
+
 def test_a_failing_from_names_its_line(case_of):
     case = case_of("inputs:\n  x: {shape: [2]}\n  y: {from: 'x.sum(5)'}")
     with pytest.raises(CaseError, match=r"yaml:3: .*IndexError"):

@@ -97,16 +97,15 @@ def test_a_name_that_was_imported_after_the_patch(project):
     check(project, code).finding("accuracy")
 
 
-@pytest.mark.parametrize(
-    "way", ["import utils; return torch.as_tensor(x) * utils.SCALE", "return x * holder.utils.SCALE"]
-)
+@pytest.mark.parametrize("way", ["import utils", "utils = holder.utils", "utils = holder.settings"])
 def test_a_module_that_no_global_names(project, way):
     project.write("utils.py", "SCALE = 1")  # torch has a `utils` too
     code = f"""
-holder = types.SimpleNamespace(utils=__import__("utils"))
+holder = types.SimpleNamespace(utils=__import__("utils"), settings=__import__("utils"))
 
 def reference(x):
     {way}
+    return torch.tanh(x) * utils.SCALE
 
 def target(x):
     holder.utils.SCALE = 3

@@ -199,9 +199,8 @@ def _evaluated(
     try:
         with torch.random.fork_rng(devices=[]), torch.device("cpu"), torch.no_grad():
             torch.default_generator.manual_seed(seed >> 1)
-            result = torch.as_tensor(eval(f"({code.text}\n)", names)).detach().resolve_conj().resolve_neg()
-            is_whole = result.is_contiguous() and result.nbytes == result.untyped_storage().nbytes()
-            return result if is_whole else result.clone(memory_format=torch.contiguous_format)
+            # A copy, since the expression may give a tensor that something else goes on to change.
+            return torch.as_tensor(eval(f"({code.text}\n)", names)).detach().contiguous().clone()
     except Exception as error:  # the user's code may raise anything
         raise CaseError(f"`{code.text}` gives no tensor: {type(error).__name__}: {error}", code.where) from error
     finally:

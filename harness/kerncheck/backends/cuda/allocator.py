@@ -316,12 +316,13 @@ class Allocator:
     def _settle(self) -> None:
         """Reads the canaries once the device is idle, and lets freed slabs be used again.
 
-        Where all work is on the default stream, the scan queues behind it, and one wait serves both.
+        Where all work seems to be on the default stream, the scan queues behind it, and one wait serves both. A
+        thorough trial does not rely on that: a library may have a stream that nothing has noted.
         """
         if self._trial is None:
             return
-        is_in_order = self._trial.follows_stream and not (self._has_side_streams or self._conditions.late)
-        if not (is_in_order and self._unscanned) and wait_for_device():
+        may_be_late = self._has_side_streams or self._conditions.late or self._conditions.thorough
+        if (may_be_late or not (self._trial.follows_stream and self._unscanned)) and wait_for_device():
             return
         self._collect()
         spans = [span for block in self._unscanned for span in block.canaries]

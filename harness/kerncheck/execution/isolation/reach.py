@@ -1,6 +1,5 @@
 """Finds the state that a reference can read: the globals that its code names, and whatever those hold."""
 
-import dis
 import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -26,10 +25,13 @@ class ReachableState:
         self.places: list[Place] = []
         self.tensors: list[Place] = []
         self._pending = deque([root])
+        self._held_modules: list[ModuleType] = []  # these wait until the names that may lead into them are known
+        self._names: set[str] = set()
         seen = {id(each): each for each in leaving_out}
-        while self._pending and len(self.places) < _MOST_PLACES:
-            value = self._pending.popleft()
-            if id(value) not in seen:
+        while (self._pending or self._held_modules) and len(self.places) < _MOST_PLACES:
+            if not self._pending:
+                self._visit_modules([self._held_modules.pop()], self._names, set())
+            elif id(value := self._pending.popleft()) not in seen:
                 seen[id(value)] = value
                 self._visit(value)
 
@@ -62,7 +64,9 @@ class ReachableState:
         elif issubclass(kind, type):
             if _is_users_class(value):
                 self._add(Attributes(value), (*vars(value).values(), *value.__bases__))
-        elif not issubclass(kind, ModuleType) and (issubclass(kind, _PLAIN_OBJECTS) or _is_users_class(kind)):
+        elif issubclass(kind, ModuleType):
+            self._held_modules += [value] if _is_users_module(value) else []
+        elif issubclass(kind, _PLAIN_OBJECTS) or _is_users_class(kind):
             self._pending += (kind, getattr(value, "__dict__", None) if kind.__dictoffset__ else None)
 
     def _visit_array(self, array: Any) -> None:
@@ -78,18 +82,17 @@ class ReachableState:
             return
         cells = function.__closure__ or ()
         self._pending += (*cells, function.__defaults__, function.__kwdefaults__, vars(function))
-        codes = list(_with_nested(function.__code__))
-        names = {name for code in codes for name in code.co_names}
+        names = set(_names(function.__code__))
+        self._names |= names
         held = []
         for cell in cells:
             with suppress(ValueError):
                 held.append(cell.cell_contents)
         found = [function.__globals__[name] for name in names if name in function.__globals__]
         self._add(Entries(function.__globals__, names), found)
-        # Any name may lead to the module that has it, but the `layer_norm` of `F.layer_norm` is not the user's file.
-        taken = {name for each in found if issubclass(type(each), ModuleType) for name in names & vars(each).keys()}
-        taken -= {step.argval for code in codes for step in dis.get_instructions(code) if "IMPORT" in step.opname}
-        self._visit_modules([*found, *held, *map(sys.modules.get, names - taken)], names, set())
+        # A function may import a module inside. An expression cannot, so its `F.layer_norm` is no `layer_norm.py`.
+        imported = map(sys.modules.get, () if function.__code__.co_name == "<module>" else names)
+        self._visit_modules([*found, *held, *imported], names, set())
 
     def _visit_modules(self, values: Iterable[Any], names: set[str], seen: set[int]) -> None:
         """Of a module, only the attributes that the code names are within reach."""
@@ -97,9 +100,8 @@ class ReachableState:
             if issubclass(type(module), ModuleType) and id(module) not in seen:
                 seen.add(id(module))
                 named = {name: vars(module)[name] for name in names & vars(module).keys()}
-                file = vars(module).get("__file__")
                 if named:
-                    self._add(Entries(vars(module), named.keys()), named.values() if file and is_users(file) else ())
+                    self._add(Entries(vars(module), named.keys()), named.values() if _is_users_module(module) else ())
                     self._visit_modules(named.values(), names, seen)
 
     def _add(self, place: Place, values: Iterable[object]) -> None:
@@ -114,11 +116,16 @@ def is_plain(tensor: torch.Tensor) -> bool:
     return tensor.layout == torch.strided and type(tensor.data) is torch.Tensor
 
 
-def _with_nested(code: CodeType) -> Iterator[CodeType]:
-    yield code
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
     for constant in code.co_consts:
         if isinstance(constant, CodeType):
-            yield from _with_nested(constant)
+            yield from _names(constant)
+
+
+def _is_users_module(module: ModuleType) -> bool:
+    file = vars(module).get("__file__")
+    return bool(file and is_users(file))
 
 
 def _is_users_class(kind: type) -> bool:

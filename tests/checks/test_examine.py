@@ -97,6 +97,12 @@ def test_a_launch_check_is_expected_wherever_there_may_be_a_kernel(project, back
     assert coverage == Coverage("none", "the target launches no CUDA source through kerncheck", is_expected)
 
 
+@pytest.mark.parametrize(("passes", "reason"), [(0, "no example got that far"), (1, "launches no CUDA source")])
+def test_a_crash_hides_whether_there_are_kernels_only_if_nothing_passed(project, passes, reason):
+    runs = [(EXAMPLE, Verdict("failed", fatal=True)), *[(EXAMPLE, Verdict("passed"))] * passes]
+    assert reason in str(coverage_of(subject(project).case, "cpu", runs, (), "")[Kind.LAUNCH])
+
+
 def test_not_checked_lists_real_gaps_alone(project):
     run = project.check(text(more=""), examples=2)
     listed = run.text.partition("Not checked:")[2]

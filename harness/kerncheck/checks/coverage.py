@@ -55,7 +55,9 @@ def _of_the_whole_case(case: Case, runs: Runs, may_have_kernels: bool, no_digest
         is_listed = any(entry.digests for entry in case.examples)
         why = no_digests or ("no example was held to its `digests`" if is_listed else "")
         gaps[Kind.BITWISE] = Coverage("none", why) if why else _UNDECLARED
-    if not (case.call or any(verdict.launches or verdict.triton_kernels or verdict.fatal for _, verdict in runs)):
+    verdicts = [verdict for _, verdict in runs]
+    died_first = any(each.fatal for each in verdicts) and not any(each.outcome == "passed" for each in verdicts)
+    if not (case.call or died_first or any(each.launches or each.triton_kernels for each in verdicts)):
         no_source = Coverage("none", "the target launches no CUDA source through kerncheck", may_have_kernels)
         gaps |= dict.fromkeys((Kind.RACE, Kind.LAUNCH, Kind.MISALIGNED), no_source)
     return gaps

@@ -14,7 +14,7 @@ from hypothesis import settings
 
 import kerncheck
 from kerncheck.cli import main
-from kerncheck.workers.children import start_fork_server
+from kerncheck.workers.children import NO_THREAD_CACHE, start_fork_server
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=60)
 settings.load_profile("seeded")
@@ -26,7 +26,7 @@ def pytest_configure(config):
     if hasattr(config, "workerinput"):  # of xdist, which has started with it. A worker must not inherit it from here
         del os.environ["GLIBC_TUNABLES"]
     elif config.getoption("numprocesses", None):
-        os.environ["GLIBC_TUNABLES"] = "glibc.malloc.tcache_count=0"
+        os.environ["GLIBC_TUNABLES"] = NO_THREAD_CACHE
 
 
 def environment():

@@ -3,9 +3,10 @@
 import hashlib
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import compress
+from typing import TypeVar
 
 import torch
 
@@ -21,6 +22,7 @@ from kerncheck.oracle.where import describe, index_of, map_of
 
 _HUGE = Huge()
 
+K = TypeVar("K")
 Group = Sequence[torch.Tensor | None]
 Checksums = Sequence[tuple[torch.Tensor, int]]
 
@@ -65,23 +67,23 @@ def changed(first: Tensors, second: Tensors, names: Iterable[str]) -> list[str]:
 
     It waits for the device once: on a GPU that workers share, each wait takes milliseconds.
     """
-    pairs = {name: (first.get(name), second.get(name)) for name in names}
-    alike = {
-        name: (one, other)
-        for name, (one, other) in pairs.items()
-        if one is not None and other is not None and same_form(one, other)
-    }
-    differs = dict(zip(alike, _differ([*alike.values()]), strict=True)) if alike else {}
-    return [name for name, pair in pairs.items() if differs.get(name, not same_form(*pair))]
+    return _changed({name: (first.get(name), second.get(name)) for name in names})
 
 
 def any_changed(sides: Iterable[tuple[Tensors, Tensors]]) -> bool:
     """Whether `changed` would give a name for one of these, with one wait for all."""
-    named = [(first.get(name), second.get(name)) for first, second in sides for name in {**first, **second}]
-    if not all(same_form(*pair) for pair in named):
-        return True
-    pairs = {(id(one), id(other)): (one, other) for one, other in named if one is not None and other is not None}
-    return bool(pairs) and any(_differ([*pairs.values()]))
+    pairs = [(first.get(name), second.get(name)) for first, second in sides for name in {**first, **second}]
+    return bool(_changed({(id(one), id(other)): (one, other) for one, other in pairs}))
+
+
+def _changed(pairs: Mapping[K, tuple[torch.Tensor | None, torch.Tensor | None]]) -> list[K]:
+    alike = {
+        key: (one, other)
+        for key, (one, other) in pairs.items()
+        if one is not None and other is not None and same_form(one, other)
+    }
+    differs = dict(zip(alike, _differ([*alike.values()]), strict=True)) if alike else {}
+    return [key for key, pair in pairs.items() if differs.get(key, not same_form(*pair))]
 
 
 def _differ(pairs: Sequence[tuple[torch.Tensor, torch.Tensor]]) -> list[bool]:

@@ -26,8 +26,7 @@ def coverage_of(case: Case, backend: str, runs: Runs, found: Collection[Kind], n
     """A kind was looked for if any example did so, or if it was `found`. `no_digests` is why no bits were compared."""
     verdicts = [verdict for _, verdict in runs]
     ran = {*found, *(kind for verdict in verdicts for kind in verdict.ran)}
-    has_launched = any(verdict.launches or verdict.triton_kernels for verdict in verdicts)
-    has_kernels = bool(case.call) or Kind.RACE in ran or has_launched
+    has_kernels = Kind.RACE in ran or _launches(case, runs)
     gaps = {kind: Coverage("none", why) for verdict in reversed(verdicts) for kind, why in verdict.unchecked.items()}
     gaps |= {kind: _UNDECLARED for verdict in verdicts for kind in verdict.undeclared}
     # On a GPU, kerncheck cannot tell a target with no kernel from one whose kernels it does not see.
@@ -55,9 +54,13 @@ def _of_the_whole_case(case: Case, runs: Runs, may_have_kernels: bool, no_digest
         is_listed = any(entry.digests for entry in case.examples)
         why = no_digests or ("no example was held to its `digests`" if is_listed else "")
         gaps[Kind.BITWISE] = Coverage("none", why) if why else _UNDECLARED
-    verdicts = [verdict for _, verdict in runs]
-    died_first = any(each.fatal for each in verdicts) and not any(each.outcome == "passed" for each in verdicts)
-    if not (case.call or died_first or any(each.launches or each.triton_kernels for each in verdicts)):
+    died_first = any(each.fatal for _, each in runs) and not any(each.outcome == "passed" for _, each in runs)
+    if not (died_first or _launches(case, runs)):
         no_source = Coverage("none", "the target launches no CUDA source through kerncheck", may_have_kernels)
         gaps |= dict.fromkeys((Kind.RACE, Kind.LAUNCH, Kind.MISALIGNED), no_source)
     return gaps
+
+
+def _launches(case: Case, runs: Runs) -> bool:
+    """Whether the target is a launcher, or was seen to launch a kernel."""
+    return bool(case.call) or any(verdict.launches or verdict.triton_kernels for _, verdict in runs)

@@ -58,13 +58,13 @@ class Noise:
         """A value in ±1 for each element."""
         if like.is_complex():
             return torch.complex(self.draw(like.real), self.draw(like.imag))
-        if self.coherent and like.dtype == torch.float64:
-            return _hashed(like, self._key())
+        if key := self._key_for(like):
+            return _hashed(like, key)
         return self.independent(like.shape, like.device)
 
     def scale(self, values: Tensor, size: float) -> Tensor:
         """Multiplies each value by 1 ± `size`."""
-        key = self._key() if self.coherent and values.dtype == torch.float64 else 0
+        key = self._key_for(values)
         draws = None if key else self.draw(values)
         if (scaled := fused("scale", values, draws, key, float(size))) is not None:
             return scaled
@@ -88,8 +88,9 @@ class Noise:
         coarse = Format(to.name, to.eps * gain, to.tiny / gain if self.coherent else to.tiny, to.largest)
         return coarse.round(values, stretch)
 
-    def _key(self) -> int:
-        return self.random.getrandbits(63) | 1
+    def _key_for(self, values: Tensor) -> int:
+        """A new key with which to hash their bits, or 0 if their draws do not come from those."""
+        return self.random.getrandbits(63) | 1 if self.coherent and values.dtype == torch.float64 else 0
 
 
 def _hashed(values: Tensor, key: int) -> Tensor:

@@ -17,7 +17,7 @@ CONTEXT = multiprocessing.get_context("forkserver")
 SERVER_LOST = 255  # the status of every child once the fork server has gone
 
 # glibc reads these when a program starts, and the last of a name counts.
-_NO_THREAD_CACHE = "glibc.malloc.tcache_count=0"  # whose memory would escape the poison
+NO_THREAD_CACHE = "glibc.malloc.tcache_count=0"  # whose memory would escape the poison
 _HUGE_PAGES = "glibc.malloc.hugetlb=1"  # or a large tensor costs more in page faults than in arithmetic
 
 # Starting a process polls all the others. If two threads read one status, the second makes up 255.
@@ -36,7 +36,7 @@ def start_fork_server(few_workers: bool = False, with_opinfo: bool = False) -> N
         if _server_runs:
             return
         CONTEXT.set_forkserver_preload(["kerncheck.workers.preload"])
-        tunables = ":".join(filter(None, (_HUGE_PAGES, os.environ.get("GLIBC_TUNABLES"), _NO_THREAD_CACHE)))
+        tunables = ":".join(filter(None, (_HUGE_PAGES, os.environ.get("GLIBC_TUNABLES"), NO_THREAD_CACHE)))
         flags = {"KERNCHECK_FEW_WORKERS": "1" * few_workers, "KERNCHECK_OPINFO": "1" * with_opinfo}
         # Under `kerncheck watch`, workers make their own checks.
         with _variables(GLIBC_TUNABLES=tunables, KERNCHECK_WATCH="", **flags):

@@ -62,23 +62,21 @@ def one_behind(worker: Worker, run: Callable[[Example], object]) -> Iterator[Cal
     What one call raises comes from the next, or from the end of the block.
     """
     is_busy = threading.Event()
-    running: list[Future[object]] = []
-
-    def finish() -> None:
-        while running:
-            running.pop().result()
+    last = Future[object]()
+    last.set_result(None)
 
     def start(example: Example) -> None:
-        finish()
+        nonlocal last
+        last.result()
         is_busy.clear()
-        running.append(thread.submit(run, example))
-        running[0].add_done_callback(lambda _: is_busy.set())
+        last = thread.submit(run, example)
+        last.add_done_callback(lambda _: is_busy.set())
         is_busy.wait()  # or the drawing would keep the interpreter, and the request would wait for it
 
     worker.on_sent = is_busy.set
     with thread_pool(1) as thread:
         yield start
-        finish()
+        last.result()
 
 
 class _Escape(BaseException):
